@@ -1,0 +1,22 @@
+"""Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
+
+from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.length import Length
+from keras_capsnet.layers.mask import Mask
+from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.losses import MarginLoss, margin_loss
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.ops.vectors import squash
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CapsNet",
+    "CapsuleLayer",
+    "Length",
+    "MarginLoss",
+    "Mask",
+    "PrimaryCap",
+    "margin_loss",
+    "squash",
+]

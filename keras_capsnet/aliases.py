@@ -1,0 +1,9 @@
+"""Type aliases."""
+
+from typing import Any, TypeAlias
+
+#: A tensor of whichever back end Keras runs on. They share no base class.
+Tensor: TypeAlias = Any
+
+#: The static shape of a tensor, with `None` for sizes that are not known yet.
+Shape: TypeAlias = tuple[Any, ...]

@@ -1,0 +1,1 @@
+"""Data sets: reading, preparing and feeding them. Needs TensorFlow."""

@@ -1,0 +1,36 @@
+"""From a decoded picture to a model's input.
+
+Training, `predict` and the `encoded` signature all go through `fit_picture`.
+"""
+
+import tensorflow as tf
+
+from keras_capsnet.aliases import Shape, Tensor
+
+#: Larger pictures are refused before they are decoded. The largest phone cameras make 200 million.
+MAX_PIXELS = 250_000_000
+
+#: Larger files are refused before they are read.
+MAX_FILE_BYTES = 1_000_000_000
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def fit_picture(pixels: Tensor, shape: Shape) -> Tensor:
+    """Return uint8 pixels of any size, with 1 to 4 channels, as uint8 pixels of `shape`.
+
+    Transparent parts become white. The whole picture is resized, with antialiasing, whatever its
+    aspect ratio. `shape` has 1 channel or 3.
+    """
+    has_alpha = tf.shape(pixels)[2] % 2 == 0
+    pixels = tf.cond(has_alpha, lambda: _over_white(pixels), lambda: pixels)
+    resized = tf.image.resize(pixels, shape[:2], antialias=True)
+    fitted = tf.broadcast_to(resized, (*shape[:2], 3))
+    if shape[2] == 1:
+        fitted = tf.reduce_sum(fitted * _LUMA, axis=-1, keepdims=True)
+    return tf.saturate_cast(tf.round(fitted), tf.uint8)
+
+
+def _over_white(pixels: Tensor) -> Tensor:
+    ink, alpha = 255 - tf.cast(pixels[..., :-1], tf.int32), tf.cast(pixels[..., -1:], tf.int32)
+    return tf.cast(255 - (ink * alpha + 127) // 255, tf.uint8)

@@ -1,0 +1,88 @@
+"""The margin loss: equation 4 of the paper."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.labels import as_multi_hot
+from keras_capsnet.ops.vectors import dtype_of, widen
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+def margin_loss(
+    y_true: Tensor,
+    y_pred: Tensor,
+    m_plus: float = 0.9,
+    m_minus: float = 0.1,
+    down_weight: float = 0.5,
+) -> Tensor:
+    """Return each sample's margin loss, summed over the classes.
+
+        L = T · max(0, m⁺ - |v|)² + λ · (1 - T) · max(0, |v| - m⁻)²
+
+    Like Keras's own loss functions it returns one value a sample, which `compile` weights and
+    averages over the batch.
+
+    Args:
+        y_true: Integer, one-hot or multi-hot labels.
+        y_pred: Capsule lengths, `(batch, classes)`.
+        m_plus: A present class should be at least this long.
+        m_minus: An absent class should be at most this long.
+        down_weight: λ, the weight of absent classes.
+
+    Example:
+
+    >>> loss = kc.margin_loss(np.array([0]), np.array([[0.7, 0.3]], "float32"))
+    >>> keras.ops.convert_to_numpy(loss).round(3)
+    array([0.06], dtype=float32)
+    """
+    lengths = widen(y_pred)
+    present = as_multi_hot(y_true, lengths.shape[-1], dtype_of(lengths))
+    too_short = ops.square(ops.relu(m_plus - lengths))
+    too_long = ops.square(ops.relu(lengths - m_minus))
+    return ops.sum(present * too_short + down_weight * (1 - present) * too_long, axis=-1)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class MarginLoss(keras.losses.Loss):
+    """`margin_loss` with its settings, averaged over the batch.
+
+    Example:
+
+    >>> loss = kc.MarginLoss(m_plus=0.8)(np.array([0]), np.array([[0.7, 0.3]], "float32"))
+    >>> round(float(loss), 3)
+    0.03
+    """
+
+    def __init__(
+        self, m_plus: float = 0.9, m_minus: float = 0.1, down_weight: float = 0.5, **kwargs: Any
+    ) -> None:
+        super().__init__(**{"name": "margin_loss", **kwargs})
+        if not 0 <= m_minus <= m_plus <= 1 or down_weight < 0:
+            raise ValueError(
+                "Expected 0 <= m_minus <= m_plus <= 1 and down_weight >= 0. Received: "
+                f"m_plus={m_plus}, m_minus={m_minus}, down_weight={down_weight}"
+            )
+        self.m_plus = m_plus
+        self.m_minus = m_minus
+        self.down_weight = down_weight
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return margin_loss(y_true, y_pred, self.m_plus, self.m_minus, self.down_weight)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "m_plus": self.m_plus,
+            "m_minus": self.m_minus,
+            "down_weight": self.down_weight,
+        }
+
+
+class ReconstructionLoss(keras.losses.Loss):
+    """The sum of an image's squared pixel errors, averaged over the batch."""
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return ops.sum(ops.square(y_true - y_pred), axis=tuple(range(1, len(y_pred.shape))))

@@ -1,0 +1,42 @@
+"""Metrics for capsule lengths, which need not sum to 1."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.labels import as_multi_hot
+
+#: In a multi-label model, a class is present if its capsule is longer than this: the middle of
+#: the two margins.
+THRESHOLD = 0.5
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class CapsuleAccuracy(keras.metrics.Mean):
+    """The share of samples whose labels are all right, for integer, one-hot or multi-hot labels.
+
+    Args:
+        threshold: If given, the answer is every capsule longer than this. Otherwise it is the
+            longest capsule, or the k longest for a sample with k labels.
+    """
+
+    def __init__(
+        self, threshold: float | None = None, name: str = "accuracy", **kwargs: Any
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.threshold = threshold
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        lengths = ops.cast(y_pred, self.dtype)
+        present = as_multi_hot(y_true, lengths.shape[-1], self.dtype) > 0.5
+        if self.threshold is None:
+            shortest_present = ops.min(ops.where(present, lengths, float("inf")), axis=-1)
+            right = shortest_present > ops.max(ops.where(present, -1.0, lengths), axis=-1)
+        else:
+            right = ops.all(ops.equal(present, lengths > self.threshold), axis=-1)
+        super().update_state(ops.cast(right, self.dtype), sample_weight)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "threshold": self.threshold}

@@ -1,0 +1,82 @@
+"""The graph from an input to its class capsules."""
+
+from typing import Any
+
+import keras
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.feature_conv import FeatureConv
+from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.models.architecture import Architecture
+
+
+def build_encoder(
+    settings: Architecture,
+    value_range: tuple[float, float] | None,
+    backbone: keras.Layer | None,
+    dtype: Any,
+) -> tuple[Tensor, Tensor]:
+    """Return the symbolic input and the class capsules that follow from it."""
+    inputs = keras.Input(settings.input_shape, dtype=dtype.variable_dtype, name="images")
+    if backbone is None:
+        backbone_shape = None
+        settings.check_size(backbone_shape)
+        features = _first_convolution(inputs, settings, value_range, dtype)
+    else:
+        features = _backbone_features(inputs, backbone, dtype)
+        backbone_shape = features.shape[1:]
+        settings.check_size(backbone_shape)
+
+    capsules = PrimaryCap(
+        settings.primary_dim,
+        settings.primary_types,
+        *settings.primary_window(backbone_shape),
+        settings.padding,
+        settings.algorithm,
+        dtype=dtype,
+        name="primary_capsules",
+    )(features)
+
+    routed = {f"capsules_{n}": size for n, size in enumerate(settings.hidden_capsules, 1)}
+    routed["class_capsules"] = (settings.num_classes, settings.capsule_dim)
+    for name, (count, dim) in routed.items():
+        capsules = CapsuleLayer(
+            count,
+            dim,
+            settings.routings,
+            settings.share_weights,
+            settings.use_bias,
+            settings.leaky,
+            dtype=dtype,
+            name=name,
+        )(capsules)
+    return inputs, capsules
+
+
+def _first_convolution(
+    x: Tensor, settings: Architecture, value_range: tuple[float, float] | None, dtype: Any
+) -> Tensor:
+    if value_range not in (None, (0, 1)):
+        low, high = value_range  # type: ignore[misc]
+        x = keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)(x)
+    window = (settings.conv_kernel_size, settings.conv_strides, settings.padding)
+    options = {"activation": "relu", "dtype": dtype, "name": "conv1"}
+    if len(settings.input_shape) == 2:
+        return keras.layers.Conv1D(settings.conv_filters, *window, "channels_last", **options)(x)
+    algorithm = "direct" if settings.algorithm == "direct" else "auto"
+    return FeatureConv(settings.conv_filters, *window, algorithm=algorithm, **options)(x)
+
+
+def _backbone_features(x: Tensor, backbone: keras.Layer, dtype: Any) -> Tensor:
+    if not isinstance(backbone, keras.Layer):
+        raise ValueError(f"`backbone` must be a Keras model or layer. Received: {backbone!r}")
+    features = backbone(x)
+    if not keras.backend.is_keras_tensor(features) or len(features.shape) not in (2, 3, 4):
+        raise ValueError(
+            "`backbone` must return one feature map, sequence or vector for each sample. "
+            f"Received: a backbone that returns {features}"
+        )
+    if len(features.shape) == 2:  # A pooled vector is a sequence of one step.
+        return keras.layers.Reshape((1, features.shape[-1]), dtype=dtype)(features)
+    return features

@@ -1,0 +1,1 @@
+"""Pure functions without weights, written in `keras.ops`."""

@@ -1,0 +1,122 @@
+"""One convolution, three ways to compute it, and the choice between them."""
+
+import math
+from collections.abc import Callable
+
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.device import on_cpu, on_tensorflow
+from keras_capsnet.ops.geometry import Axis, gather_pixels
+from keras_capsnet.ops.toom_cook import plan, toom_cook_conv
+from keras_capsnet.ops.vectors import dtype_of
+
+ALGORITHMS = ("auto", "direct", "fast")
+
+# What it costs to transform one number, in multiply-adds of a large matrix product.
+# `benchmarks/convolution.py` shows how well they predict the winner.
+_KERNEL_COST = 70
+_DATA_COST = 120
+
+# Up to this many numbers, the patches of one image are worth laying out as a matrix.
+_MAX_PATCH_VALUES = 2**20
+
+
+def convolve(
+    x: Tensor,
+    kernel: Tensor,
+    strides: tuple[int, int],
+    padding: str,
+    algorithm: str = "auto",
+    finish: Callable[[Tensor], Tensor] = lambda y: y,
+) -> Tensor:
+    """Return `finish` of the cross-correlation of (B, H, W, C) with a `Conv2D` kernel.
+
+    The matrix-product methods keep the batch next to the channels. `finish`, which may mix
+    nothing but channels, runs before they return to (B, H, W, C). The transposes between two
+    such convolutions then meet, and the graph optimiser removes both.
+    """
+    batch, height, width, _ = x.shape
+    dtype = dtype_of(x)
+
+    def stock() -> Tensor:
+        return finish(_stock_conv(x, ops.cast(kernel, dtype), strides, padding))
+
+    if algorithm == "direct" or height is None or width is None:
+        return stock()
+    # Half precision and the TF32 of GPUs are too coarse for Toom-Cook.
+    if algorithm == "auto" and not (on_cpu() and dtype in ("float32", "float64")):
+        return stock()
+
+    axes = (
+        Axis(height, kernel.shape[0], strides[0], padding),
+        Axis(width, kernel.shape[1], strides[1], padding),
+    )
+
+    def by_products(method: Callable[[Tensor, Tensor, tuple[Axis, Axis]], Tensor]) -> Tensor:
+        y = method(ops.transpose(x, (1, 2, 0, 3)), kernel, axes)
+        rows = finish(ops.cast(ops.reshape(y, (-1, kernel.shape[-1])), dtype))
+        y = ops.reshape(rows, (axes[0].outputs, axes[1].outputs, -1, kernel.shape[-1]))
+        return ops.transpose(y, (2, 0, 1, 3))
+
+    def fast() -> Tensor:
+        return by_products(toom_cook_conv)
+
+    def plain() -> Tensor:
+        return by_products(_patch_conv) if _patches_pay(axes, *kernel.shape[-2:]) else stock()
+
+    if algorithm == "fast":
+        return fast()
+    threshold = break_even_batch(axes, *kernel.shape[-2:])
+    if isinstance(batch, int):
+        return fast() if batch >= threshold else plain()
+    if threshold == math.inf or not on_tensorflow():
+        return plain()
+    y = ops.cond(ops.shape(x)[0] >= int(threshold), fast, plain)
+    return ops.reshape(y, (-1, axes[0].outputs, axes[1].outputs, kernel.shape[-1]))
+
+
+def break_even_batch(axes: tuple[Axis, Axis], channels: int, filters: int) -> float:
+    """Return the smallest batch at which Toom-Cook wins on a CPU; infinity if it never does.
+
+    It saves a fixed amount on each image, and pays once for the transformed kernel.
+    """
+    products = math.prod(plan(axis).products for axis in axes)
+    tiles = math.prod(plan(axis).tiles for axis in axes)
+    direct = math.prod(axis.outputs * axis.taps for axis in axes) * channels * filters
+    fast = products * tiles * (channels * filters + _DATA_COST * (channels + filters))
+    if fast >= direct:
+        return math.inf
+    return math.ceil(_KERNEL_COST * products * channels * filters / (direct - fast))
+
+
+def _patches_pay(axes: tuple[Axis, Axis], channels: int, filters: int) -> bool:
+    """Copying the patches pays if they are few, and each is used by many filters."""
+    values = math.prod(axis.outputs * axis.taps for axis in axes) * channels
+    return values <= _MAX_PATCH_VALUES and filters >= 128
+
+
+def _patch_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Convolve x as (H, W, B, C) by one matrix product. Return (rows·columns·B, filters)."""
+    rows, columns = (axis.windows(axis.taps, axis.stride, axis.outputs) for axis in axes)
+    channels, filters = kernel.shape[-2:]
+    positions, taps = len(rows) * len(columns), axes[0].taps * axes[1].taps
+    x = ops.reshape(x, (*x.shape[:2], -1))
+    patches = gather_pixels(x, rows[:, None, :, None], columns[None, :, None, :])
+    patches = ops.transpose(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
+    patches = ops.reshape(patches, (-1, taps * channels))
+    return ops.matmul(patches, ops.reshape(kernel, (-1, filters)))
+
+
+def _stock_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: str) -> Tensor:
+    """Call the back end's kernel, but never TensorFlow's CPU kernel on a single image.
+
+    With oneDNN on AVX2, that kernel never returns for some shapes, such as (1, 20, 20, 256)
+    with a 9×9 filter. A lone image is therefore sent twice.
+    """
+    options = {"strides": strides, "padding": padding, "data_format": "channels_last"}
+    if x.shape[0] not in (1, None) or not (on_tensorflow() and on_cpu()):
+        return ops.conv(x, kernel, **options)
+    batch = ops.shape(x)[0]
+    twin = x[: ops.maximum(2 - batch, 0)]
+    return ops.conv(ops.concatenate([x, twin]), kernel, **options)[:batch]

@@ -1,0 +1,47 @@
+"""Where a kernel sits on its input, and gathering the pixels under it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One spatial axis of a convolution, with Keras's rules for padding."""
+
+    size: int
+    taps: int
+    stride: int
+    padding: str
+
+    @property
+    def outputs(self) -> int:
+        """The number of kernel positions."""
+        reach = self.size if self.padding == "same" else self.size - self.taps + 1
+        return -(-reach // self.stride)
+
+    @property
+    def before(self) -> int:
+        """The number of zeros in front of the first pixel."""
+        return max((self.outputs - 1) * self.stride + self.taps - self.size, 0) // 2
+
+    def windows(self, span: int, step: int, count: int) -> np.ndarray:
+        """Return the pixel indices of `count` windows, as (count, span). Padding is off range."""
+        return step * np.arange(count)[:, None] + np.arange(span) - self.before
+
+
+def gather_pixels(x: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+    """Return `x[rows, columns]` for x as (H, W, n), with zeros for positions off the image.
+
+    The indices broadcast against each other. Each one copies n adjacent values.
+    """
+    height, width = x.shape[:2]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    pixels = ops.reshape(x, (height * width, -1))
+    if not inside.all():
+        pixels = ops.pad(pixels, ((0, 1), (0, 0)))
+    index = np.where(inside, rows * width + columns, height * width)
+    return ops.take(pixels, index.astype("int32"), axis=0)

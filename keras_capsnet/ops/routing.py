@@ -1,0 +1,128 @@
+"""Routing by agreement: Procedure 1 of the paper.
+
+Axes are named j (parent), b (sample), i (input capsule), D (parent dimension) and d (input
+dimension). The long axis i stays innermost and the softmax runs over the outermost axis j, so
+that every step vectorises.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Protocol
+
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.derived import derive
+from keras_capsnet.ops.vectors import squash, widen
+
+
+class Predictions(Protocol):
+    """The prediction vectors û(j|i) = W(ij) u(i), as the three sums that routing takes of them.
+
+    Each sum is linear in û, so û itself, the largest tensor of a textbook implementation, is
+    never formed.
+    """
+
+    parents: int
+
+    def total(self) -> Tensor:
+        """Return Σi û(j|i), as (j, b, D)."""
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        """Return Σi c(ij) û(j|i), as (j, b, D), for c as (j, b, i)."""
+
+    def agreement(self, v: Tensor) -> Tensor:
+        """Return û(j|i) · v(j), as (j, b, i), for v as (j, b, D)."""
+
+
+def route(
+    u_hat: Predictions, iterations: int, bias: Tensor | None = None, leaky: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Return the parents v as (j, b, D) and the last couplings c as (j, b, i).
+
+    The logits start at zero, so the first couplings are one number, and `c` is that number
+    if there is a single iteration.
+    """
+
+    def activate(s: Tensor) -> Tensor:
+        return squash(s if bias is None else s + ops.expand_dims(bias, 1))
+
+    c = 1 / (u_hat.parents + leaky)  # c(i) = softmax(0)
+    v = activate(c * u_hat.total())
+    b = None
+    for _ in range(iterations - 1):
+        agreement = u_hat.agreement(v)
+        b = agreement if b is None else b + agreement  # b(ij) += û(j|i) · v(j)
+        c = _softmax_over_parents(b, leaky)  # c(i) = softmax(b(i))
+        s = u_hat.weighted_sum(c)  # s(j) = Σi c(ij) û(j|i)
+        v = activate(s)  # v(j) = squash(s(j))
+    return v, c
+
+
+def _softmax_over_parents(b: Tensor, leaky: bool) -> Tensor:
+    """Softmax over axis 0. `leaky` adds a none-of-the-above logit of zero and drops its share."""
+    peak = ops.max(ops.stop_gradient(b), axis=0)
+    if leaky:
+        peak = ops.maximum(peak, 0.0)
+    weights = ops.exp(b - peak)
+    total = ops.sum(weights, axis=0)
+    if leaky:
+        total = total + ops.exp(-peak)
+    return weights * (1.0 / total)
+
+
+def _by_component(w: Tensor) -> Tensor:
+    """Lay (j, i, D, d) out as (d, j, D, i)."""
+    return ops.transpose(widen(w), (3, 0, 2, 1))
+
+
+class PairPredictions:
+    """Predictions with one matrix for each pair: u is (b, i, d) and w is (j, i, D, d).
+
+    The sums take one component of u at a time. No intermediate is then larger than the
+    couplings, and each is still in the processor's cache when it is used.
+    """
+
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.parents, self.inputs, self.dim, _ = w.shape
+        us, ws = ops.transpose(u, (2, 0, 1)), derive(_by_component, w)
+        self.components = list(zip(ops.unstack(us), ops.unstack(ws), strict=True))
+
+    def total(self) -> Tensor:
+        s = _add(
+            _times_transposed(u, ops.reshape(w, (-1, self.inputs))) for u, w in self.components
+        )
+        return ops.transpose(ops.reshape(s, (-1, self.parents, self.dim)), (1, 0, 2))
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return _add(_times_transposed(c * u, w) for u, w in self.components)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return _add(ops.matmul(v, w) * u for u, w in self.components)
+
+
+def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    return ops.matmul(a, ops.transpose(b, (0, 2, 1) if len(b.shape) == 3 else (1, 0)))
+
+
+def _add(terms: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, terms)
+
+
+class SharedPredictions:
+    """Predictions with one matrix for each parent: u is (b, i, d) and w is (j, 1, D, d)."""
+
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.parents = w.shape[0]
+        self.u = u
+        self.w = ops.squeeze(widen(w), 1)
+
+    def total(self) -> Tensor:
+        return ops.einsum("jDd,bd->jbD", self.w, ops.sum(self.u, axis=1))
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return ops.einsum("jDd,jbd->jbD", self.w, ops.einsum("jbi,bid->jbd", c, self.u))
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.einsum("jbd,bid->jbi", ops.einsum("jDd,jbD->jbd", self.w, v), self.u)

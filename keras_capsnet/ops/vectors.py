@@ -1,0 +1,61 @@
+"""The length of a capsule, and the squashing function."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+
+# Keeps the slope of the square root finite at zero. It only affects lengths under 1e-10.
+_TINY = 1e-24
+
+
+def dtype_of(x: Tensor) -> str:
+    """Return the name of a tensor's dtype, on any back end."""
+    return str(keras.backend.standardize_dtype(x.dtype))
+
+
+def widen(x: Tensor) -> Tensor:
+    """Return `x` in float32, unless it is in float64."""
+    x = ops.convert_to_tensor(x)
+    return x if dtype_of(x) == "float64" else ops.cast(x, "float32")
+
+
+def _rescale(s: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Write `s` as `scale * t` so that squaring cannot overflow. Return scale, t and |t|²."""
+    scale = ops.maximum(ops.max(ops.abs(ops.stop_gradient(s)), axis, keepdims=True), 1.0)
+    t = s / scale
+    return scale, t, ops.sum(t * t, axis, keepdims=True) + _TINY
+
+
+def length(v: Tensor, axis: int = -1) -> Tensor:
+    """Return the Euclidean length along `axis`, in float32 or wider."""
+    scale, _, squared = _rescale(widen(v), axis)
+    largest = float(np.finfo(dtype_of(scale)).max)
+    return ops.squeeze(ops.minimum(scale * ops.sqrt(squared), largest), axis)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+def squash(s: Tensor, axis: int = -1) -> Tensor:
+    """Shrink vectors to a length below 1 and keep their direction (equation 1 of the paper).
+
+        squash(s) = |s|² / (1 + |s|²) · s / |s|
+
+    Values and gradients are finite for zero and for huge vectors, in float16 too.
+
+    Args:
+        s: A floating-point tensor.
+        axis: The axis along which the vectors lie.
+
+    Example:
+
+    >>> v = kc.squash(np.array([3.0, 4.0], "float32"))
+    >>> keras.ops.convert_to_numpy(v).round(3)
+    array([0.577, 0.769], dtype=float32)
+    """
+    if keras.backend.is_keras_tensor(s):
+        return keras.layers.Lambda(squash, s.shape[1:], arguments={"axis": axis})(s)
+    s = ops.convert_to_tensor(s)
+    scale, t, squared = _rescale(widen(s), axis)
+    v = t * (ops.sqrt(squared) / (ops.square(1.0 / scale) + squared))
+    return ops.cast(v, dtype_of(s)) if keras.backend.is_float_dtype(s.dtype) else v

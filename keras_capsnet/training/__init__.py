@@ -1,0 +1,1 @@
+"""Training runs: their folder, their checkpoints and their evaluation."""
