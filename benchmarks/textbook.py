@@ -1,4 +1,4 @@
-"""The baseline: the paper's network from stock `Conv2D` and einsums, as a textbook would write it."""
+"""The baseline: the paper's network from stock `Conv2D` and einsums."""
 
 import keras
 from keras import ops

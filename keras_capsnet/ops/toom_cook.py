@@ -115,7 +115,7 @@ def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor
     if rows.tiles == columns.tiles == 1:
         # Padding and cropping cost nothing when they are part of the matrices.
         matrices = [
-            p.data @ (p.windows.T == np.arange(axis.size))
+            p.data @ (np.arange(axis.size) == p.windows.T)
             for p, axis in zip((rows, columns), axes, strict=True)
         ]
     else:

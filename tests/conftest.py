@@ -1,0 +1,31 @@
+"""Fixtures for all tests."""
+
+import os
+from importlib.resources import files
+
+import numpy as np
+import pytest
+
+# The tests run on the CPU, whatever the machine has.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    import keras
+
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """Real digits from 0 to 1: x_train (4,000), y_train, x_test (1,000) and y_test."""
+    with np.load(files("keras_capsnet.data") / "mnist_sample.npz") as sample:
+        x_train, x_test = (sample[k][..., None] / np.float32(255) for k in ("x_train", "x_test"))
+        return x_train, sample["y_train"].astype("int32"), x_test, sample["y_test"].astype("int32")
