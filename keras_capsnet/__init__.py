@@ -7,6 +7,7 @@ from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.losses import MarginLoss, margin_loss
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.serving.saved_model import export_saved_model
 
 __version__ = "0.1.0"
 
@@ -17,6 +18,7 @@ __all__ = [
     "MarginLoss",
     "Mask",
     "PrimaryCap",
+    "export_saved_model",
     "margin_loss",
     "squash",
 ]

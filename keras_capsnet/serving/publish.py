@@ -1,0 +1,86 @@
+"""Files and numbered folders that appear whole or not at all."""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from keras_capsnet.errors import UserError
+
+_STAGING_PREFIX = ".partial-export-"
+
+# A staging folder this old belongs to a process that was killed.
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def publish_version(base_dir: Path, write: Callable[[Path], None]) -> Path:
+    """Have `write` fill a folder, and make that the next numbered version under `base_dir`."""
+    with _staging(base_dir) as staging:
+        write(staging)
+        for path in (*staging.rglob("*"), staging):
+            _sync(path)
+        while True:
+            version = base_dir / str(_latest_version(base_dir) + 1)
+            try:
+                staging.rename(version)  # Fails if another exporter has taken the number.
+            except OSError:
+                if not version.exists():
+                    raise
+            else:
+                _sync(base_dir)
+                return version
+
+
+def publish_file(path: Path, content: bytes) -> Path:
+    """Write `content` to `path`, in the place of any file there."""
+    with _staging(path.parent) as staging:
+        draft = staging / path.name
+        draft.write_bytes(content)
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    return path
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    """Lend a hidden folder in `parent`. Afterwards remove it, and the parents made for nothing."""
+    staging = parent / f"{_STAGING_PREFIX}{uuid.uuid4().hex}"
+    new_parents = []
+    try:
+        new_parents = [folder for folder in staging.parents if not folder.exists()]
+        staging.mkdir(parents=True)  # `tempfile` would hide it from a server run by another user.
+        _remove_abandoned(parent)
+        yield staging
+    except OSError as error:
+        raise UserError(f"Cannot write to {parent}: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        for folder in new_parents:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_STAGING_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)
+
+
+def _latest_version(base_dir: Path) -> int:
+    names = (entry.name for entry in base_dir.iterdir())
+    return max((int(name) for name in names if name.isascii() and name.isdigit()), default=0)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,57 @@
+"""Export for TF Serving."""
+
+import os
+from pathlib import Path
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.ops.derived import derived_from
+from keras_capsnet.serving.exportable import require_exportable, sample_inputs
+from keras_capsnet.serving.publish import publish_version
+
+
+def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path:
+    """Write `model` as the next numbered version under `base_dir`, and return that folder.
+
+    The version appears whole or not at all, and never replaces another. Its signatures are
+    `serving_default` for arrays, `encoded` for image files and `explain` for capsules and
+    reconstructions. It loads without this package. `docs/deploy.md` has the details.
+
+    Args:
+        model: A `CapsNet`, on the TensorFlow back end.
+        base_dir: The folder that TF Serving watches. It is created if need be.
+
+    Example:
+
+    >>> import tempfile
+    >>> model = kc.CapsNet((20, 20, 1), 2, conv_filters=4, primary_types=2, decoder=False)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     kc.export_saved_model(model, folder).name
+    '1'
+    """
+    require_exportable(model)
+    # Imported here, so that the package loads without TensorFlow on the other back ends.
+    import tensorflow as tf
+
+    from keras_capsnet.serving.precomputed import PrecomputedStore
+    from keras_capsnet.serving.signatures import trace_signatures
+    from keras_capsnet.serving.warmup import write_warmup
+
+    store = PrecomputedStore()
+    with derived_from(store):
+        signatures = trace_signatures(model)
+    sample = sample_inputs(model, 1)
+
+    # Tracking the model itself would bring its optimizer and metrics along.
+    root = tf.Module()
+    root.weights = [weight for function in signatures.values() for weight in function.variables]
+    root.precomputed = list(store.resources.values())
+
+    def write(folder: Path) -> None:
+        try:
+            tf.saved_model.save(root, str(folder), signatures)
+            write_warmup(folder, signatures, sample)
+        except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
+            raise UserError(f"Cannot write to {base_dir}: {error.message}") from error
+
+    return publish_version(Path(base_dir), write)

@@ -1,0 +1,96 @@
+"""The functions that a SavedModel offers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.data.pictures import fit_picture
+from keras_capsnet.layers.mask import Mask
+from keras_capsnet.metrics import THRESHOLD
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.serving.decoding import decode_picture
+from keras_capsnet.serving.guards import checked
+
+# As in `predict`, this share of the value range is let through on either side.
+_SLACK = 0.01
+
+
+def trace_signatures(model: CapsNet) -> dict[str, Any]:
+    """Return a concrete function for each signature that suits the model."""
+    arrays = tf.TensorSpec(model.input_shape, tf.float32, "images")
+    files = tf.TensorSpec((None,), tf.string, "image_bytes")
+
+    def serving_default(images: Tensor) -> dict[str, Tensor]:
+        return _classify(model, _checked_images(model, images))
+
+    def encoded(image_bytes: Tensor) -> dict[str, Tensor]:
+        return _classify(model, _decoded(model, image_bytes))
+
+    def explain(images: Tensor) -> dict[str, Tensor]:
+        return _explain(model, _checked_images(model, images))
+
+    specs: dict[Callable[..., Any], Any] = {serving_default: arrays, explain: arrays}
+    if _takes_pictures(model):
+        specs[encoded] = files
+    return {
+        function.__name__: tf.function(function, jit_compile=False).get_concrete_function(spec)
+        for function, spec in specs.items()
+    }
+
+
+def _takes_pictures(model: CapsNet) -> bool:
+    shape = model.input_shape[1:]
+    is_picture = len(shape) == 3 and None not in shape and shape[2] in (1, 3)
+    return is_picture and model.value_range is not None
+
+
+def _checked_images(model: CapsNet, images: Tensor) -> Tensor:
+    images = tf.ensure_shape(images, model.input_shape)
+    if model.value_range is None:
+        finite = tf.reduce_all(tf.math.is_finite(images))
+        return checked(images, finite, "`images` holds NaN or infinite values.")
+    low, high = model.value_range
+    slack = _SLACK * (high - low)
+    within = tf.reduce_all((images >= low - slack) & (images <= high + slack))
+    message = f"`images` must hold numbers from {low:g} to {high:g}. Rescale them. They run from"
+    return checked(images, within, message, tf.reduce_min(images), "to", tf.reduce_max(images))
+
+
+def _decoded(model: CapsNet, image_bytes: Tensor) -> Tensor:
+    shape = model.input_shape[1:]
+    pixels = tf.map_fn(
+        lambda content: fit_picture(decode_picture(content), shape),
+        tf.ensure_shape(image_bytes, (None,)),
+        fn_output_signature=tf.TensorSpec(shape, tf.uint8),
+        parallel_iterations=1,  # A request holds one full-size picture at a time.
+    )
+    return _to_value_range(model, tf.cast(pixels, tf.float32) / 255)
+
+
+def _classify(model: CapsNet, images: Tensor) -> dict[str, Tensor]:
+    scores = tf.cast(model(images, training=False), tf.float32)
+    names = tf.constant(model.class_names or [str(n) for n in range(model.num_classes)])
+    class_id = tf.argmax(scores, axis=-1)
+    outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}
+    if model.multi_label:
+        outputs["present"] = scores > THRESHOLD
+        outputs["labels"] = tf.where(outputs["present"], names, "")
+    return outputs
+
+
+def _explain(model: CapsNet, images: Tensor) -> dict[str, Tensor]:
+    encoder = keras.Model(model.input, model.get_layer("class_capsules").output)
+    capsules = encoder(images, training=False)
+    outputs = {"capsules": tf.cast(capsules, tf.float32)}
+    if model.decoder is not None:
+        drawn = model.decoder(Mask(dtype=model.dtype_policy)(capsules), training=False)
+        outputs["reconstruction"] = _to_value_range(model, tf.cast(drawn, tf.float32))
+    return outputs
+
+
+def _to_value_range(model: CapsNet, unit: Tensor) -> Tensor:
+    low, high = model.value_range or (0, 1)
+    return unit * (high - low) + low
