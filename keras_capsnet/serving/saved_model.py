@@ -8,6 +8,7 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.ops.derived import derived_from
 from keras_capsnet.serving.exportable import require_exportable, sample_inputs
 from keras_capsnet.serving.publish import publish_version
+from keras_capsnet.serving.target import assume_cpu
 
 
 def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path:
@@ -38,7 +39,7 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
     from keras_capsnet.serving.warmup import write_warmup
 
     store = PrecomputedStore()
-    with derived_from(store):
+    with derived_from(store), assume_cpu(True):
         signatures = trace_signatures(model)
     sample = sample_inputs(model, 1)
 

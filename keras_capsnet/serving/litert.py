@@ -1,0 +1,100 @@
+"""Export for LiteRT, on phones and small devices."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.serving.exportable import require_exportable, sample_inputs
+from keras_capsnet.serving.publish import publish_file
+from keras_capsnet.serving.target import assume_cpu
+
+# How far the scores may be from those of `predict`, by the precision that `predict` works in.
+_TOLERANCE = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+def export_litert(model: CapsNet, path: str | os.PathLike[str]) -> Path:
+    """Write `model` as one LiteRT file of built-in ops, and return its path.
+
+    It maps float32 `images`, in a batch of any size, to `scores`. The file appears whole, in the
+    place of any file at `path`, and only after LiteRT's interpreter has agreed with `predict`.
+    """
+    path = Path(path)
+    require_exportable(model)
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.tflite'}.")
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError as error:
+        raise UserError(
+            'The LiteRT export needs ai-edge-litert. Install it with: pip install ".[litert]"'
+        ) from error
+
+    content = _convert(model)
+    _check(model, Interpreter(model_content=content))
+    return publish_file(path, content)
+
+
+def _convert(model: CapsNet) -> bytes:
+    import tensorflow as tf
+    from tensorflow.lite.python.convert_phase import ConverterError
+
+    function = tf.function(lambda images: {"scores": model(images, training=False)})
+    with _plain_float32(model), assume_cpu(False):
+        traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
+    root = tf.Module()
+    root.weights = list(traced.variables)
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(root, folder, traced)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        try:
+            return bytes(converter.convert())
+        except ConverterError as error:
+            names = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op", str(error)))))
+            raise UserError(
+                f"LiteRT has no built-in ops for this model's {names or 'layers'}. Change the "
+                "backbone or the dtype, or export a SavedModel."
+            ) from error
+
+
+@contextmanager
+def _plain_float32(model: CapsNet) -> Iterator[None]:
+    """Inside the block, the model uses what LiteRT has kernels for: float32 and `Conv2D`."""
+    with ExitStack() as undo:
+
+        def change(layer: Any, name: str, value: str) -> None:
+            undo.callback(setattr, layer, name, getattr(layer, name))
+            setattr(layer, name, value)
+
+        for layer in model._flatten_layers():
+            if layer.compute_dtype in ("float16", "bfloat16"):
+                change(layer, "dtype_policy", "float32")
+            if isinstance(layer, PrimaryCap):
+                change(layer, "algorithm", "direct")
+        yield
+
+
+def _check(model: CapsNet, interpreter: Any) -> None:
+    tolerance = max(_TOLERANCE.get(layer.compute_dtype, 0) for layer in model._flatten_layers())
+    images = sample_inputs(model, 3)
+    expected = model.predict(images, verbose=0)
+    for count in (1, len(images)):
+        try:
+            scores = interpreter.get_signature_runner()(images=images[:count])["scores"]
+        except (RuntimeError, ValueError) as error:
+            raise UserError(f"LiteRT cannot run the converted model: {error}") from error
+        difference = np.abs(scores - expected[:count]).max()
+        if not difference <= tolerance:
+            raise UserError(
+                f"The converted model's scores differ from those of `predict` by {difference:.2g}, "
+                f"and {tolerance:g} is allowed. Nothing was written. Export a SavedModel instead."
+            )
