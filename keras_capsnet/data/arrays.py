@@ -1,0 +1,151 @@
+"""Reading pictures that are stored as arrays: `.npz` and IDX files."""
+
+import gzip
+import hashlib
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_capsnet.data.source import SPLIT_NAMES, Part, Source
+from keras_capsnet.errors import UserError, some
+
+_IDX_NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$", re.IGNORECASE)
+_DAMAGE = (ValueError, EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile)
+
+
+@dataclass
+class PictureArray:
+    """Pictures of one size, held in memory as uint8 (n, height, width, channels)."""
+
+    pixels: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.channels: int | None = self.pixels.shape[-1]
+
+    def take(self, rows: np.ndarray) -> "PictureArray":
+        return self if len(rows) == len(self.pixels) else PictureArray(self.pixels[rows])
+
+    def stream(self, problems: dict[int, str]) -> Any:
+        signature = tf.TensorSpec(self.pixels.shape[1:], tf.uint8)
+        return tf.data.Dataset.from_generator(self.pixels.__iter__, output_signature=signature)
+
+    def identity(self) -> bytes:
+        return hashlib.sha256(np.ascontiguousarray(self.pixels).data).digest()
+
+
+def read_npz(path: Path) -> Source:
+    """Read `x_train` and `y_train`, and likewise `_val` and `_test`; or just `x` and `y`."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is damaged, or was not written by numpy.savez.")
+    arrays = {}
+    with np.load(path, allow_pickle=False) as archive:
+        for key in archive.files:
+            role, _, split = key.lower().partition("_")
+            if role in ("x", "y") and (split or "train") in SPLIT_NAMES:
+                try:
+                    arrays[SPLIT_NAMES[split or "train"], role] = archive[key]
+                except _DAMAGE as error:
+                    raise UserError(f"Cannot read {key} in {path}: {error}") from None
+        if not arrays:
+            raise UserError(f"{path} needs x_train and y_train. It holds: {some(archive.files)}")
+    return _source(path, arrays)
+
+
+def idx_files(folder: Path) -> list[Path]:
+    """Return the files in `folder` that are named like MNIST's."""
+    return sorted(p for p in folder.iterdir() if _IDX_NAME.search(p.name) and p.name[0] != ".")
+
+
+def read_idx(folder: Path) -> Source:
+    """Read MNIST's four files, or others named like them, compressed or not."""
+    files: dict[tuple[str, str], Path] = {}
+    for path in filter(Path.is_file, idx_files(folder)):
+        split, kind, _ = (word.lower() for word in _IDX_NAME.findall(path.name)[0])
+        key = ("train" if split == "train" else "test", "x" if kind == "images" else "y")
+        other = files.setdefault(key, path)
+        if other.name.removesuffix(".gz") != path.name.removesuffix(".gz"):
+            raise UserError(f"{folder} has both {other.name} and {path.name}. Keep one of them.")
+    return _source(folder, {key: _idx_array(path) for key, path in files.items()})
+
+
+def _idx_array(path: Path) -> np.ndarray:
+    content = path.read_bytes()
+    try:
+        if content.startswith(b"\x1f\x8b"):  # Browsers unpack a download and keep its name.
+            content = gzip.decompress(content)
+        if len(content) < 4 or content[:3] != b"\0\0\x08":
+            raise ValueError("it does not start as an IDX file of bytes does")
+        shape = np.frombuffer(content, ">u4", content[3], offset=4).tolist()
+        values = np.frombuffer(content, "uint8", offset=4 + 4 * len(shape))
+        if values.size != math.prod(shape):
+            raise ValueError(f"it has {values.size:,} of {math.prod(shape):,} values")
+    except _DAMAGE as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+    return values.reshape(shape)
+
+
+def _source(path: Path, arrays: Mapping[tuple[str, str], np.ndarray]) -> Source:
+    if not arrays:
+        raise UserError(f"{path} holds no data files.")
+    pictures, labels = {}, {}
+    for split in sorted({split for split, _ in arrays}):
+        where = f"{path}: the {split}"
+        for role, kind in (("x", "images"), ("y", "labels")):
+            if (split, role) not in arrays:
+                raise UserError(f"{where} {kind} are missing.")
+        x, y = _pixels(where, arrays[split, "x"]), _labels(where, arrays[split, "y"])
+        if len(x) != len(y):
+            raise UserError(f"{where} split has {len(x):,} images but {len(y):,} labels.")
+        pictures[split], labels[split] = PictureArray(x), y
+
+    if len({y.shape[1:] for y in labels.values()}) > 1:
+        raise UserError(f"{path}: the labels of the splits differ in shape.")
+    example = next(iter(labels.values()))
+    if example.ndim == 1:
+        return Source.from_names({s: (pictures[s], [(str(v),) for v in labels[s]]) for s in labels})
+    if all((y.sum(axis=1) == 1).all() for y in labels.values()):
+        labels = {split: y.argmax(axis=1).astype("int32") for split, y in labels.items()}
+    parts = {split: Part(pictures[split], labels[split]) for split in labels}
+    return Source(parts, [str(i) for i in range(example.shape[1])])
+
+
+def _pixels(where: str, x: np.ndarray) -> np.ndarray:
+    channels_first = x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4
+    if x.ndim not in (3, 4) or channels_first or x.size == 0 or x.dtype.kind not in "biuf":
+        raise UserError(
+            f"{where} images must be numbers of shape (n, height, width) or (n, height, width, "
+            f"channels). Found {x.dtype} of shape {x.shape}."
+        )
+    if x.dtype != np.uint8:
+        low, high = x.min(), x.max()
+        if not 0 <= low <= high <= 255 or (1 < high < 16 and x.dtype.kind == "f"):
+            raise UserError(
+                f"{where} images run from {low:g} to {high:g}. Scale them to the range 0 to 1, "
+                "or 0 to 255."
+            )
+        x = np.rint(x * np.float32(255 if high <= 1 else 1)).astype("uint8")
+    return x if x.ndim == 4 else x[..., None]
+
+
+def _labels(where: str, y: np.ndarray) -> np.ndarray:
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim == 1 and y.dtype.kind in "US":
+        return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
+    if y.ndim not in (1, 2) or y.dtype.kind not in "biuf":
+        raise UserError(f"{where} labels cannot be {y.dtype} of shape {y.shape}.")
+    highest = 1 if y.ndim == 2 else 2**31 - 1
+    if (wrong := ~((y >= 0) & (y <= highest) & (y == np.floor(y.astype("float64"))))).any():
+        raise UserError(
+            f"{where} labels must be names, class numbers from 0 up, or rows of 0 and 1. "
+            f"Sample {np.argwhere(wrong)[0, 0]} has {y[wrong][0]}, which is out of range."
+        )
+    return y.astype("int32")

@@ -1,0 +1,65 @@
+"""Reading a folder with one subfolder for each class."""
+
+import logging
+from pathlib import Path
+
+from keras_capsnet.data.picture_files import PictureFiles, is_picture, visible, walk
+from keras_capsnet.data.source import SPLIT_NAMES, Source, clean_name
+from keras_capsnet.errors import UserError, some
+
+log = logging.getLogger(__name__)
+
+
+def read_folders(root: Path) -> Source:
+    """Read `root/class/picture`, or `root/split/class/picture`."""
+    parts, classes = {}, set()
+    ignored: list[Path] = []
+    for split, folder in _split_folders(root, ignored).items():
+        names: list[str] = []
+        labels: list[tuple[str]] = []
+        for entry in visible(folder):
+            if not entry.is_dir():
+                ignored.append(entry)
+                continue
+            label = (_class_name(entry),)
+            classes.add(label[0])
+            for path in walk(entry):
+                if is_picture(path):
+                    names.append(path.relative_to(root).as_posix())
+                    labels.append(label)
+                else:
+                    ignored.append(path)
+        if names:
+            parts[split] = (PictureFiles(root, names), labels)
+    if not parts:
+        raise UserError(
+            f"{root} has no pictures in class folders. Expected {root / 'CLASS' / 'PICTURE'}, or "
+            f"{root / 'train' / 'CLASS' / 'PICTURE'}. If the labels are in a CSV file, give that "
+            "file as the data set."
+        )
+    if ignored:
+        listed = some((path.relative_to(root) for path in ignored), 5)
+        log.info(f"Ignored, as not pictures in a class folder: {listed}")
+    return Source.from_names(parts, classes)
+
+
+def _split_folders(root: Path, ignored: list[Path]) -> dict[str, Path]:
+    splits: dict[str, Path] = {}
+    others = []
+    for entry in visible(root):
+        split = SPLIT_NAMES.get(entry.name.strip().lower())
+        # A class may be called "train" too, but it holds pictures and no folders.
+        if split is None or not entry.is_dir() or not any(map(Path.is_dir, visible(entry))):
+            others.append(entry)
+        elif splits.setdefault(split, entry) != entry:
+            raise UserError(f"{splits[split]} and {entry} are both the {split} split. Keep one.")
+    if not splits:
+        return {"train": root}
+    ignored += others
+    return splits
+
+
+def _class_name(folder: Path) -> str:
+    if any("\ud800" <= letter <= "\udfff" for letter in folder.name):
+        raise UserError(f"The name of the class folder {str(folder)!a} is not UTF-8. Rename it.")
+    return clean_name(folder.name)

@@ -1,0 +1,111 @@
+"""Finding the rows and columns of a label CSV, as spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+
+from keras_capsnet.data.source import clean_name
+from keras_capsnet.errors import UserError
+
+MAX_TABLE_BYTES = 500_000_000
+
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 20
+_FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path")
+_LABEL = re.compile(r"(label|class|classe|category|categorie|tag|target)s?(name)?\d*")
+_SPLIT = re.compile(r"split|set|subset")
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells that matter on one line."""
+
+    line: int
+    file: str
+    labels: list[str]
+    split: str | None
+
+
+@dataclass(frozen=True)
+class _Columns:
+    count: int
+    file: int
+    labels: list[int]
+    split: int | None = None
+
+
+def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[Row]:
+    """Yield the rows below the header. Without a header, the columns are file and label."""
+    text = _text(path)
+    for delimiter in _DELIMITERS:
+        records = _records(path, text, delimiter)
+        for line, cells in islice(records, _TITLE_ROWS):
+            if columns := _header(cells):
+                yield from (_row(path, columns, *record) for record in records)
+                return
+            filled = [i for i, cell in enumerate(cells) if cell]
+            if len(filled) == 2 and names_a_picture(cells[filled[0]]):
+                columns = _Columns(filled[1] + 1, filled[0], filled[1:])
+                yield from (_row(path, columns, *record) for record in [(line, cells), *records])
+                return
+            if len(filled) > 2 and names_a_picture(cells[filled[0]]):
+                break
+    raise UserError(
+        f"Cannot tell which columns of {path} hold the file and the label. "
+        'Start it with a header that names them "file" and "label".'
+    )
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_TABLE_BYTES:,} bytes for a CSV file.")
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=99).best()
+    if text is None:
+        raise UserError(f'{path} is not Unicode text. Save it as "CSV UTF-8".')
+    return str(text)
+
+
+def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the cells of each row that is not empty."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for record in reader:
+            if any(cells := [clean_name(cell) for cell in record]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def _header(cells: list[str]) -> _Columns | None:
+    words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+    files, labels, splits = (
+        [i for i, word in enumerate(words) if pattern.fullmatch(word)]
+        for pattern in (_FILE, _LABEL, _SPLIT)
+    )
+    others = [i for i, word in enumerate(words) if word and i not in files + splits]
+    # "label1" and "label2" are two labels, but "label" and "class name" may be one said twice.
+    if len({words[i].rstrip("0123456789") for i in labels}) > 1:
+        labels = [i for i in labels if words[i] == "label"]
+    files = [i for i in files if len(files) == 1 or not words[i].endswith("id")]
+    if len(files) != 1 or not (labels or len(others) == 1):
+        return None
+    return _Columns(len(cells), files[0], labels or others, splits[0] if splits else None)
+
+
+def _row(path: Path, columns: _Columns, line: int, cells: list[str]) -> Row:
+    if any(cells[columns.count :]):
+        raise UserError(
+            f"{path}, line {line} has more cells than the first row: {cells}. Put quotes around "
+            "a cell that contains the separator."
+        )
+    if any("\n" in cell or "\r" in cell for i, cell in enumerate(cells) if i in columns.labels):
+        raise UserError(f"{path}, line {line}: a label spans several lines. Is a quote left open?")
+    cells = cells + [""] * columns.count
+    split = None if columns.split is None else cells[columns.split]
+    return Row(line, cells[columns.file], [cells[i] for i in columns.labels], split)

@@ -1,0 +1,42 @@
+"""From the value of `--dataset` to the reader for it."""
+
+from pathlib import Path
+
+from keras_capsnet.data.arrays import idx_files, read_idx, read_npz
+from keras_capsnet.data.folders import read_folders
+from keras_capsnet.data.labelled_files import read_labelled_files
+from keras_capsnet.data.source import Source
+from keras_capsnet.errors import UserError
+
+SAMPLE = "mnist-sample"
+
+
+def absolute(dataset: str) -> str:
+    """Return a path in a form that holds from any folder, and a name as it is."""
+    path = Path(dataset).expanduser()
+    return str(path.resolve()) if dataset != SAMPLE and path.exists() else dataset
+
+
+def open_source(
+    dataset: str, data_dir: str | None = None, label_separator: str | None = None
+) -> Source:
+    """Read the bundled sample, a path, or else a name from TensorFlow Datasets."""
+    if dataset == SAMPLE:
+        return read_npz(Path(__file__).with_name("mnist_sample.npz"))
+    path = Path(dataset).expanduser()
+    if path.is_dir():
+        return read_idx(path) if idx_files(path) else read_folders(path)
+    if path.is_file():
+        if path.suffix.lower() == ".npz":
+            return read_npz(path)
+        if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+            return read_labelled_files(path, Path(data_dir or path.parent), label_separator)
+        raise UserError(
+            f"Cannot read {path}: a data set is a folder, a CSV file or an .npz file. Unpack an "
+            'archive, and save a spreadsheet as "CSV UTF-8".'
+        )
+    if path.is_absolute() or dataset.startswith(".") or (path.suffix and ":" not in dataset):
+        raise UserError(f"The data set {path} does not exist.")
+    from keras_capsnet.data.catalog import read_catalog  # TFDS takes seconds to import.
+
+    return read_catalog(dataset, data_dir)

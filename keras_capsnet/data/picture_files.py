@@ -1,0 +1,114 @@
+"""Finding picture files, and decoding them as a viewer would show them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.data.pictures import MAX_FILE_BYTES, MAX_PIXELS
+from keras_capsnet.data.source import clean_name
+from keras_capsnet.errors import UserError
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+
+# A file with one of these endings is meant as a picture, so failing to read it is an error.
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".avif", ".jxl", ".jp2"),
+}
+
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+# Each thread holds one picture at full size.
+DECODING_THREADS = min(os.cpu_count() or 1, 8)
+
+
+def visible(folder: Path) -> list[Path]:
+    """Return a folder's entries without the hidden ones, in an order that ignores endings."""
+    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name not in _SYSTEM_FOLDERS)
+    return sorted(entries, key=lambda path: (clean_name(path.stem), path.suffix))
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield the visible files at any depth. Links are followed, but not in circles."""
+    if folder.resolve() not in above:
+        for path in visible(folder):
+            yield from walk(path, (*above, folder.resolve())) if path.is_dir() else [path]
+
+
+def is_picture(path: Path) -> bool:
+    """Return whether a file is a picture by its ending or by its content."""
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    try:
+        with _open(path):
+            return True
+    except Exception:
+        return False
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """Return upright uint8 pixels: grey or RGB, with alpha if the file has transparency."""
+    try:
+        with _open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(
+                    f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels"
+                )
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.atleast_3d(_eight_bits(image))
+    except UnidentifiedImageError:
+        raise UserError(f"{path}: damaged, or not one of {', '.join(_FORMATS)}") from None
+    except Exception as error:  # Pillow's decoders raise errors of many kinds.
+        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _open(path: Path) -> Image.Image:
+    size = path.stat().st_size
+    if not 0 < size <= MAX_FILE_BYTES:
+        raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes" if size else "empty file")
+    return Image.open(path, formats=_FORMATS)
+
+
+def _eight_bits(image: Image.Image) -> np.ndarray:
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise ValueError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):  # `convert` would clip 16 bits instead of scaling them.
+        return (np.asarray(image) >> 8).astype("uint8")
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    mode += "A" * image.has_transparency_data
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+@dataclass
+class PictureFiles:
+    """Pictures that are read one by one. `names` are relative to `root`, or absolute."""
+
+    root: Path
+    names: Sequence[str]
+    channels: int | None = None
+
+    def take(self, rows: np.ndarray) -> "PictureFiles":
+        return PictureFiles(self.root, [self.names[row] for row in rows])
+
+    def stream(self, problems: dict[int, str]) -> Any:
+        def read(row: int) -> np.ndarray:
+            try:
+                return read_picture(self.root / self.names[row])
+            except UserError as error:
+                problems[int(row)] = str(error)
+                return np.zeros((1, 1, 1), "uint8")
+
+        def read_in_graph(row: Tensor) -> Tensor:
+            return tf.ensure_shape(tf.numpy_function(read, [row], tf.uint8), (None, None, None))
+
+        return tf.data.Dataset.range(len(self.names)).map(read_in_graph, DECODING_THREADS)
+
+    def identity(self) -> bytes:
+        return ascii([clean_name(name) for name in self.names]).encode()

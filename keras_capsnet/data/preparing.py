@@ -1,0 +1,93 @@
+"""Bringing every picture to the model's size, once, before training starts."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.data.arrays import PictureArray
+from keras_capsnet.data.picture_files import DECODING_THREADS
+from keras_capsnet.data.pictures import fit_picture
+from keras_capsnet.data.source import Part, Pictures
+from keras_capsnet.data.store import PictureStore
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+# Pictures with no side over the first size keep theirs. Larger ones are resized to the second.
+_LARGEST_KEPT = 64
+_PHOTO_SIZE = (48, 48)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """uint8 pictures of one shape, and their labels."""
+
+    pictures: np.ndarray | PictureStore
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+def usual_size(part: Part) -> tuple[int, int]:
+    """Return the size to train at, and say so if it is not the pictures' own."""
+    rows = np.unique(np.linspace(0, len(part.labels) - 1, 31).astype(int))
+    problems: dict[int, str] = {}
+    found = [tuple(picture.shape[:2]) for picture in part.pictures.take(rows).stream(problems)]
+    sizes = [size for row, size in enumerate(found) if row not in problems] or [_PHOTO_SIZE]
+    height, width = map(int, np.median(sizes, axis=0))
+    chosen = (height, width) if max(height, width) <= _LARGEST_KEPT else _PHOTO_SIZE
+    if set(sizes) != {chosen}:
+        log.info(
+            f"Resizing pictures of about {height}×{width} to {chosen[0]}×{chosen[1]} "
+            "(height×width). --image-size sets another size."
+        )
+    return chosen
+
+
+def fitted_batches(
+    pictures: Pictures, shape: Shape, problems: dict[int, str]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the positions and the pixels of the readable pictures, a batch at a time."""
+    if len(shape) != 3 or None in shape or {shape[-1], pictures.channels} - {1, 3, None}:
+        raise UserError(f"Only grey and RGB pictures can be fitted to a model's input {shape}.")
+    stream = pictures.stream(problems).map(lambda x: fit_picture(x, shape), DECODING_THREADS)
+    for rows, pixels in stream.enumerate().batch(128).as_numpy_iterator():
+        readable = np.array([row not in problems for row in rows.tolist()])
+        yield rows[readable], pixels[readable]
+
+
+def prepare(
+    parts: Mapping[str, Part], size: Shape, channels: int | None, skip_unreadable: bool = False
+) -> dict[str, Samples]:
+    """Decode and resize every part. Without `channels`, files that are all grey get one."""
+    channels = channels or next(iter(parts.values())).pictures.channels
+    shape = (*size, channels or 3)
+    prepared, stores = {}, []
+    unreadable: list[str] = []
+    for split, part in parts.items():
+        if isinstance(part.pictures, PictureArray) and part.pictures.pixels.shape[1:] == shape:
+            prepared[split] = Samples(part.pictures.pixels, part.labels)
+            continue
+        problems: dict[int, str] = {}
+        stores.append(PictureStore(shape))
+        with progress_bar(f"Reading the {split} split", len(part.labels), "picture") as bar:
+            for rows, pixels in fitted_batches(part.pictures, shape, problems):
+                stores[-1].append(pixels)
+                bar.update(len(rows))
+        prepared[split] = Samples(stores[-1], np.delete(part.labels, list(problems), axis=0))
+        unreadable += problems.values()
+
+    if unreadable:
+        listed = "These files cannot be read:\n  " + some(sorted(unreadable), 20, "\n  ")
+        if not skip_unreadable or not all(prepared.values()):
+            raise UserError(f"{listed}\nReplace them, or leave them out with --skip-unreadable.")
+        log.warning(f"{listed}\nThey are left out.")
+    if channels is None and all(store.is_grey for store in stores):
+        for store in stores:
+            store.keep_one_channel()
+    return prepared
