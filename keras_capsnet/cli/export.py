@@ -1,0 +1,15 @@
+"""`keras-capsnet export`."""
+
+import argparse
+
+from keras_capsnet.serving.litert import export_litert
+from keras_capsnet.serving.saved_model import export_saved_model
+from keras_capsnet.training.run_folder import load_model
+
+
+def run(options: argparse.Namespace) -> None:
+    model = load_model(options.run)
+    if options.format == "litert":
+        print(export_litert(model, options.to / "model.tflite"))
+    else:
+        print(export_saved_model(model, options.to))

@@ -1,0 +1,35 @@
+"""Runs a command, and turns what goes wrong into a message and an exit status."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from keras_capsnet.cli import process
+from keras_capsnet.cli.parser import build_parser
+from keras_capsnet.errors import UserError
+
+
+def main(arguments: Sequence[str], load_package: Callable[[], object] = lambda: None) -> int:
+    """Run the command in `arguments`. `load_package` is called once they have been accepted."""
+    try:
+        options = build_parser().parse_args(arguments)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        with process.quiet_start():
+            load_package()
+            command = importlib.import_module(f"keras_capsnet.cli.{options.command}")
+        process.configure_libraries()
+        command.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As in `predict | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (UserError, OSError) as error:
+        print(f"keras-capsnet: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as interruption:
+        return 128 + int(getattr(interruption, "number", signal.SIGINT))
+    return 0

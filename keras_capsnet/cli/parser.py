@@ -1,0 +1,115 @@
+"""The commands and their flags. Nothing here imports Keras or TensorFlow."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from keras_capsnet.cli import values
+from keras_capsnet.errors import UserError
+from keras_capsnet.training.settings import Settings, flag
+
+_DATASET = (
+    "mnist-sample, a TensorFlow Datasets name such as mnist, a folder of class folders or of IDX "
+    "files, a CSV of file and label, or an .npz"
+)
+_DATA_DIR = "where TensorFlow Datasets keeps its files, or where a CSV's pictures are"
+_SEPARATOR = "what divides several labels in one CSV cell (default: ; or |)"
+_RUN = "a run folder, or a .keras file"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="keras-capsnet", description="Train and deploy capsule networks.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    _train_flags(command("train", "Train a capsule network, test it and export it."))
+
+    add = command("evaluate", "Show precision, recall and the confusion matrix.").add_argument
+    add("runs", nargs="+", type=Path, metavar="RUN", help=f"{_RUN}; several form an ensemble")
+    add("--dataset", metavar="NAME|PATH", help=f"{_DATASET} (default: the run's test split)")
+    add("--data-dir", metavar="DIR", help=_DATA_DIR)
+    add("--label-separator", metavar="TEXT", help=_SEPARATOR)
+    add("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
+    add("--json", action="store_true", help="print JSON instead of tables")
+
+    add = command(
+        "predict", "Classify picture files, and print CSV: file,label,score."
+    ).add_argument
+    add("run", type=Path, metavar="RUN", help=_RUN)
+    add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
+
+    add = command("export", "Write a model for TF Serving or LiteRT.").add_argument
+    add("run", type=Path, metavar="RUN", help=_RUN)
+    add("--to", required=True, type=Path, metavar="DIR", help="gets a new version, or model.tflite")
+    add("--format", choices=("saved_model", "litert"), default="saved_model")
+    return parser
+
+
+def _train_flags(parser: argparse.ArgumentParser) -> None:
+    def add(name: str, text: str, metavar: str | None = None, **options: Any) -> None:
+        """Add a setting. It is in the result only if given, so that resuming can tell."""
+        default = getattr(Settings, name)
+        if default is False:
+            options["action"] = "store_true"
+        else:
+            options["metavar"] = metavar
+            text += "" if default is None else f" (default: {default})"
+        group.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **options)
+
+    group = parser.add_argument_group("run")
+    group.add_argument(
+        "--out", type=Path, metavar="RUN", help="the run folder (default: runs/NAME)"
+    )
+    group.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
+    add("checkpoint_minutes", "time between checkpoints in an epoch", "M", type=values.non_negative)
+    add("tensorboard", "write logs to RUN/tensorboard")
+
+    group = parser.add_argument_group("data")
+    add("dataset", _DATASET, "NAME|PATH")
+    add("data_dir", _DATA_DIR, "DIR")
+    add("image_size", "resize to this (default: 48 if over 64)", "H[xW]", type=values.size)
+    add("channels", "grey or colour (default: as in the data)", type=int, choices=(1, 3))
+    add("classes", "use only these classes, in this order", "NAME", nargs="+")
+    add("label_separator", _SEPARATOR, "TEXT")
+    add("skip_unreadable", "leave out files that cannot be read, instead of stopping")
+    add("validation_split", "share held out if the data has none", "F", type=values.share_or_none)
+    add("test_split", "share held out if the data has none", "F", type=values.share)
+    add("split_seed", "decides which samples are held out", "N", type=values.natural)
+
+    group = parser.add_argument_group("model")
+    add("routings", "routing iterations (default: 3)", "N", type=values.count)
+    add("no_decoder", "train without reconstruction")
+    text = "(default: 0.0005, and less for pictures of over 784 values)"
+    add("reconstruction_weight", text, "W", type=values.non_negative)
+    add("conv_filters", "filters of the first convolution (default: 256)", "N", type=values.count)
+    add("primary_types", "types of primary capsule (default: 32)", "N", type=values.count)
+    add("share_weights", "one transformation matrix a class, for very many classes")
+    add("algorithm", "of the convolution (default: auto)", choices=("auto", "direct", "fast"))
+    add("init_from", f"fine-tune the lower layers of {_RUN}", "RUN")
+    add("freeze", "with --init-from, train only the class capsules and the decoder")
+
+    group = parser.add_argument_group("training")
+    add("epochs", "(default: 8, and up to 50 for small data)", "N", type=values.count)
+    add(
+        "batch_size",
+        "over all devices (default: 128, or 32 for small data)",
+        "N",
+        type=values.count,
+    )
+    add("learning_rate", "at the start; times 0.96 every 2,000 steps", "R", type=values.positive)
+    add("shift", "move pictures by up to this many pixels", "PIXELS", type=values.natural)
+    add("flip", "mirror half of the pictures")
+    add("class_weights", "weigh samples so that every class counts the same")
+    add("seed", "decides the weights, the order and the augmentation", "N", type=values.natural)
+    add("precision", "of the layers", choices=("float32", "mixed_float16", "mixed_bfloat16"))
+    add("devices", "train on this many GPUs; for machines, set TF_CONFIG", "N", type=values.count)

@@ -1,0 +1,64 @@
+"""`keras-capsnet predict`."""
+
+import argparse
+import csv
+import logging
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_capsnet.data.feed import in_range
+from keras_capsnet.data.picture_files import PictureFiles, is_picture, walk
+from keras_capsnet.data.preparing import fitted_batches
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.metrics import THRESHOLD
+from keras_capsnet.training.evaluation import class_names
+from keras_capsnet.training.run_folder import load_model
+
+log = logging.getLogger(__name__)
+
+
+def run(options: argparse.Namespace) -> None:
+    files = _find(options.inputs)
+    model = load_model(options.run)
+    names = class_names(model)
+    problems: dict[int, str] = {}
+    batches = fitted_batches(PictureFiles(Path(), files), model.input_shape[1:], problems)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("file", "label", "score"))
+    for rows, pixels in batches:
+        scores = model.predict_on_batch(in_range(pixels, model.value_range)) if len(rows) else []
+        for row, lengths in zip(rows, scores, strict=True):
+            ranked = np.argsort(-lengths, kind="stable")
+            found = ranked[lengths[ranked] > THRESHOLD] if model.multi_label else ranked[:1]
+            answers = [(as_text(names[i]), f"{lengths[i]:.4f}") for i in found] or [("", "")]
+            writer.writerows((as_text(files[row]), *answer) for answer in answers)
+    if problems:
+        raise UserError(
+            "These files cannot be read:\n  " + some(sorted(problems.values()), 20, "\n  ")
+        )
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
+    is_formula = re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", cell) and not re.fullmatch(r"-\d+", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _find(inputs: Sequence[Path]) -> list[str]:
+    if missing := [path for path in inputs if not path.exists()]:
+        raise UserError(f"No such file or folder: {some(missing)}")
+    files: list[Path] = []
+    ignored: list[Path] = []
+    for given in inputs:
+        for path in walk(given) if given.is_dir() else [given]:
+            (files if path == given or is_picture(path) else ignored).append(path)
+    if not files:
+        raise UserError(f"There are no pictures in {some(inputs)}.")
+    if ignored:
+        log.info(f"Ignored, as not pictures: {some(ignored, 5)}")
+    return list(map(str, files))

@@ -1,0 +1,90 @@
+"""Checkpoints: the weights, the optimizer and the position in the data, in one `.npz` file."""
+
+import dataclasses
+import json
+import logging
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_capsnet.atomic import replacing
+from keras_capsnet.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """How far a run has come. Its seed and this decide the remaining batches."""
+
+    step: int = 0
+    step_in_epoch: int = 0
+    seconds: float = 0.0
+    #: One row for each finished epoch.
+    history: list[dict[str, float]] = field(default_factory=list)
+    #: Each logged value, summed over the samples of the unfinished epoch.
+    totals: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    weights: list[np.ndarray]
+    optimizer: list[np.ndarray]
+
+    def restore(self, model: keras.Model) -> None:
+        """Put the state into a model built and compiled like the one that it came from."""
+        model.set_weights(self.weights)
+        model.optimizer.set_weights(self.optimizer)
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """A run's checkpoints. The one before the newest is kept, in case that gets damaged."""
+
+    folder: Path
+
+    def paths(self) -> list[Path]:
+        """Return the files, newest first."""
+        return sorted(self.folder.glob("step-*.npz"), reverse=True)
+
+    def save(self, model: keras.Model, progress: Progress) -> None:
+        state = {"weights": model.weights, "optimizer": model.optimizer.variables}
+        arrays = {f"{k}_{i}": v.numpy() for k, group in state.items() for i, v in enumerate(group)}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise FloatingPointError("the weights are no longer finite")
+        path = self.folder / f"step-{progress.step:09d}.npz"
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, progress=json.dumps(dataclasses.asdict(progress)), **arrays)
+        paths = self.paths()
+        position = paths.index(path)  # Any newer ones are damaged: they were passed over.
+        for stale in paths[:position] + paths[position + 2 :]:
+            stale.unlink()
+
+    def latest(self) -> Checkpoint | None:
+        """Return the newest checkpoint that is whole, or `None` if none was ever written."""
+        for path in self.paths():
+            try:
+                return _read(path)
+            except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+                log.warning(f"The checkpoint {path} is truncated or damaged ({error}).")
+        if self.paths():
+            raise UserError(
+                f"Every checkpoint in {self.folder} is truncated or damaged. Restore one from a "
+                "copy, or delete them to start the run afresh."
+            )
+        return None
+
+
+def _read(path: Path) -> Checkpoint:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+
+        def group(name: str) -> list[np.ndarray]:
+            count = sum(key.startswith(name) for key in archive.files)
+            return [archive[f"{name}_{i}"] for i in range(count)]
+
+        progress = Progress(**json.loads(str(archive["progress"])))
+        return Checkpoint(progress, group("weights"), group("optimizer"))

@@ -1,0 +1,166 @@
+"""A training run from start to end: data, model, epochs, test and export."""
+
+import dataclasses
+import importlib.util
+import logging
+import math
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_capsnet.data.preparing import Samples, prepare, usual_size
+from keras_capsnet.data.source import Source, require_trainable
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.trainer import paper_schedule
+from keras_capsnet.serving.saved_model import export_saved_model
+from keras_capsnet.training import run_data
+from keras_capsnet.training.checkpoints import Progress
+from keras_capsnet.training.cluster import Cluster, is_chief
+from keras_capsnet.training.evaluation import assess, class_names, predict_scores
+from keras_capsnet.training.loop import Loop
+from keras_capsnet.training.run_folder import RunConfig, RunFolder, load_model
+from keras_capsnet.training.run_model import new_model, require_compatible
+from keras_capsnet.training.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Small data sets get smaller batches and more epochs, so that they see enough steps.
+_SMALL_DATA, _FEWEST_EPOCHS, _FEWEST_STEPS = 2000, 8, 225
+
+
+def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, Any] | None:
+    """Train with the `given` settings. Return the results, on the chief worker only."""
+    earlier = run.read_config() if resume and run.config_file.exists() else None
+    if earlier is None and is_chief():
+        run.require_free()
+    settings = earlier.settings.resumed_with(given) if earlier else Settings(**given)
+    if settings.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise UserError("--tensorboard needs TensorBoard: pip install tensorboard")
+    cluster = Cluster(settings.devices)
+
+    base = load_model(Path(settings.init_from)) if settings.init_from and not earlier else None
+    if not earlier:
+        require_compatible(settings, base)
+    source = run_data.select(settings)
+    if earlier and source.fingerprint() != earlier.data_fingerprint:
+        raise UserError(
+            f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
+            "trained on. Restore them, or start a new run with --init-from and another --out."
+        )
+    settings, splits = _prepare(settings, source, base)
+
+    keras.utils.set_random_seed(settings.seed)
+    with cluster.strategy.scope():
+        if earlier:
+            model = CapsNet.from_config(earlier.model)
+        else:
+            model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
+        model.compile(keras.optimizers.Adam(paper_schedule(settings.learning_rate)))
+        model.optimizer.build(model.trainable_variables)
+    _announce(settings, source, splits, model)
+
+    config = RunConfig(settings, source.fingerprint(), model.get_config())
+    with run.locked() if cluster.is_chief else nullcontext():
+        if earlier is None and cluster.is_chief:
+            run.require_free()  # Another trainer may have come and gone while the data was read.
+        progress = _restore(run, model, settings, cluster) if resume else Progress()
+        if cluster.is_chief:
+            run.write_config(config)
+        try:
+            Loop(model, splits, settings, run, cluster, progress).train()
+        except FloatingPointError as error:
+            raise UserError(
+                f"Training diverged at step {progress.step + 1:,}: {error}. Any checkpoints in "
+                f"{run.path} are from before that. Start a new run with a lower --learning-rate."
+            ) from None
+        results = _finish(run, model, splits["test"], progress) if cluster.is_chief else None
+    cluster.gather(0)  # A worker that left early would bring the chief down.
+    return results
+
+
+def _prepare(
+    settings: Settings, source: Source, base: CapsNet | None
+) -> tuple[Settings, dict[str, Samples]]:
+    """Decode the pictures, and fill in the settings that depend on them."""
+    size, channels = settings.image_size, settings.channels
+    if base is not None:
+        *size, channels = base.input_shape[1:]
+    size = size or list(usual_size(source.parts["train"]))
+    splits = prepare(source.parts, tuple(size), channels, settings.skip_unreadable)
+    require_trainable(splits["train"].labels, source.class_names)
+
+    count = len(splits["train"])
+    batch_size = settings.batch_size or (32 if count < _SMALL_DATA else 128)
+    epochs = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(count / batch_size)))
+    filled = dataclasses.replace(
+        settings,
+        image_size=size,
+        channels=splits["train"].pictures.shape[-1],
+        batch_size=batch_size,
+        epochs=settings.epochs or min(epochs, 50),
+    )
+    return filled, splits
+
+
+def _announce(
+    settings: Settings, source: Source, splits: Mapping[str, Samples], model: CapsNet
+) -> None:
+    sizes = ", ".join(
+        f"{len(splits[s]):,} {s}" for s in ("train", "validation", "test") if s in splits
+    )
+    kind = "classes, several a picture" if source.multi_label else "classes"
+    log.info(
+        f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
+        f"{model.num_classes} {kind}: {some(map(repr, source.class_names))}\n"
+        f"Model: {model.count_params():,} parameters; "
+        f"{settings.epochs} epochs in batches of {settings.batch_size}"
+    )
+
+
+def _restore(run: RunFolder, model: CapsNet, settings: Settings, cluster: Cluster) -> Progress:
+    checkpoint = run.checkpoints.latest()
+    progress = checkpoint.progress if checkpoint else Progress()
+    if len(set(cluster.gather(progress.step))) > 1:
+        raise UserError(f"The workers see different checkpoints. They must all share {run.path}.")
+    begun = len(progress.history) + bool(progress.step_in_epoch)
+    if settings.epochs and settings.epochs < begun:
+        raise UserError(f"--epochs is {settings.epochs}, but {run.path} has reached epoch {begun}.")
+    if checkpoint is None and run.model_file.exists():
+        raise UserError(
+            f"{run.path} holds a finished model but no checkpoint to continue from. "
+            f"To train on from its layers, start a new run with --init-from {run.path}."
+        )
+    if checkpoint:
+        checkpoint.restore(model)
+        log.info(f"Resuming from step {progress.step:,}.")
+    else:
+        log.info("There is no checkpoint yet: starting afresh.")
+    return progress
+
+
+def _finish(run: RunFolder, trained: CapsNet, test: Samples, progress: Progress) -> dict[str, Any]:
+    """Test, save and export. The results are written last, and mark the run as finished."""
+    if (results := run.read_metrics()).get("steps") == progress.step and run.model_file.exists():
+        return results
+    # This copy belongs to no strategy, so the chief can use it alone.
+    model = CapsNet.from_config(trained.get_config())
+    model.set_weights(trained.get_weights())
+    run.write_history(progress.history)
+    run.write_model(model)
+    version = export_saved_model(model, run.saved_models)
+    report = assess(predict_scores(model, test), test.labels, class_names(model), model.multi_label)
+    results = {
+        "test_accuracy": report["accuracy"],
+        "validation_accuracy": progress.history[-1].get("val_accuracy"),
+        "train_seconds": round(progress.seconds, 1),
+        "epochs": len(progress.history),
+        "steps": progress.step,
+        "saved_model": version.relative_to(run.path).as_posix(),
+        "test": report,
+    }
+    run.write_metrics(results)
+    return results

@@ -1,0 +1,68 @@
+"""The settings of a training run. This module imports nothing heavy: `--help` reads it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from keras_capsnet.errors import UserError
+
+#: These may change when a run is resumed. The data may move too, if it stays the same.
+_FREE = {"dataset", "data_dir", "epochs", "checkpoint_minutes", "tensorboard", "devices"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One field for each flag of `train`, which documents it. `None` leaves it to the data."""
+
+    dataset: str = "mnist-sample"
+    data_dir: str | None = None
+    image_size: list[int] | None = None
+    channels: int | None = None
+    classes: list[str] | None = None
+    label_separator: str | None = None
+    skip_unreadable: bool = False
+    validation_split: float = 0.1
+    test_split: float = 0.2
+    split_seed: int = 0
+
+    routings: int | None = None
+    no_decoder: bool = False
+    reconstruction_weight: float | None = None
+    conv_filters: int | None = None
+    primary_types: int | None = None
+    share_weights: bool = False
+    algorithm: str | None = None
+    init_from: str | None = None
+    freeze: bool = False
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.001
+    shift: int = 2
+    flip: bool = False
+    class_weights: bool = False
+    seed: int = 0
+    precision: str = "float32"
+    devices: int = 1
+    checkpoint_minutes: float = 3.0
+    tensorboard: bool = False
+
+    def resumed_with(self, given: Mapping[str, Any]) -> "Settings":
+        """Return these settings with the `given` ones, unless that would make it another run."""
+        conflicts = [
+            f"{flag(name)} was {getattr(self, name)} and is now {value}"
+            for name, value in given.items()
+            if name not in _FREE and value != getattr(self, name)
+        ]
+        if conflicts:
+            raise UserError(
+                f"Cannot resume with other settings: {'; '.join(conflicts)}. Leave the flag out to "
+                "continue, or start a new run with another --out."
+            )
+        return dataclasses.replace(self, **given)
+
+
+def flag(name: str) -> str:
+    """Return the command line's name for a setting."""
+    return "--" + name.replace("_", "-")
