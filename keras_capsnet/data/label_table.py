@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -41,21 +41,14 @@ class _Columns:
 
 
 def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[Row]:
-    """Yield the rows below the header. Without a header, the columns are file and label."""
+    """Return the rows below the header. Without a header, the columns are file and label."""
     text = _text(path)
     for delimiter in _DELIMITERS:
-        records = _records(path, text, delimiter)
-        for line, cells in islice(records, _TITLE_ROWS):
-            if columns := _header(cells):
-                yield from (_row(path, columns, *record) for record in records)
-                return
-            filled = [i for i, cell in enumerate(cells) if cell]
-            if len(filled) == 2 and names_a_picture(cells[filled[0]]):
-                columns = _Columns(filled[1] + 1, filled[0], filled[1:])
-                yield from (_row(path, columns, *record) for record in [(line, cells), *records])
-                return
-            if len(filled) > 2 and names_a_picture(cells[filled[0]]):
-                break
+        top = islice(_records(path, text, delimiter), _TITLE_ROWS)
+        if found := _layout(top, names_a_picture):
+            columns, first_line = found
+            records = _records(path, text, delimiter)
+            return (_row(path, columns, n, cells) for n, cells in records if n >= first_line)
     raise UserError(
         f"Cannot tell which columns of {path} hold the file and the label. "
         'Start it with a header that names them "file" and "label".'
@@ -80,6 +73,22 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
                 yield reader.line_num, cells
     except csv.Error as error:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def _layout(
+    top: Iterable[tuple[int, list[str]]], names_a_picture: Callable[[str], bool]
+) -> tuple[_Columns, int] | None:
+    """Return the columns and the first line of data. Of several headers, the last one counts."""
+    found = None
+    for line, cells in top:
+        filled = [i for i, cell in enumerate(cells) if cell]
+        if columns := _header(cells):
+            found = columns, line + 1
+        elif len(filled) > 1 and any(names_a_picture(cells[i]) for i in filled):
+            if not found and len(filled) == 2 and names_a_picture(cells[filled[0]]):
+                found = _Columns(filled[1] + 1, filled[0], filled[1:]), line
+            break
+    return found
 
 
 def _header(cells: list[str]) -> _Columns | None:

@@ -1,0 +1,93 @@
+"""Ways to run the command line, and small data for it."""
+
+import json
+import logging
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from keras_capsnet.cli.main import main
+
+TINY = ["--conv-filters", "8", "--primary-types", "2"]
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Flags for a model that trains in moments."""
+    return TINY
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Run a command in this process, and check its exit status."""
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        found = main([str(argument) for argument in arguments])
+        out, err = capfd.readouterr()
+        assert found == status, err
+        return SimpleNamespace(out=out, err=err, json=lambda: json.loads(out))
+
+    yield run
+    logging.getLogger("keras_capsnet").handlers.clear()
+
+
+@pytest.fixture
+def launch():
+    """Start a command as its own process."""
+    processes = []
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "keras_capsnet_launcher", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(subprocess.Popen(command, **pipes, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture(scope="session")
+def small_digits(digits, tmp_path_factory):
+    """An .npz of 110 training and 50 test digits."""
+    x_train, y_train, x_test, y_test = digits
+    path = tmp_path_factory.mktemp("data") / "digits.npz"
+    np.savez(
+        path, x_train=x_train[:110], y_train=y_train[:110], x_test=x_test[:50], y_test=y_test[:50]
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def write_digit_folders(digits):
+    """Write 40 PNGs a class, given a folder name for each wanted digit."""
+
+    def write(root, names):
+        x, y = digits[:2]
+        for digit, name in names.items():
+            (root / name).mkdir(parents=True)
+            for i, image in enumerate(x[y == digit][:40]):
+                pixels = np.rint(image[..., 0] * 255).astype("uint8")
+                Image.fromarray(pixels).save(root / name / f"{i:02}.png")
+        return root
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def trained(write_digit_folders, tmp_path_factory):
+    """A finished run on a folder of three digits, whose names are awkward."""
+    root = tmp_path_factory.mktemp("trained")
+    data = write_digit_folders(root / "data", {0: "=zero", 1: "one, 1", 4: "四"})
+    flags = ["--dataset", data, "--out", root / "run", "--epochs", 6, "--batch-size", 8]
+    assert (
+        main(["train", *TINY, *map(str, flags), "--learning-rate", "0.003", "--tensorboard"]) == 0
+    )
+    return SimpleNamespace(data=data, run=root / "run")

@@ -1,0 +1,191 @@
+"""Runs that are stopped, killed or damaged, and runs on several devices."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import socket
+import time
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_capsnet.training.run_folder import RunFolder
+
+#: How often the kill test kills. Set the variable for a longer trial.
+KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 3))
+
+
+@pytest.fixture(scope="module")
+def flags(tiny, small_digits):
+    """99 samples in batches of 14: the last batch has one, too few for two devices."""
+    data = ["--dataset", small_digits, "--batch-size", 14, "--epochs", 3, "--image-size", 18]
+    return ["train", *tiny, *data, "--checkpoint-minutes", 0, "--resume"]
+
+
+@pytest.fixture(scope="module")
+def unbroken_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("unbroken")
+
+
+@pytest.fixture
+def unbroken(launch, flags, unbroken_folder):
+    if not (unbroken_folder / "metrics.json").exists():
+        finish(launch(*flags, "--out", unbroken_folder))
+    return unbroken_folder
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    return out, err
+
+
+def step(run):
+    return max((int(path.stem[5:]) for path in RunFolder(run).checkpoints.paths()), default=0)
+
+
+def wait_until(condition, process):
+    while not condition() and process.poll() is None:
+        time.sleep(0.002)
+
+
+def assert_same(run, other, tolerance=0.0):
+    weights = (keras.saving.load_model(r / "model.keras").get_weights() for r in (run, other))
+    for a, b in zip(*weights, strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance)
+    a, b = (np.genfromtxt(r / "history.csv", delimiter=",", names=True) for r in (run, other))
+    for column in set(a.dtype.names) - {"seconds"}:
+        np.testing.assert_allclose(a[column], b[column], rtol=1e-4, err_msg=column)
+
+
+def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_path, rng):
+    versions = tmp_path / "saved_model"
+    in_export = -(-KILLS // 4)
+    for target in sorted(rng.choice(np.arange(1, 22), KILLS - in_export, replace=False)):
+        process = launch(*flags, "--out", tmp_path)
+        wait_until(lambda: step(tmp_path) >= target, process)  # noqa: B023
+        time.sleep(rng.uniform(0, 0.03))
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+    for _ in range(in_export):
+        stale = set(versions.glob(".*"))
+        process = launch(*flags, "--out", tmp_path)
+        wait_until(
+            lambda: any(d not in stale and any(d.glob("*")) for d in versions.glob(".*")), process
+        )  # noqa: B023
+        time.sleep(rng.uniform(0, 0.03))
+        process.kill()
+        process.wait()
+    finish(launch(*flags, "--out", tmp_path))
+    assert_same(tmp_path, unbroken)
+    assert not list(tmp_path.rglob(".partial*"))
+    for version in versions.iterdir():
+        assert "encoded" in tf.saved_model.load(str(version)).signatures
+
+
+def test_signals_save_and_say_how_to_resume(launch, flags, unbroken, tmp_path):
+    for number in (signal.SIGINT, signal.SIGTERM):
+        before = step(tmp_path)
+        process = launch(*flags, "--out", tmp_path)
+        wait_until(lambda: step(tmp_path) > before, process)  # noqa: B023
+        process.send_signal(number)
+        _, err = process.communicate()
+        assert process.returncode == 128 + number
+        assert err.endswith(f"keras-capsnet train --out {tmp_path} --resume\n")
+    finish(launch(*err.splitlines()[-1].split()[1:]))
+    assert_same(tmp_path, unbroken)
+
+
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(cli, unbroken, tmp_path):
+    run = RunFolder(shutil.copytree(unbroken, tmp_path / "run"))
+    run.model_file.unlink()
+    newest, older = run.checkpoints.paths()
+    os.truncate(newest, newest.stat().st_size // 2)
+    result = cli("train", "--out", run.path, "--resume")
+    assert f"{newest} is truncated" in result.err
+    assert "Resuming from step 23" in result.err
+    assert_same(run.path, unbroken, 1e-5)
+
+    for path in (newest, older):
+        os.truncate(path, 0)
+    assert "Every checkpoint" in cli("train", "--out", run.path, "--resume", status=2).err
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(cli, flags, tmp_path, monkeypatch):
+    def savez(file, **arrays):
+        if step(tmp_path) == 2:
+            file.write(b"half")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(file, **arrays)
+
+    real = np.savez
+    monkeypatch.setattr(np, "savez", savez)
+    assert "No space left" in cli(*flags, "--out", tmp_path, status=2).err
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+    assert "Using step 2" in cli("evaluate", tmp_path).err
+
+
+def test_a_nan_leaves_finite_checkpoints(cli, flags, tmp_path):
+    result = cli(*flags, "--out", tmp_path, "--learning-rate", 1e30, status=2)
+    assert "diverged" in result.err
+    assert all(np.isfinite(w).all() for w in RunFolder(tmp_path).read_model().get_weights())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (["--batch-size", 7], "--batch-size was 14 and is now 7"),
+        (["--dataset", "mnist-sample"], "does not hold the samples"),
+        (["--epochs", 1], "has reached epoch 3"),
+    ],
+)
+def test_contradictory_settings_are_refused(cli, unbroken, change, message):
+    config = (unbroken / "config.json").read_bytes()
+    assert message in cli("train", "--out", unbroken, "--resume", *change, status=2).err
+    assert (unbroken / "config.json").read_bytes() == config
+
+
+def test_one_trainer_a_folder(cli, unbroken):
+    with RunFolder(unbroken).locked():
+        assert "Another process" in cli("train", "--out", unbroken, "--resume", status=2).err
+
+
+def test_two_devices_equal_one(launch, flags, unbroken, tmp_path):
+    finish(launch(*flags, "--out", tmp_path, "--devices", 2))
+    assert_same(tmp_path, unbroken, 2e-4)
+
+
+def test_two_workers_equal_one_and_survive_a_kill(launch, flags, unbroken, tmp_path):
+    def start():
+        with (
+            socket.create_server(("127.0.0.1", 0)) as a,
+            socket.create_server(("127.0.0.1", 0)) as b,
+        ):
+            cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
+        configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
+        environments = [{**os.environ, "TF_CONFIG": json.dumps(c)} for c in configs]
+        return [launch(*flags, "--out", tmp_path, env=env) for env in environments]
+
+    chief, worker = start()
+    wait_until(lambda: step(tmp_path) >= 3, chief)
+    worker.kill()
+    _, err = chief.communicate(timeout=120)
+    assert chief.returncode == 2, err
+    assert "Lost touch with a worker" in err
+    saved = step(tmp_path)
+
+    (chief_out, err), (worker_out, _) = map(finish, start())
+    assert f"Resuming from step {saved}" in err
+    assert "Test accuracy" in chief_out
+    assert worker_out == ""
+    assert [path.name for path in (tmp_path / "saved_model").iterdir()] == ["1"]
+    assert_same(tmp_path, unbroken, 2e-4)
+
+
+def test_a_wrong_tf_config(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}}')
+    assert "TF_CONFIG must be" in cli("train", "--out", tmp_path, status=2).err

@@ -1,0 +1,127 @@
+"""`evaluate`, `predict` and `export`."""
+
+import csv
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from keras_capsnet.cli.predict import as_text
+from keras_capsnet.cli.tables import describe
+from keras_capsnet.training.evaluation import assess
+
+
+def predictions(result):
+    return list(csv.DictReader(result.out.splitlines()))
+
+
+def test_assess_by_hand():
+    scores = np.eye(3)[[0, 0, 1, 1, 0]]
+    report = assess(scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"], multi_label=False)
+    assert report["accuracy"] == 3 / 5
+    assert report["confusion_matrix"] == [[2, 1, 0], [0, 1, 0], [1, 0, 0]]
+    assert [c["precision"] for c in report["classes"]] == [2 / 3, 1 / 2, None]
+    assert [c["recall"] for c in report["classes"]] == [2 / 3, 1, 0]
+    assert "b          0.500   1.000  0.667        1" in describe(report)
+
+
+def test_assess_several_labels_by_hand():
+    scores, labels = (
+        np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.1]]),
+        np.array([[1, 0], [1, 1], [0, 0]]),
+    )
+    report = assess(scores, labels, ["a", "b"], multi_label=True)
+    assert report["accuracy"] == 1 / 3
+    assert report["confusion_matrix"] == [[[1, 0], [1, 1]], [[1, 1], [0, 1]]]
+
+
+def test_many_classes_show_the_commonest_mistakes():
+    report = assess(np.eye(40)[[7, 7]], np.array([3, 3]), list(map(str, range(40))), False)
+    assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]
+
+
+def test_evaluate_keeps_to_the_held_out_samples(cli, trained):
+    stored = json.loads((trained.run / "metrics.json").read_text())["test"]
+    assert stored["samples"] == 24
+    assert cli("evaluate", trained.run, "--json").json() == stored
+    assert cli("evaluate", trained.run, "--dataset", trained.data, "--json").json() == stored
+
+
+def test_evaluate_matches_other_data_by_class_name(cli, trained, tmp_path):
+    shutil.copytree(trained.data / "四", tmp_path / "四")
+    report = cli("evaluate", trained.run / "model.keras", "--dataset", tmp_path, "--json").json()
+    assert [c["support"] for c in report["classes"]] == [0, 0, 40]
+    assert report["accuracy"] >= 0.9
+    (tmp_path / "四").rename(tmp_path / "five")
+    assert "not know: 'five'" in cli("evaluate", trained.run, "--dataset", tmp_path, status=2).err
+
+
+def test_an_ensemble_adds_lengths(cli, trained, tmp_path):
+    first = keras.saving.load_model(trained.run / "model.keras")
+    second = keras.saving.load_model(trained.run / "model.keras")
+    kernel = second.get_layer("class_capsules").kernel
+    kernel.assign(np.roll(kernel.numpy(), 1, axis=0))
+    second.save(tmp_path / "second.keras")
+    data = shutil.copytree(trained.data / "四", tmp_path / "data/四")
+    x = np.stack([np.asarray(Image.open(path)) for path in data.iterdir()])[..., None] / 255
+    votes = (first.predict(x, verbose=0) + second.predict(x, verbose=0)).argmax(axis=1)
+    result = cli(
+        "evaluate", trained.run, tmp_path / "second.keras", "--dataset", data.parent, "--json"
+    )
+    assert result.json()["confusion_matrix"][2] == np.bincount(votes, minlength=3).tolist()
+
+
+def test_predict_agrees_with_the_model_and_the_export(cli, trained, tmp_path):
+    clean = trained.data / "one, 1" / "00.png"
+    Image.open(clean).resize((90, 70)).convert("RGBA").save(tmp_path / "large.PNG")
+    rows = predictions(cli("predict", trained.run, clean, tmp_path))
+    assert [(row["file"], row["label"]) for row in rows] == [
+        (str(clean), "one, 1"),
+        (str(tmp_path / "large.PNG"), "one, 1"),
+    ]
+    model = keras.saving.load_model(trained.run / "model.keras")
+    lengths = model.predict(np.asarray(Image.open(clean))[None, ..., None] / 255, verbose=0)
+    assert float(rows[0]["score"]) == pytest.approx(lengths.max(), abs=1e-4)
+
+    served = tf.saved_model.load(str(trained.run / "saved_model/1"))
+    answer = served.signatures["encoded"](tf.constant([(tmp_path / "large.PNG").read_bytes()]))
+    assert float(rows[1]["score"]) == pytest.approx(np.max(answer["scores"]), abs=1e-4)
+
+
+def test_predict_answers_for_good_files_and_names_bad_ones(cli, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(trained.data / "=zero/00.png", "=1+1.png")
+    (tmp_path / "bad.jpg").write_text("no picture")
+    result = cli("predict", trained.run, ".", status=2)
+    assert [(r["file"], r["label"]) for r in predictions(result)] == [("'=1+1.png", "'=zero")]
+    assert "bad.jpg: damaged" in result.err
+
+
+def test_formulas_become_text():
+    risky = ["=A1", "+1", "-1+1", "@SUM(A1)", "\t=1", " =1"]
+    assert [as_text(cell) for cell in risky] == ["'" + cell for cell in risky]
+    assert [as_text(cell) for cell in ("-1", "a=b")] == ["-1", "a=b"]
+
+
+def test_export(cli, trained, tmp_path):
+    for version in ("1", "2"):
+        assert cli("export", trained.run, "--to", tmp_path).out == f"{tmp_path / version}\n"
+
+
+def test_export_for_litert(cli, trained, tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    result = cli("export", trained.run, "--to", tmp_path, "--format", "litert")
+    assert result.out == f"{tmp_path / 'model.tflite'}\n"
+    assert (tmp_path / "model.tflite").read_bytes()[4:8] == b"TFL3"
+
+
+def test_what_is_no_run(cli, trained, tmp_path):
+    assert "no config.json" in cli("evaluate", tmp_path, status=2).err
+    (tmp_path / "cut.keras").write_bytes((trained.run / "model.keras").read_bytes()[:1000])
+    assert "damaged" in cli("export", tmp_path / "cut.keras", "--to", tmp_path, status=2).err
+    (tmp_path / "config.json").write_text('{"format_version": 99}')
+    assert "Upgrade" in cli("evaluate", tmp_path, status=2).err

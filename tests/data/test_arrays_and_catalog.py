@@ -1,0 +1,121 @@
+import gzip
+import socket
+
+import numpy as np
+import pytest
+
+from keras_capsnet.data.locate import open_source
+from keras_capsnet.data.preparing import prepare
+from keras_capsnet.data.splitting import with_all_splits
+from keras_capsnet.errors import UserError
+
+X = np.random.default_rng(0).integers(0, 256, (6, 5, 4), "uint8")
+Y = np.array([0, 1, 2, 0, 1, 2], "uint8")
+
+
+def idx(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
+def read_npz(tmp_path, **arrays):
+    np.savez(tmp_path / "data.npz", **arrays)
+    return open_source(str(tmp_path / "data.npz"))
+
+
+def test_the_bundled_sample():
+    source = open_source("mnist-sample")
+    assert source.class_names == list("0123456789")
+    assert source.parts["train"].pictures.pixels.shape == (4000, 28, 28, 1)
+    assert np.bincount(source.parts["test"].labels).tolist() == [100] * 10
+
+
+@pytest.mark.parametrize("x", [X, X[..., None], X / 255, X.astype("float32"), X.astype("int64")])
+@pytest.mark.parametrize("y", [Y, Y[:, None], Y + 1.0, np.eye(3)[Y], np.array(list("abc"))[Y]])
+def test_forms_of_npz(tmp_path, x, y):
+    part = read_npz(tmp_path, X_train=x, y_train=y).parts["train"]
+    np.testing.assert_array_equal(part.pictures.pixels[..., 0], X)
+    np.testing.assert_array_equal(part.labels, Y)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"images": X}, "needs x_train and y_train. It holds: images"),
+        ({"x": X}, "labels are missing"),
+        ({"x": X, "y": Y[1:]}, "6 images but 5 labels"),
+        ({"x": X.reshape(6, -1), "y": Y}, r"shape \(6, 20\)"),
+        ({"x": np.zeros((6, 3, 8, 8)), "y": Y}, "height, width, channels"),
+        ({"x": X - 100.0, "y": Y}, "Scale them"),
+        ({"x": X * np.nan, "y": Y}, "from nan"),
+        ({"x": X, "y": Y - 1.0}, "Sample 0 has -1.0, which is out of range"),
+        ({"x": X, "y": Y.astype(object)}, "Cannot read y"),
+    ],
+)
+def test_wrong_npz(tmp_path, arrays, message):
+    with pytest.raises(UserError, match=message):
+        read_npz(tmp_path, **arrays)
+
+
+def test_idx_files_packed_or_not(tmp_path):
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(X)))
+    (tmp_path / "train-labels-idx1-ubyte.gz").write_bytes(idx(Y))
+    (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2]))
+    (tmp_path / "t10k-labels.idx1-ubyte").write_bytes(idx(Y[:2]))
+    parts = open_source(str(tmp_path)).parts
+    np.testing.assert_array_equal(parts["train"].pictures.pixels[..., 0], X)
+    np.testing.assert_array_equal(parts["test"].labels, Y[:2])
+
+    (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2])[:-1])
+    with pytest.raises(UserError, match="damaged: it has 39 of 40 values"):
+        open_source(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "message"),
+    [("fashion-mnist", "Did you mean 'fashion_mnist'"), ("./nowhere", "does not exist")],
+)
+def test_unknown_data_sets(dataset, message):
+    with pytest.raises(UserError, match=message):
+        open_source(dataset)
+
+
+def test_a_failed_download_says_where_to_put_the_files(tmp_path, monkeypatch):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(UserError, match="train-images-idx3-ubyte.gz") as error:
+            open_source("mnist", str(tmp_path))
+    assert str(tmp_path / "downloads" / "manual") in str(error.value)
+
+
+def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):
+    import tensorflow_datasets as tfds
+
+    class FlatShades(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label = tfds.features.ClassLabel(names=["dark", "mid", "light"])
+            features = {"photo": tfds.features.Image(shape=(None, None, 1)), "shade": label}
+            return tfds.core.DatasetInfo(
+                builder=self,
+                features=tfds.features.FeaturesDict(features),
+                supervised_keys=("photo", "shade"),
+            )
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            for i in range(30):
+                yield i, {"photo": np.full((5 + i, 9, 1), i % 3 * 100, "uint8"), "shade": i % 3}
+
+    source = with_all_splits(open_source("flat_shades", str(tmp_path)), 0.1, 0.2, seed=0)
+    assert source.class_names == ["dark", "mid", "light"]
+    splits = prepare(source.parts, (4, 4), None)
+    assert {name: len(s) for name, s in splits.items()} == {"train": 21, "validation": 3, "test": 6}
+    for samples in splits.values():
+        shades = samples.pictures[np.arange(len(samples))][:, 0, 0, 0]
+        np.testing.assert_array_equal(shades, samples.labels * 100)

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from keras_capsnet.data.locate import open_source
+from keras_capsnet.data.preparing import prepare, usual_size
+from keras_capsnet.errors import UserError
+from keras_capsnet.training import run_data
+from keras_capsnet.training.settings import Settings
+
+
+def write(root, names, size=(8, 6), mode="L"):
+    """Write flat pictures whose value is their position in `names`."""
+    for value, name in enumerate(names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", size, value).convert(mode).save(root / name, "PNG")
+
+
+def contents(root, **options):
+    """Return the value and the class of every picture, by split."""
+    source = open_source(str(root))
+    return {
+        split: [
+            (int(samples.pictures[[row]].max()), source.class_names[label])
+            for row, label in enumerate(samples.labels)
+        ]
+        for split, samples in prepare(source.parts, (4, 4), None, **options).items()
+    }
+
+
+def test_stray_and_hidden_files_change_nothing(tmp_path):
+    write(tmp_path, ["cat/a.JPG", "cat/deeper/b.dat", "犬, big/c d.png"])
+    write(tmp_path, [".git/x.png", "cat/._a.JPG", "__MACOSX/cat/a.png", "cover.png"])
+    for name in ("LICENSE.txt", "cat/Thumbs.db", "cat/notes.txt", "cat/.DS_Store"):
+        (tmp_path / name).write_text("Not a picture.")
+    assert contents(tmp_path) == {"train": [(0, "cat"), (1, "cat"), (2, "犬, big")]}
+
+
+def test_split_folders(tmp_path):
+    write(tmp_path, ["Train/a/0.png", "Train/b/1.png", "valid/b/2.png", "TEST/a/3.png"])
+    expected = {"train": [(0, "a"), (1, "b")], "validation": [(2, "b")], "test": [(3, "a")]}
+    assert contents(tmp_path) == expected
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write(tmp_path, ["bus/0.png", "train/1.png"])
+    assert contents(tmp_path) == {"train": [(0, "bus"), (1, "train")]}
+
+
+def test_an_unlabelled_test_folder_is_left_out(tmp_path):
+    write(tmp_path, ["train/a/0.png", "train/b/1.png", "test/2.png"])
+    assert contents(tmp_path) == {"train": [(0, "a"), (1, "b")]}
+
+
+def test_class_names(tmp_path):
+    write(tmp_path, ["train/10/a.png", "train/9/a.png", "train/e\u0301/a.png", "test/\xe9/a.png"])
+    assert open_source(str(tmp_path)).class_names == ["9", "10", "\xe9"]
+
+
+def test_unreadable_files_are_all_named_or_skipped(tmp_path):
+    write(tmp_path, ["a/0.png", "a/1.png", "b/2.png", "b/3.png"])
+    (tmp_path / "a/1.png").write_bytes(b"")
+    (tmp_path / "b/2.png").write_bytes(b"text")
+    with pytest.raises(UserError, match=r"(?s)1\.png: empty.*2\.png: damaged.*--skip-unreadable"):
+        contents(tmp_path)
+    assert contents(tmp_path, skip_unreadable=True) == {"train": [(0, "a"), (3, "b")]}
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a/0.png", "a/1.png"], "a single class, 'a'"),
+        (["a/0.png", "a/1.png", "b/.hidden.png"], "no training pictures: 'b'"),
+        (["train/a/0.png", "train/b/0.png", "test/c/0.png"], "no training pictures: 'c'"),
+        (["0.png", "1.png"], "no pictures in class folders"),
+        (["a/0.png", "b/0.png"], "Too few pictures"),
+        (["test/a/0.png", "test/b/0.png"], "no training split"),
+        (["train/a/0.png", "val/a/0.png", "dev/a/0.png"], "both the validation split"),
+    ],
+)
+def test_unusable_folders(tmp_path, names, message):
+    write(tmp_path, names)
+    with pytest.raises(UserError, match=message):
+        run_data.select(Settings(dataset=str(tmp_path)))
+
+
+def test_classes_selects_and_orders(tmp_path):
+    write(tmp_path, [f"{name}/{i}.png" for name in "abc" for i in range(5)])
+    source = run_data.select(Settings(dataset=str(tmp_path), classes=["c", "a"]))
+    for part in source.parts.values():
+        assert [name[0] for name in part.pictures.names] == ["ca"[i] for i in part.labels]
+    assert sum(len(part.labels) for part in source.parts.values()) == 10
+
+
+@pytest.mark.parametrize(("size", "expected"), [((30, 20), (20, 30)), ((320, 240), (48, 48))])
+def test_size_comes_from_the_data(tmp_path, size, expected):
+    write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
+    write(tmp_path, ["b/odd.png"], (100, 7))
+    assert usual_size(open_source(str(tmp_path)).parts["train"]) == expected
+
+
+def test_channels_come_from_the_pixels(tmp_path):
+    def channels():
+        pictures = prepare(open_source(str(tmp_path)).parts, (4, 4), None)["train"].pictures
+        assert pictures[np.arange(2)].shape[1:] == pictures.shape[1:]
+        return pictures.shape[-1]
+
+    write(tmp_path, ["a/0.png", "b/1.png"], mode="RGB")
+    assert channels() == 1
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "b/red.png")
+    assert channels() == 3

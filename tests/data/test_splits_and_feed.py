@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from keras_capsnet.data import augmentation
+from keras_capsnet.data.arrays import PictureArray
+from keras_capsnet.data.feed import Feed, balancing_weights
+from keras_capsnet.data.preparing import Samples
+from keras_capsnet.data.source import Part, Source
+from keras_capsnet.data.splitting import with_all_splits
+
+
+def numbered(labels):
+    return np.arange(len(labels), dtype="uint8")[:, None, None, None] * np.ones((4, 4, 1), "uint8")
+
+
+def split(labels, seed):
+    source = Source({"train": Part(PictureArray(numbered(labels)), labels)}, list("abc"))
+    parts = with_all_splits(source, 0.25, 0.2, seed).parts
+    return {name: part.pictures.pixels[:, 0, 0, 0].tolist() for name, part in parts.items()}
+
+
+def test_splits_are_stratified_seeded_and_disjoint(rng):
+    labels = rng.permutation(np.repeat([0, 1, 2], [100, 20, 5]))
+    rows = split(labels, 0)
+    assert np.bincount(labels[rows["test"]]).tolist() == [20, 4, 1]
+    assert np.bincount(labels[rows["validation"]]).tolist() == [20, 4, 1]
+    assert sorted(sum(rows.values(), [])) == list(range(125))
+    assert rows == split(labels, 0) != split(labels, 1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_multi_label_splits_keep_every_class_in_training(seed):
+    labels = (np.random.default_rng(seed).random((20, 3)) < [0.7, 0.2, 0.1]).astype("uint8")
+    assert (labels[split(labels, seed)["train"]].any(0) == labels.any(0)).all()
+
+
+def test_shift_against_padding_and_cropping(rng):
+    images = rng.random((25, 5, 7, 3), "float32")
+    offsets = np.array([(y, x) for y in range(-2, 3) for x in range(-2, 3)], "int32")
+    padded = np.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0)))
+    expected = [p[2 - y : 7 - y, 2 - x : 9 - x] for p, (y, x) in zip(padded, offsets, strict=True)]
+    np.testing.assert_array_equal(augmentation.shift(images, offsets), expected)
+
+
+def test_flip(rng):
+    images = rng.random((2, 3, 4, 1), "float32")
+    flipped = augmentation.flip(images, np.array([True, False]))
+    np.testing.assert_array_equal(flipped, [images[0, :, ::-1], images[1]])
+
+
+def test_an_epoch_shows_each_sample_once_and_can_start_anywhere():
+    labels = np.arange(23)
+    feed = Feed(Samples(numbered(labels), labels), 5, (0, 255))
+
+    def epoch(seed, first_step=0):
+        batches = feed.epoch(seed, first_step, shift=1, weights=labels * 2.0).as_numpy_iterator()
+        return [np.concatenate(column) for column in zip(*batches, strict=True)]
+
+    x, y, weights = epoch((0, 0))
+    assert sorted(y) == list(labels)
+    np.testing.assert_allclose(x[:, 1, 1, 0], y, atol=1e-4)
+    np.testing.assert_array_equal(weights, 2 * y)
+    assert (x[y > 0] == 0).any()
+    np.testing.assert_array_equal(epoch((0, 0), first_step=3)[0], x[15:])
+    assert epoch((0, 1))[1].tolist() != y.tolist()
+
+
+def test_balancing_weights():
+    weights = balancing_weights(np.array([0, 0, 0, 1]), 2)
+    np.testing.assert_allclose(weights, [2 / 3, 2 / 3, 2 / 3, 2], rtol=1e-6)
