@@ -3,19 +3,16 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.serving.exportable import require_exportable, sample_inputs
 from keras_capsnet.serving.publish import publish_file
-from keras_capsnet.serving.target import assume_cpu
+from keras_capsnet.serving.target import for_litert
 
 # How far the scores may be from those of `predict`, by the precision that `predict` works in.
 _TOLERANCE = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}
@@ -48,7 +45,7 @@ def _convert(model: CapsNet) -> bytes:
     from tensorflow.lite.python.convert_phase import ConverterError
 
     function = tf.function(lambda images: {"scores": model(images, training=False)})
-    with _plain_float32(model), assume_cpu(False):
+    with for_litert(model):
         traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
     root = tf.Module()
     root.weights = list(traced.variables)
@@ -64,23 +61,6 @@ def _convert(model: CapsNet) -> bytes:
                 f"LiteRT has no built-in ops for this model's {names or 'layers'}. Change the "
                 "backbone or the dtype, or export a SavedModel."
             ) from error
-
-
-@contextmanager
-def _plain_float32(model: CapsNet) -> Iterator[None]:
-    """Inside the block, the model uses what LiteRT has kernels for: float32 and `Conv2D`."""
-    with ExitStack() as undo:
-
-        def change(layer: Any, name: str, value: str) -> None:
-            undo.callback(setattr, layer, name, getattr(layer, name))
-            setattr(layer, name, value)
-
-        for layer in model._flatten_layers():
-            if layer.compute_dtype in ("float16", "bfloat16"):
-                change(layer, "dtype_policy", "float32")
-            if isinstance(layer, PrimaryCap):
-                change(layer, "algorithm", "direct")
-        yield
 
 
 def _check(model: CapsNet, interpreter: Any) -> None:

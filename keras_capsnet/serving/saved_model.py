@@ -8,7 +8,7 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.ops.derived import derived_from
 from keras_capsnet.serving.exportable import require_exportable, sample_inputs
 from keras_capsnet.serving.publish import publish_version
-from keras_capsnet.serving.target import assume_cpu
+from keras_capsnet.serving.target import for_cpu_server
 
 
 def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path:
@@ -31,6 +31,8 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
     '1'
     """
     require_exportable(model)
+    if "://" in str(base_dir):
+        raise UserError(f"Cannot export to {base_dir}. Export to a local folder, and copy that.")
     # Imported here, so that the package loads without TensorFlow on the other back ends.
     import tensorflow as tf
 
@@ -39,13 +41,14 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
     from keras_capsnet.serving.warmup import write_warmup
 
     store = PrecomputedStore()
-    with derived_from(store), assume_cpu(True):
+    with derived_from(store), for_cpu_server(model):
         signatures = trace_signatures(model)
     sample = sample_inputs(model, 1)
 
     # Tracking the model itself would bring its optimizer and metrics along.
     root = tf.Module()
-    root.weights = [weight for function in signatures.values() for weight in function.variables]
+    used = {id(weight): weight for function in signatures.values() for weight in function.variables}
+    root.weights = list(used.values())
     root.precomputed = list(store.resources.values())
 
     def write(folder: Path) -> None:

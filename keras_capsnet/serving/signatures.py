@@ -7,10 +7,13 @@ import keras
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.data.feed import in_range
 from keras_capsnet.data.pictures import fit_picture
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.metrics import THRESHOLD
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.ops.vectors import length
+from keras_capsnet.serving.chunks import in_chunks
 from keras_capsnet.serving.decoding import decode_picture
 from keras_capsnet.serving.guards import checked
 
@@ -22,15 +25,16 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
     """Return a concrete function for each signature that suits the model."""
     arrays = tf.TensorSpec(model.input_shape, tf.float32, "images")
     files = tf.TensorSpec((None,), tf.string, "image_bytes")
+    encode = _encoder(model)
 
     def serving_default(images: Tensor) -> dict[str, Tensor]:
-        return _classify(model, _checked_images(model, images))
+        return _classify(model, encode(_checked_images(model, images)))
 
     def encoded(image_bytes: Tensor) -> dict[str, Tensor]:
-        return _classify(model, _decoded(model, image_bytes))
+        return _classify(model, encode(_decoded(model, image_bytes)))
 
     def explain(images: Tensor) -> dict[str, Tensor]:
-        return _explain(model, _checked_images(model, images))
+        return _explain(model, encode(_checked_images(model, images)))
 
     specs: dict[Callable[..., Any], Any] = {serving_default: arrays, explain: arrays}
     if _takes_pictures(model):
@@ -41,10 +45,21 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
     }
 
 
+def _encoder(model: CapsNet) -> Callable[[Tensor], Tensor]:
+    """Return the function from images to class capsules, which all signatures share."""
+    encoder = keras.Model(model.input, model.get_layer("class_capsules").output)
+
+    def capsules(images: Tensor) -> Tensor:
+        return tf.cast(encoder(images, training=False), tf.float32)
+
+    output = tf.TensorSpec(encoder.output_shape[1:])
+    signature = [tf.TensorSpec(model.input_shape)]
+    return tf.function(lambda images: in_chunks(capsules, images, output), signature)
+
+
 def _takes_pictures(model: CapsNet) -> bool:
     shape = model.input_shape[1:]
-    is_picture = len(shape) == 3 and None not in shape and shape[2] in (1, 3)
-    return is_picture and model.value_range is not None
+    return len(shape) == 3 and None not in shape and shape[2] in (1, 3)
 
 
 def _checked_images(model: CapsNet, images: Tensor) -> Tensor:
@@ -67,11 +82,11 @@ def _decoded(model: CapsNet, image_bytes: Tensor) -> Tensor:
         fn_output_signature=tf.TensorSpec(shape, tf.uint8),
         parallel_iterations=1,  # A request holds one full-size picture at a time.
     )
-    return _to_value_range(model, tf.cast(pixels, tf.float32) / 255)
+    return in_range(pixels, model.value_range)
 
 
-def _classify(model: CapsNet, images: Tensor) -> dict[str, Tensor]:
-    scores = tf.cast(model(images, training=False), tf.float32)
+def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
+    scores = length(capsules)
     names = tf.constant(model.class_names or [str(n) for n in range(model.num_classes)])
     class_id = tf.argmax(scores, axis=-1)
     outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}
@@ -81,16 +96,10 @@ def _classify(model: CapsNet, images: Tensor) -> dict[str, Tensor]:
     return outputs
 
 
-def _explain(model: CapsNet, images: Tensor) -> dict[str, Tensor]:
-    encoder = keras.Model(model.input, model.get_layer("class_capsules").output)
-    capsules = encoder(images, training=False)
-    outputs = {"capsules": tf.cast(capsules, tf.float32)}
+def _explain(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
+    outputs = {"capsules": capsules}
     if model.decoder is not None:
-        drawn = model.decoder(Mask(dtype=model.dtype_policy)(capsules), training=False)
-        outputs["reconstruction"] = _to_value_range(model, tf.cast(drawn, tf.float32))
+        drawn = model.decoder(Mask(dtype="float32")(capsules), training=False)
+        low, high = model.value_range or (0, 1)
+        outputs["reconstruction"] = tf.cast(drawn, tf.float32) * (high - low) + low
     return outputs
-
-
-def _to_value_range(model: CapsNet, unit: Tensor) -> Tensor:
-    low, high = model.value_range or (0, 1)
-    return unit * (high - low) + low

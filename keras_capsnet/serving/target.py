@@ -1,12 +1,47 @@
-"""Tracing a model for the machine that will run it, whichever machine exports it."""
+"""Tracing a model for the machine that will run it, whichever machine trained it."""
 
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+import keras
+
+from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.ops import convolution
 
+# The changes are undone in reverse order, so exporters in several threads must take turns.
+_tracing = threading.Lock()
 
-def assume_cpu(answer: bool) -> AbstractContextManager[Any]:
-    """Inside the block, choose convolutions for TensorFlow's CPU kernels, or for other ones."""
-    return mock.patch.object(convolution, "on_cpu", lambda: answer)
+
+@contextmanager
+def for_cpu_server(model: keras.Model) -> Iterator[None]:
+    """Inside the block, the model computes in float32 and picks the convolutions for a CPU."""
+    with _in_float32(model), mock.patch.object(convolution, "on_cpu", lambda: True):
+        yield
+
+
+@contextmanager
+def for_litert(model: keras.Model) -> Iterator[None]:
+    """Inside the block, the model computes in float32 with nothing but stock convolutions."""
+    with _in_float32(model) as undo, mock.patch.object(convolution, "on_cpu", lambda: False):
+        for layer in model._flatten_layers():
+            if isinstance(layer, PrimaryCap):
+                _change(undo, layer, "algorithm", "direct")
+        yield
+
+
+@contextmanager
+def _in_float32(model: keras.Model) -> Iterator[ExitStack]:
+    """Half precision is slow on most CPUs, and on some it has no kernels at all."""
+    with _tracing, ExitStack() as undo:
+        for layer in model._flatten_layers():
+            if layer.compute_dtype in ("float16", "bfloat16"):
+                _change(undo, layer, "dtype_policy", "float32")
+        yield undo
+
+
+def _change(undo: ExitStack, layer: keras.Layer, name: str, value: Any) -> None:
+    undo.callback(setattr, layer, name, getattr(layer, name))
+    setattr(layer, name, value)
