@@ -1,0 +1,87 @@
+"""The LiteRT file, as LiteRT's interpreter runs it."""
+
+import sys
+
+import keras
+import numpy as np
+import pytest
+from serving_samples import tiny_model
+
+import keras_capsnet as kc
+from keras_capsnet.errors import UserError
+from keras_capsnet.serving import litert
+from keras_capsnet.serving.litert import export_litert
+
+
+@pytest.fixture
+def interpreter():
+    module = pytest.importorskip("ai_edge_litert.interpreter")
+    return lambda path: module.Interpreter(str(path))
+
+
+def test_the_papers_network_runs_at_any_batch_size(interpreter, tmp_path, digits):
+    model = kc.CapsNet((28, 28, 1), 10)
+    path = export_litert(model, tmp_path / "phone" / "digits.tflite")
+    assert list(tmp_path.glob("*/*")) == [path]
+    loaded = interpreter(path)
+    ops = [op["op_name"] for op in loaded._get_ops_details()]
+    assert not [op for op in ops if op.startswith("Flex")]
+    assert ops.count("CONV_2D") == 2
+    assert "CONCATENATION" not in ops  # A lone image is not sent twice.
+    assert path.stat().st_size < 34_000_000  # No transformed kernel, which takes 95 MB.
+    for count in (1, 7):
+        scores = loaded.get_signature_runner()(images=digits[2][:count])["scores"]
+        np.testing.assert_allclose(scores, model(digits[2][:count]), rtol=1e-3)
+
+
+def backbone():
+    return keras.Sequential([keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization()])
+
+
+def settings(model):
+    return [(layer.compute_dtype, getattr(layer, "algorithm", None)) for layer in model.layers]
+
+
+MODELS = {
+    "backbone": ((12, 12, 1), lambda: tiny_model(backbone=backbone(), value_range=(0, 255))),
+    "fast float16": ((12, 12, 1), lambda: tiny_model(dtype="mixed_float16", algorithm="fast")),
+    "any length": ((31, 2), lambda: tiny_model((None, 2), share_weights=True)),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_other_models_convert_and_are_left_unchanged(interpreter, tmp_path, rng, kind):
+    shape, build = MODELS[kind]
+    model, inputs = build(), rng.random((2, *shape), "float32")
+    before = settings(model)
+    run = interpreter(export_litert(model, tmp_path / "model.tflite")).get_signature_runner()
+    np.testing.assert_allclose(run(images=inputs)["scores"], model(inputs), atol=1e-3)
+    assert settings(model) == before
+
+
+def test_ops_that_litert_lacks_are_named(interpreter, tmp_path):
+    model = tiny_model(backbone=keras.layers.Lambda(keras.ops.arctanh))
+    with pytest.raises(UserError, match="no built-in ops .* Atanh"):
+        export_litert(model, tmp_path / "model.tflite")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_conversion_that_disagrees_with_predict_is_not_written(
+    interpreter, tmp_path, monkeypatch
+):
+    another_model = litert._convert(tiny_model())
+    monkeypatch.setattr(litert, "_convert", lambda _: another_model)
+    with pytest.raises(UserError, match="differ from those of `predict`"):
+        export_litert(tiny_model(), tmp_path / "model.tflite")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_interpreter_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
+    with pytest.raises(UserError, match=r'pip install "\.\[litert\]"'):
+        export_litert(tiny_model(), tmp_path / "model.tflite")
+
+
+def test_a_folder_is_not_taken_for_the_file(tmp_path):
+    with pytest.raises(UserError, match="is a folder"):
+        export_litert(tiny_model(), tmp_path)
