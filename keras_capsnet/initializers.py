@@ -7,6 +7,9 @@ import keras
 
 from keras_capsnet.aliases import Shape, Tensor
 
+#: The number of input capsules to assume for sequences of unknown length.
+TYPICAL_INPUTS = 256
+
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class RoutingNormal(keras.initializers.Initializer):

@@ -7,12 +7,9 @@ from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import positive_int
-from keras_capsnet.initializers import RoutingNormal
+from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
 from keras_capsnet.ops.routing import PairPredictions, SharedPredictions, route
 from keras_capsnet.ops.vectors import widen
-
-# The default initializer needs some number of inputs for sequences of unknown length.
-_TYPICAL_INPUTS = 256
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -98,7 +95,7 @@ class CapsuleLayer(keras.layers.Layer):
         self.kernel = self.add_weight(
             name="kernel",
             shape=(self.num_capsule, matrices, self.dim_capsule, input_dim),
-            initializer=self.kernel_initializer or RoutingNormal(inputs=inputs or _TYPICAL_INPUTS),
+            initializer=self.kernel_initializer or RoutingNormal(inputs=inputs or TYPICAL_INPUTS),
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
             autocast=False,

@@ -25,3 +25,16 @@ class FeatureConv(keras.layers.Conv2D):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "algorithm": self.algorithm}
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class FeatureConv1D(keras.layers.Conv1D):
+    """An undilated, ungrouped `Conv1D` that is safe on batches of one sample or none."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "data_format": "channels_last"})
+
+    def call(self, inputs: Tensor) -> Tensor:
+        row, kernel = ops.expand_dims(inputs, 1), ops.expand_dims(self.kernel, 0)
+        y = convolve(row, kernel, (1, self.strides[0]), self.padding, "direct")
+        return self.activation(ops.squeeze(y, 1) + ops.convert_to_tensor(self.bias))

@@ -30,6 +30,9 @@ class Mask(keras.layers.Layer):
         # Half precision would round class ids that arrive as floats.
         super().__init__(**{**kwargs, "autocast": False})
 
+    def build(self, input_shape: Shape) -> None:
+        self.compute_output_shape(input_shape)
+
     def call(self, inputs: Tensor) -> Tensor:
         if isinstance(inputs, list | tuple):
             v, labels = inputs
@@ -41,5 +44,11 @@ class Mask(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         with_labels = isinstance(input_shape[0], list | tuple)
-        batch, num, dim = input_shape[0] if with_labels else input_shape
+        shape = tuple(input_shape[0] if with_labels else input_shape)
+        if len(shape) != 3 or None in shape[1:]:
+            raise ValueError(
+                "Mask expects (batch, capsules, dimension) with known sizes, alone or as "
+                f"[capsules, labels]. Received: input shape {input_shape}"
+            )
+        batch, num, dim = shape
         return (batch, num * dim)

@@ -70,7 +70,7 @@ class PrimaryCap(keras.layers.Layer):
         self.padding = one_of("padding", padding, ("valid", "same"))
         self.algorithm = one_of("algorithm", algorithm, ALGORITHMS)
         self.kernel_initializer = initializers.get(
-            kernel_initializer or initializers.VarianceScaling(scale=2.0)
+            kernel_initializer or initializers.VarianceScaling(scale=8.0)
         )
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
@@ -140,17 +140,16 @@ class PrimaryCap(keras.layers.Layer):
         sizes = tuple(input_shape[1:-1])
         taps = per_axis("kernel_size", self.kernel_size, len(sizes))
         strides = per_axis("strides", self.strides, len(sizes))
-        if None in sizes:
-            return (input_shape[0], None, self.dim_capsule)
         count = self.n_channels
-        for axis in zip(sizes, taps, strides, strict=True):
-            count *= max(Axis(*axis, self.padding).outputs, 0)
+        for size, width, stride in zip(sizes, taps, strides, strict=True):
+            if size is not None:
+                count *= max(Axis(size, width, stride, self.padding).outputs, 0)
         if count == 0:
             raise ValueError(
                 f"PrimaryCap's kernel {taps} does not fit on an input of size {sizes}. "
                 'Use a larger input, a smaller `kernel_size` or `padding="same"`.'
             )
-        return (input_shape[0], count, self.dim_capsule)
+        return (input_shape[0], None if None in sizes else count, self.dim_capsule)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """A capsule network's settings, and what can be known of it before anything is allocated."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from keras_capsnet.aliases import Shape
@@ -36,6 +36,8 @@ class Architecture:
     max_parameters: int | None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.input_shape, Iterable):
+            raise self._shape_error()
         self.input_shape = tuple(
             None if size is None else positive_int("input_shape", size) for size in self.input_shape
         )
@@ -44,9 +46,11 @@ class Architecture:
             *("primary_types", "primary_dim", "capsule_dim"),
         ):
             setattr(self, name, positive_int(name, getattr(self, name)))
-        for name in ("primary_kernel_size", "primary_strides"):
+        for name in ("primary_kernel_size", "primary_strides", "max_parameters"):
             if getattr(self, name) is not None:
                 setattr(self, name, positive_int(name, getattr(self, name)))
+        for name in ("decoder", "share_weights", "use_bias", "leaky"):
+            setattr(self, name, bool(getattr(self, name)))
         if any(not isinstance(pair, Sequence) or len(pair) != 2 for pair in self.hidden_capsules):
             raise ValueError(
                 "`hidden_capsules` must list (number, dimension) pairs, such as [(32, 8)]. "
@@ -100,12 +104,15 @@ class Architecture:
                 "that downsamples, or `share_weights=True`; or raise `max_parameters`."
             )
 
+    def _shape_error(self) -> ValueError:
+        return ValueError(
+            "`input_shape` must be (height, width, channels) or (steps, channels), without "
+            f"the batch. Received: input_shape={self.input_shape}"
+        )
+
     def _conv_shape(self, primary_kernel: int) -> Shape:
         if len(self.input_shape) not in (2, 3) or self.input_shape[-1] is None:
-            raise ValueError(
-                "`input_shape` must be (height, width, channels) or (steps, channels), without "
-                f"the batch. Received: input_shape={self.input_shape}"
-            )
+            raise self._shape_error()
         sizes = self.input_shape[:-1]
         smallest = (primary_kernel - 1) * self.conv_strides + self.conv_kernel_size
         if self.padding == "valid" and any(size and size < smallest for size in sizes):

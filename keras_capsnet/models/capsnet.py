@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.couplings import Couplings
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.readout import Readout
 from keras_capsnet.models.architecture import Architecture
@@ -150,9 +150,9 @@ class CapsNet(CapsuleTrainer):
 
     def couplings(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
-        layer: CapsuleLayer = self.get_layer("class_capsules")
+        layer = self.get_layer("class_capsules")
         below = self.layers[self.layers.index(layer) - 1].output
-        view = self._view("couplings", lambda: (self.input, layer(below, return_couplings=True)[1]))
+        view = self._view("couplings", lambda: (self.input, Couplings(layer)(below)))
         return self._run(view, self._checked(x), batch_size)
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
@@ -197,10 +197,16 @@ class CapsNet(CapsuleTrainer):
         """
         fresh = {"num_classes": num_classes, "class_names": None, "frozen": [], "name": None}
         model = type(self).from_config({**self.get_config(), **fresh, **overrides})
-        for old, new in zip(self._shared_layers(), model._shared_layers(), strict=True):
+        sources, targets = self._shared_layers(), model._shared_layers()
+        if _weight_shapes(sources) != _weight_shapes(targets):
+            raise ValueError(
+                "The trained weights cannot be copied, because the new arguments change their "
+                f"shapes. Received: {overrides}"
+            )
+        for old, new in zip(sources, targets, strict=True):
             new.set_weights(old.get_weights())
-            if freeze:
-                new.trainable = False
+            if freeze or not new.trainable:  # Setting it also resets every layer inside.
+                new.trainable = not freeze
         return model
 
     def _shared_layers(self) -> list[keras.Layer]:
@@ -277,6 +283,10 @@ class CapsNet(CapsuleTrainer):
         for name in frozen:
             model.get_layer(name).trainable = False
         return model
+
+
+def _weight_shapes(layers: Sequence[keras.Layer]) -> list[Shape]:
+    return [tuple(weight.shape) for layer in layers for weight in layer.weights]
 
 
 def _value_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:

@@ -5,10 +5,15 @@ from typing import Any
 import keras
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
-from keras_capsnet.layers.feature_conv import FeatureConv
+from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.architecture import Architecture
+
+# Beyond this many classes, the class capsules' matrices start no larger. Adam's steps have a fixed
+# size, so large matrices learn slowly; and no layer follows in which short capsules could vanish.
+_MAX_SCALED_CLASSES = 16
 
 
 def build_encoder(
@@ -41,6 +46,7 @@ def build_encoder(
     routed = {f"capsules_{n}": size for n, size in enumerate(settings.hidden_capsules, 1)}
     routed["class_capsules"] = (settings.num_classes, settings.capsule_dim)
     for name, (count, dim) in routed.items():
+        gain = min(1.0, _MAX_SCALED_CLASSES / count) if name == "class_capsules" else 1.0
         capsules = CapsuleLayer(
             count,
             dim,
@@ -48,6 +54,7 @@ def build_encoder(
             settings.share_weights,
             settings.use_bias,
             settings.leaky,
+            kernel_initializer=RoutingNormal(gain, inputs=capsules.shape[1] or TYPICAL_INPUTS),
             dtype=dtype,
             name=name,
         )(capsules)
@@ -61,9 +68,12 @@ def _first_convolution(
         low, high = value_range  # type: ignore[misc]
         x = keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)(x)
     window = (settings.conv_kernel_size, settings.conv_strides, settings.padding)
-    options = {"activation": "relu", "dtype": dtype, "name": "conv1"}
+    # Glorot's scale falls with the number of filters, until stacked capsules start at length zero.
+    # This one is near the authors' σ of 0.05 for 9×9 pixels, whatever the number.
+    start = keras.initializers.VarianceScaling(scale=0.25)
+    options = {"activation": "relu", "kernel_initializer": start, "dtype": dtype, "name": "conv1"}
     if len(settings.input_shape) == 2:
-        return keras.layers.Conv1D(settings.conv_filters, *window, "channels_last", **options)(x)
+        return FeatureConv1D(settings.conv_filters, *window, **options)(x)
     algorithm = "direct" if settings.algorithm == "direct" else "auto"
     return FeatureConv(settings.conv_filters, *window, algorithm=algorithm, **options)(x)
 

@@ -51,6 +51,8 @@ class InputChecks:
             if not 0 <= labels.min() <= labels.max() <= self._highest_label(labels.shape):
                 found = f"The labels run from {labels.min():g} to {labels.max():g}."
                 raise ValueError(f"{found} {self._label_remedy()}")
+            if not self._are_rows(labels.shape) and (labels % 1).any():
+                raise ValueError(f"The labels are not whole numbers. {self._label_remedy()}")
         return batch
 
     def _assert_in_graph(self, *batch: Any) -> Any:
@@ -67,11 +69,15 @@ class InputChecks:
             require(x, *self._bounds(self.value_range), self._pixel_remedy(self.value_range))
         if tf.is_tensor(y) and y.shape.rank is not None:
             require(y, 0, self._highest_label(y.shape), self._label_remedy())
+            if y.dtype.is_floating and not self._are_rows(y.shape):
+                tf.debugging.Assert(tf.reduce_all(y == tf.floor(y)), [self._label_remedy()])
         return batch if len(batch) > 1 else batch[0]
 
+    def _are_rows(self, shape: Any) -> bool:
+        return len(shape) == 2 and shape[1] in (self.num_classes, None)
+
     def _highest_label(self, shape: Any) -> int:
-        are_rows = len(shape) == 2 and shape[1] == self.num_classes
-        return 1 if are_rows else self.num_classes - 1
+        return 1 if self._are_rows(shape) else self.num_classes - 1
 
     def _label_remedy(self) -> str:
         return (

@@ -44,7 +44,13 @@ class CapsuleTrainer(keras.Model):
         raise NotImplementedError
 
     def compile(
-        self, optimizer: Any = "auto", loss: Any = "auto", *, metrics: Any = "auto", **kwargs: Any
+        self,
+        optimizer: Any = "auto",
+        loss: Any = "auto",
+        loss_weights: Any = None,
+        metrics: Any = "auto",
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         """Configure the model for training. Without arguments, as in the paper.
 
@@ -53,7 +59,7 @@ class CapsuleTrainer(keras.Model):
             loss: The loss on the capsule lengths; by default `MarginLoss()`. The reconstruction
                 loss is added to it.
             metrics: By default accuracy, and for a multi-label model also the micro-averaged F1.
-            **kwargs: As in `keras.Model.compile`.
+            loss_weights, *args, **kwargs: As in `keras.Model.compile`.
         """
         if optimizer == "auto":
             optimizer = keras.optimizers.Adam(paper_schedule())
@@ -63,7 +69,7 @@ class CapsuleTrainer(keras.Model):
             metrics = [CapsuleAccuracy(THRESHOLD if self.multi_label else None)]
             if self.multi_label:
                 metrics.append(keras.metrics.F1Score("micro", THRESHOLD, name="f1"))
-        super().compile(optimizer=optimizer, loss=loss, metrics=metrics, **kwargs)
+        super().compile(optimizer, loss, loss_weights, metrics, *args, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -82,7 +88,8 @@ class CapsuleTrainer(keras.Model):
             raise ValueError("Training and evaluation need labels: pass (x, y).")
         samples = ops.shape(y_pred)[0]
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
-        self.margin_tracker.update_state(loss * replicas.count() - sum(self.losses), samples)
+        penalties = sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self.losses)
+        self.margin_tracker.update_state(loss * replicas.count() - penalties, samples)
         if self.decoder is not None:
             target, drawn = self._reconstruction_pair(x, y, y_pred, training)
             error = self.reconstruction_weight * ReconstructionLoss()(target, drawn, sample_weight)
@@ -96,8 +103,9 @@ class CapsuleTrainer(keras.Model):
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # Keras would average the replicas' batches to get a sample. That fails on several
         # workers, and whenever the first batch does not divide evenly.
-        if iterator is not None and self.distribute_strategy.num_replicas_in_sync > 1:
-            data_batch = replicas.first_local_batch(self.distribute_strategy, iterator)
+        strategy = getattr(self, "distribute_strategy", None)  # TensorFlow's models have one.
+        if iterator is not None and strategy is not None and strategy.num_replicas_in_sync > 1:
+            data_batch = replicas.first_local_batch(strategy, iterator)
             iterator = None
         super()._maybe_symbolic_build(iterator=iterator, data_batch=data_batch)
 

@@ -109,14 +109,15 @@ def _patch_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
 
 
 def _stock_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: str) -> Tensor:
-    """Call the back end's kernel, but never TensorFlow's CPU kernel on a single image.
+    """Call the back end's kernel, but never TensorFlow's CPU kernel on fewer than two images.
 
     With oneDNN on AVX2, that kernel never returns for some shapes, such as (1, 20, 20, 256)
-    with a 9×9 filter. A lone image is therefore sent twice.
+    with a 9×9 filter. On an empty batch, which a replica may get, its result has the wrong
+    shape. Short batches are therefore filled up with blank images.
     """
     options = {"strides": strides, "padding": padding, "data_format": "channels_last"}
-    if x.shape[0] not in (1, None) or not (on_tensorflow() and on_cpu()):
+    if x.shape[0] not in (0, 1, None) or not (on_tensorflow() and on_cpu()):
         return ops.conv(x, kernel, **options)
     batch = ops.shape(x)[0]
-    twin = x[: ops.maximum(2 - batch, 0)]
-    return ops.conv(ops.concatenate([x, twin]), kernel, **options)[:batch]
+    blanks = ops.zeros((ops.maximum(2 - batch, 0), *ops.shape(x)[1:]), dtype_of(x))
+    return ops.conv(ops.concatenate([x, blanks]), kernel, **options)[:batch]

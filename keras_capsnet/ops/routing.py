@@ -6,6 +6,7 @@ that every step vectorises.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Iterable
 from typing import Protocol
@@ -62,9 +63,7 @@ def route(
 
 def _softmax_over_parents(b: Tensor, leaky: bool) -> Tensor:
     """Softmax over axis 0. `leaky` adds a none-of-the-above logit of zero and drops its share."""
-    peak = ops.max(ops.stop_gradient(b), axis=0)
-    if leaky:
-        peak = ops.maximum(peak, 0.0)
+    peak = ops.max(ops.stop_gradient(b), axis=0, initial=0.0 if leaky else -math.inf)
     weights = ops.exp(b - peak)
     total = ops.sum(weights, axis=0)
     if leaky:

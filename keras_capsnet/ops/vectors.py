@@ -23,7 +23,7 @@ def widen(x: Tensor) -> Tensor:
 
 def _rescale(s: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     """Write `s` as `scale * t` so that squaring cannot overflow. Return scale, t and |t|²."""
-    scale = ops.maximum(ops.max(ops.abs(ops.stop_gradient(s)), axis, keepdims=True), 1.0)
+    scale = ops.max(ops.abs(ops.stop_gradient(s)), axis, keepdims=True, initial=1.0)
     t = s / scale
     return scale, t, ops.sum(t * t, axis, keepdims=True) + _TINY
 
@@ -54,7 +54,8 @@ def squash(s: Tensor, axis: int = -1) -> Tensor:
     array([0.577, 0.769], dtype=float32)
     """
     if keras.backend.is_keras_tensor(s):
-        return keras.layers.Lambda(squash, s.shape[1:], arguments={"axis": axis})(s)
+        dtype = s.dtype if keras.backend.is_float_dtype(s.dtype) else "float32"
+        return keras.layers.Lambda(squash, s.shape[1:], arguments={"axis": axis}, dtype=dtype)(s)
     s = ops.convert_to_tensor(s)
     scale, t, squared = _rescale(widen(s), axis)
     v = t * (ops.sqrt(squared) / (ops.square(1.0 / scale) + squared))
