@@ -11,7 +11,7 @@ import numpy as np
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.serving.exportable import require_exportable, sample_inputs
-from keras_capsnet.serving.publish import publish_file
+from keras_capsnet.serving.publish import publish_file, writing_to
 from keras_capsnet.serving.target import for_litert
 
 # How far the scores may be from those of `predict`, by the precision that `predict` works in.
@@ -50,7 +50,8 @@ def _convert(model: CapsNet) -> bytes:
     root = tf.Module()
     root.weights = list(traced.variables)
     with tempfile.TemporaryDirectory() as folder:
-        tf.saved_model.save(root, folder, traced)
+        with writing_to(tempfile.gettempdir()):
+            tf.saved_model.save(root, folder, traced)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         try:

@@ -1,7 +1,5 @@
 """Values that a SavedModel computes from its weights once, when it is loaded."""
 
-import uuid
-
 import keras
 import tensorflow as tf
 
@@ -10,31 +8,29 @@ from keras_capsnet.ops.derived import Transform
 
 
 class Precomputed(tf.saved_model.experimental.TrackableResource):
-    """`transform(weight)`, in a variable that the init op fills and no checkpoint holds."""
+    """`transform(weight)`, in a variable that is saved empty and filled by the init op.
+
+    It is a resource only to have `_initialize` called on load. The value is in an ordinary
+    variable, which lives as long as any loaded signature uses it.
+    """
 
     def __init__(self, transform: Transform, weight: tf.Variable) -> None:
         super().__init__()
         self.weight = weight
         self._compute = lambda: transform(tf.convert_to_tensor(weight))
-        self._shared_name = f"precomputed_{uuid.uuid4().hex}"
-        value = self._compute()
-        self._shape, self._dtype = value.shape, value.dtype
-        tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=value)
+        (output,) = tf.function(self._compute).get_concrete_function().outputs
+        self._shape = output.shape
+        empty = tf.zeros((0,), output.dtype)
+        self.value = tf.Variable(empty, trainable=False, shape=tf.TensorShape(None))
 
     def read(self) -> Tensor:
-        value = tf.raw_ops.ReadVariableOp(resource=self.resource_handle, dtype=self._dtype)
-        return tf.ensure_shape(value, self._shape)
+        return tf.ensure_shape(self.value, self._shape)
 
     def _create_resource(self) -> Tensor:
-        return tf.raw_ops.VarHandleOp(
-            dtype=self._dtype, shape=self._shape, shared_name=self._shared_name
-        )
+        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=())
 
     def _initialize(self) -> None:
-        tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=self._compute())
-
-    def _destroy_resource(self) -> None:
-        tf.raw_ops.DestroyResourceOp(resource=self.resource_handle)
+        self.value.assign(self._compute())
 
 
 class PrecomputedStore:

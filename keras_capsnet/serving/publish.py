@@ -46,17 +46,30 @@ def publish_file(path: Path, content: bytes) -> Path:
 
 
 @contextmanager
+def writing_to(folder: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a full disk, a missing permission or the like into a `UserError`."""
+    import tensorflow as tf
+
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror or error}") from error
+    except (tf.errors.ResourceExhaustedError, tf.errors.OutOfRangeError) as error:
+        reason = error.message.rpartition("; ")[2]  # It follows the name of a temporary file.
+        raise UserError(f"Cannot write to {folder}: {reason}") from error
+
+
+@contextmanager
 def _staging(parent: Path) -> Iterator[Path]:
     """Lend a hidden folder in `parent`. Afterwards remove it, and the parents made for nothing."""
     staging = parent / f"{_STAGING_PREFIX}{uuid.uuid4().hex}"
     new_parents = []
     try:
-        new_parents = [folder for folder in staging.parents if not folder.exists()]
-        staging.mkdir(parents=True)  # `tempfile` would hide it from a server run by another user.
-        _remove_abandoned(parent)
-        yield staging
-    except OSError as error:
-        raise UserError(f"Cannot write to {parent}: {error.strerror or error}") from error
+        with writing_to(parent):
+            new_parents = [folder for folder in staging.parents if not folder.exists()]
+            staging.mkdir(parents=True)  # `tempfile` would hide it from other users' servers.
+            _remove_abandoned(parent)
+            yield staging
     finally:
         shutil.rmtree(staging, ignore_errors=True)
         for folder in new_parents:

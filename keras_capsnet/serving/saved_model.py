@@ -52,10 +52,7 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
     root.precomputed = list(store.resources.values())
 
     def write(folder: Path) -> None:
-        try:
-            tf.saved_model.save(root, str(folder), signatures)
-            write_warmup(folder, signatures, sample)
-        except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
-            raise UserError(f"Cannot write to {base_dir}: {error.message}") from error
+        tf.saved_model.save(root, str(folder), signatures)
+        write_warmup(folder, signatures, sample)
 
     return publish_version(Path(base_dir), write)

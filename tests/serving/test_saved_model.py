@@ -1,5 +1,6 @@
 """Exports, as TensorFlow's session loader runs them."""
 
+import gc
 import subprocess
 import sys
 
@@ -112,8 +113,8 @@ def test_an_empty_batch_gets_an_empty_answer(loader, paper):
 def test_each_weight_is_stored_once_and_nothing_else(paper):
     model, version = paper
     stored = tf.train.list_variables(str(version / "variables" / "variables"))
-    shapes = [tuple(shape) for name, shape in stored if name.endswith("VARIABLE_VALUE")]
-    assert sorted(shapes) == sorted(tuple(weight.shape) for weight in model.weights)
+    shapes = [tuple(shape) for name, shape in stored if "VARIABLE" in name and shape != [0]]
+    assert sorted(shapes) == sorted(tuple(w.shape) for layer in model.layers for w in layer.weights)
     size = sum(path.stat().st_size for path in version.rglob("*"))
     assert size < 4 * model.count_params() + 2_000_000
 
@@ -139,16 +140,17 @@ def test_requests_use_precomputed_weights(paper, digits):
     np.testing.assert_allclose(serve(images=images)["scores"], expected, rtol=1e-3)
 
 
-def test_loaded_versions_do_not_share_precomputed_weights(tmp_path, rng):
+def test_signatures_keep_their_own_precomputed_weights(tmp_path, rng):
     model, images = tiny_model((12, 2)), rng.random((2, 12, 2), "float32")
     loaded, expected = [], []
     for _ in range(2):
         model.set_weights([2 * weight for weight in model.get_weights()])
-        loaded.append(tf.saved_model.load(str(kc.export_saved_model(model, tmp_path))))
+        version = kc.export_saved_model(model, tmp_path)
+        loaded.append(tf.saved_model.load(str(version)).signatures["serving_default"])
         expected.append(model(images))
-    for version, scores in zip(loaded, expected, strict=True):
-        served = version.signatures["serving_default"](images=images)["scores"]
-        np.testing.assert_allclose(served, scores, rtol=1e-3)
+    gc.collect()
+    for serve, scores in zip(loaded, expected, strict=True):
+        np.testing.assert_allclose(serve(images=images)["scores"], scores, rtol=1e-3)
 
 
 def test_the_warmup_requests_replay(loader, paper):
