@@ -121,6 +121,8 @@ class CapsNet(CapsuleTrainer):
             self.decoder = build_decoder(
                 features, architecture.input_shape, bounds is not None, policy
             )
+            if self.decoder not in self._layers:  # Keras 3.8 tracks only the graph's layers.
+                self._layers.append(self.decoder)
         self.backbone = backbone
         self.num_classes = architecture.num_classes
         self.reconstruction_weight = float(reconstruction_weight)
@@ -205,7 +207,7 @@ class CapsNet(CapsuleTrainer):
             )
         for old, new in zip(sources, targets, strict=True):
             new.set_weights(old.get_weights())
-            if freeze or not new.trainable:  # Setting it also resets every layer inside.
+            if freeze or not old.trainable:  # Setting it also resets every layer inside.
                 new.trainable = not freeze
         return model
 
