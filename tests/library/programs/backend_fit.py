@@ -1,0 +1,61 @@
+"""Run the layers and a short fit on the back end in KERAS_BACKEND. Usage: FOLDER"""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+if __name__ == "__main__":
+    # Keras imports TensorFlow if it can, on any back end. This makes it look uninstalled.
+    sys.modules["tensorflow"] = None
+
+import keras
+import numpy as np
+import tiny
+
+import keras_capsnet as kc
+
+
+def layer_results():
+    rng = np.random.default_rng(0)
+    image, steps = (rng.normal(size=s).astype("float32") for s in [(2, 15, 8, 3), (2, 6, 2)])
+    steps[0, 4:] = 0
+    inputs = [keras.Input(image.shape[1:]), keras.Input(steps.shape[1:])]
+    masked = keras.layers.Masking()(inputs[1])
+    layers = {
+        "direct": (kc.PrimaryCap(2, 2, 3, 2, "same", "direct"), inputs[0]),
+        "tiled": (kc.PrimaryCap(2, 2, 3, 1, "same", "fast"), inputs[0]),
+        "sequence": (kc.PrimaryCap(2, 2, 3, 1), masked),
+        "pairs": (kc.CapsuleLayer(3, 4, use_bias=True, leaky=True), inputs[1]),
+        "shared": (kc.CapsuleLayer(3, 4, share_weights=True), masked),
+        "length": (kc.Length(), inputs[1]),
+        "mask": (kc.Mask(), inputs[1]),
+    }
+    model = keras.Model(inputs, {name: layer(x) for name, (layer, x) in layers.items()})
+    for layer, _ in layers.values():
+        tiny.randomize(layer)
+    return model.predict([image, steps], verbose=0).items()
+
+
+def model_results(folder):
+    x, y = tiny.data(8)
+    model = tiny.model(algorithm="fast")
+    tiny.randomize(model)
+    model.compile(keras.optimizers.SGD(0.1))
+    model.test_on_batch(x[:4], y[:4])  # Keras first builds the loss, from shapes alone.
+    with mock.patch.object(type(model), "_encoder", side_effect=AssertionError("second pass")):
+        history = model.fit(x, y, batch_size=4, epochs=2, shuffle=False, verbose=0).history
+    yield from history.items()
+    yield from ((f"weight_{n}", weight) for n, weight in enumerate(model.get_weights()))
+    yield "couplings", model.couplings(x)
+    yield "reconstruction", model.reconstruct(x, y)
+    model.save(folder / "model.keras")
+    yield "scores", model.predict(x, verbose=0)
+
+
+def results(folder):
+    return dict([*layer_results(), *model_results(folder)])
+
+
+if __name__ == "__main__":
+    np.savez(Path(sys.argv[1]) / "results.npz", **results(Path(sys.argv[1])))
+    print(keras.backend.backend(), sys.modules["tensorflow"])

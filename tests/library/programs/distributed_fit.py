@@ -1,0 +1,48 @@
+"""Train on one device and under a strategy, and store both results. Usage: STRATEGY OUT"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+import tiny
+
+# Batches of 4: the last one splits unevenly, or leaves a replica empty.
+SAMPLES = (7, 5)
+
+
+def dataset(samples):
+    x, y = tiny.data(samples)
+    return tf.data.Dataset.from_tensor_slices((x, y, 1 + y.astype("float32"))).batch(4)
+
+
+def results(strategy):
+    with strategy.scope():
+        model = tiny.model(algorithm="fast")  # Its first convolution is the stock one.
+        model.compile(keras.optimizers.SGD(0.1))
+    found = {}
+    for samples in SAMPLES:
+        tiny.randomize(model)
+        history = model.fit(dataset(samples), epochs=2, shuffle=False, verbose=0).history
+        found[samples] = {
+            "history": history,
+            "evaluation": model.evaluate(dataset(samples), return_dict=True, verbose=0),
+            "scores": model.predict(dataset(samples), verbose=0),
+            "weights": model.get_weights(),
+        }
+    found["capsules"] = model.encode(tiny.data(5)[0])
+    return found
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "mirrored":
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+        chosen = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    else:
+        chosen = tf.distribute.MultiWorkerMirroredStrategy()
+    assert chosen.num_replicas_in_sync == 2
+    Path(sys.argv[2]).write_bytes(pickle.dumps(results(chosen)))

@@ -1,0 +1,132 @@
+"""What every public layer must do. One list drives all of these tests."""
+
+import json
+from dataclasses import dataclass, field
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tiny
+from reference import relative_error
+
+import keras_capsnet as kc
+
+WEIGHT_OPTIONS = {
+    "kernel_initializer": "he_normal",
+    "bias_initializer": "ones",
+    "kernel_regularizer": "l2",
+    "bias_regularizer": "l1",
+    "kernel_constraint": "max_norm",
+    "bias_constraint": "non_neg",
+}
+
+
+@dataclass
+class Case:
+    layer: type
+    shape: tuple
+    arguments: dict = field(default_factory=dict)
+
+    def make(self, **overrides):
+        return self.layer(**self.arguments, **overrides)
+
+    def inputs(self, samples=3):
+        return np.random.default_rng(0).normal(size=(samples, *self.shape)).astype("float32")
+
+
+PRIMARY = {"dim_capsule": 3, "n_channels": 2, "kernel_size": 3}
+ROUTED = {"num_capsule": 4, "dim_capsule": 5}
+CASES = {
+    "primary": Case(kc.PrimaryCap, (7, 6, 2), PRIMARY),
+    "primary-fast": Case(
+        kc.PrimaryCap,
+        (7, 6, 2),
+        {**PRIMARY, **WEIGHT_OPTIONS, "strides": (1, 2), "padding": "same", "algorithm": "fast"},
+    ),
+    "primary-sequence": Case(kc.PrimaryCap, (9, 2), PRIMARY),
+    "routed": Case(kc.CapsuleLayer, (6, 2), ROUTED),
+    "routed-shared": Case(
+        kc.CapsuleLayer,
+        (6, 2),
+        {**ROUTED, **WEIGHT_OPTIONS, "share_weights": True, "use_bias": True, "leaky": True},
+    ),
+    "routed-once": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "routings": 1}),
+    "length": Case(kc.Length, (6, 2)),
+    "mask": Case(kc.Mask, (6, 2)),
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+def test_every_public_layer_is_listed():
+    public = [getattr(kc, name) for name in kc.__all__]
+    classes = [item for item in public if isinstance(item, type)]
+    layers = {c for c in classes if issubclass(c, keras.Layer) and not issubclass(c, keras.Model)}
+    assert layers == {case.layer for case in CASES.values()}
+
+
+def test_config_round_trip(case):
+    layer, x = case.make(name="named"), case.inputs()
+    stored = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
+    copy = keras.saving.deserialize_keras_object(stored)
+    assert copy.get_config() == layer.get_config()
+    assert set(case.arguments) <= set(layer.get_config())
+    expected, _ = layer(x), copy(x)
+    copy.set_weights(layer.get_weights())
+    np.testing.assert_array_equal(copy(x), expected)
+    np.testing.assert_array_equal(copy.losses, layer.losses)
+    for weight in copy.weights:
+        assert (weight.constraint is not None) == (f"{weight.name}_constraint" in case.arguments)
+        assert (weight.regularizer is not None) == (f"{weight.name}_regularizer" in case.arguments)
+
+
+def test_saving(case, tmp_path):
+    model, x = keras.Sequential([keras.Input(case.shape), case.make()]), case.inputs()
+    model.save(tmp_path / "model.keras")
+    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("policy", "tolerance"),
+    [("float64", 1e-5), ("float16", 1e-2), ("mixed_float16", 1e-2), ("mixed_bfloat16", 5e-2)],
+)
+def test_dtypes(case, policy, tolerance):
+    plain, layer, x = case.make(), case.make(dtype=policy), case.inputs()
+    expected, symbolic = plain(x), layer(keras.Input(case.shape))
+    layer.set_weights(plain.get_weights())
+    with tf.GradientTape() as tape:
+        y = layer(x)
+    assert y.dtype.name == symbolic.dtype
+    widened = case.layer is kc.Length and policy != "float64"
+    assert y.dtype.name == ("float32" if widened else layer.compute_dtype)
+    assert relative_error(y, expected) < tolerance
+    for weight, gradient in zip(layer.weights, tape.gradient(y, layer.weights), strict=True):
+        assert weight.dtype == layer.variable_dtype
+        assert np.isfinite(np.asarray(gradient, "float32")).all()
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_compiled_matches_eager(case, xla):
+    layer, x = case.make(), case.inputs()
+    expected = layer(x)
+    signature = [tf.TensorSpec((None, *case.shape))]
+    compiled = tf.function(lambda x: layer(x), input_signature=signature, jit_compile=xla)
+    assert relative_error(compiled(x), expected) < 1e-5
+    assert compiled.get_concrete_function().output_shapes[1:] == expected.shape[1:]
+
+
+@pytest.mark.parametrize("samples", [0, 1, 3])
+def test_output_shape(case, samples):
+    layer = case.make()
+    shape = tuple(layer(case.inputs(samples)).shape)
+    assert shape == layer.compute_output_shape((samples, *case.shape))
+    assert layer(keras.Input(case.shape)).shape == (None, *shape[1:])
+
+
+def test_row_02_a_sample_is_the_same_alone_and_in_a_batch(case):
+    layer, x = case.make(), case.inputs()
+    assert relative_error(layer(x[1:2]), tiny.array(layer(x))[1:2]) < 1e-5

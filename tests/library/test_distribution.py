@@ -1,0 +1,70 @@
+"""Several devices and several workers give the result of one device."""
+
+import inspect
+import json
+import pickle
+import socket
+
+import keras
+import numpy as np
+import processes
+import pytest
+import tensorflow as tf
+from programs import distributed_fit
+
+# Older releases of Keras, 3.8 among them, count a metric's earlier batches once for each replica.
+METRICS_ADD_UP = "synchronization" in inspect.signature(keras.Variable.__init__).parameters
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return distributed_fit.results(tf.distribute.get_strategy())
+
+
+def assert_same(path, alone):
+    together = pickle.loads(path.read_bytes())
+    for (where, expected), actual in zip(_leaves(alone), _leaves(together), strict=True):
+        assert actual[0] == where
+        if METRICS_ADD_UP or not ("history" in where or "evaluation" in where):
+            np.testing.assert_allclose(actual[1], expected, rtol=1e-4, atol=1e-5, err_msg=where)
+
+
+def _leaves(tree, where=""):
+    if isinstance(tree, dict | list):
+        for key in sorted(tree, key=str) if isinstance(tree, dict) else range(len(tree)):
+            yield from _leaves(tree[key], f"{where}/{key}")
+    else:
+        yield where, tree
+
+
+def test_row_19_two_devices_match_one(alone, tmp_path):
+    processes.run("distributed_fit.py", "mirrored", tmp_path / "result")
+    assert_same(tmp_path / "result", alone)
+
+
+def test_row_19_two_workers_match_one(alone, tmp_path):
+    with socket.socket() as first, socket.socket() as second:
+        addresses = []
+        for listener in (first, second):
+            listener.bind(("127.0.0.1", 0))
+            addresses.append(f"127.0.0.1:{listener.getsockname()[1]}")
+    workers = [
+        processes.start(
+            "distributed_fit.py",
+            "workers",
+            tmp_path / str(index),
+            TF_CONFIG=json.dumps(
+                {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
+            ),
+            no_grpc_proxy="127.0.0.1",
+        )
+        for index in range(2)
+    ]
+    try:
+        for worker in workers:
+            processes.finish(worker)
+    finally:
+        for worker in workers:
+            worker.kill()
+    for index in range(2):
+        assert_same(tmp_path / str(index), alone)

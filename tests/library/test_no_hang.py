@@ -1,0 +1,10 @@
+"""With oneDNN on AVX2, TensorFlow's convolution never returns for one (20, 20, 256) image."""
+
+import processes
+import pytest
+
+
+@pytest.mark.parametrize("onednn", ["1", "0"])
+def test_small_batches_finish(onednn):
+    environment = {"TF_ENABLE_ONEDNN_OPTS": onednn, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert "finished" in processes.run("batch_sizes.py", 1, 2, 17, **environment)
