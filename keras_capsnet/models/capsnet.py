@@ -207,8 +207,9 @@ class CapsNet(CapsuleTrainer):
             )
         for old, new in zip(sources, targets, strict=True):
             new.set_weights(old.get_weights())
-            if freeze or not old.trainable:  # Setting it also resets every layer inside.
-                new.trainable = not freeze
+            if freeze or not old.trainable:  # A partly frozen backbone stays as it is.
+                for layer in new._flatten_layers():
+                    layer.trainable = not freeze
         return model
 
     def _shared_layers(self) -> list[keras.Layer]:
