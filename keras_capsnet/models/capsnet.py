@@ -133,7 +133,7 @@ class CapsNet(CapsuleTrainer):
     @property
     def value_range(self) -> tuple[float, float] | None:  # type: ignore[override]
         """The lowest and highest input value, or `None` if there are no bounds."""
-        return self._own.bounds  # type: ignore[no-any-return]
+        return self._own.bounds
 
     @property
     def class_names(self) -> list[str] | None:
@@ -197,7 +197,7 @@ class CapsNet(CapsuleTrainer):
             **overrides: Other arguments of `CapsNet`, such as `class_names`. They must leave
                 the shapes of the copied weights alone.
         """
-        fresh = {"num_classes": num_classes, "class_names": None, "frozen": [], "name": None}
+        fresh = {"num_classes": num_classes, "class_names": None, "frozen": (), "name": None}
         model = type(self).from_config({**self.get_config(), **fresh, **overrides})
         sources, targets = self._shared_layers(), model._shared_layers()
         if _weight_shapes(sources) != _weight_shapes(targets):

@@ -65,7 +65,7 @@ def _first_convolution(
     x: Tensor, settings: Architecture, value_range: tuple[float, float] | None, dtype: Any
 ) -> Tensor:
     if value_range not in (None, (0, 1)):
-        low, high = value_range  # type: ignore[misc]
+        low, high = value_range
         x = keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)(x)
     window = (settings.conv_kernel_size, settings.conv_strides, settings.padding)
     # Glorot's scale falls with the number of filters, until stacked capsules start at length zero.
