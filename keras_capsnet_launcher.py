@@ -6,9 +6,28 @@ module stands outside the package, and holds the package's `__init__` back until
 have been read.
 """
 
+import ctypes
 import importlib.util
+import os
+import platform
 import sys
 from collections.abc import Sequence
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def tune_for_speed() -> None:
+    """Turn oneDNN on, and keep freed memory for the next step. Call it before TensorFlow loads."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if platform.libc_ver()[0] == "glibc":
+        # By default every large tensor is mapped afresh, and each of its pages faults.
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
+            mallopt(option, value)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,7 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 
     from keras_capsnet.cli.main import main as run
-    from keras_capsnet.cli.process import tune_for_speed
 
     tune_for_speed()
     return run(

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from keras_capsnet.cli import process
+from keras_capsnet.cli import messages
 from keras_capsnet.cli.parser import build_parser
 from keras_capsnet.errors import UserError
 
@@ -18,10 +18,10 @@ def main(arguments: Sequence[str], load_package: Callable[[], object] = lambda: 
         options = build_parser().parse_args(arguments)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-        with process.quiet_start():
+        with messages.quiet_start():
             load_package()
             command = importlib.import_module(f"keras_capsnet.cli.{options.command}")
-        process.configure_libraries()
+        messages.configure_libraries()
         command.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As in `predict | head`.

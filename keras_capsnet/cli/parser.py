@@ -87,11 +87,18 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("split_seed", "decides which samples are held out", "N", type=values.natural)
 
     group = parser.add_argument_group("model")
+    text = "the paper's network, or a pooling one (default: mnist for small grey pictures)"
+    add("preset", text, choices=("mnist", "photos"))
     add("routings", "routing iterations (default: 3)", "N", type=values.count)
     add("no_decoder", "train without reconstruction")
     text = "(default: 0.0005, and less for pictures of over 784 values)"
     add("reconstruction_weight", text, "W", type=values.non_negative)
-    add("conv_filters", "filters of the first convolution (default: 256)", "N", type=values.count)
+    add(
+        "conv_filters",
+        "of the first convolution (default: 256; photos: 32)",
+        "N",
+        type=values.count,
+    )
     add("primary_types", "types of primary capsule (default: 32)", "N", type=values.count)
     add("share_weights", "one transformation matrix a class, for very many classes")
     add("algorithm", "of the convolution (default: auto)", choices=("auto", "direct", "fast"))
@@ -99,15 +106,20 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("freeze", "with --init-from, train only the class capsules and the decoder")
 
     group = parser.add_argument_group("training")
-    add("epochs", "(default: 8, and up to 50 for small data)", "N", type=values.count)
+    add("epochs", "(default: 8; photos: 20; more for small data)", "N", type=values.count)
     add(
         "batch_size",
         "over all devices (default: 128, or 32 for small data)",
         "N",
         type=values.count,
     )
-    add("learning_rate", "at the start; times 0.96 every 2,000 steps", "R", type=values.positive)
-    add("shift", "move pictures by up to this many pixels", "PIXELS", type=values.natural)
+    add("learning_rate", "at the start", "R", type=values.positive)
+    add(
+        "shift",
+        "move pictures by up to this (default: 2; photos: an eighth)",
+        "PIXELS",
+        type=values.natural,
+    )
     add("flip", "mirror half of the pictures")
     add("class_weights", "weigh samples so that every class counts the same")
     add("seed", "decides the weights, the order and the augmentation", "N", type=values.natural)

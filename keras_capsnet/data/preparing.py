@@ -17,10 +17,6 @@ from keras_capsnet.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-# Pictures with no side over the first size keep theirs. Larger ones are resized to the second.
-_LARGEST_KEPT = 64
-_PHOTO_SIZE = (48, 48)
-
 
 @dataclass(frozen=True)
 class Samples:
@@ -33,20 +29,16 @@ class Samples:
         return len(self.labels)
 
 
-def usual_size(part: Part) -> tuple[int, int]:
-    """Return the size to train at, and say so if it is not the pictures' own."""
+def usual_size(part: Part) -> tuple[int, int] | None:
+    """Return the median height and width of some pictures, or `None` if they are unreadable."""
     rows = np.unique(np.linspace(0, len(part.labels) - 1, 31).astype(int))
     problems: dict[int, str] = {}
     found = [tuple(picture.shape[:2]) for picture in part.pictures.take(rows).stream(problems)]
-    sizes = [size for row, size in enumerate(found) if row not in problems] or [_PHOTO_SIZE]
+    sizes = [size for row, size in enumerate(found) if row not in problems]
+    if not sizes:
+        return None
     height, width = map(int, np.median(sizes, axis=0))
-    chosen = (height, width) if max(height, width) <= _LARGEST_KEPT else _PHOTO_SIZE
-    if set(sizes) != {chosen}:
-        log.info(
-            f"Resizing pictures of about {height}×{width} to {chosen[0]}×{chosen[1]} "
-            "(height×width). --image-size sets another size."
-        )
-    return chosen
+    return height, width
 
 
 def fitted_batches(

@@ -16,6 +16,7 @@ from keras_capsnet.layers.readout import Readout
 from keras_capsnet.models.architecture import Architecture
 from keras_capsnet.models.decoder import build_decoder
 from keras_capsnet.models.encoder import build_encoder
+from keras_capsnet.models.presets import preset_arguments
 from keras_capsnet.models.trainer import CapsuleTrainer
 from keras_capsnet.ops.labels import as_multi_hot
 
@@ -129,6 +130,18 @@ class CapsNet(CapsuleTrainer):
         self.multi_label = bool(multi_label)
         # Keras would track and wrap these if they were attributes of their own.
         self._own = SimpleNamespace(architecture=architecture, bounds=bounds, names=names, views={})
+
+    @classmethod
+    def from_preset(cls, name: str, **overrides: Any) -> "CapsNet":
+        """Return an untrained model. `overrides` are arguments of `CapsNet`.
+
+        `"mnist"` is the paper's network. `"photos"` is a small one for photographs, with a pooling
+        stem and no decoder.
+
+        >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
+        (None, 48, 48, 3)
+        """
+        return cls(**preset_arguments(name, overrides))
 
     @property
     def value_range(self) -> tuple[float, float] | None:  # type: ignore[override]

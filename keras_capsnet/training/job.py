@@ -1,9 +1,7 @@
 """A training run from start to end: data, model, epochs, test and export."""
 
-import dataclasses
 import importlib.util
 import logging
-import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -11,25 +9,22 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.data.preparing import Samples, prepare, usual_size
-from keras_capsnet.data.source import Source, require_trainable
+from keras_capsnet.data.preparing import Samples
+from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.trainer import paper_schedule
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training import run_data
 from keras_capsnet.training.checkpoints import Progress
 from keras_capsnet.training.cluster import Cluster, is_chief
 from keras_capsnet.training.evaluation import assess, class_names, predict_scores
 from keras_capsnet.training.loop import Loop
+from keras_capsnet.training.recipe import prepare_run, schedule
 from keras_capsnet.training.run_folder import RunConfig, RunFolder, load_model
 from keras_capsnet.training.run_model import new_model, require_compatible
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
-
-# Small data sets get smaller batches and more epochs, so that they see enough steps.
-_SMALL_DATA, _FEWEST_EPOCHS, _FEWEST_STEPS = 2000, 8, 225
 
 
 def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, Any] | None:
@@ -51,7 +46,7 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with --init-from and another --out."
         )
-    settings, splits = _prepare(settings, source, base)
+    settings, splits = prepare_run(settings, source, base)
 
     keras.utils.set_random_seed(settings.seed)
     with cluster.strategy.scope():
@@ -59,7 +54,7 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             model = CapsNet.from_config(earlier.model)
         else:
             model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
-        model.compile(keras.optimizers.Adam(paper_schedule(settings.learning_rate)))
+        model.compile(keras.optimizers.Adam(schedule(settings, len(splits["train"]))))
         model.optimizer.build(model.trainable_variables)
     _announce(settings, source, splits, model)
 
@@ -82,30 +77,6 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
     return results
 
 
-def _prepare(
-    settings: Settings, source: Source, base: CapsNet | None
-) -> tuple[Settings, dict[str, Samples]]:
-    """Decode the pictures, and fill in the settings that depend on them."""
-    size, channels = settings.image_size, settings.channels
-    if base is not None:
-        *size, channels = base.input_shape[1:]
-    size = size or list(usual_size(source.parts["train"]))
-    splits = prepare(source.parts, tuple(size), channels, settings.skip_unreadable)
-    require_trainable(splits["train"].labels, source.class_names)
-
-    count = len(splits["train"])
-    batch_size = settings.batch_size or (32 if count < _SMALL_DATA else 128)
-    epochs = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(count / batch_size)))
-    filled = dataclasses.replace(
-        settings,
-        image_size=size,
-        channels=splits["train"].pictures.shape[-1],
-        batch_size=batch_size,
-        epochs=settings.epochs or min(epochs, 50),
-    )
-    return filled, splits
-
-
 def _announce(
     settings: Settings, source: Source, splits: Mapping[str, Samples], model: CapsNet
 ) -> None:
@@ -116,7 +87,7 @@ def _announce(
     log.info(
         f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, source.class_names))}\n"
-        f"Model: {model.count_params():,} parameters; "
+        f"Model: {settings.init_from or settings.preset}, {model.count_params():,} parameters; "
         f"{settings.epochs} epochs in batches of {settings.batch_size}"
     )
 

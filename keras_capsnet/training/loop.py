@@ -75,7 +75,7 @@ class Loop(keras.callbacks.Callback):
         if first == feed.steps:
             return
         data = feed.epoch(
-            (settings.seed, epoch), first, settings.shift, settings.flip, self.weights
+            (settings.seed, epoch), first, settings.shift or 0, settings.flip, self.weights
         )
         self._earlier = (self._samples_seen(), dict(self.progress.totals))
         with progress_bar(
@@ -84,6 +84,8 @@ class Loop(keras.callbacks.Callback):
             self.model.fit(data, shuffle=False, verbose=0, callbacks=[self])
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.cluster.strategy.num_replicas_in_sync > 1:
+            logs = self.model.get_metrics_result()  # `logs` counts unequal replicas alike.
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"the loss is {logs['loss']}")
         progress = self.progress

@@ -1,4 +1,4 @@
-"""The model of a run: the paper's network fitted to the data, or a trained one to fine-tune."""
+"""The model of a run: a preset fitted to the data, or a trained one to fine-tune."""
 
 import math
 from typing import Any
@@ -26,10 +26,21 @@ def new_model(settings: Settings, source: Source, shape: Shape, base: CapsNet | 
         "multi_label": source.multi_label,
         "dtype": settings.precision,
     }
+    if settings.reconstruction_weight:
+        options.setdefault("decoder", True)
+    classes = len(source.class_names)
     try:
-        if base is None:
-            return CapsNet(shape, len(source.class_names), **{**_suited_to(shape), **options})
-        return base.with_new_classes(len(source.class_names), freeze=settings.freeze, **options)
+        if base is not None:
+            return base.with_new_classes(classes, freeze=settings.freeze, **options)
+        assert settings.preset
+        if settings.preset == "mnist":
+            options.update(_first_convolution(shape))
+        # The error is a sum over the pixels, and would drown the margin loss on larger pictures.
+        weight = _PAPER_WEIGHT * min(_PAPER_VALUES / math.prod(shape), 1)
+        options.setdefault("reconstruction_weight", weight)
+        return CapsNet.from_preset(
+            settings.preset, input_shape=shape, num_classes=classes, **options
+        )
     except ValueError as error:
         raise UserError(str(error)) from None
 
@@ -42,6 +53,8 @@ def require_compatible(settings: Settings, base: CapsNet | None) -> None:
                 "--freeze keeps the layers of --init-from fixed, so it needs that flag."
             )
         return
+    if settings.preset:
+        raise UserError("--init-from brings its own model: drop --preset.")
     *size, channels = base.input_shape[1:]
     if len(size) != 2 or None in size:
         raise UserError(f"{settings.init_from} does not take pictures of one size.")
@@ -53,7 +66,7 @@ def require_compatible(settings: Settings, base: CapsNet | None) -> None:
             )
 
 
-def _suited_to(shape: Shape) -> dict[str, Any]:
+def _first_convolution(shape: Shape) -> dict[str, Any]:
     """Return the paper's settings for 28×28×1, and their nearest equivalent for other shapes."""
     longest, shortest = max(shape[:2]), min(shape[:2])
     stride = max(math.ceil((longest - _PAPER_KERNEL + 1) / _MAX_FEATURE_WIDTH), 1)
@@ -62,6 +75,4 @@ def _suited_to(shape: Shape) -> dict[str, Any]:
         "conv_kernel_size": kernel,
         "conv_strides": stride,
         "padding": "valid" if shortest >= (_PAPER_KERNEL - 1) * stride + kernel else "same",
-        # The error is a sum over the pixels, and would drown the margin loss on larger pictures.
-        "reconstruction_weight": _PAPER_WEIGHT * min(_PAPER_VALUES / math.prod(shape), 1),
     }

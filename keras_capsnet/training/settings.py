@@ -26,6 +26,7 @@ class Settings:
     test_split: float = 0.2
     split_seed: int = 0
 
+    preset: str | None = None
     routings: int | None = None
     no_decoder: bool = False
     reconstruction_weight: float | None = None
@@ -39,7 +40,7 @@ class Settings:
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float = 0.001
-    shift: int = 2
+    shift: int | None = None
     flip: bool = False
     class_weights: bool = False
     seed: int = 0

@@ -84,7 +84,10 @@ def test_nothing_is_overwritten(cli, trained):
 
 @pytest.mark.parametrize(
     ("side", "classes", "flags", "shape"),
-    [(224, 2, ["--image-size", 224], [224, 224, 3]), (48, 68, [], [48, 48, 3])],
+    [
+        (224, 2, ["--image-size", 224, "--preset", "mnist"], [224, 224, 3]),
+        (48, 68, [], [48, 48, 3]),
+    ],
 )
 def test_row_15_class_folders_through_arguments(
     cli, tiny, tmp_path, rng, side, classes, flags, shape

@@ -3,9 +3,10 @@ import pytest
 from PIL import Image
 
 from keras_capsnet.data.locate import open_source
-from keras_capsnet.data.preparing import prepare, usual_size
+from keras_capsnet.data.preparing import prepare
 from keras_capsnet.errors import UserError
 from keras_capsnet.training import run_data
+from keras_capsnet.training.recipe import prepare_run
 from keras_capsnet.training.settings import Settings
 
 
@@ -92,11 +93,14 @@ def test_classes_selects_and_orders(tmp_path):
     assert sum(len(part.labels) for part in source.parts.values()) == 10
 
 
-@pytest.mark.parametrize(("size", "expected"), [((30, 20), (20, 30)), ((320, 240), (48, 48))])
-def test_size_comes_from_the_data(tmp_path, size, expected):
+@pytest.mark.parametrize(
+    ("size", "expected"), [((30, 20), ([20, 30], "mnist")), ((320, 240), ([48, 48], "photos"))]
+)
+def test_size_and_preset_come_from_the_data(tmp_path, size, expected):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
     write(tmp_path, ["b/odd.png"], (100, 7))
-    assert usual_size(open_source(str(tmp_path)).parts["train"]) == expected
+    settings, _ = prepare_run(Settings(), open_source(str(tmp_path)), None)
+    assert (settings.image_size, settings.preset) == expected
 
 
 def test_channels_come_from_the_pixels(tmp_path):

@@ -1,0 +1,51 @@
+"""Measure how the time and the peak memory of `train` grow. Linux only.
+
+    python benchmarks/scaling.py steps             the paper's network, 1 and 10 epochs
+    python benchmarks/scaling.py photos FOLDER     folders of 4,000 and 40,000 photos
+
+The large folders are made of links to the photos in FOLDER's class folders.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def measure(title: str, run: Path, *flags: object) -> None:
+    command = [sys.executable, "-m", "keras_capsnet_launcher", "train", "--out", run, *flags]
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{title}: training failed")
+    print(f"{title}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
+
+
+def link_photos(source: Path, target: Path, count: int) -> Path:
+    photos = itertools.cycle(sorted(source.resolve().glob("*/*.jpg")))
+    for number, photo in zip(range(count), photos, strict=False):
+        (target / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        (target / photo.parent.name / f"{number}.jpg").symlink_to(photo)
+    return target
+
+
+def main(what: str, source: str = "") -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if what == "steps":
+            for epochs in (1, 10):
+                measure(f"{epochs} epochs", scratch / f"run{epochs}", "--epochs", epochs)
+            return
+        for count in (4_000, 40_000):
+            data = link_photos(Path(source), scratch / f"photos{count}", count)
+            # A small model, so that the data's share of the memory shows.
+            flags = ("--epochs", 1, "--conv-filters", 16, "--primary-types", 2, "--no-decoder")
+            measure(f"{count:,} photos", scratch / f"run{count}", "--dataset", data, *flags)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
