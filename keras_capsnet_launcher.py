@@ -13,7 +13,6 @@ import platform
 import sys
 from collections.abc import Sequence
 
-
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 

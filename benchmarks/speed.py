@@ -99,6 +99,9 @@ def main() -> None:
             for kept, new in zip(times[name], connection.recv(), strict=True):
                 kept += new if turn else []
 
+    for connection in connections.values():
+        connection.send(False)
+
     medians = {name: [statistics.median(t) for t in times[name]] for name in CONTESTANTS}
     best = [min(medians[name][task] for name in BASELINES) for task in (0, 1)]
     print(f"{'':22}{'training step':>20}{'predict':>20}")

@@ -32,5 +32,5 @@ def fit_picture(pixels: Tensor, shape: Shape) -> Tensor:
 
 
 def _over_white(pixels: Tensor) -> Tensor:
-    ink, alpha = 255 - tf.cast(pixels[..., :-1], tf.int32), tf.cast(pixels[..., -1:], tf.int32)
+    ink, alpha = (tf.cast(part, tf.uint16) for part in (255 - pixels[..., :-1], pixels[..., -1:]))
     return tf.cast(255 - (ink * alpha + 127) // 255, tf.uint8)

@@ -8,8 +8,13 @@ from keras import constraints, initializers, ops, regularizers
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import positive_int
 from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
-from keras_capsnet.ops.routing import PairPredictions, SharedPredictions, route
+from keras_capsnet.ops.device import on_cpu, on_tensorflow
+from keras_capsnet.ops.routing import PairPredictions, Predictions, SharedPredictions, route
 from keras_capsnet.ops.vectors import widen
+
+# XLA takes a second or two to compile its kernels, and longer the more terms their sums have.
+_FUSED_MIN_PAIRS = 8192
+_FUSED_MAX_TERMS = 256
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -113,12 +118,16 @@ class CapsuleLayer(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=3, axes=axes)
 
     def call(
-        self, inputs: Tensor, mask: Tensor | None = None, return_couplings: bool = False
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        return_couplings: bool = False,
+        training: bool | None = None,
     ) -> Tensor:
         u = widen(inputs)  # Routing sums thousands of terms: too many for half precision.
         if mask is not None:
             u = ops.where(ops.expand_dims(mask, -1), u, 0.0)
-        u_hat = (SharedPredictions if self.share_weights else PairPredictions)(u, self.kernel)
+        u_hat = self._predictions(u, bool(training))
         v, c = route(u_hat, self.routings, widen(self.bias) if self.use_bias else None, self.leaky)
         v = ops.cast(ops.transpose(v, (1, 0, 2)), self.compute_dtype)
         if not return_couplings:
@@ -127,6 +136,19 @@ class CapsuleLayer(keras.layers.Layer):
         c = c * ops.stack([present] * self.num_capsule)
         return v, ops.cast(ops.transpose(c, (1, 2, 0)), self.compute_dtype)
 
+    def _predictions(self, u: Tensor, training: bool) -> Predictions:
+        if self.share_weights:
+            return SharedPredictions(u, self.kernel)
+        parents, inputs, _, input_dim = self.kernel.shape
+        fusing_pays = (
+            parents * inputs >= _FUSED_MIN_PAIRS and parents * input_dim <= _FUSED_MAX_TERMS
+        )
+        if training and fusing_pays and on_tensorflow() and on_cpu():
+            from keras_capsnet.ops.fused_routing import FusedPairPredictions
+
+            return FusedPairPredictions(u, self.kernel)
+        return PairPredictions(u, self.kernel)
+
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> None:
         return None
 
@@ -134,7 +156,7 @@ class CapsuleLayer(keras.layers.Layer):
         return (input_shape[0], self.num_capsule, self.dim_capsule)
 
     def compute_output_spec(
-        self, inputs: Tensor, mask: Tensor | None = None, return_couplings: bool = False
+        self, inputs: Tensor, mask: Tensor | None = None, return_couplings: bool = False, **_: Any
     ) -> Tensor:
         v = keras.KerasTensor(self.compute_output_shape(inputs.shape), self.compute_dtype)
         c = keras.KerasTensor((*inputs.shape[:2], self.num_capsule), self.compute_dtype)

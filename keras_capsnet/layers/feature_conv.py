@@ -19,7 +19,7 @@ class FeatureConv(keras.layers.Conv2D):
 
     def call(self, inputs: Tensor) -> Tensor:
         def finish(y: Tensor) -> Tensor:
-            return self.activation(y + ops.convert_to_tensor(self.bias))
+            return self.activation(ops.add(y, ops.convert_to_tensor(self.bias)))
 
         return convolve(inputs, self.kernel, self.strides, self.padding, self.algorithm, finish)
 
@@ -35,6 +35,6 @@ class FeatureConv1D(keras.layers.Conv1D):
         super().__init__(*args, **{**kwargs, "data_format": "channels_last"})
 
     def call(self, inputs: Tensor) -> Tensor:
-        row, kernel = ops.expand_dims(inputs, 1), ops.expand_dims(self.kernel, 0)
-        y = convolve(row, kernel, (1, self.strides[0]), self.padding, "direct")
+        row = ops.expand_dims(inputs, 1)
+        y = convolve(row, self.kernel, (1, self.strides[0]), self.padding, "direct")
         return self.activation(ops.squeeze(y, 1) + ops.convert_to_tensor(self.bias))

@@ -107,21 +107,21 @@ class PrimaryCap(keras.layers.Layer):
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         count = self.compute_output_shape(inputs.shape)[1]
-        x, kernel = inputs, self.kernel
+        x = inputs
         strides = per_axis("strides", self.strides, len(x.shape) - 2)
         if mask is not None:
             x = ops.where(ops.expand_dims(mask, -1), x, ops.zeros_like(x))
         if len(strides) == 1:  # A sequence is an image with one row.
-            x, kernel, strides = ops.expand_dims(x, 1), ops.expand_dims(kernel, 0), (1, *strides)
+            x, strides = ops.expand_dims(x, 1), (1, *strides)
         s = convolve(
-            x, kernel, (strides[0], strides[1]), self.padding, self.algorithm, self._add_bias
+            x, self.kernel, (strides[0], strides[1]), self.padding, self.algorithm, self._add_bias
         )
         if count is None:
             count = ops.shape(s)[1] * ops.shape(s)[2] * self.n_channels
         return squash(ops.reshape(s, (-1, count, self.dim_capsule)))
 
     def _add_bias(self, y: Tensor) -> Tensor:
-        return y + ops.convert_to_tensor(self.bias)
+        return ops.add(y, ops.convert_to_tensor(self.bias))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         if previous_mask is None or len(inputs.shape) != 3:

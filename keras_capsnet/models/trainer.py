@@ -10,6 +10,7 @@ from keras_capsnet.losses import MarginLoss, ReconstructionLoss
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy
 from keras_capsnet.models import replicas
 from keras_capsnet.models.input_checks import InputChecks
+from keras_capsnet.optimizers import FusedAdam
 
 
 def paper_schedule(rate: float = 1e-3) -> keras.optimizers.schedules.LearningRateSchedule:
@@ -62,7 +63,7 @@ class CapsuleTrainer(keras.Model):
             loss_weights, *args, **kwargs: As in `keras.Model.compile`.
         """
         if optimizer == "auto":
-            optimizer = keras.optimizers.Adam(paper_schedule())
+            optimizer = FusedAdam(paper_schedule())
         if loss == "auto":
             loss = MarginLoss()
         if metrics == "auto":

@@ -32,48 +32,52 @@ def convolve(
 ) -> Tensor:
     """Return `finish` of the cross-correlation of (B, H, W, C) with a `Conv2D` kernel.
 
+    A `Conv1D` kernel counts as one row.
+
     The matrix-product methods keep the batch next to the channels. `finish`, which may mix
     nothing but channels, runs before they return to (B, H, W, C). The transposes between two
     such convolutions then meet, and the graph optimiser removes both.
     """
     batch, height, width, _ = x.shape
+    *taps, channels, filters = shape = (1, *kernel.shape)[-4:]
     dtype = dtype_of(x)
 
-    def stock() -> Tensor:
-        return finish(_stock_conv(x, ops.cast(kernel, dtype), strides, padding))
+    def stock(images: Tensor) -> Tensor:
+        return _stock_conv(images, ops.reshape(ops.cast(kernel, dtype), shape), strides, padding)
 
     if algorithm == "direct" or height is None or width is None:
-        return stock()
+        return finish(stock(x))
     # Half precision and the TF32 of GPUs are too coarse for Toom-Cook.
     if algorithm == "auto" and not (on_cpu() and dtype in ("float32", "float64")):
-        return stock()
+        return finish(stock(x))
 
-    axes = (
-        Axis(height, kernel.shape[0], strides[0], padding),
-        Axis(width, kernel.shape[1], strides[1], padding),
-    )
+    axes = (Axis(height, taps[0], strides[0], padding), Axis(width, taps[1], strides[1], padding))
+    threshold = 0 if algorithm == "fast" else break_even_batch(axes, channels, filters)
+    if isinstance(batch, int):
+        threshold = 0 if batch >= threshold else math.inf
+    elif threshold > 0 and not on_tensorflow():
+        threshold = math.inf
+    by_patches = _patches_pay(axes, channels, filters)
+    if threshold == math.inf and not by_patches:
+        return finish(stock(x))
 
-    def by_products(method: Callable[[Tensor, Tensor, tuple[Axis, Axis]], Tensor]) -> Tensor:
-        y = method(ops.transpose(x, (1, 2, 0, 3)), kernel, axes)
-        rows = finish(ops.cast(ops.reshape(y, (-1, kernel.shape[-1])), dtype))
-        y = ops.reshape(rows, (axes[0].outputs, axes[1].outputs, -1, kernel.shape[-1]))
-        return ops.transpose(y, (2, 0, 1, 3))
+    x = ops.transpose(x, (1, 2, 0, 3))
 
     def fast() -> Tensor:
-        return by_products(toom_cook_conv)
+        return ops.cast(ops.reshape(toom_cook_conv(x, kernel, axes), (-1, filters)), dtype)
 
     def plain() -> Tensor:
-        return by_products(_patch_conv) if _patches_pay(axes, *kernel.shape[-2:]) else stock()
+        if by_patches:
+            return _patch_conv(x, kernel, axes)
+        y = stock(ops.transpose(x, (2, 0, 1, 3)))
+        return ops.reshape(ops.transpose(y, (1, 2, 0, 3)), (-1, filters))
 
-    if algorithm == "fast":
-        return fast()
-    threshold = break_even_batch(axes, *kernel.shape[-2:])
-    if isinstance(batch, int):
-        return fast() if batch >= threshold else plain()
-    if threshold == math.inf or not on_tensorflow():
-        return plain()
-    y = ops.cond(ops.shape(x)[0] >= int(threshold), fast, plain)
-    return ops.reshape(y, (-1, axes[0].outputs, axes[1].outputs, kernel.shape[-1]))
+    if threshold in (0, math.inf):
+        rows = plain() if threshold else fast()
+    else:
+        rows = ops.cond(ops.shape(x)[2] >= int(threshold), fast, plain)
+    y = ops.reshape(finish(rows), (axes[0].outputs, axes[1].outputs, -1, filters))
+    return ops.transpose(y, (2, 0, 1, 3))
 
 
 def break_even_batch(axes: tuple[Axis, Axis], channels: int, filters: int) -> float:

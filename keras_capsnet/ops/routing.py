@@ -8,13 +8,14 @@ that every step vectorises.
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.derived import derive
+from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.ops.vectors import squash, widen
 
 
@@ -85,27 +86,43 @@ class PairPredictions:
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
         self.parents, self.inputs, self.dim, _ = w.shape
-        us, ws = ops.transpose(u, (2, 0, 1)), derive(_by_component, w)
-        self.components = list(zip(ops.unstack(us), ops.unstack(ws), strict=True))
+        self.u = ops.unstack(ops.transpose(u, (2, 0, 1)))  # d times (b, i)
+        self.w = ops.unstack(derive(_by_component, w))  # d times (j, D, i)
 
     def total(self) -> Tensor:
-        s = _add(
-            _times_transposed(u, ops.reshape(w, (-1, self.inputs))) for u, w in self.components
-        )
+        flat = [ops.reshape(w, (-1, self.inputs)) for w in self.w]
+        s = _sum_over_inputs(self.u, flat)
         return ops.transpose(ops.reshape(s, (-1, self.parents, self.dim)), (1, 0, 2))
 
     def weighted_sum(self, c: Tensor) -> Tensor:
-        return _add(_times_transposed(c * u, w) for u, w in self.components)
+        return _sum_over_inputs(self.spread(c), self.w)
 
     def agreement(self, v: Tensor) -> Tensor:
-        return _add(ops.matmul(v, w) * u for u, w in self.components)
+        return self.contract([ops.matmul(v, w) for w in self.w])
+
+    def spread(self, c: Tensor) -> Sequence[Tensor]:
+        """Return c times each component of u."""
+        return [c * u for u in self.u]
+
+    def contract(self, terms: Sequence[Tensor]) -> Tensor:
+        """Return the sum of each term times its component of u."""
+        return add_all(term * u for term, u in zip(terms, self.u, strict=True))
+
+
+def _sum_over_inputs(us: Sequence[Tensor], ws: Sequence[Tensor]) -> Tensor:
+    return add_all(_times_transposed(u, w) for u, w in zip(us, ws, strict=True))
 
 
 def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
-    return ops.matmul(a, ops.transpose(b, (0, 2, 1) if len(b.shape) == 3 else (1, 0)))
+    if on_tensorflow():  # It would copy `b` to transpose it, and copy its gradient back.
+        import tensorflow as tf
+
+        return tf.matmul(a, b, transpose_b=True)
+    return ops.matmul(a, ops.swapaxes(b, -1, -2))
 
 
-def _add(terms: Iterable[Tensor]) -> Tensor:
+def add_all(terms: Iterable[Tensor]) -> Tensor:
+    """Return the sum of tensors, without the zero that `sum` would start from."""
     return functools.reduce(operator.add, terms)
 
 

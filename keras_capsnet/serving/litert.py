@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.serving.exportable import require_exportable, sample_inputs
-from keras_capsnet.serving.publish import publish_file, writing_to
+from keras_capsnet.serving.publish import writing_to
 from keras_capsnet.serving.target import for_litert
 
 # How far the scores may be from those of `predict`, by the precision that `predict` works in.
@@ -37,7 +38,9 @@ def export_litert(model: CapsNet, path: str | os.PathLike[str]) -> Path:
 
     content = _convert(model)
     _check(model, Interpreter(model_content=content))
-    return publish_file(path, content)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return path
 
 
 def _convert(model: CapsNet) -> bytes:

@@ -1,4 +1,4 @@
-"""Files and numbered folders that appear whole or not at all."""
+"""Numbered folders that appear whole or not at all."""
 
 import os
 import shutil
@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from keras_capsnet.atomic import DRAFT_PREFIX, sync
 from keras_capsnet.errors import UserError
 
-_STAGING_PREFIX = ".partial-export-"
+_STAGING_PREFIX = f"{DRAFT_PREFIX}export-"
 
 # A staging folder this old belongs to a process that was killed.
 _ABANDONED_SECONDS = 24 * 3600
@@ -21,7 +22,7 @@ def publish_version(base_dir: Path, write: Callable[[Path], None]) -> Path:
     with _staging(base_dir) as staging:
         write(staging)
         for path in (*staging.rglob("*"), staging):
-            _sync(path)
+            sync(path)
         while True:
             version = base_dir / str(_latest_version(base_dir) + 1)
             try:
@@ -30,19 +31,8 @@ def publish_version(base_dir: Path, write: Callable[[Path], None]) -> Path:
                 if not version.exists():
                     raise
             else:
-                _sync(base_dir)
+                sync(base_dir)
                 return version
-
-
-def publish_file(path: Path, content: bytes) -> Path:
-    """Write `content` to `path`, in the place of any file there."""
-    with _staging(path.parent) as staging:
-        draft = staging / path.name
-        draft.write_bytes(content)
-        _sync(draft)
-        draft.replace(path)
-        _sync(path.parent)
-    return path
 
 
 @contextmanager
@@ -87,13 +77,3 @@ def _remove_abandoned(parent: Path) -> None:
 def _latest_version(base_dir: Path) -> int:
     names = (entry.name for entry in base_dir.iterdir())
     return max((int(name) for name in names if name.isascii() and name.isdigit()), default=0)
-
-
-def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

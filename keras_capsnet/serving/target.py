@@ -4,12 +4,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import keras
 
 from keras_capsnet.layers.primary_cap import PrimaryCap
-from keras_capsnet.ops import convolution
+from keras_capsnet.ops.device import assuming
 
 # The changes are undone in reverse order, so exporters in several threads must take turns.
 _tracing = threading.Lock()
@@ -18,14 +17,14 @@ _tracing = threading.Lock()
 @contextmanager
 def for_cpu_server(model: keras.Model) -> Iterator[None]:
     """Inside the block, the model computes in float32 and picks the convolutions for a CPU."""
-    with _in_float32(model), mock.patch.object(convolution, "on_cpu", lambda: True):
+    with _in_float32(model), assuming(cpu=True):
         yield
 
 
 @contextmanager
 def for_litert(model: keras.Model) -> Iterator[None]:
     """Inside the block, the model computes in float32 with nothing but stock convolutions."""
-    with _in_float32(model) as undo, mock.patch.object(convolution, "on_cpu", lambda: False):
+    with _in_float32(model) as undo, assuming(cpu=False):
         for layer in model._flatten_layers():
             if isinstance(layer, PrimaryCap):
                 _change(undo, layer, "algorithm", "direct")

@@ -13,6 +13,7 @@ from keras_capsnet.data.preparing import Samples
 from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.optimizers import FusedAdam
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training import run_data
 from keras_capsnet.training.checkpoints import Progress
@@ -54,7 +55,7 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             model = CapsNet.from_config(earlier.model)
         else:
             model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
-        model.compile(keras.optimizers.Adam(schedule(settings, len(splits["train"]))))
+        model.compile(FusedAdam(schedule(settings, len(splits["train"]))))
         model.optimizer.build(model.trainable_variables)
     _announce(settings, source, splits, model)
 

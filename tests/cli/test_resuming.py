@@ -72,11 +72,9 @@ def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_pat
         process.kill()
         assert process.wait() == -signal.SIGKILL
     for _ in range(in_export):
-        stale = set(versions.glob(".*"))
+        stale = set(versions.glob(".*/*"))
         process = launch(*flags, "--out", tmp_path)
-        wait_until(
-            lambda: any(d not in stale and any(d.glob("*")) for d in versions.glob(".*")), process
-        )  # noqa: B023
+        wait_until(lambda: set(versions.glob(".*/*")) - stale, process)  # noqa: B023
         time.sleep(rng.uniform(0, 0.03))
         process.kill()
         process.wait()

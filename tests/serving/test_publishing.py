@@ -14,9 +14,10 @@ import tensorflow as tf
 from serving_samples import tiny_model
 
 import keras_capsnet as kc
+from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
 from keras_capsnet.serving import publish
-from keras_capsnet.serving.publish import publish_file, publish_version
+from keras_capsnet.serving.publish import publish_version
 
 # Exports once, then kills itself in the middle of a second export.
 KILLED_EXPORT = """
@@ -108,10 +109,11 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     def fail(_):
         raise OSError(errno.EIO, "Input/output error")
 
-    path = publish_file(tmp_path / "model.tflite", b"old")
+    path = tmp_path / "model.tflite"
+    path.write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(UserError, match="Input/output error"):
-        publish_file(path, b"new")
+    with pytest.raises(UserError, match="Input/output error"), replacing(path) as draft:
+        draft.write_bytes(b"new")
     assert (names(tmp_path), path.read_bytes()) == (["model.tflite"], b"old")
 
 
