@@ -92,10 +92,9 @@ class Loop(keras.callbacks.Callback):
         progress.step += 1
         progress.step_in_epoch += 1
         before, totals = self._earlier
+        samples = self._samples_seen() - before
         for name in filter(logs.__contains__, _MEANS):
-            progress.totals[name] = totals.get(name, 0) + logs[name] * (
-                self._samples_seen() - before
-            )
+            progress.totals[name] = totals.get(name, 0) + float(logs[name]) * samples
         self._bar.set_postfix_str(_describe(self._means()), refresh=False)
         self._bar.update()
         self.model.stop_training = self._agree_to_stop()

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import pickle
 import socket
 
 import keras
@@ -22,19 +21,11 @@ def alone():
 
 
 def assert_same(path, alone):
-    together = pickle.loads(path.read_bytes())
-    for (where, expected), actual in zip(_leaves(alone), _leaves(together), strict=True):
-        assert actual[0] == where
-        if METRICS_ADD_UP or not ("history" in where or "evaluation" in where):
-            np.testing.assert_allclose(actual[1], expected, rtol=1e-4, atol=1e-5, err_msg=where)
-
-
-def _leaves(tree, where=""):
-    if isinstance(tree, dict | list):
-        for key in sorted(tree, key=str) if isinstance(tree, dict) else range(len(tree)):
-            yield from _leaves(tree[key], f"{where}/{key}")
-    else:
-        yield where, tree
+    with np.load(path.with_suffix(".npz")) as together:
+        assert set(together) == set(alone)
+        for name, expected in alone.items():
+            if METRICS_ADD_UP or not ("history" in name or "evaluation" in name):
+                np.testing.assert_allclose(together[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
 def test_row_19_two_devices_match_one(alone, tmp_path):

@@ -126,7 +126,7 @@ def test_the_loss_of_an_earlier_output():
 def test_compile_defaults_to_the_authors_schedule():
     model = tiny.model()
     model.compile()
-    assert type(model.optimizer) is keras.optimizers.Adam
+    assert isinstance(model.optimizer, keras.optimizers.Adam)
     model.optimizer.iterations.assign(3000)
     assert float(model.optimizer.learning_rate) == pytest.approx(0.001 * 0.96**1.5)
 

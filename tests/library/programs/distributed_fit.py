@@ -1,10 +1,9 @@
 """Train on one device and under a strategy, and store both results. Usage: STRATEGY OUT"""
 
-import pickle
 import sys
-from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 import tiny
 
@@ -32,7 +31,15 @@ def results(strategy):
             "weights": model.get_weights(),
         }
     found["capsules"] = model.encode(tiny.data(5)[0])
-    return found
+    return dict(leaves(found))
+
+
+def leaves(tree, where=""):
+    if isinstance(tree, dict | list):
+        for key in tree if isinstance(tree, dict) else range(len(tree)):
+            yield from leaves(tree[key], f"{where}.{key}")
+    else:
+        yield where, tree
 
 
 if __name__ == "__main__":
@@ -45,4 +52,4 @@ if __name__ == "__main__":
     else:
         chosen = tf.distribute.MultiWorkerMirroredStrategy()
     assert chosen.num_replicas_in_sync == 2
-    Path(sys.argv[2]).write_bytes(pickle.dumps(results(chosen)))
+    np.savez(sys.argv[2], **results(chosen))
