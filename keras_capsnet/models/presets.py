@@ -7,6 +7,7 @@ import keras
 
 from keras_capsnet.arguments import one_of, positive_int
 from keras_capsnet.layers.feature_conv import FeatureConv
+from keras_capsnet.layers.feature_pool import FeaturePool
 from keras_capsnet.layers.shared_norm import SharedNorm
 
 
@@ -37,9 +38,9 @@ def _photos(overrides: Mapping[str, Any]) -> dict[str, Any]:
     pooling = {"data_format": "channels_last", "dtype": dtype}
     stem = [
         *block(filters, 5, 2),
-        keras.layers.MaxPooling2D(padding="same", **pooling),
+        FeaturePool(padding="same", **pooling),
         *block(2 * filters, 3, 1),
-        keras.layers.MaxPooling2D(padding="same", **pooling),
+        FeaturePool(padding="same", **pooling),
         *block(3 * filters, 3, 1),
         keras.layers.GlobalAveragePooling2D(keepdims=True, **pooling),
     ]

@@ -8,6 +8,7 @@ from keras import ops
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_cpu, on_tensorflow
 from keras_capsnet.ops.geometry import Axis, gather_pixels
+from keras_capsnet.ops.short_batches import on_two_or_more
 from keras_capsnet.ops.toom_cook import plan, toom_cook_conv
 from keras_capsnet.ops.vectors import dtype_of
 
@@ -43,7 +44,10 @@ def convolve(
     dtype = dtype_of(x)
 
     def stock(images: Tensor) -> Tensor:
-        return _stock_conv(images, ops.reshape(ops.cast(kernel, dtype), shape), strides, padding)
+        weights = ops.reshape(ops.cast(kernel, dtype), shape)
+        return on_two_or_more(
+            lambda some: ops.conv(some, weights, strides, padding, "channels_last"), images
+        )
 
     if algorithm == "direct" or height is None or width is None:
         return finish(stock(x))
@@ -110,18 +114,3 @@ def _patch_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     patches = ops.transpose(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
     patches = ops.reshape(patches, (-1, taps * channels))
     return ops.matmul(patches, ops.reshape(kernel, (-1, filters)))
-
-
-def _stock_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: str) -> Tensor:
-    """Call the back end's kernel, but never TensorFlow's CPU kernel on fewer than two images.
-
-    With oneDNN on AVX2, that kernel never returns for some shapes, such as (1, 20, 20, 256)
-    with a 9×9 filter. On an empty batch, which a replica may get, its result has the wrong
-    shape. Short batches are therefore filled up with blank images.
-    """
-    options = {"strides": strides, "padding": padding, "data_format": "channels_last"}
-    if x.shape[0] not in (0, 1, None) or not (on_tensorflow() and on_cpu()):
-        return ops.conv(x, kernel, **options)
-    batch = ops.shape(x)[0]
-    blanks = ops.zeros((ops.maximum(2 - batch, 0), *ops.shape(x)[1:]), dtype_of(x))
-    return ops.conv(ops.concatenate([x, blanks]), kernel, **options)[:batch]

@@ -34,4 +34,17 @@ def gradients(features):
 traced = tf.function(gradients, input_signature=[tf.TensorSpec((None, 20, 20, 256))])
 for function, size in [(gradients, 1), *((traced, size) for size in sizes)]:
     assert all(np.isfinite(g).all() for g in function(tf.ones((size, 20, 20, 256))))
+
+# A replica may get no sample at all.
+photos = kc.CapsNet.from_preset("photos", conv_filters=2, primary_types=1)
+
+
+@tf.function(input_signature=[tf.TensorSpec((None, 48, 48, 3))])
+def photo_gradients(images):
+    with tf.GradientTape() as tape:
+        lengths = photos(images)
+    return tape.gradient(lengths, photos.trainable_weights)
+
+
+assert not any(np.any(g) for g in photo_gradients(tf.ones((0, 48, 48, 3))))
 print("finished")
