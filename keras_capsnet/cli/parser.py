@@ -113,7 +113,8 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         "N",
         type=values.count,
     )
-    add("learning_rate", "at the start", "R", type=values.positive)
+    text = "at the start (default: 0.001, or less for few classes on many capsules)"
+    add("learning_rate", text, "R", type=values.positive)
     add(
         "shift",
         "move pictures by up to this (default: 2; photos: an eighth)",

@@ -1,5 +1,6 @@
 """The graph from an input to its class capsules."""
 
+import math
 from typing import Any
 
 import keras
@@ -46,7 +47,8 @@ def build_encoder(
     routed = {f"capsules_{n}": size for n, size in enumerate(settings.hidden_capsules, 1)}
     routed["class_capsules"] = (settings.num_classes, settings.capsule_dim)
     for name, (count, dim) in routed.items():
-        gain = min(1.0, _MAX_SCALED_CLASSES / count) if name == "class_capsules" else 1.0
+        below = capsules.shape[1] or TYPICAL_INPUTS
+        gain = _class_gain(settings, below) if name == "class_capsules" else 1.0
         capsules = CapsuleLayer(
             count,
             dim,
@@ -54,11 +56,17 @@ def build_encoder(
             settings.share_weights,
             settings.use_bias,
             settings.leaky,
-            kernel_initializer=RoutingNormal(gain, inputs=capsules.shape[1] or TYPICAL_INPUTS),
+            kernel_initializer=RoutingNormal(gain, inputs=below),
             dtype=dtype,
             name=name,
         )(capsules)
     return inputs, capsules
+
+
+def _class_gain(settings: Architecture, inputs: int) -> float:
+    gain = min(1.0, _MAX_SCALED_CLASSES / settings.num_classes)
+    # Through one matrix, similar capsules predict alike: their sum grows with n, not with √n.
+    return gain / math.sqrt(inputs) if settings.share_weights else gain
 
 
 def _first_convolution(

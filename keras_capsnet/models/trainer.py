@@ -10,12 +10,8 @@ from keras_capsnet.losses import MarginLoss, ReconstructionLoss
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy
 from keras_capsnet.models import replicas
 from keras_capsnet.models.input_checks import InputChecks
+from keras_capsnet.models.schedule import paper_schedule, starting_rate
 from keras_capsnet.optimizers import FusedAdam
-
-
-def paper_schedule(rate: float = 1e-3) -> keras.optimizers.schedules.LearningRateSchedule:
-    """Return the authors' learning rate: times 0.96 every 2,000 steps, smoothly."""
-    return keras.optimizers.schedules.ExponentialDecay(rate, 2000, 0.96)
 
 
 class CapsuleTrainer(keras.Model):
@@ -56,14 +52,15 @@ class CapsuleTrainer(keras.Model):
         """Configure the model for training. Without arguments, as in the paper.
 
         Args:
-            optimizer: By default Adam, from a rate of 0.001 that decays exponentially.
+            optimizer: By default Adam, with a rate that decays exponentially from 0.001, or from
+                less if more values are routed to each capsule than in the paper's network.
             loss: The loss on the capsule lengths; by default `MarginLoss()`. The reconstruction
                 loss is added to it.
             metrics: By default accuracy, and for a multi-label model also the micro-averaged F1.
             loss_weights, *args, **kwargs: As in `keras.Model.compile`.
         """
         if optimizer == "auto":
-            optimizer = FusedAdam(paper_schedule())
+            optimizer = FusedAdam(paper_schedule(starting_rate(self)))
         if loss == "auto":
             loss = MarginLoss()
         if metrics == "auto":

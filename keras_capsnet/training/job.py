@@ -1,5 +1,6 @@
 """A training run from start to end: data, model, epochs, test and export."""
 
+import dataclasses
 import importlib.util
 import logging
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from keras_capsnet.data.preparing import Samples
 from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.schedule import starting_rate
 from keras_capsnet.optimizers import FusedAdam
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training import run_data
@@ -55,6 +57,8 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             model = CapsNet.from_config(earlier.model)
         else:
             model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
+        rate = settings.learning_rate or starting_rate(model)
+        settings = dataclasses.replace(settings, learning_rate=rate)
         model.compile(FusedAdam(schedule(settings, len(splits["train"]))))
         model.optimizer.build(model.trainable_variables)
     _announce(settings, source, splits, model)
@@ -89,7 +93,8 @@ def _announce(
         f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, source.class_names))}\n"
         f"Model: {settings.init_from or settings.preset}, {model.count_params():,} parameters; "
-        f"{settings.epochs} epochs in batches of {settings.batch_size}"
+        f"{settings.epochs} epochs in batches of {settings.batch_size}, "
+        f"from a learning rate of {settings.learning_rate:.2g}"
     )
 
 

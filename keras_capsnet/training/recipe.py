@@ -10,7 +10,7 @@ import keras
 from keras_capsnet.data.preparing import Samples, prepare, usual_size
 from keras_capsnet.data.source import Source, require_trainable
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.trainer import paper_schedule
+from keras_capsnet.models.schedule import paper_schedule
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,8 @@ def prepare_run(
 
 def schedule(settings: Settings, samples: int) -> Any:
     """Return the paper's learning rate, or for photos one that falls to zero with the last step."""
+    assert settings.learning_rate and settings.epochs and settings.batch_size
     if settings.preset == "mnist":
         return paper_schedule(settings.learning_rate)
-    assert settings.epochs and settings.batch_size
     steps = settings.epochs * math.ceil(samples / settings.batch_size)
     return keras.optimizers.schedules.CosineDecay(settings.learning_rate, steps)

@@ -39,7 +39,7 @@ class Settings:
 
     epochs: int | None = None
     batch_size: int | None = None
-    learning_rate: float = 0.001
+    learning_rate: float | None = None
     shift: int | None = None
     flip: bool = False
     class_weights: bool = False

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from sklearn.datasets import load_sample_images
 
 import keras_capsnet as kc
 
@@ -73,6 +74,39 @@ def test_row_13_three_layers_start_at_a_useful_scale(digits):
 def test_row_13_three_layers_learn(small_digits):
     model = kc.CapsNet((7, 7, 1), 10, hidden_capsules=[(16, 4), (12, 4)], decoder=False, **SMALL)
     assert held_out_logs(model, *small_digits, epochs=4)["accuracy"] > 0.6
+
+
+def test_row_14_no_seed_stays_at_chance_on_colour_photos(rng):
+    """Crops of two photos: from their left halves to train, and from their right halves to test."""
+    photos = [image[::4, ::4] / np.float32(255) for image in load_sample_images().images]
+    y = np.arange(80) % 2
+    corners = rng.integers((80, 52), size=(80, 2)) + np.outer(np.arange(80) >= 48, (0, 80))
+    x = np.stack([photos[n][r : r + 27, c : c + 27] for n, (r, c) in zip(y, corners, strict=True)])
+    settings = {"input_shape": (27, 27, 3), "num_classes": 2, "decoder": False, "conv_filters": 64}
+    model = kc.CapsNet(**settings)
+    model.compile()
+    model.optimizer.build(model.trainable_variables)
+    unused = [variable.numpy() for variable in model.optimizer.variables]
+    for seed in range(5):  # One model serves them all, because tracing takes most of the time.
+        keras.utils.set_random_seed(seed)
+        model.set_weights(kc.CapsNet(**settings).get_weights())
+        model.optimizer.set_weights(unused)
+        model.fit(x[:48], y[:48], batch_size=8, epochs=5, verbose=0)
+        assert model.evaluate(x[48:], y[48:], verbose=0, return_dict=True)["accuracy"] > 0.7, seed
+
+
+@pytest.mark.parametrize(
+    ("size", "classes", "rate"), [(28, 10, 1e-3), (28, 26, 1e-3), (28, 2, 2e-4), (40, 10, 2.5e-4)]
+)
+def test_the_rate_falls_with_the_values_routed_to_a_class(size, classes, rate):
+    model = kc.CapsNet((size, size, 1), classes, conv_filters=1, decoder=False)
+    model.compile()
+    assert float(model.optimizer.learning_rate) == pytest.approx(rate)
+
+
+def test_shared_weights_do_not_start_saturated(digits):
+    model = kc.CapsNet((28, 28, 1), 10, share_weights=True, decoder=False)
+    assert 1e-3 < np.mean(model(digits[0][:4])) < 0.3
 
 
 @pytest.mark.parametrize("share_weights", [False, True])

@@ -1,0 +1,29 @@
+"""The default learning rate."""
+
+import keras
+
+from keras_capsnet.initializers import TYPICAL_INPUTS
+from keras_capsnet.layers.capsule_layer import CapsuleLayer
+
+_PAPER_RATE = 1e-3
+_PAPER_LOAD = 1152 * 8 / 10
+
+
+def paper_schedule(rate: float) -> keras.optimizers.schedules.LearningRateSchedule:
+    """Return the authors' decay: times 0.96 every 2,000 steps, smoothly."""
+    return keras.optimizers.schedules.ExponentialDecay(rate, 2000, 0.96)
+
+
+def starting_rate(model: keras.Model) -> float:
+    """Return the paper's rate, or less if a parent capsule sums more values than the paper's do.
+
+    Adam's first steps move every weight by the whole rate, so they move a parent's input in
+    proportion to the values routed to it. With few classes or large pictures, that would carry
+    every length to 1, where squashing leaves no gradient, and the model would stay at chance.
+    """
+    loads = [
+        (layer.input.shape[1] or TYPICAL_INPUTS) * layer.input.shape[2] / layer.num_capsule
+        for layer in model.layers
+        if isinstance(layer, CapsuleLayer)
+    ]
+    return _PAPER_RATE * min(_PAPER_LOAD / max(loads), 1.0)
