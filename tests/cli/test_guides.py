@@ -1,0 +1,33 @@
+"""The commands in the guides run."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def test_own_images(cli, tiny, write_digit_folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pets = write_digit_folders(tmp_path / "pets", {0: "cats", 1: "dogs"})
+    write_digit_folders(tmp_path / "birds", {2: "owls", 3: "wrens"})
+    shutil.copytree(pets / "cats", "new-photos")
+    shutil.copy(pets / "cats/00.png", pets / "cats/IMG_0001.JPG")
+    shutil.copy(pets / "dogs/00.png", pets / "dogs/rex, asleep.png")
+    (table,) = blocks("own-images.md", "csv")
+    more = "".join(f"{kind}s/{i:02}.png,{kind}\n" for kind in ("cat", "dog") for i in range(1, 9))
+    (pets / "labels.csv").write_text(table + more)
+
+    outputs = []
+    for line in "".join(blocks("own-images.md", "sh")).splitlines():
+        _, command, *arguments = shlex.split(line.partition(" > ")[0])
+        quick = [*tiny, "--no-decoder", "--epochs", 1] if command == "train" else []
+        outputs.append(cli(command, *arguments, *quick).out)
+    assert sum("Test accuracy" in output for output in outputs) == 3
+    assert any(output.startswith("file,label,score\nnew-photos/00.png,") for output in outputs)
