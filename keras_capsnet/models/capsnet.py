@@ -122,7 +122,7 @@ class CapsNet(CapsuleTrainer):
             self.decoder = build_decoder(
                 features, architecture.input_shape, bounds is not None, policy
             )
-            if self.decoder not in self._layers:  # Keras 3.8 tracks only the graph's layers.
+            if self.decoder not in self._layers:  # Keras 3.10 tracks only the graph's layers.
                 self._layers.append(self.decoder)
         self.backbone = backbone
         self.num_classes = architecture.num_classes

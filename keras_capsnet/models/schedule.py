@@ -21,9 +21,10 @@ def starting_rate(model: keras.Model) -> float:
     proportion to the values routed to it. With few classes or large pictures, that would carry
     every length to 1, where squashing leaves no gradient, and the model would stay at chance.
     """
-    loads = [
-        (layer.input.shape[1] or TYPICAL_INPUTS) * layer.input.shape[2] / layer.num_capsule
-        for layer in model.layers
-        if isinstance(layer, CapsuleLayer)
-    ]
-    return _PAPER_RATE * min(_PAPER_LOAD / max(loads), 1.0)
+    load = max(_load(layer) for layer in model.layers if isinstance(layer, CapsuleLayer))
+    return _PAPER_RATE * min(_PAPER_LOAD / load, 1.0)
+
+
+def _load(layer: CapsuleLayer) -> float:
+    _, inputs, dim = keras.tree.flatten(layer.input)[0].shape  # A mask may follow.
+    return float((inputs or TYPICAL_INPUTS) * dim / layer.num_capsule)

@@ -54,7 +54,7 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
     keras.utils.set_random_seed(settings.seed)
     with cluster.strategy.scope():
         if earlier:
-            model = CapsNet.from_config(earlier.model)
+            model = earlier.build_model()
         else:
             model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
         rate = settings.learning_rate or starting_rate(model)

@@ -38,6 +38,16 @@ class RunConfig:
     data_fingerprint: str
     model: dict[str, Any]
 
+    def build_model(self) -> CapsNet:
+        """Return the run's model, untrained."""
+        try:
+            return CapsNet.from_config(self.model)
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"Keras {keras.__version__} cannot build the model in config.json. Install the "
+                f"versions that the file lists, or newer. {str(error).splitlines()[-1]}"
+            ) from None
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -135,7 +145,7 @@ class RunFolder:
         if checkpoint is None:
             raise UserError(f"{self.path} has no model or checkpoint yet. Train it with --resume.")
         log.warning(f"{self.path} is unfinished. Using step {checkpoint.progress.step:,}.")
-        model = CapsNet.from_config(config.model)
+        model = config.build_model()
         model.set_weights(checkpoint.weights)
         return model
 

@@ -39,3 +39,9 @@ def test_a_newer_format_is_refused(cli, stored):
     config = json.loads(stored.config_file.read_text())
     stored.config_file.write_text(json.dumps({**config, "format_version": FORMAT_VERSION + 1}))
     assert "newer keras_capsnet" in cli("evaluate", stored.path, status=2).err
+
+
+def test_a_model_from_a_newer_keras_is_explained(cli, stored):
+    text = stored.config_file.read_text()
+    stored.config_file.write_text(text.replace('"seed": null', '"new_option": null'))
+    assert "Install the versions" in cli("train", "--out", stored.path, "--resume", status=2).err

@@ -1,18 +1,13 @@
 """Several devices and several workers give the result of one device."""
 
-import inspect
 import json
 import socket
 
-import keras
 import numpy as np
 import processes
 import pytest
 import tensorflow as tf
 from programs import distributed_fit
-
-# Older releases of Keras, 3.8 among them, count a metric's earlier batches once for each replica.
-METRICS_ADD_UP = "synchronization" in inspect.signature(keras.Variable.__init__).parameters
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +19,7 @@ def assert_same(path, alone):
     with np.load(path.with_suffix(".npz")) as together:
         assert set(together) == set(alone)
         for name, expected in alone.items():
-            if METRICS_ADD_UP or not ("history" in name or "evaluation" in name):
-                np.testing.assert_allclose(together[name], expected, 1e-4, 1e-5, err_msg=name)
+            np.testing.assert_allclose(together[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
 def test_row_19_two_devices_match_one(alone, tmp_path):
