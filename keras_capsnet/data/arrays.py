@@ -95,7 +95,7 @@ def _idx_array(path: Path) -> np.ndarray:
 def _source(path: Path, arrays: Mapping[tuple[str, str], np.ndarray]) -> Source:
     if not arrays:
         raise UserError(f"{path} holds no data files.")
-    pictures, labels = {}, {}
+    images, labels = {}, {}
     for split in sorted({split for split, _ in arrays}):
         where = f"{path}: the {split}"
         for role, kind in (("x", "images"), ("y", "labels")):
@@ -104,7 +104,8 @@ def _source(path: Path, arrays: Mapping[tuple[str, str], np.ndarray]) -> Source:
         x, y = _pixels(where, arrays[split, "x"]), _labels(where, arrays[split, "y"])
         if len(x) != len(y):
             raise UserError(f"{where} split has {len(x):,} images but {len(y):,} labels.")
-        pictures[split], labels[split] = PictureArray(x), y
+        images[split], labels[split] = x, y
+    pictures = _as_bytes(path, images)
 
     if len({y.shape[1:] for y in labels.values()}) > 1:
         raise UserError(f"{path}: the labels of the splits differ in shape.")
@@ -124,15 +125,28 @@ def _pixels(where: str, x: np.ndarray) -> np.ndarray:
             f"{where} images must be numbers of shape (n, height, width) or (n, height, width, "
             f"channels). Found {x.dtype} of shape {x.shape}."
         )
-    if x.dtype != np.uint8:
-        low, high = x.min(), x.max()
-        if not 0 <= low <= high <= 255 or (1 < high < 16 and x.dtype.kind == "f"):
-            raise UserError(
-                f"{where} images run from {low:g} to {high:g}. Scale them to the range 0 to 1, "
-                "or 0 to 255."
-            )
-        x = np.rint(x * np.float32(255 if high <= 1 else 1)).astype("uint8")
     return x if x.ndim == 4 else x[..., None]
+
+
+def _as_bytes(path: Path, images: Mapping[str, np.ndarray]) -> dict[str, PictureArray]:
+    """Scale all splits alike, to the range 0 to 255."""
+    highs = {split: x.max() for split, x in images.items()}
+    low, high = np.min([x.min() for x in images.values()]), np.max(list(highs.values()))
+    # sklearn's digits end at 16, and standardised pixels below that.
+    if not 0 <= low <= high <= 255 or 1 < high <= 16:
+        raise UserError(
+            f"{path}: the images run from {low:g} to {high:g}. Scale them to the range 0 to 1, "
+            "or 0 to 255."
+        )
+    if high > 1 and (dark := [split for split, value in highs.items() if value <= 1]):
+        raise UserError(f"{path}: the {dark[0]} images end at 1, but others at {high:g}.")
+    scale = np.float32(255 if high <= 1 else 1)
+    return {
+        split: PictureArray(
+            x if x.dtype == "uint8" and scale == 1 else np.rint(x * scale).astype("uint8")
+        )
+        for split, x in images.items()
+    }
 
 
 def _labels(where: str, y: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Reading a folder with one subfolder for each class."""
 
 import logging
+import re
 from pathlib import Path
 
 from keras_capsnet.data.picture_files import PictureFiles, is_picture, visible, walk
@@ -8,6 +9,8 @@ from keras_capsnet.data.source import SPLIT_NAMES, Source, clean_name
 from keras_capsnet.errors import UserError, some
 
 log = logging.getLogger(__name__)
+
+_FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")
 
 
 def read_folders(root: Path) -> Source:
@@ -37,6 +40,12 @@ def read_folders(root: Path) -> Source:
             f"{root / 'train' / 'CLASS' / 'PICTURE'}. If the labels are in a CSV file, give that "
             "file as the data set."
         )
+    if all(map(_split_in, classes)):
+        raise UserError(
+            f"The folders in {root} are named like splits ({some(sorted(classes))}), but have no "
+            "class folders inside. If the labels are in a CSV file, give that file as the data "
+            "set, and the folder of its pictures as --data-dir."
+        )
     if ignored:
         listed = some((path.relative_to(root) for path in ignored), 5)
         log.info(f"Ignored, as not pictures in a class folder: {listed}")
@@ -47,7 +56,7 @@ def _split_folders(root: Path, ignored: list[Path]) -> dict[str, Path]:
     splits: dict[str, Path] = {}
     others = []
     for entry in visible(root):
-        split = SPLIT_NAMES.get(entry.name.strip().lower())
+        split = _split_in(entry.name)
         # A class may be called "train" too, but it holds pictures and no folders.
         if split is None or not entry.is_dir() or not any(map(Path.is_dir, visible(entry))):
             others.append(entry)
@@ -55,8 +64,24 @@ def _split_folders(root: Path, ignored: list[Path]) -> dict[str, Path]:
             raise UserError(f"{splits[split]} and {entry} are both the {split} split. Keep one.")
     if not splits:
         return {"train": root}
+    beside = [e.name for e in others if e.is_dir() and not _split_in(e.name) and _has_pictures(e)]
+    if len(splits) == 1 and beside:
+        (folder,) = splits.values()
+        raise UserError(
+            f"{folder} may be a split, or one class beside {some(beside)}. If it is a split, give "
+            "it as the data set. If it is a class, move its pictures out of their subfolders."
+        )
     ignored += others
     return splits
+
+
+def _split_in(name: str) -> str | None:
+    """Return the split that a name such as "Train" or "test_set" stands for."""
+    return SPLIT_NAMES.get(_FILLER.sub("", name.lower()))
+
+
+def _has_pictures(folder: Path) -> bool:
+    return any(map(is_picture, walk(folder)))
 
 
 def _class_name(folder: Path) -> str:

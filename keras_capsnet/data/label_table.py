@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 
@@ -40,19 +41,31 @@ class _Columns:
     split: int | None = None
 
 
+class _Layout(NamedTuple):
+    columns: _Columns
+    first_line: int
+    has_picture: bool
+
+
 def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[Row]:
     """Return the rows below the header. Without a header, the columns are file and label."""
     text = _text(path)
+    layouts = {}
     for delimiter in _DELIMITERS:
         top = islice(_records(path, text, delimiter), _TITLE_ROWS)
-        if found := _layout(top, names_a_picture):
-            columns, first_line = found
-            records = _records(path, text, delimiter)
-            return (_row(path, columns, n, cells) for n, cells in records if n >= first_line)
-    raise UserError(
-        f"Cannot tell which columns of {path} hold the file and the label. "
-        'Start it with a header that names them "file" and "label".'
-    )
+        if layout := _layout(top, names_a_picture):
+            layouts[delimiter] = layout
+            if layout.has_picture:
+                break
+    if not layouts:
+        raise UserError(
+            f"Cannot tell which columns of {path} hold the file and the label. "
+            'Start it with a header that names them "file" and "label".'
+        )
+    # A title may pass for a header with the wrong delimiter, but no picture follows it then.
+    delimiter, best = max(layouts.items(), key=lambda item: item[1].has_picture)
+    records = _records(path, text, delimiter)
+    return (_row(path, best.columns, n, cells) for n, cells in records if n >= best.first_line)
 
 
 def _text(path: Path) -> str:
@@ -77,17 +90,20 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
 
 def _layout(
     top: Iterable[tuple[int, list[str]]], names_a_picture: Callable[[str], bool]
-) -> tuple[_Columns, int] | None:
-    """Return the columns and the first line of data. Of several headers, the last one counts."""
+) -> _Layout | None:
+    """Find the columns and the first line of data. Of several headers, the last one counts."""
     found = None
     for line, cells in top:
         filled = [i for i, cell in enumerate(cells) if cell]
         if columns := _header(cells):
-            found = columns, line + 1
-        elif len(filled) > 1 and any(names_a_picture(cells[i]) for i in filled):
-            if not found and len(filled) == 2 and names_a_picture(cells[filled[0]]):
-                found = _Columns(filled[1] + 1, filled[0], filled[1:]), line
-            break
+            found = _Layout(columns, line + 1, has_picture=False)
+        elif len(cells) > 1 and any(names_a_picture(cells[i]) for i in filled):
+            if found:
+                return found._replace(has_picture=True)
+            if len(filled) > 2 or not names_a_picture(cells[filled[0]]):
+                return None
+            file, label, *_ = *filled, filled[0] + 1
+            return _Layout(_Columns(label + 1, file, [label]), line, has_picture=True)
     return found
 
 

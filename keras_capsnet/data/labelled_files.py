@@ -1,5 +1,6 @@
 """Reading a CSV of picture files and their labels."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -11,6 +12,8 @@ from keras_capsnet.data.label_table import Row, read_table
 from keras_capsnet.data.picture_files import PictureFiles, is_picture
 from keras_capsnet.data.source import SPLIT_NAMES, Source
 from keras_capsnet.errors import UserError, some
+
+log = logging.getLogger(__name__)
 
 
 def read_labelled_files(path: Path, root: Path, separator: str | None) -> Source:
@@ -49,7 +52,12 @@ def read_labelled_files(path: Path, root: Path, separator: str | None) -> Source
         raise UserError(f"{path} has rows without a label: {some(unlabelled, separator='; ')}")
     _refuse_lookalikes(path, first_line)
     if separator is None:
-        _refuse_comma_lists(path, first_line)
+        _refuse_lists(path, first_line)
+    if several := [name for name, found in labels.items() if len(found) > 1]:
+        log.info(
+            f"The data is multi-label, because {len(several):,} of {len(labels):,} files have "
+            f"several labels: {some(several, 5)}"
+        )
 
     parts = {}
     for split in sorted(set(splits.values())):
@@ -90,11 +98,12 @@ def _refuse_lookalikes(path: Path, first_line: Mapping[str, int]) -> None:
             )
 
 
-def _refuse_comma_lists(path: Path, first_line: Mapping[str, int]) -> None:
-    """Raise for "cat, dog" beside "cat": it may be one class or two."""
+def _refuse_lists(path: Path, first_line: Mapping[str, int]) -> None:
+    """Raise for "cat, dog" beside "cat", or "cat dog" beside both: it may be one class or two."""
     for label, line in first_line.items():
-        if "," in label and any(piece.strip() in first_line for piece in label.split(",")):
-            raise UserError(
-                f"{path}, line {line}: {label!r} may be one label or several. Pass "
-                '--label-separator "," if it is several, or --label-separator ";" if it is one.'
-            )
+        for mark, enough in ((",", any), (" ", all)):
+            if mark in label and enough(piece.strip() in first_line for piece in label.split(mark)):
+                raise UserError(
+                    f"{path}, line {line}: {label!r} may be one label or several. Pass "
+                    f'--label-separator "{mark}" if it is several, or ";" if it is one.'
+                )

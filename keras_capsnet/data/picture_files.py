@@ -1,5 +1,7 @@
 """Finding picture files, and decoding them as a viewer would show them."""
 
+import contextlib
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +26,9 @@ _SUFFIXES = {
 }
 
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+# A file's name, its size and this much of its start tell it from others.
+_IDENTIFYING_BYTES = 2**16
 
 # Each thread holds one picture at full size.
 DECODING_THREADS = min(os.cpu_count() or 1, 8)
@@ -111,4 +116,9 @@ class PictureFiles:
         return tf.data.Dataset.range(len(self.names)).map(read_in_graph, DECODING_THREADS)
 
     def identity(self) -> bytes:
-        return ascii([clean_name(name) for name in self.names]).encode()
+        digest = hashlib.sha256(ascii([clean_name(name) for name in self.names]).encode())
+        for path in (self.root / name for name in self.names):
+            # Decoding names the files that cannot be read.
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                digest.update(b"%d " % path.stat().st_size + file.read(_IDENTIFYING_BYTES))
+        return digest.digest()

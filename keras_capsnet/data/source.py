@@ -34,7 +34,7 @@ class Pictures(Protocol):
         """
 
     def identity(self) -> bytes:
-        """Return bytes that change when pictures are added, removed or reordered."""
+        """Return bytes that change when pictures are added, removed, replaced or reordered."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ def test_forms_of_npz(tmp_path, x, y):
         ({"x": X.reshape(6, -1), "y": Y}, r"shape \(6, 20\)"),
         ({"x": np.zeros((6, 3, 8, 8)), "y": Y}, "height, width, channels"),
         ({"x": X - 100.0, "y": Y}, "Scale them"),
+        ({"x": X % 17, "y": Y}, "from 0 to 16"),
+        ({"x": X, "y": Y, "x_test": X / 255, "y_test": Y}, "test images end at 1"),
         ({"x": X * np.nan, "y": Y}, "from nan"),
         ({"x": X, "y": Y - 1.0}, "Sample 0 has -1.0, which is out of range"),
         ({"x": X, "y": Y.astype(object)}, "Cannot read y"),
@@ -54,6 +56,12 @@ def test_forms_of_npz(tmp_path, x, y):
 def test_wrong_npz(tmp_path, arrays, message):
     with pytest.raises(UserError, match=message):
         read_npz(tmp_path, **arrays)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32"])
+def test_black_and_white_npz(tmp_path, dtype):
+    pixels = read_npz(tmp_path, x=(X > 99).astype(dtype), y=Y).parts["train"].pictures.pixels
+    np.testing.assert_array_equal(pixels[..., 0], 255 * (X > 99))
 
 
 def test_idx_files_packed_or_not(tmp_path):

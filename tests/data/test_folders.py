@@ -38,7 +38,7 @@ def test_stray_and_hidden_files_change_nothing(tmp_path):
 
 
 def test_split_folders(tmp_path):
-    write(tmp_path, ["Train/a/0.png", "Train/b/1.png", "valid/b/2.png", "TEST/a/3.png"])
+    write(tmp_path, ["Train/a/0.png", "Train/b/1.png", "valid/b/2.png", "TEST_set/a/3.png"])
     expected = {"train": [(0, "a"), (1, "b")], "validation": [(2, "b")], "test": [(3, "a")]}
     assert contents(tmp_path) == expected
 
@@ -74,6 +74,8 @@ def test_unreadable_files_are_all_named_or_skipped(tmp_path):
         (["a/0.png", "a/1.png", "b/.hidden.png"], "no training pictures: 'b'"),
         (["train/a/0.png", "train/b/0.png", "test/c/0.png"], "no training pictures: 'c'"),
         (["0.png", "1.png"], "no pictures in class folders"),
+        (["train/0.png", "test_images/0.png"], "named like splits"),
+        (["bus/0.png", "train/steam/0.png", "train/diesel/0.png"], "a split, or one class"),
         (["a/0.png", "b/0.png"], "Too few pictures"),
         (["test/a/0.png", "test/b/0.png"], "no training split"),
         (["train/a/0.png", "val/a/0.png", "dev/a/0.png"], "both the validation split"),
@@ -83,6 +85,23 @@ def test_unusable_folders(tmp_path, names, message):
     write(tmp_path, names)
     with pytest.raises(UserError, match=message):
         run_data.select(Settings(dataset=str(tmp_path)))
+
+
+def test_other_pixels_under_the_same_names_are_other_data(tmp_path):
+    def fingerprint(folder, names):
+        write(tmp_path / folder, names)
+        return open_source(str(tmp_path / folder)).fingerprint()
+
+    names = ["a/0.png", "b/0.png"]
+    assert fingerprint("one", names) == fingerprint("two", names) != fingerprint("x", names[::-1])
+
+
+def test_new_pictures_hardly_move_the_split(tmp_path):
+    def held_out(count):
+        write(tmp_path, [f"{name}/{i}.png" for name in "ab" for i in range(count)])
+        return set(run_data.select(Settings(dataset=str(tmp_path))).parts["test"].pictures.names)
+
+    assert len(held_out(100) - held_out(105)) <= 3
 
 
 def test_classes_selects_and_orders(tmp_path):

@@ -47,6 +47,7 @@ def read(tmp_path):
         "My pictures, March\n\n" + CLEAN,
         "Images,March 2026\n" + CLEAN,
         "sep=;\n" + SEMICOLONS,
+        "Photos, March 2024;\n" + SEMICOLONS.replace("b, c.png", '"b, c.png"'),
         SEMICOLONS.replace(";", "\t"),
         SEMICOLONS.replace("file;label\n", ""),
         ',label,size,path\n0,cat,1,a.png\n1,猫,2,"b, c.png"\n2,"tench, Tinca",3,sub/é.png',
@@ -81,6 +82,8 @@ def test_split_column(read):
     [
         ("file,label\na.png,x\nlost.png,y\n", "line 3: 'lost.png'"),
         ("file,label\na.png,x\nd.png,\n", "without a label: line 3"),
+        ("d.png,\na.png,x\n", "without a label: line 1"),
+        ("file,tags\na.png,x y\na.png,x\nd.png,y\n", "one label or several"),
         ("file,label\na.png,x,y\n", "line 2 has more cells"),
         ("file,label\na.png,Cat\nd.png,cat\n", "'Cat' on line 2 and 'cat' on line 3"),
         ("file,label\na.png,1\nd.png,1.0\n", "'1' on line 2 and '1.0' on line 3"),
