@@ -1,21 +1,21 @@
 """`keras-capsnet evaluate`."""
 
 import argparse
-import dataclasses
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from keras_capsnet.cli.tables import describe
 from keras_capsnet.data.locate import absolute, open_source
 from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.source import Part
+from keras_capsnet.data.source import Part, Source
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.capsnet import class_names
 from keras_capsnet.training import run_data
-from keras_capsnet.training.evaluation import assess, class_names, predict_scores
-from keras_capsnet.training.run_folder import RunFolder, load_model
+from keras_capsnet.training.evaluation import assess, predict_scores
+from keras_capsnet.training.run_folder import RunConfig, RunFolder, load_model
+from keras_capsnet.training.settings import Settings
 
 
 def run(options: argparse.Namespace) -> None:
@@ -40,29 +40,42 @@ def run(options: argparse.Namespace) -> None:
 def _test_data(options: argparse.Namespace, names: Sequence[str]) -> tuple[Part, bool]:
     """Return what to test on, and whether to skip unreadable files.
 
-    A run's own data set, named or not, gives only the samples that were held out from it.
+    A run's own data, wherever it now lies, gives only the samples that were held out from it.
     """
-    folders: list[Path] = [path for path in options.runs if path.is_dir()]
-    configs = [RunFolder(path).read_config() for path in folders]
-    dataset = options.dataset and absolute(options.dataset)
-    own = [config for config in configs if dataset in (None, config.settings.dataset)]
-    if not own:
-        if dataset is None:
-            raise UserError("A .keras file does not record its data. Give --dataset.")
-        source = open_source(dataset, options.data_dir, options.label_separator)
-        return run_data.test_part(source, names), options.skip_unreadable
+    configs = [RunFolder(path).read_config() for path in options.runs if path.is_dir()]
+    if not configs and not options.dataset:
+        raise UserError("A .keras file does not record its data. Give --dataset.")
+    stored = configs[0].settings if configs else Settings()
+    dataset = absolute(options.dataset or stored.dataset)
+    data_dir = options.data_dir or (stored.data_dir if dataset == stored.dataset else None)
+    source = open_source(dataset, data_dir, options.label_separator or stored.label_separator)
 
-    if len({config.data_fingerprint for config in own}) > 1:
+    held_out = [_held_out(source, config) for config in configs]
+    own = [
+        (config, part)
+        for config, part in zip(configs, held_out, strict=True)
+        if part or not options.dataset or dataset == config.settings.dataset
+    ]
+    if not own:
+        return run_data.test_part(source, names), options.skip_unreadable
+    if len({config.data_fingerprint for config, _ in own}) > 1:
         raise UserError(
             "These runs held out different samples, so one may have trained on another's test "
             "split. Give --dataset with samples that none of them has seen."
         )
-    settings = own[0].settings
-    settings = dataclasses.replace(settings, data_dir=options.data_dir or settings.data_dir)
-    source = run_data.select(settings)
-    if source.fingerprint() != own[0].data_fingerprint:
+    config, part = own[0]
+    if part is None:
         raise UserError(
-            f"{settings.dataset} has changed since training, so its held-out samples cannot be "
-            "told from the rest. metrics.json has the run's own results; --dataset takes new data."
+            f"{dataset} has changed since training, so its held-out samples cannot be told from "
+            "the rest. metrics.json has the run's own results; --dataset takes new data."
         )
-    return source.parts["test"], options.skip_unreadable or settings.skip_unreadable
+    return part, options.skip_unreadable or config.settings.skip_unreadable
+
+
+def _held_out(source: Source, config: RunConfig) -> Part | None:
+    """Return the run's test split, if `source` is what it was trained on."""
+    try:
+        selected = run_data.select_from(source, config.settings)
+    except UserError:
+        return None
+    return selected.parts["test"] if selected.fingerprint() == config.data_fingerprint else None

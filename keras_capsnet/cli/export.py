@@ -5,10 +5,13 @@ import argparse
 from keras_capsnet.serving.litert import export_litert
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training.run_folder import load_model
+from keras_capsnet.training.run_model import copy_of
 
 
 def run(options: argparse.Namespace) -> None:
     model = load_model(options.run)
+    if options.algorithm:
+        model = copy_of(model, algorithm=options.algorithm)
     if options.format == "litert":
         print(export_litert(model, options.to / "model.tflite"))
     else:

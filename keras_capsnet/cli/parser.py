@@ -14,6 +14,7 @@ _DATASET = (
 )
 _DATA_DIR = "where TensorFlow Datasets keeps its files, or where a CSV's pictures are"
 _SEPARATOR = "what divides several labels in one CSV cell (default: ; or |)"
+_ALGORITHMS = ("auto", "direct", "fast")
 _RUN = "a run folder, or a .keras file"
 
 
@@ -52,6 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("--to", required=True, type=Path, metavar="DIR", help="gets a new version, or model.tflite")
     add("--format", choices=("saved_model", "litert"), default="saved_model")
+    add("--algorithm", choices=_ALGORITHMS, help="direct for a GPU (default: as in training)")
     return parser
 
 
@@ -101,7 +103,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("primary_types", "types of primary capsule (default: 32)", "N", type=values.count)
     add("share_weights", "one transformation matrix a class, for very many classes")
-    add("algorithm", "of the convolution (default: auto)", choices=("auto", "direct", "fast"))
+    add("algorithm", "of the convolution (default: auto)", choices=_ALGORITHMS)
     add("init_from", f"fine-tune the lower layers of {_RUN}", "RUN")
     add("freeze", "with --init-from, train only the class capsules and the decoder")
 

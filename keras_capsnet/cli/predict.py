@@ -15,7 +15,7 @@ from keras_capsnet.data.picture_files import PictureFiles, is_picture, walk
 from keras_capsnet.data.preparing import fitted_batches
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.metrics import THRESHOLD
-from keras_capsnet.training.evaluation import class_names
+from keras_capsnet.models.capsnet import class_names
 from keras_capsnet.training.run_folder import load_model
 
 log = logging.getLogger(__name__)

@@ -43,7 +43,8 @@ class CapsNet(CapsuleTrainer):
             the input unscaled. Set its `trainable` to `False` to freeze it.
         class_names: One name for each class, for exports.
         multi_label: Whether a sample has any number of classes. It selects thresholded metrics.
-        conv_filters, conv_kernel_size, conv_strides: The first convolution.
+        conv_filters, conv_kernel_size, conv_strides: The first convolution, unless a backbone
+            takes its place.
         primary_types, primary_dim: The primary capsules at each position, and their dimension.
         primary_kernel_size, primary_strides: By default 9 and 2. After a backbone, 3 and 2, or
             less on a small feature map.
@@ -103,7 +104,7 @@ class CapsNet(CapsuleTrainer):
             **{field.name: given[field.name] for field in dataclasses.fields(Architecture)}
         )
         bounds = _value_range(value_range)
-        names = _class_names(class_names, architecture.num_classes)
+        names = _checked_names(class_names, architecture.num_classes)
         if not reconstruction_weight >= 0:
             raise ValueError(
                 "`reconstruction_weight` must not be negative. "
@@ -301,6 +302,11 @@ class CapsNet(CapsuleTrainer):
         return model
 
 
+def class_names(model: CapsNet) -> list[str]:
+    """Return a model's class names, or else its class numbers as text."""
+    return model.class_names or [str(number) for number in range(model.num_classes)]
+
+
 def _weight_shapes(layers: Sequence[keras.Layer]) -> list[Shape]:
     return [tuple(weight.shape) for layer in layers for weight in layer.weights]
 
@@ -316,7 +322,7 @@ def _value_range(value_range: Sequence[float] | None) -> tuple[float, float] | N
     return float(value_range[0]), float(value_range[1])
 
 
-def _class_names(names: Sequence[str] | None, num_classes: int) -> tuple[str, ...] | None:
+def _checked_names(names: Sequence[str] | None, num_classes: int) -> tuple[str, ...] | None:
     if names is None:
         return None
     if isinstance(names, str) or len(names) != num_classes:

@@ -10,8 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
-# Interpolation may overshoot a little. This share of the range is let through on either side.
-_SLACK = 0.01
+#: Interpolation may overshoot a little. This share of the range is let through on either side.
+SLACK = 0.01
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class InputChecks:
     @staticmethod
     def _bounds(value_range: tuple[float, float]) -> tuple[float, float]:
         low, high = value_range
-        return low - _SLACK * (high - low), high + _SLACK * (high - low)
+        return low - SLACK * (high - low), high + SLACK * (high - low)
 
     @staticmethod
     def _pixel_remedy(value_range: tuple[float, float]) -> str:

@@ -36,15 +36,15 @@ def length(v: Tensor, axis: int = -1) -> Tensor:
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
-def squash(s: Tensor, axis: int = -1) -> Tensor:
+def squash(v: Tensor, axis: int = -1) -> Tensor:
     """Shrink vectors to a length below 1 and keep their direction (equation 1 of the paper).
 
-        squash(s) = |s|² / (1 + |s|²) · s / |s|
+        squash(v) = |v|² / (1 + |v|²) · v / |v|
 
     Values and gradients are finite for zero and for huge vectors, in float16 too.
 
     Args:
-        s: A floating-point tensor.
+        v: A floating-point tensor.
         axis: The axis along which the vectors lie.
 
     Example:
@@ -53,10 +53,10 @@ def squash(s: Tensor, axis: int = -1) -> Tensor:
     >>> keras.ops.convert_to_numpy(v).round(3)
     array([0.577, 0.769], dtype=float32)
     """
-    if keras.backend.is_keras_tensor(s):
-        dtype = s.dtype if keras.backend.is_float_dtype(s.dtype) else "float32"
-        return keras.layers.Lambda(squash, s.shape[1:], arguments={"axis": axis}, dtype=dtype)(s)
-    s = ops.convert_to_tensor(s)
-    scale, t, squared = _rescale(widen(s), axis)
-    v = t * (ops.sqrt(squared) / (ops.square(1.0 / scale) + squared))
-    return ops.cast(v, dtype_of(s)) if keras.backend.is_float_dtype(s.dtype) else v
+    if keras.backend.is_keras_tensor(v):
+        dtype = v.dtype if keras.backend.is_float_dtype(v.dtype) else "float32"
+        return keras.layers.Lambda(squash, v.shape[1:], arguments={"axis": axis}, dtype=dtype)(v)
+    v = ops.convert_to_tensor(v)
+    scale, t, squared = _rescale(widen(v), axis)
+    y = t * (ops.sqrt(squared) / (ops.square(1.0 / scale) + squared))
+    return ops.cast(y, dtype_of(v)) if keras.backend.is_float_dtype(v.dtype) else y

@@ -32,9 +32,7 @@ def export_litert(model: CapsNet, path: str | os.PathLike[str]) -> Path:
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
-        raise UserError(
-            'The LiteRT export needs ai-edge-litert. Install it with: pip install ".[litert]"'
-        ) from error
+        raise UserError("The LiteRT export needs: pip install ai-edge-litert") from error
 
     content = _convert(model)
     _check(model, Interpreter(model_content=content))

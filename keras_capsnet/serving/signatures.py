@@ -11,14 +11,12 @@ from keras_capsnet.data.feed import in_range
 from keras_capsnet.data.pictures import fit_picture
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.metrics import THRESHOLD
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.capsnet import CapsNet, class_names
+from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.serving.chunks import in_chunks
 from keras_capsnet.serving.decoding import decode_picture
 from keras_capsnet.serving.guards import checked
-
-# As in `predict`, this share of the value range is let through on either side.
-_SLACK = 0.01
 
 
 def trace_signatures(model: CapsNet) -> dict[str, Any]:
@@ -68,7 +66,7 @@ def _checked_images(model: CapsNet, images: Tensor) -> Tensor:
         finite = tf.reduce_all(tf.math.is_finite(images))
         return checked(images, finite, "`images` holds NaN or infinite values.")
     low, high = model.value_range
-    slack = _SLACK * (high - low)
+    slack = SLACK * (high - low)
     within = tf.reduce_all((images >= low - slack) & (images <= high + slack))
     message = f"`images` must hold numbers from {low:g} to {high:g}. Rescale them. They run from"
     return checked(images, within, message, tf.reduce_min(images), "to", tf.reduce_max(images))
@@ -87,7 +85,7 @@ def _decoded(model: CapsNet, image_bytes: Tensor) -> Tensor:
 
 def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
     scores = length(capsules)
-    names = tf.constant(model.class_names or [str(n) for n in range(model.num_classes)])
+    names = tf.constant(class_names(model))
     class_id = tf.argmax(scores, axis=-1)
     outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}
     if model.multi_label:

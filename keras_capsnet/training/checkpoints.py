@@ -36,9 +36,13 @@ class Checkpoint:
     optimizer: list[np.ndarray]
 
     def restore(self, model: keras.Model) -> None:
-        """Put the state into a model built and compiled like the one that it came from."""
-        model.set_weights(self.weights)
-        model.optimizer.set_weights(self.optimizer)
+        """Put the state into a model like the one that it came from, compiled or not."""
+        try:
+            model.set_weights(self.weights)
+            if model.compiled:
+                model.optimizer.set_weights(self.optimizer)
+        except ValueError as error:
+            raise UserError(f"The checkpoint does not fit the run's model: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,11 @@ class Checkpoints:
 
     def paths(self) -> list[Path]:
         """Return the files, newest first."""
-        return sorted(self.folder.glob("step-*.npz"), reverse=True)
+        return sorted(self.folder.glob(f"step-{'[0-9]' * 9}.npz"), reverse=True)
+
+    def last_step(self) -> int:
+        """Return the step in the newest file's name, or 0."""
+        return max((int(path.stem.removeprefix("step-")) for path in self.paths()), default=0)
 
     def save(self, model: keras.Model, progress: Progress) -> None:
         state = {"weights": model.weights, "optimizer": model.optimizer.variables}

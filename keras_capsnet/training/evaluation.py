@@ -11,11 +11,6 @@ from keras_capsnet.metrics import THRESHOLD
 from keras_capsnet.models.capsnet import CapsNet
 
 
-def class_names(model: CapsNet) -> list[str]:
-    """Return a model's class names, or else its class numbers as text."""
-    return model.class_names or [str(number) for number in range(model.num_classes)]
-
-
 def predict_scores(model: CapsNet, samples: Samples) -> np.ndarray:
     """Return the capsule lengths for all samples."""
     return np.asarray(model.predict(Feed(samples, 128, model.value_range).in_order(), verbose=0))

@@ -1,6 +1,5 @@
 """A training run from start to end: data, model, epochs, test and export."""
 
-import dataclasses
 import importlib.util
 import logging
 from collections.abc import Mapping
@@ -13,18 +12,17 @@ import keras
 from keras_capsnet.data.preparing import Samples
 from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.schedule import starting_rate
+from keras_capsnet.models.capsnet import CapsNet, class_names
 from keras_capsnet.optimizers import FusedAdam
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training import run_data
 from keras_capsnet.training.checkpoints import Progress
 from keras_capsnet.training.cluster import Cluster, is_chief
-from keras_capsnet.training.evaluation import assess, class_names, predict_scores
+from keras_capsnet.training.evaluation import assess, predict_scores
 from keras_capsnet.training.loop import Loop
 from keras_capsnet.training.recipe import prepare_run, schedule
 from keras_capsnet.training.run_folder import RunConfig, RunFolder, load_model
-from keras_capsnet.training.run_model import new_model, require_compatible
+from keras_capsnet.training.run_model import copy_of, filled_from, new_model, require_compatible
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -44,7 +42,8 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
     if not earlier:
         require_compatible(settings, base)
     source = run_data.select(settings)
-    if earlier and source.fingerprint() != earlier.data_fingerprint:
+    fingerprint = source.fingerprint()
+    if earlier and fingerprint != earlier.data_fingerprint:
         raise UserError(
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with --init-from and another --out."
@@ -57,13 +56,12 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             model = earlier.build_model()
         else:
             model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
-        rate = settings.learning_rate or starting_rate(model)
-        settings = dataclasses.replace(settings, learning_rate=rate)
+        settings = filled_from(settings, model)
         model.compile(FusedAdam(schedule(settings, len(splits["train"]))))
         model.optimizer.build(model.trainable_variables)
     _announce(settings, source, splits, model)
 
-    config = RunConfig(settings, source.fingerprint(), model.get_config())
+    config = RunConfig(settings, fingerprint, model.get_config())
     with run.locked() if cluster.is_chief else nullcontext():
         if earlier is None and cluster.is_chief:
             run.require_free()  # Another trainer may have come and gone while the data was read.
@@ -124,8 +122,7 @@ def _finish(run: RunFolder, trained: CapsNet, test: Samples, progress: Progress)
     if (results := run.read_metrics()).get("steps") == progress.step and run.model_file.exists():
         return results
     # This copy belongs to no strategy, so the chief can use it alone.
-    model = CapsNet.from_config(trained.get_config())
-    model.set_weights(trained.get_weights())
+    model = copy_of(trained)
     run.write_history(progress.history)
     run.write_model(model)
     version = export_saved_model(model, run.saved_models)

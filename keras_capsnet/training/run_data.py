@@ -15,6 +15,11 @@ log = logging.getLogger(__name__)
 def select(settings: Settings) -> Source:
     """Return the run's classes and splits. No picture is decoded yet."""
     source = open_source(settings.dataset, settings.data_dir, settings.label_separator)
+    return select_from(source, settings)
+
+
+def select_from(source: Source, settings: Settings) -> Source:
+    """Return the classes and splits that `settings` choose from `source`."""
     if settings.classes:
         source = _only(source, [clean_name(name) for name in settings.classes])
     source = with_all_splits(
@@ -32,8 +37,7 @@ def test_part(source: Source, names: Sequence[str]) -> Part:
             f"The model's are: {some(map(repr, names))}."
         )
     split = next(s for s in ("test", "validation", "train") if s in source.parts)
-    if len(source.parts) > 1:
-        log.info(f"Evaluating on the {split} split.")
+    log.info(f"Evaluating on {f'the {split} split' if len(source.parts) > 1 else 'all samples'}.")
     return source.with_classes(names).parts[split]
 
 

@@ -139,14 +139,15 @@ class RunFolder:
     def read_model(self) -> CapsNet:
         """Return the finished model, or else the model as of the last checkpoint."""
         config = self.read_config()
-        if self.model_file.exists():
+        trained_on = self.checkpoints.last_step() > self.read_metrics().get("steps", 0)
+        if self.model_file.exists() and not trained_on:
             return load_model(self.model_file)
         checkpoint = self.checkpoints.latest()
         if checkpoint is None:
             raise UserError(f"{self.path} has no model or checkpoint yet. Train it with --resume.")
         log.warning(f"{self.path} is unfinished. Using step {checkpoint.progress.step:,}.")
         model = config.build_model()
-        model.set_weights(checkpoint.weights)
+        checkpoint.restore(model)
         return model
 
 

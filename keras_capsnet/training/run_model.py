@@ -1,5 +1,6 @@
 """The model of a run: a preset fitted to the data, or a trained one to fine-tune."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ from keras_capsnet.aliases import Shape
 from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.schedule import starting_rate
 from keras_capsnet.training.settings import Settings, flag
 
 _PAPER_KERNEL, _PAPER_VALUES, _PAPER_WEIGHT = 9, 784, 0.0005
@@ -14,12 +16,14 @@ _PAPER_KERNEL, _PAPER_VALUES, _PAPER_WEIGHT = 9, 784, 0.0005
 # The first convolution's stride keeps its output within this width. The paper's is 20.
 _MAX_FEATURE_WIDTH = 24
 
+# The settings that are arguments of `CapsNet` too.
+_ARGUMENTS = ("routings", "reconstruction_weight", "conv_filters", "primary_types", "algorithm")
+
 
 def new_model(settings: Settings, source: Source, shape: Shape, base: CapsNet | None) -> CapsNet:
     """Build an untrained model, or one with the lower layers of `base`."""
-    optional = ("routings", "reconstruction_weight", "conv_filters", "primary_types", "algorithm")
     options: dict[str, Any] = {
-        **{name: value for name in optional if (value := getattr(settings, name)) is not None},
+        **{name: value for name in _ARGUMENTS if (value := getattr(settings, name)) is not None},
         **({"decoder": False} if settings.no_decoder else {}),
         **({"share_weights": True} if settings.share_weights else {}),
         "class_names": source.class_names,
@@ -45,8 +49,24 @@ def new_model(settings: Settings, source: Source, shape: Shape, base: CapsNet | 
         raise UserError(str(error)) from None
 
 
+def copy_of(model: CapsNet, **overrides: Any) -> CapsNet:
+    """Return an uncompiled model with the same weights."""
+    copy = CapsNet.from_config({**model.get_config(), **overrides})
+    copy.set_weights(model.get_weights())
+    return copy
+
+
+def filled_from(settings: Settings, model: CapsNet) -> Settings:
+    """Return the settings with the values that were left to the model."""
+    config = model.get_config()
+    rate = settings.learning_rate or starting_rate(model)
+    return dataclasses.replace(settings, learning_rate=rate, **{n: config[n] for n in _ARGUMENTS})
+
+
 def require_compatible(settings: Settings, base: CapsNet | None) -> None:
-    """Raise for settings that contradict the model to fine-tune, or that need one."""
+    """Raise for settings that contradict each other or the model to fine-tune, or that need one."""
+    if settings.no_decoder and settings.reconstruction_weight:
+        raise UserError("--reconstruction-weight needs the decoder: drop it or --no-decoder.")
     if base is None:
         if settings.freeze:
             raise UserError(

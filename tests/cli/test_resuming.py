@@ -45,7 +45,7 @@ def finish(process):
 
 
 def step(run):
-    return max((int(path.stem[5:]) for path in RunFolder(run).checkpoints.paths()), default=0)
+    return RunFolder(run).checkpoints.last_step()
 
 
 def wait_until(condition, process):

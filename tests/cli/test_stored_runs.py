@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
+import keras_capsnet as kc
 from keras_capsnet.training.run_folder import FORMAT_VERSION, RunFolder
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -33,6 +35,32 @@ def test_training_continues(cli, stored):
     assert f"Resuming from step {before['steps']}" in result.err
     assert (stored.path / "history.csv").read_text().startswith(history)
     assert stored.checkpoints.latest().optimizer[0] == stored.read_metrics()["steps"]
+
+
+def test_a_checkpoint_past_the_finished_model_counts(stored):
+    checkpoint, model = stored.checkpoints.latest(), stored.read_model()
+    checkpoint.progress.step += 1
+    model.compile()
+    model.set_weights([weight + 1 for weight in checkpoint.weights])
+    stored.checkpoints.save(model, checkpoint.progress)
+    np.testing.assert_array_equal(stored.read_model().get_weights()[0], checkpoint.weights[0] + 1)
+
+
+def test_the_order_that_checkpoints_rely_on():
+    """A checkpoint with a decoder is too large to keep, so this stands in for one."""
+    model = kc.CapsNet((17, 17, 1), 2, conv_filters=3, primary_types=1, dtype="mixed_float16")
+    model.compile()
+    model.optimizer.build(model.trainable_variables)
+    shapes = [(9, 9, 1, 3), (3,), (9, 9, 3, 8), (8,), (2, 1, 16, 8)]
+    shapes += [(32, 512), (512,), (512, 1024), (1024,), (1024, 289), (289,)]
+    assert [tuple(weight.shape) for weight in model.weights] == shapes
+    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+    scalars = ["iteration", "learning_rate", "step_counter", "dynamic_scale", "iteration"]
+    variables = model.optimizer.variables
+    assert [variable.name for variable in variables[:5]] == scalars
+    assert [tuple(variable.shape) for variable in variables[5:]] == [
+        s for s in shapes for _ in "mv"
+    ]
 
 
 def test_a_newer_format_is_refused(cli, stored):

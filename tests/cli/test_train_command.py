@@ -20,6 +20,7 @@ def test_the_run_folder(trained):
     assert config["format_version"] == 1
     assert config["versions"]["keras"] == keras.__version__
     assert config["settings"]["image_size"] == [28, 28]
+    assert config["settings"]["routings"] == 3
     with (trained.run / "history.csv").open() as file:
         rows = [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
     assert [row["epoch"] for row in rows] == [1, 2, 3, 4, 5, 6]
@@ -67,6 +68,7 @@ def test_a_mistake_gives_one_message(launch, tmp_path):
         (["--learning-rate", "nan"], "above 0"),
         (["--image-size", "big"], "such as 64"),
         (["--freeze"], "--init-from"),
+        (["--no-decoder", "--reconstruction-weight", "1"], "needs the decoder"),
         (["--classes", "1", "x"], "does not have: 'x'"),
         (["--primary-types", "100000"], "parameters"),
     ],

@@ -44,11 +44,12 @@ def test_many_classes_show_the_commonest_mistakes():
     assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]
 
 
-def test_evaluate_keeps_to_the_held_out_samples(cli, trained):
+def test_evaluate_keeps_to_the_held_out_samples(cli, trained, tmp_path):
     stored = json.loads((trained.run / "metrics.json").read_text())["test"]
     assert stored["samples"] == 24
     assert cli("evaluate", trained.run, "--json").json() == stored
-    assert cli("evaluate", trained.run, "--dataset", trained.data, "--json").json() == stored
+    for data in (trained.data, shutil.copytree(trained.data, tmp_path / "moved")):
+        assert cli("evaluate", trained.run, "--dataset", data, "--json").json() == stored
 
 
 def test_evaluate_matches_other_data_by_class_name(cli, trained, tmp_path):
@@ -108,8 +109,11 @@ def test_formulas_become_text():
 
 
 def test_export(cli, trained, tmp_path):
-    for version in ("1", "2"):
-        assert cli("export", trained.run, "--to", tmp_path).out == f"{tmp_path / version}\n"
+    for version, algorithm in (("1", "direct"), ("2", "fast")):
+        result = cli("export", trained.run, "--to", tmp_path, "--algorithm", algorithm)
+        assert result.out == f"{tmp_path / version}\n"
+    direct, fast = ((tmp_path / version / "saved_model.pb").read_bytes() for version in "12")
+    assert direct.count(b"Conv2D") > fast.count(b"Conv2D")
 
 
 def test_export_for_litert(cli, trained, tmp_path):

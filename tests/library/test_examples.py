@@ -16,7 +16,7 @@ PACKAGE = Path(kc.__file__).parent
 DOCS = Path(__file__).parents[2] / "docs"
 WITH_EXAMPLES = [
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
-    for pattern in ("ops/*.py", "layers/*.py", "models/*.py", "losses.py", "metrics.py")
+    for pattern in ("ops/*.py", "layers/*.py", "models/*.py", "serving/*.py", "*.py")
     for path in sorted(PACKAGE.glob(pattern))
     if ">>>" in path.read_text(encoding="utf-8")
 ]

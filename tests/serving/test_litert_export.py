@@ -76,9 +76,9 @@ def test_a_conversion_that_disagrees_with_predict_is_not_written(
     assert not list(tmp_path.iterdir())
 
 
-def test_a_missing_interpreter_names_the_extra(tmp_path, monkeypatch):
+def test_a_missing_interpreter_names_the_package(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[litert\]"'):
+    with pytest.raises(UserError, match="pip install ai-edge-litert"):
         export_litert(tiny_model(), tmp_path / "model.tflite")
 
 
