@@ -22,6 +22,8 @@ class CapsuleAccuracy(keras.metrics.Mean):
             longest capsule, or the k longest for a sample with k labels.
     """
 
+    _direction = "up"  # Tells `EarlyStopping` and `ModelCheckpoint` which way is better.
+
     def __init__(
         self, threshold: float | None = None, name: str = "accuracy", **kwargs: Any
     ) -> None:

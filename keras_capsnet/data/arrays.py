@@ -140,13 +140,12 @@ def _as_bytes(path: Path, images: Mapping[str, np.ndarray]) -> dict[str, Picture
         )
     if high > 1 and (dark := [split for split, value in highs.items() if value <= 1]):
         raise UserError(f"{path}: the {dark[0]} images end at 1, but others at {high:g}.")
-    scale = np.float32(255 if high <= 1 else 1)
-    return {
-        split: PictureArray(
-            x if x.dtype == "uint8" and scale == 1 else np.rint(x * scale).astype("uint8")
-        )
-        for split, x in images.items()
-    }
+
+    def scaled(x: np.ndarray) -> np.ndarray:
+        x = x * np.uint8(255) if high <= 1 else x
+        return (np.rint(x) if x.dtype.kind == "f" else x).astype("uint8", copy=False)
+
+    return {split: PictureArray(scaled(x)) for split, x in images.items()}
 
 
 def _labels(where: str, y: np.ndarray) -> np.ndarray:

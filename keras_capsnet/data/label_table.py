@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ import charset_normalizer
 
 from keras_capsnet.data.source import clean_name
 from keras_capsnet.errors import UserError
+
+log = logging.getLogger(__name__)
 
 MAX_TABLE_BYTES = 500_000_000
 
@@ -39,6 +42,7 @@ class _Columns:
     file: int
     labels: list[int]
     split: int | None = None
+    guessed_label: str | None = None
 
 
 class _Layout(NamedTuple):
@@ -48,7 +52,7 @@ class _Layout(NamedTuple):
 
 
 def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[Row]:
-    """Return the rows below the header. Without a header, the columns are file and label."""
+    """Yield the rows below the header. Without a header, the columns are file and label."""
     text = _text(path)
     layouts = {}
     for delimiter in _DELIMITERS:
@@ -64,8 +68,17 @@ def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[R
         )
     # A title may pass for a header with the wrong delimiter, but no picture follows it then.
     delimiter, best = max(layouts.items(), key=lambda item: item[1].has_picture)
-    records = _records(path, text, delimiter)
-    return (_row(path, best.columns, n, cells) for n, cells in records if n >= best.first_line)
+    if best.columns.guessed_label:
+        log.info(f"Taking the labels from the column {best.columns.guessed_label!r}.")
+    for line, cells in _records(path, text, delimiter):
+        if line >= best.first_line:
+            # A note may span lines, but one that holds a picture's name has swallowed other rows.
+            below = (part for cell in cells for part in cell.splitlines()[1:])
+            if any(
+                names_a_picture(word.strip()) for part in below for word in part.split(delimiter)
+            ):
+                raise UserError(f"{path}: is a quote left open in the row of {cells[0][:60]!r}?")
+            yield _row(path, best.columns, line, cells)
 
 
 def _text(path: Path) -> str:
@@ -120,7 +133,8 @@ def _header(cells: list[str]) -> _Columns | None:
     files = [i for i in files if len(files) == 1 or not words[i].endswith("id")]
     if len(files) != 1 or not (labels or len(others) == 1):
         return None
-    return _Columns(len(cells), files[0], labels or others, splits[0] if splits else None)
+    guessed = None if labels else cells[others[0]]
+    return _Columns(len(cells), files[0], labels or others, splits[0] if splits else None, guessed)
 
 
 def _row(path: Path, columns: _Columns, line: int, cells: list[str]) -> Row:

@@ -101,6 +101,8 @@ def _refuse_lookalikes(path: Path, first_line: Mapping[str, int]) -> None:
 def _refuse_lists(path: Path, first_line: Mapping[str, int]) -> None:
     """Raise for "cat, dog" beside "cat", or "cat dog" beside both: it may be one class or two."""
     for label, line in first_line.items():
+        if re.fullmatch(r"\[['\"].*['\"]\]", label):
+            raise UserError(f"{path}, line {line}: write the list {label} as one;two;three.")
         for mark, enough in ((",", any), (" ", all)):
             if mark in label and enough(piece.strip() in first_line for piece in label.split(mark)):
                 raise UserError(

@@ -17,6 +17,8 @@ from keras_capsnet.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
+_NEARLY_BLACK = 16
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -79,6 +81,10 @@ def prepare(
         if not skip_unreadable or not all(prepared.values()):
             raise UserError(f"{listed}\nReplace them, or leave them out with --skip-unreadable.")
         log.warning(f"{listed}\nThey are left out.")
+    if stores and max(store.brightest for store in stores) <= _NEARLY_BLACK:
+        log.warning(
+            "Every picture is nearly black. In 16-bit files white is 65,535: scale 12-bit data up."
+        )
     if channels is None and all(store.is_grey for store in stores):
         for store in stores:
             store.keep_one_channel()

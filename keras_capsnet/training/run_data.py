@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
+
 from keras_capsnet.data.locate import open_source
-from keras_capsnet.data.source import Part, Source, clean_name, require_trainable
+from keras_capsnet.data.source import Part, Source, class_counts, clean_name, require_trainable
 from keras_capsnet.data.splitting import with_all_splits
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.training.settings import Settings
@@ -15,6 +17,9 @@ log = logging.getLogger(__name__)
 def select(settings: Settings) -> Source:
     """Return the run's classes and splits. No picture is decoded yet."""
     source = open_source(settings.dataset, settings.data_dir, settings.label_separator)
+    counts = sum(class_counts(p.labels, len(source.class_names)) for p in source.parts.values())
+    if lone := [repr(source.class_names[i]) for i in np.flatnonzero(counts == 1)]:
+        log.warning(f"These classes have a single picture. Are they slips? {some(lone)}")
     return select_from(source, settings)
 
 

@@ -9,7 +9,7 @@ from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.schedule import starting_rate
-from keras_capsnet.training.settings import Settings, flag
+from keras_capsnet.training.settings import Settings, flag, typed
 
 _PAPER_KERNEL, _PAPER_VALUES, _PAPER_WEIGHT = 9, 784, 0.0005
 
@@ -82,7 +82,7 @@ def require_compatible(settings: Settings, base: CapsNet | None) -> None:
     for name, value in {**fixed, "image_size": size, "channels": channels}.items():
         if getattr(settings, name) not in (None, value):
             raise UserError(
-                f"{settings.init_from} was built with {flag(name)} {value}: drop the flag."
+                f"{settings.init_from} was built with {flag(name)} {typed(value)}: drop the flag."
             )
 
 

@@ -52,7 +52,7 @@ class Settings:
     def resumed_with(self, given: Mapping[str, Any]) -> "Settings":
         """Return these settings with the `given` ones, unless that would make it another run."""
         conflicts = [
-            f"{flag(name)} was {getattr(self, name)} and is now {value}"
+            f"{flag(name)} was {typed(getattr(self, name))} and is now {typed(value)}"
             for name, value in given.items()
             if name not in _FREE and value != getattr(self, name)
         ]
@@ -67,3 +67,10 @@ class Settings:
 def flag(name: str) -> str:
     """Return the command line's name for a setting."""
     return "--" + name.replace("_", "-")
+
+
+def typed(value: Any) -> str:
+    """Return a setting's value as it is given on the command line."""
+    if not isinstance(value, list):
+        return str(value)
+    return ("x" if isinstance(value[0], int) else " ").join(map(str, value))

@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -132,3 +134,11 @@ def test_channels_come_from_the_pixels(tmp_path):
     assert channels() == 1
     Image.new("RGB", (4, 4), "red").save(tmp_path / "b/red.png")
     assert channels() == 3
+
+
+def test_likely_slips_are_pointed_out(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("keras_capsnet"), "propagate", True)
+    write(tmp_path, ["cat/0.png", "cat/1.png", "cta/2.png"])
+    prepare(run_data.select(Settings(dataset=str(tmp_path))).parts, (4, 4), None)
+    assert "single picture. Are they slips? 'cta'" in caplog.text
+    assert "nearly black" in caplog.text

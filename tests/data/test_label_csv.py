@@ -73,6 +73,10 @@ def test_several_labels(read, content, separator):
     assert read(content, label_separator=separator) == {"a.png": ["x", "y"], "d.png": ["y"]}
 
 
+def test_a_note_may_span_lines(read):
+    assert read('file,label,note\na.png,x,"big,\nold"\nd.png,y') == {"a.png": ["x"], "d.png": ["y"]}
+
+
 def test_split_column(read):
     assert read("file,label,split\na.png,x,Train\nd.png,y,test\n", "test") == {"d.png": ["y"]}
 
@@ -90,6 +94,8 @@ def test_split_column(read):
         ('file,label\na.png,"x, y"\nd.png,y\n', "one label or several"),
         ('file,label\na.png,"x\nd.png,y\n', "quote left open"),
         ("file,label,split\na.png,x,train\na.png,x,test\n", "in two splits"),
+        ('file,label,note\na.png,x,"big\nd.png,y,small\n', "quote left open"),
+        ("file,label\na.png,['x']\n", "write the list"),
         ("file,label,split\na.png,x,later\n", "not 'later'"),
         ("a.png,x,3\nd.png,y,4\n", "which columns"),
         ("file,label\n", "lists no files"),

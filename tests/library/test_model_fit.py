@@ -256,3 +256,10 @@ def test_the_classic_graph_from_bare_layers():
     assert loss["loss"] == pytest.approx(model.train_on_batch(x, y)[0], rel=1e-5)
     for actual, expected in zip(model.get_weights(), classic.get_weights(), strict=True):
         assert relative_error(actual, expected) < 1e-5
+
+
+def test_callbacks_know_that_accuracy_should_rise():
+    model, stopping = tiny.model(), keras.callbacks.EarlyStopping("val_accuracy")
+    model.compile()
+    model.fit(*tiny.data(), validation_split=0.5, callbacks=[stopping], verbose=0)
+    assert stopping.monitor_op(1, 0)
