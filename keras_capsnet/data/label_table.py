@@ -73,10 +73,8 @@ def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[R
     for line, cells in _records(path, text, delimiter):
         if line >= best.first_line:
             # A note may span lines, but one that holds a picture's name has swallowed other rows.
-            below = (part for cell in cells for part in cell.splitlines()[1:])
-            if any(
-                names_a_picture(word.strip()) for part in below for word in part.split(delimiter)
-            ):
+            below = delimiter.join(part for cell in cells for part in cell.splitlines()[1:])
+            if below and any(names_a_picture(word.strip()) for word in below.split(delimiter)):
                 raise UserError(f"{path}: is a quote left open in the row of {cells[0][:60]!r}?")
             yield _row(path, best.columns, line, cells)
 
