@@ -14,7 +14,7 @@ from keras_capsnet.models.architecture import Architecture
 
 # Beyond this many classes, the class capsules' matrices start no larger. Adam's steps have a fixed
 # size, so large matrices learn slowly; and no layer follows in which short capsules could vanish.
-_MAX_SCALED_CLASSES = 16
+_MAX_SCALED_CLASSES = 2
 
 
 def build_encoder(
@@ -64,9 +64,9 @@ def build_encoder(
 
 
 def _class_gain(settings: Architecture, inputs: int) -> float:
-    gain = min(1.0, _MAX_SCALED_CLASSES / settings.num_classes)
     # Through one matrix, similar capsules predict alike: their sum grows with n, not with √n.
-    return gain / math.sqrt(inputs) if settings.share_weights else gain
+    most = 1 / math.sqrt(inputs) if settings.share_weights else 1.0
+    return min(most, _MAX_SCALED_CLASSES / settings.num_classes)
 
 
 def _first_convolution(
