@@ -19,6 +19,9 @@ ALGORITHMS = ("auto", "direct", "fast")
 _KERNEL_COST = 70
 _DATA_COST = 120
 
+# An estimated saving of less than a fifth is lost to transposes.
+_WORTHWHILE = 0.8
+
 # Up to this many numbers, the patches of one image are worth laying out as a matrix.
 _MAX_PATCH_VALUES = 2**20
 
@@ -93,13 +96,18 @@ def break_even_batch(axes: tuple[Axis, Axis], channels: int, filters: int) -> fl
     tiles = math.prod(plan(axis).tiles for axis in axes)
     direct = math.prod(axis.outputs * axis.taps for axis in axes) * channels * filters
     fast = products * tiles * (channels * filters + _DATA_COST * (channels + filters))
-    if fast >= direct:
+    if fast >= _WORTHWHILE * direct:
         return math.inf
     return math.ceil(_KERNEL_COST * products * channels * filters / (direct - fast))
 
 
 def _patches_pay(axes: tuple[Axis, Axis], channels: int, filters: int) -> bool:
-    """Copying the patches pays if they are few, and each is used by many filters."""
+    """Copying the patches pays if they are few, and each is used by many filters.
+
+    With many channels it pays only on small batches, so Toom-Cook must take over for large ones.
+    """
+    if channels > 4 and break_even_batch(axes, channels, filters) == math.inf:
+        return False
     values = math.prod(axis.outputs * axis.taps for axis in axes) * channels
     return values <= _MAX_PATCH_VALUES and filters >= 128
 
