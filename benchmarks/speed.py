@@ -38,7 +38,7 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     import keras_capsnet as kc
     from keras_capsnet.data.feed import Feed
     from keras_capsnet.data.locate import open_source
-    from keras_capsnet.data.preparing import Samples
+    from keras_capsnet.data.samples import Samples
 
     # As in most real data, the last batch is short, so the batch size is not a constant.
     part = open_source("mnist-sample").parts["train"].take(np.arange(BATCH * (STEPS + 1) + 2))

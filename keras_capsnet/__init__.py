@@ -5,13 +5,16 @@ from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.losses import MarginLoss, margin_loss
+from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.serving.saved_model import export_saved_model
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Baseline",
     "CapsNet",
     "CapsuleLayer",
     "Length",
@@ -19,6 +22,7 @@ __all__ = [
     "Mask",
     "PrimaryCap",
     "export_saved_model",
+    "feature_map",
     "margin_loss",
     "squash",
 ]

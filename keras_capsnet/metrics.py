@@ -42,3 +42,21 @@ class CapsuleAccuracy(keras.metrics.Mean):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "threshold": self.threshold}
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class ObjectAccuracy(keras.metrics.Mean):
+    """The share of a sample's k labels that are among its k longest capsules."""
+
+    _direction = "up"
+
+    def __init__(self, name: str = "object_accuracy", **kwargs: Any) -> None:
+        super().__init__(name=name, **kwargs)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        lengths = ops.cast(y_pred, self.dtype)
+        present = as_multi_hot(y_true, lengths.shape[-1], self.dtype)
+        count = ops.sum(present, axis=-1, keepdims=True)
+        rank = ops.sum(ops.cast(lengths[:, None, :] >= lengths[:, :, None], self.dtype), axis=-1)
+        found = present * ops.cast(rank <= count, self.dtype) / ops.maximum(count, 1)
+        super().update_state(ops.sum(found, axis=-1), sample_weight)

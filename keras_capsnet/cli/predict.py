@@ -12,10 +12,10 @@ import numpy as np
 
 from keras_capsnet.data.feed import in_range
 from keras_capsnet.data.picture_files import PictureFiles, is_picture, walk
+from keras_capsnet.data.pictures import centre
 from keras_capsnet.data.preparing import fitted_batches
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.metrics import THRESHOLD
-from keras_capsnet.models.capsnet import class_names
+from keras_capsnet.models.classifier import class_names
 from keras_capsnet.training.run_folder import load_model
 
 log = logging.getLogger(__name__)
@@ -26,15 +26,19 @@ def run(options: argparse.Namespace) -> None:
     model = load_model(options.run)
     names = class_names(model)
     problems: dict[int, str] = {}
-    batches = fitted_batches(PictureFiles(Path(), files), model.input_shape[1:], problems)
+    batches = fitted_batches(PictureFiles(Path(), files), model.picture_shape, problems)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(("file", "label", "score"))
     for rows, pixels in batches:
-        scores = model.predict_on_batch(in_range(pixels, model.value_range)) if len(rows) else []
-        for row, lengths in zip(rows, scores, strict=True):
+        if not len(rows):
+            continue
+        inputs = in_range(centre(pixels, model.input_shape[1:3]), model.value_range)
+        scores = model.predict_on_batch(inputs)
+        present = np.asarray(model.present(scores))
+        for row, lengths, chosen in zip(rows, scores, present, strict=True):
             ranked = np.argsort(-lengths, kind="stable")
-            found = ranked[lengths[ranked] > THRESHOLD] if model.multi_label else ranked[:1]
+            found = ranked[chosen[ranked]]
             answers = [(as_text(names[i]), f"{lengths[i]:.4f}") for i in found] or [("", "")]
             writer.writerows((as_text(files[row]), *answer) for answer in answers)
     if problems:

@@ -24,25 +24,26 @@ def describe(report: Mapping[str, Any]) -> str:
             [name, m[1][1], m[1][0], m[0][1], m[0][0]]
             for name, m in zip(names, matrix, strict=True)
         ]
-        table = _table(["class", "found", "missed", "false alarm", "rightly absent"], rows)
+        confusion = table(["class", "found", "missed", "false alarm", "rightly absent"], rows)
     elif len(names) <= _MAX_MATRIX_CLASSES:
         title = "Confusion matrix: a row for each true class, a column for each predicted one"
-        table = _table(["", *names], [[n, *row] for n, row in zip(names, matrix, strict=True)])
+        confusion = table(["", *names], [[n, *row] for n, row in zip(names, matrix, strict=True)])
     else:
         title = "The commonest mistakes (--json has the whole confusion matrix)"
         cells = [
             (n, i, j) for i, row in enumerate(matrix) for j, n in enumerate(row) if n and i != j
         ]
         rows = [[names[i], names[j], n] for n, i, j in sorted(cells, reverse=True)[:20]]
-        table = _table(["true", "predicted", "count"], rows)
+        confusion = table(["true", "predicted", "count"], rows)
     meaning = " (all labels right)" if report["multi_label"] else ""
+    each = f"; each object: {report['object_accuracy']:.2%}" if "object_accuracy" in report else ""
     return (
-        f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}\n\n"
-        f"{_table(['class', *ratios, 'support'], scores)}\n\n{title}\n{table}"
+        f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n\n"
+        f"{table(['class', *ratios, 'support'], scores)}\n\n{title}\n{confusion}"
     )
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Align the first column to the left and the others to the right."""
     texts = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]

@@ -4,16 +4,15 @@ import argparse
 import dataclasses
 import logging
 import shlex
-import signal
 from pathlib import Path
-from typing import Any, NoReturn
 
 import tensorflow as tf
 
 from keras_capsnet.data.locate import SAMPLE, absolute
 from keras_capsnet.errors import UserError
 from keras_capsnet.training.job import train
-from keras_capsnet.training.loop import Stopped
+from keras_capsnet.training.loop import stopping_on_sigterm
+from keras_capsnet.training.presets import PRESETS
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
 
@@ -29,15 +28,15 @@ def run(options: argparse.Namespace) -> None:
         given["dataset"] = absolute(given["dataset"])
     for name in given.keys() & {"data_dir", "init_from"}:
         given[name] = str(Path(given[name]).expanduser().resolve())
-    if options.out:
-        folder = RunFolder(options.out)
-    else:
-        folder = RunFolder.default(given.get("dataset", SAMPLE), options.resume)
+    dataset = given.get("dataset", PRESETS[given.get("preset", "mnist")].dataset)
+    folder = RunFolder(options.out) if options.out else RunFolder.default(dataset, options.resume)
+    if not folder.config_file.exists():
+        given["dataset"] = dataset
     to_resume = f"keras-capsnet train --out {shlex.quote(str(folder.path))} --resume"
 
-    previous = signal.signal(signal.SIGTERM, _stop)
     try:
-        results = train(given, folder, options.resume)
+        with stopping_on_sigterm():
+            results = train(given, folder, options.resume)
     except KeyboardInterrupt:
         log.info(f"Stopped. To continue:\n  {to_resume}" if folder.is_occupied() else "Stopped.")
         raise
@@ -46,16 +45,15 @@ def run(options: argparse.Namespace) -> None:
             f"Lost touch with a worker ({error.message.splitlines()[0]}). "
             f"To continue, start every worker with: {to_resume}"
         ) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
     if results is not None:
         print(f"Test accuracy: {results['test_accuracy']:.2%} of {results['test']['samples']:,}")
+        if "object_accuracy" in results["test"]:
+            print(f"Each object by itself: {results['test']['object_accuracy']:.2%}")
         print(f"Run folder: {folder.path}")
-        print(f"SavedModel: {folder.path / results['saved_model']}")
+        if folder.report_file.exists():
+            print(f"Report: {folder.report_file}")
+        if results["saved_model"]:
+            print(f"SavedModel: {folder.path / results['saved_model']}")
         if folder.read_config().settings.dataset == SAMPLE:
             log.info("That was a sample. For all of MNIST: keras-capsnet train --dataset mnist")
-
-
-def _stop(number: int, frame: Any) -> NoReturn:
-    raise Stopped(number)

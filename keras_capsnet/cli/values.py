@@ -30,6 +30,7 @@ natural = _number(int, lambda n: 0 <= n < 2**31, "a whole number from 0 up")
 positive = _number(float, lambda x: 0 < x < math.inf, "a number above 0")
 non_negative = _number(float, lambda x: 0 <= x < math.inf, "a number from 0 up")
 share = _number(float, lambda x: 0 < x < 1, "a fraction between 0 and 1, such as 0.2")
+accuracy = _number(float, lambda x: 0 < x <= 1, "a fraction up to 1, such as 0.99")
 share_or_none = _number(float, lambda x: 0 <= x < 1, "a fraction from 0 to below 1, such as 0.1")
 
 

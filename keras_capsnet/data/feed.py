@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
+from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.data import augmentation
-from keras_capsnet.data.preparing import Samples
+from keras_capsnet.data.pictures import centre
+from keras_capsnet.data.samples import Readable
 from keras_capsnet.data.source import class_counts
+from keras_capsnet.ops.labels import has_parts
 
 
 def in_range(pixels: Tensor, value_range: tuple[float, float] | None) -> Tensor:
@@ -35,55 +37,81 @@ def balancing_weights(labels: np.ndarray, classes: int) -> np.ndarray:
 class Feed:
     """Cuts samples into batches. Only a batch's pictures are read at a time."""
 
-    samples: Samples
+    samples: Readable
     batch_size: int
     value_range: tuple[float, float] | None
+    #: Crop each picture to this height and width, about its centre, after any augmentation.
+    size: Shape | None = None
+    #: The batches in an epoch, if that is not one pass. The next epoch goes on from there.
+    epoch_steps: int | None = None
+
+    @property
+    def length(self) -> int:
+        """The number of samples in an epoch."""
+        return self.epoch_steps * self.batch_size if self.epoch_steps else len(self.samples)
 
     @property
     def steps(self) -> int:
         """The number of batches, of which the last may be short."""
-        return -(-len(self.samples) // self.batch_size)
+        return -(-self.length // self.batch_size)
 
-    def in_order(self) -> Any:
-        """Return the samples as they are."""
-        return self._batches({"row": np.arange(len(self.samples))}, lambda x, _: x)
+    def in_order(self, rows: np.ndarray | None = None) -> Any:
+        """Return the samples as they are, or some of them."""
+        rows = np.arange(len(self.samples)) if rows is None else rows
+        return self._batches({"row": rows}, lambda x, _: x)
 
     def epoch(
         self,
-        seed: tuple[int, ...],
+        seed: tuple[int, int],
         first_step: int = 0,
         shift: int = 0,
         flip: bool = False,
         weights: np.ndarray | None = None,
     ) -> Any:
-        """Return one shuffled and augmented pass, from `first_step` on. `seed` decides it all."""
-        rng, count = np.random.default_rng(seed), len(self.samples)
-        draws = {
-            "row": rng.permutation(count),
-            "offsets": rng.integers(-shift, shift + 1, (count, 2), "int32"),
-            "flipped": (rng.random(count) < 0.5) & flip,
-        }
-        if weights is not None:
-            draws["weight"] = weights[draws["row"]]
+        """Return a shuffled and augmented epoch, from `first_step` on.
+
+        `seed` is the run's seed and the epoch's number, and decides it all.
+        """
+        count = len(self.samples)
+        start, end = (
+            seed[1] * self.length + first_step * self.batch_size,
+            (seed[1] + 1) * self.length,
+        )
+
+        def one_pass(number: int) -> dict[str, np.ndarray]:
+            rng = np.random.default_rng((seed[0], number))
+            draws = {
+                "row": number * count + rng.permutation(count),
+                "offsets": rng.integers(-shift, shift + 1, (count, 2), "int32"),
+                "flipped": (rng.random(count) < 0.5) & flip,
+            }
+            if weights is not None:
+                draws["weight"] = weights[draws["row"] % count]
+            wanted = slice(max(start - number * count, 0), end - number * count)
+            return {name: values[wanted] for name, values in draws.items()}
 
         def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
             return augmentation.shift(augmentation.flip(x, draw["flipped"]), draw["offsets"])
 
-        start = first_step * self.batch_size
-        return self._batches({name: values[start:] for name, values in draws.items()}, augment)
+        passes = [one_pass(number) for number in range(start // count, -(-end // count))]
+        draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
+        return self._batches(draws, augment)
 
     def _batches(self, draws: dict[str, np.ndarray], augment: Callable[..., Tensor]) -> Any:
-        pictures, labels = self.samples.pictures, self.samples.labels
+        example = self.samples.read(np.arange(1))
+        leaves = tf.nest.flatten(example)
 
-        def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return pictures[rows], labels[rows].astype("float32" if labels.ndim == 2 else "int32")
+        def read(rows: np.ndarray) -> list[np.ndarray]:
+            return list(tf.nest.flatten(self.samples.read(rows)))
 
         def batch(draw: dict[str, Tensor]) -> tuple[Tensor, ...]:
-            types = (tf.uint8, tf.float32 if labels.ndim == 2 else tf.int32)
-            x, y = tf.numpy_function(read, [draw["row"]], types, stateful=False)
-            x.set_shape((None, *pictures.shape[1:]))
-            y.set_shape((None, *labels.shape[1:]))
-            x = in_range(augment(tf.cast(x, "float32"), draw), self.value_range)
+            found = tf.numpy_function(read, [draw["row"]], [a.dtype for a in leaves], False)
+            for tensor, leaf in zip(found, leaves, strict=True):
+                tensor.set_shape((None, *leaf.shape[1:]))
+            x, y = tf.nest.pack_sequence_as(example, found)
+            x = in_range(centre(augment(tf.cast(x, "float32"), draw), self.size), self.value_range)
+            if has_parts(y):
+                y = {**y, "parts": in_range(y["parts"], self.value_range)}
             return (x, y, draw["weight"]) if "weight" in draw else (x, y)
 
         # Under several workers, each takes its own slice of every batch.

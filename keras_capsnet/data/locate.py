@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from keras_capsnet.data.affnist import mat_files, read_affnist
 from keras_capsnet.data.arrays import idx_files, read_idx, read_npz
 from keras_capsnet.data.folders import read_folders
 from keras_capsnet.data.labelled_files import read_labelled_files
@@ -25,10 +26,15 @@ def open_source(
         return read_npz(Path(__file__).with_name("mnist_sample.npz"))
     path = Path(dataset).expanduser()
     if path.is_dir():
-        return read_idx(path) if idx_files(path) else read_folders(path)
+        if idx_files(path):
+            return read_idx(path)
+        only_files = not any(p.is_dir() and p.name[0] not in "._" for p in path.iterdir())
+        return read_affnist(path) if only_files and mat_files(path) else read_folders(path)
     if path.is_file():
         if path.suffix.lower() == ".npz":
             return read_npz(path)
+        if path.suffix.lower() == ".mat":
+            return read_affnist(path)
         if path.suffix.lower() in (".csv", ".tsv", ".txt"):
             return read_labelled_files(path, Path(data_dir or path.parent), label_separator)
         raise UserError(

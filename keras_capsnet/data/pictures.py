@@ -31,6 +31,14 @@ def fit_picture(pixels: Tensor, shape: Shape) -> Tensor:
     return tf.saturate_cast(tf.round(fitted), tf.uint8)
 
 
+def centre(pictures: Tensor, size: Shape | None) -> Tensor:
+    """Return the middle of each of (n, height, width, channels), of the height and width `size`."""
+    if size is None:
+        return pictures
+    top, left = ((pictures.shape[axis + 1] - size[axis]) // 2 for axis in (0, 1))
+    return pictures[:, top : top + size[0], left : left + size[1]]
+
+
 def _over_white(pixels: Tensor) -> Tensor:
     ink, alpha = (tf.cast(part, tf.uint16) for part in (255 - pixels[..., :-1], pixels[..., -1:]))
     return tf.cast(255 - (ink * alpha + 127) // 255, tf.uint8)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from keras_capsnet.aliases import Shape
 from keras_capsnet.data.arrays import PictureArray
 from keras_capsnet.data.picture_files import DECODING_THREADS
 from keras_capsnet.data.pictures import fit_picture
+from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.source import Part, Pictures
 from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
@@ -18,17 +18,6 @@ from keras_capsnet.progress import progress_bar
 log = logging.getLogger(__name__)
 
 _NEARLY_BLACK = 16
-
-
-@dataclass(frozen=True)
-class Samples:
-    """uint8 pictures of one shape, and their labels."""
-
-    pictures: np.ndarray | PictureStore
-    labels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
 
 def usual_size(part: Part) -> tuple[int, int] | None:

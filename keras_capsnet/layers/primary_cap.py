@@ -17,7 +17,7 @@ from keras_capsnet.ops.vectors import squash
 class PrimaryCap(keras.layers.Layer):
     """Turns a feature map into capsules: a convolution, cut into vectors and squashed.
 
-        u = squash(reshape(conv(x) + bias))
+        u = squash(reshape(scale · conv(x) + bias))
 
     The input is an image `(batch, height, width, channels)` or a sequence
     `(batch, steps, channels)`. The output is `(batch, n, dim_capsule)`, ordered by row, then
@@ -34,6 +34,8 @@ class PrimaryCap(keras.layers.Layer):
         padding: `"valid"` or `"same"`.
         algorithm: `"direct"` for the back end's convolution, `"fast"` for Toom-Cook products,
             or `"auto"` to choose by shape, batch, dtype and device. The weights are the same.
+        scale: A constant factor. The default initializer makes up for it, so it only changes
+            how fast the kernel learns.
         kernel_initializer: By default, variance scaling that starts capsules at a useful length.
         bias_initializer, kernel_regularizer, bias_regularizer, kernel_constraint,
             bias_constraint: As in `keras.layers.Conv2D`.
@@ -54,6 +56,7 @@ class PrimaryCap(keras.layers.Layer):
         padding: str = "valid",
         algorithm: str = "auto",
         *,
+        scale: float = 1.0,
         kernel_initializer: Any = None,
         bias_initializer: Any = "zeros",
         kernel_regularizer: Any = None,
@@ -69,8 +72,11 @@ class PrimaryCap(keras.layers.Layer):
         self.strides = positive_ints("strides", strides)
         self.padding = one_of("padding", padding, ("valid", "same"))
         self.algorithm = one_of("algorithm", algorithm, ALGORITHMS)
+        if not scale > 0:
+            raise ValueError(f"`scale` must be a number above 0. Received: scale={scale}")
+        self.scale = float(scale)
         self.kernel_initializer = initializers.get(
-            kernel_initializer or initializers.VarianceScaling(scale=8.0)
+            kernel_initializer or initializers.VarianceScaling(scale=8.0 / self.scale**2)
         )
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
@@ -121,7 +127,7 @@ class PrimaryCap(keras.layers.Layer):
         return squash(ops.reshape(s, (-1, count, self.dim_capsule)))
 
     def _add_bias(self, y: Tensor) -> Tensor:
-        return ops.add(y, ops.convert_to_tensor(self.bias))
+        return ops.add(y if self.scale == 1 else y * self.scale, ops.convert_to_tensor(self.bias))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         if previous_mask is None or len(inputs.shape) != 3:
@@ -160,6 +166,7 @@ class PrimaryCap(keras.layers.Layer):
             "strides": self.strides,
             "padding": self.padding,
             "algorithm": self.algorithm,
+            "scale": self.scale,
             "kernel_initializer": initializers.serialize(self.kernel_initializer),
             "bias_initializer": initializers.serialize(self.bias_initializer),
             "kernel_regularizer": regularizers.serialize(self.kernel_regularizer),

@@ -19,6 +19,8 @@ class Architecture:
     num_classes: int
     routings: int
     decoder: bool
+    standardize: bool
+    crop_from: Sequence[int] | None
     conv_filters: int
     conv_kernel_size: int
     conv_strides: int
@@ -26,6 +28,7 @@ class Architecture:
     primary_dim: int
     primary_kernel_size: int | None
     primary_strides: int | None
+    scale_primary: bool
     padding: str
     hidden_capsules: Sequence[Sequence[int]]
     capsule_dim: int
@@ -49,7 +52,14 @@ class Architecture:
         for name in ("primary_kernel_size", "primary_strides", "max_parameters"):
             if getattr(self, name) is not None:
                 setattr(self, name, positive_int(name, getattr(self, name)))
-        for name in ("decoder", "share_weights", "use_bias", "leaky"):
+        for name in (
+            "decoder",
+            "standardize",
+            "scale_primary",
+            "share_weights",
+            "use_bias",
+            "leaky",
+        ):
             setattr(self, name, bool(getattr(self, name)))
         if any(not isinstance(pair, Sequence) or len(pair) != 2 for pair in self.hidden_capsules):
             raise ValueError(
@@ -60,6 +70,8 @@ class Architecture:
             tuple(positive_int("hidden_capsules", value) for value in pair)
             for pair in self.hidden_capsules
         )
+        if self.crop_from is not None:
+            self.crop_from = self._checked_frame(self.crop_from)
         one_of("padding", self.padding, ("valid", "same"))
         one_of("algorithm", self.algorithm, ALGORITHMS)
         if self.decoder and None in self.input_shape:
@@ -103,6 +115,17 @@ class Architecture:
                 "larger `conv_strides` or `primary_strides`, fewer `primary_types`, a `backbone` "
                 "that downsamples, or `share_weights=True`; or raise `max_parameters`."
             )
+
+    def _checked_frame(self, frame: Sequence[int]) -> Shape:
+        size = self.input_shape[:-1]
+        if isinstance(frame, Sequence) and len(frame) == len(size) == 2:
+            frame = tuple(positive_int("crop_from", side) for side in frame)
+            if all(inner and inner <= outer for inner, outer in zip(size, frame, strict=True)):
+                return frame
+        raise ValueError(
+            "`crop_from` must be None, or a (height, width) no smaller than the input. "
+            f"Received: crop_from={frame!r}, input_shape={self.input_shape}"
+        )
 
     def _shape_error(self) -> ValueError:
         return ValueError(

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -14,11 +13,12 @@ from keras_capsnet.layers.couplings import Couplings
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.readout import Readout
 from keras_capsnet.models.architecture import Architecture
+from keras_capsnet.models.classifier import checked_range
 from keras_capsnet.models.decoder import build_decoder
 from keras_capsnet.models.encoder import build_encoder
 from keras_capsnet.models.presets import preset_arguments
 from keras_capsnet.models.trainer import CapsuleTrainer
-from keras_capsnet.ops.labels import as_multi_hot
+from keras_capsnet.ops.labels import as_multi_hot, has_parts
 
 _FORMAT_VERSION = 1
 
@@ -43,11 +43,18 @@ class CapsNet(CapsuleTrainer):
             the input unscaled. Set its `trainable` to `False` to freeze it.
         class_names: One name for each class, for exports.
         multi_label: Whether a sample has any number of classes. It selects thresholded metrics.
+        objects: The number of classes in every sample, such as 2 for overlapping digits. The
+            answer is that many of the longest capsules.
+        standardize: Whether to give each input a mean of 0 and a variance of 1, inside the model.
+        crop_from: `(height, width)`, for a model of patches. Picture files are resized to this,
+            and their centre is the input.
         conv_filters, conv_kernel_size, conv_strides: The first convolution, unless a backbone
             takes its place.
         primary_types, primary_dim: The primary capsules at each position, and their dimension.
         primary_kernel_size, primary_strides: By default 9 and 2. After a backbone, 3 and 2, or
             less on a small feature map.
+        scale_primary: Whether to divide the primary convolution by `primary_types`, as the
+            authors' code does.
         padding: `"valid"` or `"same"`, for both convolutions.
         hidden_capsules: `(number, dimension)` of each routed layer before the class capsules.
         capsule_dim: The dimension of the class capsules.
@@ -81,6 +88,9 @@ class CapsNet(CapsuleTrainer):
         backbone: keras.Layer | None = None,
         class_names: Sequence[str] | None = None,
         multi_label: bool = False,
+        objects: int = 1,
+        standardize: bool = False,
+        crop_from: Sequence[int] | None = None,
         conv_filters: int = 256,
         conv_kernel_size: int = 9,
         conv_strides: int = 1,
@@ -88,6 +98,7 @@ class CapsNet(CapsuleTrainer):
         primary_dim: int = 8,
         primary_kernel_size: int | None = None,
         primary_strides: int | None = None,
+        scale_primary: bool = False,
         padding: str = "valid",
         hidden_capsules: Sequence[Sequence[int]] = (),
         capsule_dim: int = 16,
@@ -103,8 +114,7 @@ class CapsNet(CapsuleTrainer):
         architecture = Architecture(
             **{field.name: given[field.name] for field in dataclasses.fields(Architecture)}
         )
-        bounds = _value_range(value_range)
-        names = _checked_names(class_names, architecture.num_classes)
+        bounds = checked_range(value_range)
         if not reconstruction_weight >= 0:
             raise ValueError(
                 "`reconstruction_weight` must not be negative. "
@@ -114,7 +124,16 @@ class CapsNet(CapsuleTrainer):
 
         inputs, capsules = build_encoder(architecture, bounds, backbone, policy)
         lengths = Readout(dtype=policy, name="lengths")(capsules)
-        super().__init__(inputs=inputs, outputs=lengths, with_decoder=decoder, **kwargs)
+        super().__init__(
+            inputs=inputs,
+            outputs=lengths,
+            with_decoder=decoder,
+            value_range=bounds,
+            class_names=class_names,
+            multi_label=multi_label,
+            objects=objects,
+            **kwargs,
+        )
 
         self.dtype_policy = policy
         self.decoder = None
@@ -126,33 +145,23 @@ class CapsNet(CapsuleTrainer):
             if self.decoder not in self._layers:  # Keras 3.10 tracks only the graph's layers.
                 self._layers.append(self.decoder)
         self.backbone = backbone
-        self.num_classes = architecture.num_classes
         self.reconstruction_weight = float(reconstruction_weight)
-        self.multi_label = bool(multi_label)
-        # Keras would track and wrap these if they were attributes of their own.
-        self._own = SimpleNamespace(architecture=architecture, bounds=bounds, names=names, views={})
+        vars(self._own).update(
+            architecture=architecture, crop_from=architecture.crop_from, views={}
+        )
 
     @classmethod
     def from_preset(cls, name: str, **overrides: Any) -> "CapsNet":
         """Return an untrained model. `overrides` are arguments of `CapsNet`.
 
-        `"mnist"` is the paper's network. `"photos"` is a small one for photographs, with a pooling
-        stem and no decoder.
+        `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
+        paper's networks. `"photos"` is a small one for photographs, with a pooling stem and no
+        decoder.
 
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)
         """
         return cls(**preset_arguments(name, overrides))
-
-    @property
-    def value_range(self) -> tuple[float, float] | None:  # type: ignore[override]
-        """The lowest and highest input value, or `None` if there are no bounds."""
-        return self._own.bounds
-
-    @property
-    def class_names(self) -> list[str] | None:
-        """The name of each class, if names were given."""
-        return None if self._own.names is None else list(self._own.names)
 
     @property
     def layers(self) -> list[keras.Layer]:
@@ -212,6 +221,8 @@ class CapsNet(CapsuleTrainer):
                 the shapes of the copied weights alone.
         """
         fresh = {"num_classes": num_classes, "class_names": None, "frozen": (), "name": None}
+        if self.objects > 1:
+            fresh.update(objects=1, multi_label=False)
         model = type(self).from_config({**self.get_config(), **fresh, **overrides})
         sources, targets = self._shared_layers(), model._shared_layers()
         if _weight_shapes(sources) != _weight_shapes(targets):
@@ -266,9 +277,13 @@ class CapsNet(CapsuleTrainer):
         if capsules is None:
             capsules = self._encoder()(x, training=training)
         low, high = self.value_range or (0, 1)
-        pixels = ops.cast(keras.tree.flatten(x)[0], self.variable_dtype)
-        target = ops.reshape((pixels - low) / (high - low), (-1, *self.input_shape[1:]))
-        return target, self._draw([capsules, y])
+        if has_parts(y):  # Each object is drawn from its own capsule, and compared with itself.
+            pixels, masks = y["parts"], ops.unstack(y["classes"], axis=1)
+        else:
+            pixels, masks = keras.tree.flatten(x)[0], [y]
+        target = (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
+        drawn = ops.stack([self._draw([capsules, mask]) for mask in masks], axis=1)
+        return ops.reshape(target, (-1, len(masks), *self.input_shape[1:])), drawn
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -278,6 +293,7 @@ class CapsNet(CapsuleTrainer):
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "class_names": self.class_names,
             "multi_label": self.multi_label,
+            "objects": self.objects,
             "dtype": self.dtype_policy.name,
             "name": self.name,
             "frozen": [
@@ -302,32 +318,5 @@ class CapsNet(CapsuleTrainer):
         return model
 
 
-def class_names(model: CapsNet) -> list[str]:
-    """Return a model's class names, or else its class numbers as text."""
-    return model.class_names or [str(number) for number in range(model.num_classes)]
-
-
 def _weight_shapes(layers: Sequence[keras.Layer]) -> list[Shape]:
     return [tuple(weight.shape) for layer in layers for weight in layer.weights]
-
-
-def _value_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
-    if value_range is None:
-        return None
-    if np.shape(value_range) != (2,) or not -np.inf < value_range[0] < value_range[1] < np.inf:
-        raise ValueError(
-            "`value_range` must be (lowest, highest), such as (0, 255), or None. "
-            f"Received: value_range={value_range!r}"
-        )
-    return float(value_range[0]), float(value_range[1])
-
-
-def _checked_names(names: Sequence[str] | None, num_classes: int) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    if isinstance(names, str) or len(names) != num_classes:
-        raise ValueError(
-            f"`class_names` must list one name for each of the {num_classes} classes. "
-            f"Received: class_names={names!r}"
-        )
-    return tuple(map(str, names))

@@ -10,6 +10,7 @@ from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
 from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.layers.standardize import Standardize
 from keras_capsnet.models.architecture import Architecture
 
 # Beyond this many classes, the class capsules' matrices start no larger. Adam's steps have a fixed
@@ -25,12 +26,16 @@ def build_encoder(
 ) -> tuple[Tensor, Tensor]:
     """Return the symbolic input and the class capsules that follow from it."""
     inputs = keras.Input(settings.input_shape, dtype=dtype.variable_dtype, name="images")
+    x = inputs
+    if settings.standardize:
+        low, high = value_range or (0, 1)
+        x, value_range = Standardize(high - low, dtype=dtype, name="standardize")(x), None
     if backbone is None:
         backbone_shape = None
         settings.check_size(backbone_shape)
-        features = _first_convolution(inputs, settings, value_range, dtype)
+        features = _first_convolution(x, settings, value_range, dtype)
     else:
-        features = _backbone_features(inputs, backbone, dtype)
+        features = _backbone_features(x, backbone, dtype)
         backbone_shape = features.shape[1:]
         settings.check_size(backbone_shape)
 
@@ -40,6 +45,7 @@ def build_encoder(
         *settings.primary_window(backbone_shape),
         settings.padding,
         settings.algorithm,
+        scale=1 / settings.primary_types if settings.scale_primary else 1.0,
         dtype=dtype,
         name="primary_capsules",
     )(features)

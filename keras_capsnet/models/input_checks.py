@@ -10,6 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsnet.ops.labels import has_parts
+
 #: Interpolation may overshoot a little. This share of the range is let through on either side.
 SLACK = 0.01
 
@@ -39,6 +41,9 @@ class InputChecks:
 
     def _check_batch(self, batch: Any) -> Any:
         x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
+        if has_parts(y):
+            classes = _as_array(y["classes"])
+            self._check_batch((y["parts"], None if classes is None else classes.ravel()))
         pixels, labels = _as_array(x), _as_array(y)
         if pixels is not None and self.value_range is not None:
             low, high = self._bounds(self.value_range)
@@ -65,6 +70,8 @@ class InputChecks:
             tf.debugging.Assert(within, [*found, remedy])
 
         x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
+        if has_parts(y):
+            self._assert_in_graph(y["parts"], tf.reshape(y["classes"], [-1]))
         if tf.is_tensor(x) and self.value_range is not None:
             require(x, *self._bounds(self.value_range), self._pixel_remedy(self.value_range))
         if tf.is_tensor(y) and y.shape.rank is not None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from keras_capsnet.aliases import Shape
 from keras_capsnet.arguments import one_of, positive_int
 from keras_capsnet.layers.feature_conv import FeatureConv
 from keras_capsnet.layers.feature_pool import FeaturePool
@@ -16,8 +17,22 @@ def preset_arguments(name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     return {**_PRESETS[one_of("name", name, list(_PRESETS))](overrides), **overrides}
 
 
-def _mnist(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    return {"input_shape": (28, 28, 1), "num_classes": 10}
+def _paper(
+    input_shape: Shape, num_classes: int = 10, margin: int = 0, **arguments: Any
+) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """Return one of the paper's presets. With a `margin`, its input is a patch of a picture."""
+
+    def preset(overrides: Mapping[str, Any]) -> dict[str, Any]:
+        size = overrides.get("input_shape", input_shape)[:-1] if margin else ()
+        frame = [side + margin for side in size] if len(size) == 2 and all(size) else None
+        return {
+            "input_shape": input_shape,
+            "num_classes": num_classes,
+            "crop_from": frame,
+            **arguments,
+        }
+
+    return preset
 
 
 def _photos(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,6 +69,13 @@ def _photos(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _PRESETS: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
-    "mnist": _mnist,
+    "mnist": _paper((28, 28, 1)),
+    "multimnist": _paper((36, 36, 1), objects=2),
+    "affnist": _paper((40, 40, 1)),
+    "cifar10": _paper(
+        (24, 24, 3), margin=8, standardize=True, primary_types=64, leaky=True, decoder=False
+    ),
+    "smallnorb": _paper((32, 32, 1), 5, margin=16, standardize=True),
+    "svhn": _paper((32, 32, 3), conv_filters=64, primary_types=16, primary_dim=6, capsule_dim=8),
     "photos": _photos,
 }

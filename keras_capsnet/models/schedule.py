@@ -1,17 +1,25 @@
 """The default learning rate."""
 
+from typing import Any
+
 import keras
 
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 
 _PAPER_RATE = 1e-3
+_PAPER_PERIOD = 2000
 _PAPER_LOAD = 1152 * 8 / 10
 
 
-def paper_schedule(rate: float) -> keras.optimizers.schedules.LearningRateSchedule:
-    """Return the authors' decay: times 0.96 every 2,000 steps, smoothly."""
-    return keras.optimizers.schedules.ExponentialDecay(rate, 2000, 0.96)
+def paper_period(objects: int) -> int:
+    """Return the steps in which the rate falls by 4%. Overlapping digits get ten times as many."""
+    return _PAPER_PERIOD * (10 if objects > 1 else 1)
+
+
+def paper_schedule(rate: float, period: float) -> Any:
+    """Return the authors' decay: times 0.96 every `period` steps, smoothly."""
+    return keras.optimizers.schedules.ExponentialDecay(rate, period, 0.96)
 
 
 def starting_rate(model: keras.Model) -> float:
@@ -21,8 +29,8 @@ def starting_rate(model: keras.Model) -> float:
     proportion to the values routed to it. With few classes or large pictures, that would carry
     every length to 1, where squashing leaves no gradient, and the model would stay at chance.
     """
-    load = max(_load(layer) for layer in model.layers if isinstance(layer, CapsuleLayer))
-    return _PAPER_RATE * min(_PAPER_LOAD / load, 1.0)
+    loads = [_load(layer) for layer in model.layers if isinstance(layer, CapsuleLayer)]
+    return _PAPER_RATE * _PAPER_LOAD / max([_PAPER_LOAD, *loads])
 
 
 def _load(layer: CapsuleLayer) -> float:

@@ -1,5 +1,8 @@
 """One form for the ways in which labels are written."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
@@ -18,3 +21,19 @@ def as_multi_hot(labels: Tensor, num_classes: int, dtype: str) -> Tensor:
         f"Labels must be integers of shape (batch,), or one-hot or multi-hot rows of shape "
         f"(batch, {num_classes}). Received: labels of shape {shape}"
     )
+
+
+def has_parts(y: Any) -> bool:
+    """Return whether the targets name each object of a sample, and picture it alone.
+
+    Such targets are `{"classes": (batch, objects), "parts": (batch, objects, *input_shape)}`.
+    """
+    return isinstance(y, Mapping) and set(y) == {"classes", "parts"}
+
+
+def labels_of(y: Any, num_classes: int) -> Any:
+    """Return targets with parts as multi-hot rows, and other targets as they are."""
+    if not has_parts(y):
+        return y
+    each = [as_multi_hot(c, num_classes, "float32") for c in ops.unstack(y["classes"], axis=1)]
+    return ops.max(ops.stack(each), axis=0)

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.feed import in_range
-from keras_capsnet.data.pictures import fit_picture
+from keras_capsnet.data.pictures import centre, fit_picture
 from keras_capsnet.layers.mask import Mask
-from keras_capsnet.metrics import THRESHOLD
-from keras_capsnet.models.capsnet import CapsNet, class_names
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import class_names
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.serving.chunks import in_chunks
@@ -73,14 +73,14 @@ def _checked_images(model: CapsNet, images: Tensor) -> Tensor:
 
 
 def _decoded(model: CapsNet, image_bytes: Tensor) -> Tensor:
-    shape = model.input_shape[1:]
+    shape = model.picture_shape
     pixels = tf.map_fn(
         lambda content: fit_picture(decode_picture(content), shape),
         tf.ensure_shape(image_bytes, (None,)),
         fn_output_signature=tf.TensorSpec(shape, tf.uint8),
         parallel_iterations=1,  # A request holds one full-size picture at a time.
     )
-    return in_range(pixels, model.value_range)
+    return in_range(centre(pixels, model.input_shape[1:3]), model.value_range)
 
 
 def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
@@ -89,7 +89,7 @@ def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
     class_id = tf.argmax(scores, axis=-1)
     outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}
     if model.multi_label:
-        outputs["present"] = scores > THRESHOLD
+        outputs["present"] = model.present(scores)
         outputs["labels"] = tf.where(outputs["present"], names, "")
     return outputs
 

@@ -43,6 +43,10 @@ class Checkpoint:
                 model.optimizer.set_weights(self.optimizer)
         except ValueError as error:
             raise UserError(f"The checkpoint does not fit the run's model: {error}") from None
+        for layer in model.layers:
+            if isinstance(layer, keras.layers.Dropout) and layer.rate:
+                state = layer.seed_generator.state  # A seed, and the number of draws so far.
+                state.assign([state.numpy()[0], self.progress.step])
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ class Cluster:
     """
 
     def __init__(self, devices: int) -> None:
-        self.workers = _worker_count()
+        self.workers = worker_count()
         self.is_chief = is_chief()
         if self.workers > 1:
             if devices > 1:
@@ -44,7 +44,8 @@ def is_chief() -> bool:
     return not cluster or task == ("chief" if "chief" in cluster else "worker", 0)
 
 
-def _worker_count() -> int:
+def worker_count() -> int:
+    """Return the number of machines that `TF_CONFIG` lists, or 1."""
     return sum(map(len, _tf_config()[0].values())) or 1
 
 

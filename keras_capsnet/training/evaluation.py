@@ -6,34 +6,47 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.feed import Feed
-from keras_capsnet.data.preparing import Samples
-from keras_capsnet.metrics import THRESHOLD
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.data.samples import Readable
+from keras_capsnet.models.classifier import Classifier, class_names
 
 
-def predict_scores(model: CapsNet, samples: Samples) -> np.ndarray:
+def predict_scores(model: Classifier, samples: Readable) -> np.ndarray:
     """Return the capsule lengths for all samples."""
-    return np.asarray(model.predict(Feed(samples, 128, model.value_range).in_order(), verbose=0))
+    feed = Feed(samples, 128, model.value_range, model.input_shape[1:3])
+    return np.asarray(model.predict(feed.in_order(), verbose=0))
+
+
+def ensemble_scores(models: Sequence[Classifier], samples: Sequence[Readable]) -> np.ndarray:
+    """Return the mean length. It ranks classes as the paper's sum does, and suits a threshold."""
+    return np.mean([predict_scores(*pair) for pair in zip(models, samples, strict=True)], axis=0)
+
+
+def assess_model(model: Classifier, scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    """Compare a model's answers with labels. With several objects, also count each by itself."""
+    predicted = np.asarray(model.present(scores))
+    report = assess(predicted, labels, class_names(model), model.multi_label)
+    if model.objects > 1:
+        report["object_accuracy"] = float((predicted * labels).sum() / max(labels.sum(), 1))
+    return report
 
 
 def assess(
-    scores: np.ndarray, labels: np.ndarray, names: Sequence[str], multi_label: bool
+    predicted: np.ndarray, labels: np.ndarray, names: Sequence[str], multi_label: bool
 ) -> dict[str, Any]:
-    """Compare scores with labels. A ratio of 0 to 0 is `None`.
+    """Compare boolean answers, as (samples, classes), with labels.
 
+    A ratio of 0 to 0 is `None`.
     The confusion matrix has a row for each true class and a column for each predicted one. With
     several labels a sample, each class has its own, [[absent, false alarm], [missed, found]].
     """
     classes = np.arange(len(names))
     present = labels.astype(bool) if labels.ndim == 2 else labels[:, None] == classes
     if multi_label:
-        predicted = scores > THRESHOLD
         cells = 2 * present + predicted
         confusion = np.stack([np.bincount(c, minlength=4).reshape(2, 2) for c in cells.T])
     else:
-        predicted = scores.argmax(axis=1)[:, None] == classes
         confusion = np.zeros((len(names), len(names)), int)
-        np.add.at(confusion, (present.argmax(axis=1), scores.argmax(axis=1)), 1)
+        np.add.at(confusion, (present.argmax(axis=1), predicted.argmax(axis=1)), 1)
 
     counts = ((present & predicted).sum(0), predicted.sum(0), present.sum(0))
     return {

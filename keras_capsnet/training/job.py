@@ -2,30 +2,36 @@
 
 import importlib.util
 import logging
+import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from keras_capsnet.data.preparing import Samples
+from keras_capsnet.data.samples import Readable
 from keras_capsnet.data.source import Source
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.models.capsnet import CapsNet, class_names
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import FusedAdam
+from keras_capsnet.report.page import write_report
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training import run_data
 from keras_capsnet.training.checkpoints import Progress
 from keras_capsnet.training.cluster import Cluster, is_chief
-from keras_capsnet.training.evaluation import assess, predict_scores
-from keras_capsnet.training.loop import Loop
+from keras_capsnet.training.evaluation import assess_model, predict_scores
+from keras_capsnet.training.loop import Loop, feed_for
 from keras_capsnet.training.recipe import prepare_run, schedule
 from keras_capsnet.training.run_folder import RunConfig, RunFolder, load_model
 from keras_capsnet.training.run_model import copy_of, filled_from, new_model, require_compatible
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_TIMED_STEPS = 8
 
 
 def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, Any] | None:
@@ -48,17 +54,12 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with --init-from and another --out."
         )
+    if settings.stop_at and "validation" not in source.parts:
+        raise UserError("--stop-at needs validation samples: raise --validation-split.")
+    assert base is None or isinstance(base, CapsNet)
     settings, splits = prepare_run(settings, source, base)
-
-    keras.utils.set_random_seed(settings.seed)
     with cluster.strategy.scope():
-        if earlier:
-            model = earlier.build_model()
-        else:
-            model = new_model(settings, source, splits["train"].pictures.shape[1:], base)
-        settings = filled_from(settings, model)
-        model.compile(FusedAdam(schedule(settings, len(splits["train"]))))
-        model.optimizer.build(model.trainable_variables)
+        settings, model = _compiled(settings, source, splits["train"], base, earlier)
     _announce(settings, source, splits, model)
 
     config = RunConfig(settings, fingerprint, model.get_config())
@@ -75,18 +76,53 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
                 f"Training diverged at step {progress.step + 1:,}: {error}. Any checkpoints in "
                 f"{run.path} are from before that. Start a new run with a lower --learning-rate."
             ) from None
-        results = _finish(run, model, splits["test"], progress) if cluster.is_chief else None
+        results = None
+        if cluster.is_chief:
+            results = _finish(run, model, splits["test"], progress, not settings.no_report)
     cluster.gather(0)  # A worker that left early would bring the chief down.
     return results
 
 
+def seconds_per_step(given: Mapping[str, Any]) -> float:
+    """Time a few training steps of a run with the `given` settings."""
+    settings = Settings(**{**given, "epoch_steps": _TIMED_STEPS + 2})
+    require_compatible(settings, None)
+    source = run_data.select(settings)
+    settings, splits = prepare_run(settings, source, None)
+    settings, model = _compiled(settings, source, splits["train"], None, None)
+    ends: list[float] = []
+    clock = keras.callbacks.LambdaCallback(on_batch_end=lambda *_: ends.append(time.monotonic()))
+    data = feed_for(model, splits["train"], settings).epoch((settings.seed, 0))
+    model.fit(data, shuffle=False, verbose=0, callbacks=[clock])
+    return float(np.mean(np.diff(ends[1:])))  # The first steps trace and allocate.
+
+
+def _compiled(
+    settings: Settings,
+    source: Source,
+    samples: Readable,
+    base: CapsNet | None,
+    earlier: RunConfig | None,
+) -> tuple[Settings, Classifier]:
+    """Return the complete settings, and the model as it is before its first step."""
+    keras.utils.set_random_seed(settings.seed)
+    if earlier:
+        model = earlier.build_model()
+    else:
+        model = new_model(settings, source, samples.read(np.arange(1))[0].shape[1:], base)
+    settings = filled_from(settings, model)
+    model.compile(FusedAdam(schedule(settings, len(samples), model.objects)))
+    model.optimizer.build(model.trainable_variables)
+    return settings, model
+
+
 def _announce(
-    settings: Settings, source: Source, splits: Mapping[str, Samples], model: CapsNet
+    settings: Settings, source: Source, splits: Mapping[str, Readable], model: Classifier
 ) -> None:
     sizes = ", ".join(
         f"{len(splits[s]):,} {s}" for s in ("train", "validation", "test") if s in splits
     )
-    kind = "classes, several a picture" if source.multi_label else "classes"
+    kind = "classes, several a picture" if model.multi_label else "classes"
     log.info(
         f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, source.class_names))}\n"
@@ -96,7 +132,7 @@ def _announce(
     )
 
 
-def _restore(run: RunFolder, model: CapsNet, settings: Settings, cluster: Cluster) -> Progress:
+def _restore(run: RunFolder, model: Classifier, settings: Settings, cluster: Cluster) -> Progress:
     checkpoint = run.checkpoints.latest()
     progress = checkpoint.progress if checkpoint else Progress()
     if len(set(cluster.gather(progress.step))) > 1:
@@ -117,7 +153,9 @@ def _restore(run: RunFolder, model: CapsNet, settings: Settings, cluster: Cluste
     return progress
 
 
-def _finish(run: RunFolder, trained: CapsNet, test: Samples, progress: Progress) -> dict[str, Any]:
+def _finish(
+    run: RunFolder, trained: Classifier, test: Readable, progress: Progress, with_report: bool
+) -> dict[str, Any]:
     """Test, save and export. The results are written last, and mark the run as finished."""
     if (results := run.read_metrics()).get("steps") == progress.step and run.model_file.exists():
         return results
@@ -125,15 +163,18 @@ def _finish(run: RunFolder, trained: CapsNet, test: Samples, progress: Progress)
     model = copy_of(trained)
     run.write_history(progress.history)
     run.write_model(model)
-    version = export_saved_model(model, run.saved_models)
-    report = assess(predict_scores(model, test), test.labels, class_names(model), model.multi_label)
+    version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
+    scores = predict_scores(model, test)
+    report = assess_model(model, scores, test.labels)
+    if with_report:
+        write_report(run.report_file, run.name, model, test, scores, report, progress.history)
     results = {
         "test_accuracy": report["accuracy"],
         "validation_accuracy": progress.history[-1].get("val_accuracy"),
         "train_seconds": round(progress.seconds, 1),
         "epochs": len(progress.history),
         "steps": progress.step,
-        "saved_model": version.relative_to(run.path).as_posix(),
+        "saved_model": version and version.relative_to(run.path).as_posix(),
         "test": report,
     }
     run.write_metrics(results)

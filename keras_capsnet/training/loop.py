@@ -6,24 +6,25 @@ import signal
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
 
 from keras_capsnet.data.feed import Feed, balancing_weights
-from keras_capsnet.data.preparing import Samples
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.data.samples import Readable
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.progress import progress_bar
 from keras_capsnet.training.checkpoints import Progress
 from keras_capsnet.training.cluster import Cluster
+from keras_capsnet.training.presets import PRESETS
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
 # The logged values that are means over samples, and so add up across an interruption.
-_MEANS = ("loss", "margin_loss", "reconstruction_loss", "accuracy")
+_MEANS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy")
 
 
 class Stopped(KeyboardInterrupt):
@@ -33,24 +34,45 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """Inside the block, SIGTERM interrupts as Ctrl-C does."""
+
+    def stop(number: int, frame: Any) -> NoReturn:
+        raise Stopped(number)
+
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def feed_for(model: Classifier, samples: Readable, settings: Settings) -> Feed:
+    """Return the batches of `samples` that suit the model and the settings."""
+    assert settings.batch_size
+    size = model.input_shape[1:3]
+    return Feed(samples, settings.batch_size, model.value_range, size, settings.epoch_steps)
+
+
 class Loop(keras.callbacks.Callback):
     """Calls `fit` for one epoch at a time, so that any epoch can start in its middle."""
 
     def __init__(
         self,
-        model: CapsNet,
-        splits: Mapping[str, Samples],
+        model: Classifier,
+        splits: Mapping[str, Readable],
         settings: Settings,
         run: RunFolder,
         cluster: Cluster,
         progress: Progress,
     ) -> None:
         super().__init__()
-        assert settings.batch_size and settings.epochs
+        assert settings.epochs
         self.set_model(model)
         self.settings, self.run, self.cluster, self.progress = settings, run, cluster, progress
         self.epochs = settings.epochs
-        self.feeds = {k: Feed(v, settings.batch_size, model.value_range) for k, v in splits.items()}
+        self.feeds = {name: feed_for(model, x, settings) for name, x in splits.items()}
         self.weights = None
         if settings.class_weights:
             self.weights = balancing_weights(splits["train"].labels, model.num_classes)
@@ -60,7 +82,7 @@ class Loop(keras.callbacks.Callback):
     def train(self) -> None:
         """Train to the last epoch. A signal ends it after the current step, with a checkpoint."""
         with self._signals_deferred():
-            while len(self.progress.history) < self.epochs:
+            while len(self.progress.history) < self.epochs and not self._is_good_enough():
                 self._fit_epoch()
                 validation = self._validate()
                 if not self._stop_signal:
@@ -69,14 +91,18 @@ class Loop(keras.callbacks.Callback):
                 if self._agree_to_stop():
                     raise Stopped(self._stop_signal)
 
+    def _is_good_enough(self) -> bool:
+        history, wanted = self.progress.history, self.settings.stop_at
+        return bool(wanted and history and history[-1]["val_accuracy"] >= wanted)
+
     def _fit_epoch(self) -> None:
         feed, settings = self.feeds["train"], self.settings
         epoch, first = len(self.progress.history), self.progress.step_in_epoch
         if first == feed.steps:
             return
-        data = feed.epoch(
-            (settings.seed, epoch), first, settings.shift or 0, settings.flip, self.weights
-        )
+        # A scene has moved its digits already.
+        shift = 0 if PRESETS[settings.preset or "mnist"].scene else settings.shift or 0
+        data = feed.epoch((settings.seed, epoch), first, shift, bool(settings.flip), self.weights)
         self._earlier = (self._samples_seen(), dict(self.progress.totals))
         with progress_bar(
             f"Epoch {epoch + 1}/{self.epochs}", feed.steps, "step", first
@@ -141,7 +167,7 @@ class Loop(keras.callbacks.Callback):
 
     def _samples_seen(self) -> int:
         feed = self.feeds["train"]
-        return min(self.progress.step_in_epoch * feed.batch_size, len(feed.samples))
+        return min(self.progress.step_in_epoch * feed.batch_size, feed.length)
 
     def _means(self) -> dict[str, float]:
         return {name: total / self._samples_seen() for name, total in self.progress.totals.items()}

@@ -1,4 +1,4 @@
-"""The choices that a run's settings leave to its data."""
+"""The choices that a run's settings leave to its preset and its data."""
 
 import dataclasses
 import logging
@@ -7,10 +7,15 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.data.preparing import Samples, prepare, usual_size
+from keras_capsnet.data.affine import Placed
+from keras_capsnet.data.multimnist import Pairs
+from keras_capsnet.data.preparing import prepare, usual_size
+from keras_capsnet.data.samples import Readable, Samples
 from keras_capsnet.data.source import Source, require_trainable
+from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.schedule import paper_schedule
+from keras_capsnet.models.schedule import paper_period, paper_schedule
+from keras_capsnet.training.presets import PRESETS
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,22 +26,23 @@ _PHOTO_SIZE = (48, 48)
 
 # Small data sets get smaller batches and more epochs, so that they see enough steps.
 _SMALL_DATA = 2000
-_FEWEST_EPOCHS_AND_STEPS = {"mnist": (8, 225), "photos": (20, 500)}
 _MOST_EPOCHS = 100
+
+# A shortened schedule has this many periods of decay, and so ends at 4% of its first rate.
+_PERIODS = 80
 
 
 def prepare_run(
     settings: Settings, source: Source, base: CapsNet | None
-) -> tuple[Settings, dict[str, Samples]]:
+) -> tuple[Settings, dict[str, Readable]]:
     """Decode the pictures, and fill in the settings that depend on them."""
     own_size = usual_size(source.parts["train"]) or _PHOTO_SIZE
     is_small = max(own_size) <= _LARGEST_KEPT
-    size, channels = (
-        settings.image_size or (own_size if is_small else _PHOTO_SIZE),
-        settings.channels,
-    )
+    side = PRESETS[settings.preset].side if settings.preset else None
+    size = settings.image_size or ((side, side) if side else own_size if is_small else _PHOTO_SIZE)
+    channels = settings.channels
     if base is not None:
-        *size, channels = base.input_shape[1:]
+        *size, channels = base.picture_shape
     if tuple(size) != own_size:
         log.info(
             f"Resizing pictures of about {own_size[0]}×{own_size[1]} to {size[0]}×{size[1]} "
@@ -47,27 +53,57 @@ def prepare_run(
 
     count, *_, channels = splits["train"].pictures.shape
     like_mnist = (is_small and channels == 1) if base is None else base.backbone is None
-    preset = settings.preset or ("mnist" if like_mnist else "photos")
+    name = settings.preset or ("mnist" if like_mnist else "photos")
+    preset = PRESETS[name]
     batch_size = settings.batch_size or (32 if count < _SMALL_DATA else 128)
-    epochs, steps = _FEWEST_EPOCHS_AND_STEPS[preset]
-    epochs = min(max(epochs, math.ceil(steps / math.ceil(count / batch_size))), _MOST_EPOCHS)
-    shift = 2 if preset == "mnist" else min(size) // 8
+    epoch_steps = settings.epoch_steps or math.ceil(count / batch_size)
+    epochs = min(max(preset.epochs, math.ceil(preset.steps / epoch_steps)), _MOST_EPOCHS)
+    shift = min(size) // 8 if preset.shift is None else preset.shift
     filled = dataclasses.replace(
         settings,
         image_size=list(size),
         channels=channels,
-        preset=preset,
+        preset=name,
         batch_size=batch_size,
         epochs=settings.epochs or epochs,
         shift=shift if settings.shift is None else settings.shift,
+        flip=preset.flip if settings.flip is None else settings.flip,
     )
-    return filled, splits
+    classes = len(source.class_names)
+    return filled, {split: staged(x, split, filled, classes) for split, x in splits.items()}
 
 
-def schedule(settings: Settings, samples: int) -> Any:
-    """Return the paper's learning rate, or for photos one that falls to zero with the last step."""
-    assert settings.learning_rate and settings.epochs and settings.batch_size
-    if settings.preset == "mnist":
-        return paper_schedule(settings.learning_rate)
-    steps = settings.epochs * math.ceil(samples / settings.batch_size)
-    return keras.optimizers.schedules.CosineDecay(settings.learning_rate, steps)
+def staged(samples: Samples, split: str, settings: Settings, classes: int) -> Readable:
+    """Return a split as its preset shows it to the model. Held-out scenes ignore `--seed`."""
+    scene = PRESETS[settings.preset or "mnist"].scene
+    if scene is None:
+        return samples
+    seed = settings.seed if split == "train" else settings.split_seed
+    stream = (seed, 1 + ("train", "validation", "test").index(split), 1)
+    if scene == "placed":
+        return Placed(samples, stream)
+    copies = settings.test_pairs if split == "test" else 1
+    try:
+        return Pairs(samples, classes, settings.shift or 0, stream, copies)
+    except ValueError as error:
+        raise UserError(f"The {split} split does not suit {settings.preset}. {error}") from None
+
+
+def schedule(settings: Settings, samples: int, objects: int) -> Any:
+    """Return the learning rate: for photos a cosine, and else the paper's decay.
+
+    A run that outlasts the paper's first period decays fast enough to settle by its last step.
+    """
+    assert settings.learning_rate and settings.epochs and settings.batch_size and settings.preset
+    steps = settings.epochs * (settings.epoch_steps or math.ceil(samples / settings.batch_size))
+    if PRESETS[settings.preset].cosine_decay and not settings.decay_steps:
+        return keras.optimizers.schedules.CosineDecay(settings.learning_rate, steps)
+    period: float = paper_period(objects)
+    if steps > paper_period(1):
+        period = min(period, shortened_period(steps))
+    return paper_schedule(settings.learning_rate, settings.decay_steps or period)
+
+
+def shortened_period(steps: int) -> float:
+    """Return the period of decay for a schedule that is cut to `steps`."""
+    return steps / _PERIODS

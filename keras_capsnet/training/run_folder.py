@@ -20,7 +20,9 @@ import tensorflow as tf
 import keras_capsnet
 from keras_capsnet.atomic import DRAFT_PREFIX, replacing
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.training.checkpoints import Checkpoints
 from keras_capsnet.training.settings import Settings
 
@@ -38,10 +40,10 @@ class RunConfig:
     data_fingerprint: str
     model: dict[str, Any]
 
-    def build_model(self) -> CapsNet:
+    def build_model(self) -> Classifier:
         """Return the run's model, untrained."""
         try:
-            return CapsNet.from_config(self.model)
+            return (Baseline if "experiment" in self.model else CapsNet).from_config(self.model)
         except (TypeError, ValueError) as error:
             raise UserError(
                 f"Keras {keras.__version__} cannot build the model in config.json. Install the "
@@ -52,9 +54,11 @@ class RunConfig:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.name = path.resolve().name
         self.config_file = path / "config.json"
         self.metrics_file = path / "metrics.json"
         self.model_file = path / "model.keras"
+        self.report_file = path / "report.html"
         self.saved_models = path / "saved_model"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
@@ -114,7 +118,7 @@ class RunFolder:
             "versions": {**versions, "python": platform.python_version()},
             **dataclasses.asdict(config),
         }
-        _write_json(self.config_file, stored)
+        write_json(self.config_file, stored)
 
     def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:
         with replacing(self.path / "history.csv") as draft, draft.open("w", newline="") as file:
@@ -122,12 +126,23 @@ class RunFolder:
             writer.writeheader()
             writer.writerows(rows)
 
-    def write_model(self, model: CapsNet) -> None:
+    def read_history(self) -> list[dict[str, float]]:
+        """Return one row for each finished epoch."""
+        path = self.path / "history.csv"
+        if not path.exists():
+            return []
+        try:
+            with path.open(newline="", encoding="utf-8-sig") as file:
+                return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    def write_model(self, model: Classifier) -> None:
         with replacing(self.model_file) as draft:
             model.save(draft)
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        _write_json(self.metrics_file, metrics)
+        write_json(self.metrics_file, metrics)
 
     def read_metrics(self) -> dict[str, Any]:
         """Return the results, or nothing if the run has not finished."""
@@ -136,7 +151,7 @@ class RunFolder:
         except (FileNotFoundError, ValueError):
             return {}
 
-    def read_model(self) -> CapsNet:
+    def read_model(self) -> Classifier:
         """Return the finished model, or else the model as of the last checkpoint."""
         config = self.read_config()
         trained_on = self.checkpoints.last_step() > self.read_metrics().get("steps", 0)
@@ -151,7 +166,7 @@ class RunFolder:
         return model
 
 
-def load_model(path: Path) -> CapsNet:
+def load_model(path: Path) -> Classifier:
     """Load the model of a run folder, or a `.keras` file."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
@@ -163,11 +178,12 @@ def load_model(path: Path) -> CapsNet:
         model = keras.saving.load_model(path, compile=False)
     except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
         raise UserError(f"{path} is damaged, or cannot be loaded here: {error}") from None
-    if not isinstance(model, CapsNet):
+    if not isinstance(model, Classifier):
         raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet.")
     return model
 
 
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Replace a JSON file whole."""
     with replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n")

@@ -8,7 +8,10 @@ from typing import Any
 from keras_capsnet.errors import UserError
 
 #: These may change when a run is resumed. The data may move too, if it stays the same.
-_FREE = {"dataset", "data_dir", "epochs", "checkpoint_minutes", "tensorboard", "devices"}
+_FREE = {
+    *("dataset", "data_dir", "epochs", "stop_at"),
+    *("checkpoint_minutes", "tensorboard", "no_report", "devices"),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Settings:
     validation_split: float = 0.1
     test_split: float = 0.2
     split_seed: int = 0
+    test_pairs: int = 1
 
     preset: str | None = None
     routings: int | None = None
@@ -33,21 +37,27 @@ class Settings:
     conv_filters: int | None = None
     primary_types: int | None = None
     share_weights: bool = False
+    scale_primary: bool = False
+    class_bias: bool = False
     algorithm: str | None = None
     init_from: str | None = None
     freeze: bool = False
 
     epochs: int | None = None
+    epoch_steps: int | None = None
+    stop_at: float | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
+    decay_steps: float | None = None
     shift: int | None = None
-    flip: bool = False
+    flip: bool | None = None
     class_weights: bool = False
     seed: int = 0
     precision: str = "float32"
     devices: int = 1
     checkpoint_minutes: float = 3.0
     tensorboard: bool = False
+    no_report: bool = False
 
     def resumed_with(self, given: Mapping[str, Any]) -> "Settings":
         """Return these settings with the `given` ones, unless that would make it another run."""

@@ -12,7 +12,7 @@ from PIL import Image
 
 from keras_capsnet.cli.main import main
 
-TINY = ["--conv-filters", "8", "--primary-types", "2"]
+TINY = ["--conv-filters", "8", "--primary-types", "2", "--no-report"]
 
 
 @pytest.fixture(scope="session")

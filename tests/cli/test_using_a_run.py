@@ -21,7 +21,12 @@ def predictions(result):
 
 def test_assess_by_hand():
     scores = np.eye(3)[[0, 0, 1, 1, 0]]
-    report = assess(scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"], multi_label=False)
+    report = assess(
+        scores == scores.max(1, keepdims=True),
+        np.array([0, 0, 0, 1, 2]),
+        ["a", "b", "c"],
+        multi_label=False,
+    )
     assert report["accuracy"] == 3 / 5
     assert report["confusion_matrix"] == [[2, 1, 0], [0, 1, 0], [1, 0, 0]]
     assert [c["precision"] for c in report["classes"]] == [2 / 3, 1 / 2, None]
@@ -34,13 +39,15 @@ def test_assess_several_labels_by_hand():
         np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.1]]),
         np.array([[1, 0], [1, 1], [0, 0]]),
     )
-    report = assess(scores, labels, ["a", "b"], multi_label=True)
+    report = assess(scores > 0.5, labels, ["a", "b"], multi_label=True)
     assert report["accuracy"] == 1 / 3
     assert report["confusion_matrix"] == [[[1, 0], [1, 1]], [[1, 1], [0, 1]]]
 
 
 def test_many_classes_show_the_commonest_mistakes():
-    report = assess(np.eye(40)[[7, 7]], np.array([3, 3]), list(map(str, range(40))), False)
+    report = assess(
+        np.eye(40, dtype=bool)[[7, 7]], np.array([3, 3]), list(map(str, range(40))), False
+    )
     assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]
 
 

@@ -4,7 +4,7 @@ import pytest
 from keras_capsnet.data import augmentation
 from keras_capsnet.data.arrays import PictureArray
 from keras_capsnet.data.feed import Feed, balancing_weights
-from keras_capsnet.data.preparing import Samples
+from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.source import Part, Source
 from keras_capsnet.data.splitting import with_all_splits
 

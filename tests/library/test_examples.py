@@ -30,7 +30,10 @@ def test_docstring_examples(module):
     assert result.failed == 0
 
 
-@pytest.mark.parametrize("page", ["library", "backbone", "sequences", "capsnet-keras"])
+@pytest.mark.parametrize(
+    "page",
+    ["library", "backbone", "sequences", "capsnet-keras", "filters", "report", "experiments"],
+)
 def test_page_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page == "capsnet-keras":

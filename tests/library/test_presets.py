@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tiny
 
 import keras_capsnet as kc
 
@@ -8,6 +9,73 @@ import keras_capsnet as kc
 def test_mnist_is_the_papers_network():
     assert kc.CapsNet.from_preset("mnist").count_params() == 8_215_568
     assert kc.CapsNet.from_preset("mnist", decoder=False).count_params() == 6_804_224
+
+
+def dense(*widths):
+    return sum((a + 1) * b for a, b in zip(widths, widths[1:], strict=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "picture", "patch", "parameters"),
+    [
+        ("multimnist", 36, 36, 11_361_808),
+        ("affnist", 40, 40, 5_329_664 + 12**2 * 32 * 1280 + dense(160, 512, 1024, 1600)),
+        ("cifar10", 32, 24, dense(243, 256) + dense(81 * 256, 512) + 4**2 * 64 * 1280),
+        ("smallnorb", 48, 32, 5_329_664 + 8**2 * 32 * 640 + dense(80, 512, 1024, 1024)),
+        (
+            "svhn",
+            32,
+            32,
+            dense(243, 64) + dense(81 * 64, 96) + 8**2 * 16 * 480 + dense(80, 512, 1024, 3072),
+        ),
+    ],
+)
+def test_the_papers_other_networks(name, picture, patch, parameters):
+    model = kc.CapsNet.from_preset(name)
+    assert (model.picture_shape[0], model.input_shape[1]) == (picture, patch)
+    assert model.count_params() == parameters
+    assert model.get_layer("class_capsules").leaky == (name == "cifar10")
+
+
+def test_the_baselines_have_the_papers_sizes():
+    assert kc.Baseline("mnist").count_params() == 35_445_522
+    assert kc.Baseline("multimnist").count_params() == 24_563_978
+    capsules = kc.CapsNet.from_preset("affnist").count_params()
+    assert kc.Baseline("affnist").count_params() == pytest.approx(capsules, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["affnist", "multimnist"])
+def test_a_baseline_has_cross_entropy_and_survives_saving(name, tmp_path):
+    model, (x, y) = kc.Baseline(name, (4, 4, 1), 3), tiny.data(shape=(4, 4, 1))
+    truth = tiny.one_hot(y) if name == "affnist" else 1 - tiny.one_hot(y)
+    model.compile()
+    model.save(tmp_path / "cnn.keras")
+    p = model.predict(x, verbose=0).astype("float64")
+    entropy = -truth * np.log(p) - (name == "multimnist") * (1 - truth) * np.log(1 - p)
+    loss = keras.saving.load_model(tmp_path / "cnn.keras").evaluate(x, truth, verbose=0)[0]
+    assert loss == pytest.approx(entropy.sum() / len(x), rel=1e-5)
+
+
+def test_standardizing_ignores_brightness_and_contrast():
+    model, (x, _) = tiny.model(standardize=True, value_range=(0, 255)), tiny.data()
+    layer, axes = model.get_layer("standardize"), (1, 2, 3)
+    expected = (x - x.mean(axes, keepdims=True)) / x.std(axes, keepdims=True)
+    np.testing.assert_allclose(layer(100 + 50 * x), expected, atol=1e-4)
+    np.testing.assert_allclose(model(255 * x), model(100 + 50 * x), atol=1e-5)
+    np.testing.assert_array_equal(layer(np.full_like(x, 7)), 0)
+
+
+def test_the_authors_scale_comes_before_the_bias():
+    scaled, plain = tiny.model(scale_primary=True), tiny.model()
+    weights = tiny.randomize(scaled)
+    weights[2] = weights[2] / tiny.SETTINGS["primary_types"]
+    plain.set_weights(weights)
+    np.testing.assert_allclose(scaled(tiny.data()[0]), plain(tiny.data()[0]), atol=1e-6)
+
+
+def test_a_frame_smaller_than_the_input_is_refused():
+    with pytest.raises(ValueError, match="crop_from"):
+        tiny.model(crop_from=(9, 12))
 
 
 @pytest.mark.parametrize("shape", [(48, 48, 3), (5, 9, 1)])

@@ -1,0 +1,114 @@
+"""MultiMNIST: pairs of overlapping digits, made when they are read."""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsnet.arguments import positive_int
+from keras_capsnet.data.canvas import paste
+from keras_capsnet.data.samples import Samples, as_samples
+
+#: The canvas is this much larger than a digit: 36 pixels for 28.
+MARGIN = 8
+
+
+class Pairs:
+    """Each digit under one of another class from the same samples. Every pass has new pairs.
+
+    Both digits are shifted by up to `shift` pixels from the centre, then summed and clipped. A
+    row's pair depends on nothing but `seed` and its number. `copies` passes make up the length.
+    """
+
+    def __init__(
+        self, digits: Samples, classes: int, shift: int, seed: tuple[int, ...], copies: int = 1
+    ) -> None:
+        if digits.labels.ndim != 1 or len(np.unique(digits.labels)) < 2:
+            raise ValueError("Pairs need pictures with one label each, from two classes or more.")
+        self.digits, self.classes, self.shift = digits, classes, shift
+        self.seed, self.copies = seed, copies
+        self._pass = lru_cache(maxsize=2)(self._draw_pass)
+
+    def __len__(self) -> int:
+        return len(self.digits) * self.copies
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        hot = np.eye(self.classes, dtype="uint8")[self.digits.labels]
+        return np.concatenate([hot[self._pass(i)[0]].max(axis=1) for i in range(self.copies)])
+
+    def read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return the overlaps, and as targets the class and the picture of each digit alone."""
+        _, height, width, channels = self.digits.pictures.shape
+        parts = np.zeros((len(rows), 2, height + MARGIN, width + MARGIN, channels), "uint8")
+        classes = np.zeros((len(rows), 2), "int32")
+        for i, row in enumerate(rows):
+            number, first = divmod(int(row), len(self.digits))
+            pair, corners = (drawn[first] for drawn in self._pass(number))
+            pictures, classes[i] = self.digits.read(pair)
+            for canvas, picture, corner in zip(parts[i], pictures, corners, strict=True):
+                paste(canvas, picture, *corner)
+        overlaps = np.minimum(parts.sum(axis=1, dtype="uint16"), 255).astype("uint8")
+        return overlaps, {"classes": classes, "parts": parts}
+
+    def _draw_pass(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each pair's two rows, and the top left corners of its digits."""
+        rng, labels = np.random.default_rng((*self.seed, number)), self.digits.labels
+        partners = np.zeros(len(labels), int)
+        for label in np.unique(labels):
+            own = labels == label
+            partners[own] = rng.choice(np.flatnonzero(~own), own.sum())
+        offsets = rng.integers(-self.shift, self.shift + 1, (len(labels), 2, 2))
+        return np.stack([np.arange(len(labels)), partners], axis=1), MARGIN // 2 + offsets
+
+
+class MultiMNIST(keras.utils.PyDataset):
+    """Overlapping digits for `fit` and `evaluate`, with pixels from 0 to 1.
+
+    An epoch shows each digit once, under a random digit of another class. A batch is
+    `(images, {"classes": (batch, 2), "parts": (batch, 2, height, width, 1)})`, so that the decoder
+    draws each digit alone.
+
+    Args:
+        images: uint8 digits of one split.
+        labels: Their class numbers.
+        batch_size: The pairs in a batch.
+        seed: Decides the pairs, their shifts and their order.
+        shift: The most that a digit moves from the centre.
+        fixed: Whether every epoch has the same pairs, as a test set should.
+    """
+
+    def __init__(
+        self,
+        images: Any,
+        labels: Any,
+        batch_size: int = 128,
+        *,
+        seed: int = 0,
+        shift: int = 4,
+        fixed: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        digits = as_samples(images, labels)
+        self._pairs = Pairs(digits, int(digits.labels.max()) + 1, shift, (seed, 1))
+        self._batch_size = positive_int("batch_size", batch_size)
+        self._seed, self._fixed = seed, fixed
+        self._start_pass(0)
+
+    def __len__(self) -> int:
+        return -(-len(self._pairs) // self._batch_size)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        start = range(len(self))[index] * self._batch_size
+        images, targets = self._pairs.read(self._rows[start : start + self._batch_size])
+        return images / np.float32(255), {**targets, "parts": targets["parts"] / np.float32(255)}
+
+    def on_epoch_end(self) -> None:
+        if not self._fixed:
+            self._start_pass(self._number + 1)
+
+    def _start_pass(self, number: int) -> None:
+        order = np.random.default_rng((self._seed, 2, number)).permutation(len(self._pairs))
+        self._number, self._rows = number, number * len(self._pairs) + order

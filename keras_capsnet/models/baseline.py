@@ -1,0 +1,132 @@
+"""The convolutional networks that the paper compares capsules with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.arguments import one_of
+from keras_capsnet.layers.feature_conv import FeatureConv
+from keras_capsnet.layers.feature_pool import FeaturePool
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.schedule import paper_period, paper_schedule, starting_rate
+from keras_capsnet.ops.labels import as_multi_hot
+from keras_capsnet.optimizers import FusedAdam
+
+
+@dataclass(frozen=True)
+class _Network:
+    side: int
+    #: The filters and the kernel size of each.
+    convolutions: Sequence[tuple[int, int]]
+    pooling: bool
+    dense: Sequence[int]
+    dropout: float
+    objects: int = 1
+
+
+# The paper gives no rate of dropout. Of the affNIST network it gives only the pooling, the
+# dropout, and a size like that of the capsule network.
+_NETWORKS = {
+    "mnist": _Network(28, [(256, 5), (256, 5), (128, 5)], False, [328, 192], 0.5),
+    "multimnist": _Network(36, [(512, 9), (256, 5)], True, [1024], 0.0, objects=2),
+    "affnist": _Network(40, [(64, 5), (128, 5)], True, [1024], 0.5),
+}
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class Baseline(Classifier):
+    """One of the paper's convolutional networks. It takes pixels from 0 to 1.
+
+    Args:
+        experiment: `"mnist"`, `"multimnist"` or `"affnist"`.
+        input_shape: By default the experiment's.
+        num_classes, class_names, algorithm: As in `CapsNet`.
+
+    Example:
+
+    >>> kc.Baseline("multimnist").count_params()
+    24563978
+    """
+
+    def __init__(
+        self,
+        experiment: str,
+        input_shape: Shape | None = None,
+        num_classes: int = 10,
+        *,
+        class_names: Sequence[str] | None = None,
+        algorithm: str = "auto",
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        network = _NETWORKS[one_of("experiment", experiment, list(_NETWORKS))]
+        policy = keras.dtype_policies.get(dtype)
+        x = inputs = keras.Input(input_shape or (network.side, network.side, 1), name="images")
+        for number, (filters, kernel) in enumerate(network.convolutions, 1):
+            options = {"algorithm": algorithm, "dtype": policy, "name": f"conv{number}"}
+            x = FeatureConv(filters, kernel, padding="same", activation="relu", **options)(x)
+            if network.pooling:
+                x = FeaturePool(padding="same", data_format="channels_last", dtype=policy)(x)
+        x = keras.layers.Flatten("channels_last", dtype=policy)(x)
+        for width in network.dense:
+            x = keras.layers.Dense(width, "relu", dtype=policy)(x)
+        x = keras.layers.Dropout(network.dropout, dtype=policy)(x)
+        activation = "softmax" if network.objects == 1 else "sigmoid"
+        super().__init__(
+            inputs=inputs,
+            outputs=keras.layers.Dense(num_classes, activation, dtype="float32")(x),
+            value_range=(0.0, 1.0),
+            class_names=class_names,
+            multi_label=False,
+            objects=network.objects,
+            **kwargs,
+        )
+        self.dtype_policy, self.experiment, self.algorithm = policy, experiment, algorithm
+
+    def compile(
+        self,
+        optimizer: Any = "auto",
+        loss: Any = "auto",
+        loss_weights: Any = None,
+        metrics: Any = "auto",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """As `CapsNet.compile`, with cross-entropy as the default loss."""
+        if optimizer == "auto":
+            optimizer = FusedAdam(paper_schedule(starting_rate(self), paper_period(self.objects)))
+        if loss == "auto":
+            loss = _softmax_entropy if self.objects == 1 else _sigmoid_entropy
+        if metrics == "auto":
+            metrics = self._default_metrics()
+        super().compile(optimizer, loss, loss_weights, metrics, *args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "experiment": self.experiment,
+            "input_shape": self.input_shape[1:],
+            "num_classes": self.num_classes,
+            "class_names": self.class_names,
+            "algorithm": self.algorithm,
+            "dtype": self.dtype_policy.name,
+            "name": self.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Baseline":
+        return cls(**config)
+
+
+@keras.saving.register_keras_serializable("keras_capsnet", "softmax_entropy")
+def _softmax_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    return ops.categorical_crossentropy(as_multi_hot(y_true, y_pred.shape[-1], "float32"), y_pred)
+
+
+@keras.saving.register_keras_serializable("keras_capsnet", "sigmoid_entropy")
+def _sigmoid_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    present = as_multi_hot(y_true, y_pred.shape[-1], "float32")
+    return ops.sum(ops.binary_crossentropy(present, y_pred), axis=-1)

@@ -1,0 +1,20 @@
+"""Figures of what a model has learned. Each function returns a Matplotlib figure.
+
+Images are in the model's `value_range`, as for `predict`. Nothing here touches pyplot's state.
+"""
+
+from keras_capsnet.report.capsules import perturbations, reconstructions, separations
+from keras_capsnet.report.couplings import coupling_maps
+from keras_capsnet.report.filters import feature_maps
+from keras_capsnet.report.results import confusion_matrix, learning_curves, worst_mistakes
+
+__all__ = [
+    "confusion_matrix",
+    "coupling_maps",
+    "feature_maps",
+    "learning_curves",
+    "perturbations",
+    "reconstructions",
+    "separations",
+    "worst_mistakes",
+]

@@ -1,0 +1,157 @@
+"""The paper's presets from the command line, and `reproduce`."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+import scipy.io
+import tensorflow as tf
+from PIL import Image
+
+from keras_capsnet.data.affine import affnist_like
+from keras_capsnet.training import experiments, job, plan
+from keras_capsnet.training.recipe import schedule
+from keras_capsnet.training.run_folder import RunFolder
+from keras_capsnet.training.settings import Settings
+
+SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
+
+
+@pytest.fixture
+def reproduce(cli, small_digits, tmp_path, monkeypatch):
+    """Run `reproduce` on small capsule networks, as if every step took six seconds."""
+    for name, experiment in list(experiments.EXPERIMENTS.items()):
+        rows = {
+            key: row
+            if key == "baseline"
+            else dataclasses.replace(row, settings={**row.settings, **SMALL})
+            for key, row in experiment.rows.items()
+        }
+        changed = dataclasses.replace(experiment, rows=rows)
+        monkeypatch.setitem(experiments.EXPERIMENTS, name, changed)
+    monkeypatch.setattr(plan, "seconds_per_step", lambda settings: 6.0)
+    monkeypatch.setattr(job, "export_saved_model", lambda model, folder: None)
+    flags = ("--dataset", small_digits, "--out", tmp_path / "out", "--batch-size", 8, "--no-report")
+    return lambda *arguments, **options: cli("reproduce", *arguments, *flags, **options)
+
+
+def test_the_full_schedule_is_estimated_before_anything_is_written(reproduce, tmp_path):
+    assert "5 run(s)" in (estimate := reproduce("table1", "--estimate").out)
+    assert f"{5 * 300_000 * 6 / 86400:.1f} days" in estimate
+    assert "7 run(s)" in reproduce("cifar10", "--estimate").out
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_step_is_really_timed(small_digits):
+    assert job.seconds_per_step({"dataset": str(small_digits), **SMALL}) > 0
+
+
+def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, monkeypatch):
+    command = ("table1", "--rows", "authors-all", "--seeds", 0, 1, "--budget", 0.41)
+    shown = reproduce(*command).out
+    assert "not a reproduction" in shown and "digits.npz" in shown and "±" in shown
+    runs = [RunFolder(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
+    config = runs[1].read_config()
+    assert config.settings.seed == 1 and config.model["reconstruction_weight"] == 0.01
+    assert config.model["scale_primary"] and config.model["use_bias"]
+    assert runs[1].read_history()[-1]["learning_rate"] == pytest.approx(1e-3 * 0.96**80, rel=1e-4)
+
+    monkeypatch.setattr(plan, "seconds_per_step", lambda settings: 0.001)
+    (row,) = reproduce(*command, "--json").json()["rows"]
+    errors = [100 * (1 - run.read_metrics()["test_accuracy"]) for run in runs]
+    assert [trial["steps"] for trial in row["trials"]] == [2, 2]
+    assert (row["error"], row["error_deviation"]) == pytest.approx(
+        (np.mean(errors), np.std(errors, ddof=1))
+    )
+    assert "minutes a run" in reproduce(*command[:-1], 5, status=2).err
+
+
+def test_an_ensemble_sums_lengths(reproduce, cli, tmp_path):
+    results = reproduce("cifar10", "--members", 2, "--budget", 0.21, "--json").json()
+    together = cli("evaluate", *sorted(tmp_path.glob("out/capsnet-*")), "--json").json()
+    assert results["rows"][0]["trials"][0]["accuracy"] == together["accuracy"]
+    assert (results["members"], results["paper_members"]) == (2, 7)
+
+
+def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
+    images = affnist_like(np.rint(digits[2][:9, ..., 0] * 255).astype("uint8"))
+    fields = {"image": images.reshape(9, -1).T, "label_int": digits[3][:9]}
+    scipy.io.savemat(tmp_path / "test.mat", {"affNISTdata": fields})
+    assert "50 affNIST-like samples" in reproduce("affnist", "--budget", 0.41).out
+    capsules, cnn = (RunFolder(tmp_path / f"out/{row}-seed0") for row in ("capsnet", "baseline"))
+    goal = capsules.read_metrics()["validation_accuracy"]
+    assert cnn.read_config().settings.stop_at == pytest.approx(goal, abs=1e-8)
+
+    results = reproduce("affnist", "--budget", 0.41, "--affnist", tmp_path / "test.mat", "--json")
+    (trial,) = results.json()["rows"][1]["trials"]
+    direct = cli("evaluate", cnn.path, "--dataset", tmp_path / "test.mat", "--json").json()
+    assert (results.json()["distorted"], trial["samples"]) == ("affNIST", 9)
+    assert trial["accuracy"] == direct["accuracy"]
+    assert "Only a CapsNet" in cli("export", cnn.path, "--to", tmp_path / "x", status=2).err
+
+
+def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):
+    assert "It has: baseline" in reproduce("table1", "--rows", "nope", status=2).err
+    assert "once" in reproduce("table1", "--seeds", 1, 1, status=2).err
+    assert "does not exist" in reproduce("affnist", "--affnist", "no.mat", status=2).err
+    train = ("train", "--dataset", small_digits, "--out", tmp_path / "run")
+    for flags, cause in [
+        (("--preset", "mnist-cnn", "--routings", 2), "does not take --routings"),
+        (("--preset", "multimnist", "--flip"), "does not take --flip"),
+        (("--stop-at", 0.9, "--validation-split", 0), "needs validation"),
+        (("--preset", "smallnorb", "--image-size", 16), "over 16"),
+    ]:
+        assert cause in cli(*train, *flags, status=2).err
+
+
+def test_a_baseline_resumes_with_the_same_dropout(cli, small_digits, tmp_path):
+    flags = ("--preset", "affnist-cnn", "--image-size", 4, "--epoch-steps", 2, "--no-report")
+    train = ("train", "--dataset", small_digits, *flags, "--resume", "--out")
+    cli(*train, tmp_path / "whole", "--epochs", 2)
+    cli(*train, tmp_path / "parts", "--epochs", 9, "--stop-at", 1e-9)
+    assert RunFolder(tmp_path / "parts").read_metrics()["epochs"] == 1
+    cli(*train, tmp_path / "parts", "--epochs", 2, "--stop-at", 1)
+    weights = [RunFolder(tmp_path / name).read_model().get_weights() for name in ("whole", "parts")]
+    for whole, parts in zip(*weights, strict=True):
+        np.testing.assert_array_equal(whole, parts)
+
+
+def answers(run, file):
+    """Return what the export says of a picture file."""
+    served = tf.saved_model.load(str(run / "saved_model/1"))
+    return served.signatures["encoded"](image_bytes=tf.constant([file.read_bytes()]))
+
+
+def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, tmp_path, rng):
+    run, file = tmp_path / "run", tmp_path / "pair.png"
+    flags = ("--preset", "multimnist", "--epochs", 1, "--test-pairs", 2)
+    assert "Each object" in cli("train", *tiny, "--dataset", small_digits, "--out", run, *flags).out
+    test = json.loads((run / "metrics.json").read_text())["test"]
+    assert test == cli("evaluate", run, "--json").json()
+    assert test["samples"] == 100 and test["accuracy"] < test["object_accuracy"]
+    Image.fromarray(rng.integers(0, 256, (36, 36), "uint8")).save(file)
+    labels = [int(line.split(",")[1]) for line in cli("predict", run, file).out.splitlines()[1:]]
+    assert len(labels) == 2
+    assert np.flatnonzero(answers(run, file)["present"]).tolist() == sorted(labels)
+
+
+def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_path, rng):
+    run, file = tmp_path / "run", tmp_path / "toy.png"
+    flags = ("--preset", "smallnorb", "--epochs", 1, "--no-decoder")
+    cli("train", *tiny, "--dataset", small_digits, "--out", run, *flags)
+    pixels = rng.integers(0, 256, (48, 48), "uint8")
+    Image.fromarray(pixels).save(file)
+    expected = RunFolder(run).read_model().predict(pixels[None, 8:40, 8:40, None] / 255, verbose=0)
+    np.testing.assert_allclose(answers(run, file)["scores"], expected, atol=1e-5)
+    score = float(cli("predict", run, file).out.split(",")[-1])
+    assert score == pytest.approx(expected.max(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("steps", "objects", "period"),
+    [(2000, 1, 2000), (4000, 1, 50), (300_000, 1, 2000), (9, 2, 2e4)],
+)
+def test_the_decay_suits_the_length_of_the_run(steps, objects, period):
+    settings = Settings(preset="mnist", epochs=1, batch_size=1, learning_rate=1.0)
+    assert float(schedule(settings, steps, objects)(period)) == pytest.approx(0.96)

@@ -1,0 +1,95 @@
+"""The figures show the model's own numbers."""
+
+import numpy as np
+import pytest
+
+import keras_capsnet as kc
+from keras_capsnet import report
+from keras_capsnet.report.couplings import coupling_shares
+from keras_capsnet.report.drawing import NotApplicable
+
+SMALL = {"conv_filters": 4, "primary_types": 2}
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = kc.CapsNet((28, 28, 1), 10, objects=2, **SMALL)
+    for weight in (model.get_layer("class_capsules").kernel, *model.decoder.weights):
+        weight.assign(weight * 4)
+    return model
+
+
+def tile(figure, row, column):
+    """Return one 28×28 picture of a mosaic, from 0 to 1."""
+    mosaic = figure.axes[0].images[0].get_array()
+    return mosaic[30 * row + 1 : 30 * row + 29, 30 * column + 1 : 30 * column + 29] / 255
+
+
+def test_a_perturbation_moves_one_dimension_of_the_longest_capsule(model, digits):
+    capsules = model.encode(digits[0][:1])
+    longest = np.linalg.norm(capsules, axis=-1).argmax()
+    capsules[0, longest, 3] += 0.2
+    figure = report.perturbations(model, digits[0][0])
+    assert figure.axes[0].images[0].get_array().shape == (16 * 30, 11 * 30, 3)
+    expected = model.decode(capsules, [longest])[0]
+    np.testing.assert_allclose(tile(figure, 3, 9)[..., :1], expected, atol=0.003)
+    assert np.abs(tile(figure, 4, 9)[..., :1] - expected).max() > 0.02
+
+
+def test_two_objects_get_a_colour_each(model, digits):
+    x = digits[0][:3]
+    order = np.argsort(-model.predict(x, verbose=0))
+    figure = report.separations(model, x)
+    np.testing.assert_allclose(tile(figure, 0, 2)[..., :1], x[2], atol=0.003)
+    for rank, channel in ((0, 0), (1, 2)):
+        drawn = model.reconstruct(x, order[:, rank])[2, ..., 0]
+        np.testing.assert_allclose(tile(figure, 1, 2)[..., channel], drawn, atol=0.003)
+
+
+def test_couplings_start_even_and_end_as_the_models(model, digits):
+    shares, rows, columns = coupling_shares(model, digits[0][0])
+    assert shares.shape == (3, 10, 6, 6)
+    assert rows.tolist() == columns.tolist() == [8, 10, 12, 14, 16, 18]
+    np.testing.assert_allclose(shares[0], 0.1, rtol=1e-5)
+    u = model.get_layer("primary_capsules")(model.get_layer("conv1")(digits[0][:1]))
+    here = slice(2 * (6 * 1 + 4), 2 * (6 * 1 + 5))  # The two capsules at row 1, column 4.
+    weights = np.linalg.norm(u[0, here], axis=-1)
+    expected = np.average(model.couplings(digits[0][:1])[0, here], axis=0, weights=weights)
+    np.testing.assert_allclose(shares[2, :, 1, 4], expected, rtol=1e-4)
+    assert np.ptp(expected) > 1e-3
+
+
+def test_a_feature_map_is_that_of_the_first_layer(model, digits):
+    filters, maps = report.feature_maps(model, digits[0][0]).axes
+    number = int(filters.get_xticklabels()[0].get_text())
+    expected = model.get_layer("conv1")(digits[0][:1])[0, ..., number].numpy()
+    shown = maps.images[0].get_array()[1:21, 1:21, 0] / 255
+    np.testing.assert_allclose(shown, (expected - expected.min()) / np.ptp(expected), atol=0.003)
+
+
+def test_the_worst_mistake_comes_first(digits):
+    model, x = kc.CapsNet((28, 28, 1), 10, decoder=False, **SMALL), digits[0][:6]
+    scores = model.predict(x, verbose=0)
+    labels = np.where(np.arange(6) < 3, scores.argmax(axis=1), scores.argmin(axis=1))
+    figure = report.worst_mistakes(model, x, labels)
+    worst = 3 + np.ptp(scores[3:], axis=1).argmax()
+    titles = [label.get_text() for label in figure.axes[0].get_xticklabels()]
+    assert len(titles) == 3 and titles[0] == f"{labels[worst]}\n→ {scores[worst].argmax()}"
+    np.testing.assert_allclose(tile(figure, 0, 0)[..., :1], x[worst], atol=0.003)
+    with pytest.raises(NotApplicable, match="no mistake"):
+        report.worst_mistakes(model, x[:3], labels[:3])
+    with pytest.raises(NotApplicable, match="no decoder"):
+        report.reconstructions(model, x)
+    with pytest.raises(ValueError, match="pictures of shape"):
+        report.coupling_maps(model, x)
+
+
+def test_curves_and_counts():
+    figure = report.learning_curves({"loss": [3, 2], "val_loss": [4, 1], "accuracy": [0.1, 0.2]})
+    assert [[list(line.get_ydata()) for line in axes.lines] for axes in figure.axes] == [
+        [[3, 2], [4, 1]],
+        [[0.1, 0.2]],
+    ]
+    (axes,) = report.confusion_matrix([[5, 2], [0, 7]], ["a", "b"]).axes
+    cells = {text.get_position(): text.get_text() for text in axes.texts}
+    assert cells == {(0, 0): "5", (1, 0): "2", (1, 1): "7"}
