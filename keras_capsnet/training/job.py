@@ -91,7 +91,9 @@ def seconds_per_step(given: Mapping[str, Any]) -> float:
     settings, splits = prepare_run(settings, source, None)
     settings, model = _compiled(settings, source, splits["train"], None, None)
     ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(on_batch_end=lambda *_: ends.append(time.monotonic()))
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs=None: ends.append(time.monotonic())
+    )
     data = feed_for(model, splits["train"], settings).epoch((settings.seed, 0))
     model.fit(data, shuffle=False, verbose=0, callbacks=[clock])
     return float(np.mean(np.diff(ends[1:])))  # The first steps trace and allocate.

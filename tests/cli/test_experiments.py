@@ -18,6 +18,10 @@ from keras_capsnet.training.settings import Settings
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
 
 
+def small(settings):
+    return {**settings, **SMALL, "no_decoder": "reconstruction_weight" not in settings}
+
+
 @pytest.fixture
 def reproduce(cli, small_digits, tmp_path, monkeypatch):
     """Run `reproduce` on small capsule networks, as if every step took six seconds."""
@@ -25,7 +29,7 @@ def reproduce(cli, small_digits, tmp_path, monkeypatch):
         rows = {
             key: row
             if key == "baseline"
-            else dataclasses.replace(row, settings={**row.settings, **SMALL})
+            else dataclasses.replace(row, settings=small(row.settings))
             for key, row in experiment.rows.items()
         }
         changed = dataclasses.replace(experiment, rows=rows)
