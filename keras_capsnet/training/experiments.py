@@ -71,7 +71,7 @@ EXPERIMENTS = {
             "routing1": _capsules("multimnist", 1, True, 7.5),
             "routing3": _capsules("multimnist", 3, True, 5.2),
         },
-        in_full={"test_pairs": 1000},
+        in_full={"test_pairs": 1000, "decay_steps": 20_000},
     ),
     "affnist": Experiment(
         "Affine distortions, after training on moved digits",
