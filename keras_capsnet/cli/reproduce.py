@@ -110,4 +110,10 @@ def describe(results: Mapping[str, Any]) -> str:
     ]
     if max(results["members"], results["paper_members"]) > 1:
         lines.append(f"Ensemble: {results['members']}; the paper's: {results['paper_members']}.")
+    if "validation_accuracy" in extra:
+        for first, *others in zip(*(row["trials"] for row in results["rows"]), strict=True):
+            if any(other["validation_accuracy"] < first["validation_accuracy"] for other in others):
+                lines.append(
+                    f"Seed {first['seed']} is not matched: the CNN ran out of steps first."
+                )
     return "\n".join([*lines, "", table(header, [cells(row) for row in results["rows"]])])

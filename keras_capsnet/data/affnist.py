@@ -23,6 +23,8 @@ def read_affnist(path: Path) -> Source:
     for file in mat_files(path) if path.is_dir() else [path]:
         is_split = path.is_dir() and file.stem.lower() in ("test", "validation")
         splits.setdefault(file.stem.lower() if is_split else "train", []).append(_read_file(file))
+    if not splits:
+        raise UserError(f"{path} holds no .mat file.")
     parts = {}
     for split, batches in splits.items():
         images, labels = (np.concatenate(column) for column in zip(*batches, strict=True))

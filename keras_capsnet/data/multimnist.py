@@ -26,6 +26,8 @@ class Pairs:
     ) -> None:
         if digits.labels.ndim != 1 or len(np.unique(digits.labels)) < 2:
             raise ValueError("Pairs need pictures with one label each, from two classes or more.")
+        if shift not in range(MARGIN + 1):
+            raise ValueError(f"The shift must be from 0 to {MARGIN} pixels. Received: {shift!r}")
         self.digits, self.classes, self.shift = digits, classes, shift
         self.seed, self.copies = seed, copies
         self._pass = lru_cache(maxsize=2)(self._draw_pass)
@@ -75,7 +77,7 @@ class MultiMNIST(keras.utils.PyDataset):
         labels: Their class numbers.
         batch_size: The pairs in a batch.
         seed: Decides the pairs, their shifts and their order.
-        shift: The most that a digit moves from the centre.
+        shift: The most that a digit moves from the centre, up to 8. Over 4, its edge may be lost.
         fixed: Whether every epoch has the same pairs, as a test set should.
     """
 

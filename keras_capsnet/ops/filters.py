@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from keras_capsnet.arguments import one_of, positive_int
+from keras_capsnet.arguments import positive_int
 from keras_capsnet.ops.geometry import Axis
 
 
@@ -57,7 +57,12 @@ def _zeros(size: int, taps: int, stride: int, padding: str | int) -> tuple[int, 
     """Return the number of zeros before and after one axis."""
     if isinstance(padding, int | np.integer) and padding >= 0:
         return int(padding), int(padding)
-    if one_of("padding", str(padding), ("valid", "same", "full")) == "full":
+    if padding not in ("valid", "same", "full"):
+        raise ValueError(
+            '`padding` must be "valid", "same", "full" or one number of zeros, from 0 up. '
+            f"Received: {padding=}"
+        )
+    if padding == "full":
         return taps - 1, taps - 1
     axis = Axis(size, taps, stride, str(padding))
     return axis.before, max((axis.outputs - 1) * stride + taps - size - axis.before, 0)

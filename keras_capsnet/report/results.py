@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.ops.labels import as_multi_hot, labels_of
 from keras_capsnet.report.drawing import (
     NotApplicable,
     as_rgb,
@@ -25,8 +27,9 @@ _MOST_COUNTED, _MOST_NAMED = 20, 100
 MISTAKES = 16
 
 
-def learning_curves(history: Mapping[str, Sequence[float]]) -> Figure:
-    """Plot the losses and accuracies of `model.fit(...).history`, with their validation values."""
+def learning_curves(history: Mapping[str, Sequence[float]] | keras.callbacks.History) -> Figure:
+    """Plot the losses and accuracies that `model.fit` returns, with their validation values."""
+    history = getattr(history, "history", history)
     wanted = ("margin_loss" if "margin_loss" in history else "loss", "reconstruction_loss")
     names = [name for name in (*wanted, "accuracy", "object_accuracy") if name in history]
     if not names:
@@ -86,6 +89,8 @@ def worst_mistakes(model: Classifier, images: Any, labels: Any) -> Figure:
     """Show the 16 most confident mistakes, each with its true class and the model's answer."""
     images = checked_images(model, images)
     scores, truth = model.predict(images, verbose=0), as_truth(model, labels)
+    if len(truth) != len(images):
+        raise ValueError(f"There are {len(images)} images, but {len(truth)} labels.")
     rows = worst_rows(model, scores, truth)
     if not len(rows):
         raise NotApplicable("The model makes no mistake on these samples.")
@@ -103,8 +108,6 @@ def worst_mistakes(model: Classifier, images: Any, labels: Any) -> Figure:
 
 
 def as_truth(model: Classifier, labels: Any) -> np.ndarray:
-    """Return integer, one-hot or multi-hot labels as booleans, (samples, classes)."""
-    labels = np.asarray(labels)
-    if labels.shape[1:] == (model.num_classes,):
-        return np.asarray(labels > 0.5)
-    return np.asarray(labels.reshape(-1, 1) == np.arange(model.num_classes))
+    """Return any targets that `fit` takes as booleans, (samples, classes)."""
+    hot = as_multi_hot(labels_of(labels, model.num_classes), model.num_classes, "float32")
+    return np.asarray(keras.ops.convert_to_numpy(hot) > 0.5)

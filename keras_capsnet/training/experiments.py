@@ -31,6 +31,12 @@ class Experiment:
     members: int = 1
     #: Settings of every row on the full schedule.
     in_full: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether later rows stop at the first one's validation accuracy, to be tested on distortions.
+    is_matched: bool = False
+
+    @property
+    def first_row(self) -> str:
+        return next(iter(self.rows))
 
 
 def _capsules(preset: str, routings: int, decoder: bool, error: float) -> Row:
@@ -80,6 +86,7 @@ EXPERIMENTS = {
             "capsnet": Row("CapsNet", 21.0, {"preset": "affnist"}),
             "baseline": Row("pooling CNN", 34.0, {"preset": "affnist-cnn"}),
         },
+        is_matched=True,
     ),
     "cifar10": Experiment(
         "CIFAR-10", "cifar10", {"capsnet": Row("CapsNet", 10.6, {"preset": "cifar10"})}, members=7

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from keras_capsnet.data.locate import absolute, open_source
-from keras_capsnet.data.preparing import prepare
+from keras_capsnet.data.preparing import prepare, usual_size
 from keras_capsnet.data.samples import Readable
 from keras_capsnet.data.source import Part, Source
 from keras_capsnet.errors import UserError
@@ -36,7 +36,10 @@ def held_out_samples(
 ) -> list[Readable]:
     """Return the same test samples for each model, at its size."""
     first = models[0]
-    part, configs = _test_part(runs, class_names(first), flags)
+    stored = [RunFolder(path).read_config() if path.is_dir() else None for path in runs]
+    part, configs = _test_part(stored, class_names(first), flags)
+    if not any(configs) and _needs_staging(part, stored, first):
+        configs = stored
     own = next(filter(None, configs), None)
     skip = flags.skip_unreadable or bool(own and own.settings.skip_unreadable)
     settings = own.settings if own else Settings()
@@ -56,18 +59,32 @@ def held_out_samples(
     if labels.ndim == 2 and not first.multi_label:
         raise UserError("The data has several labels a picture, but the model predicts one.")
     if labels.ndim == 1 and first.objects > 1:
-        raise UserError(f"The data has one label a picture, but the model finds {first.objects}.")
+        raise UserError(
+            f"The data has one label a picture, but the model finds {first.objects}. Give pictures "
+            "with that many labels, or a multimnist run folder, which makes pairs of them."
+        )
     return [samples[shape] for shape in shapes]
 
 
+def _scene(config: RunConfig | None) -> str | None:
+    return PRESETS[config.settings.preset or "mnist"].scene if config else None
+
+
+def _needs_staging(part: Part, configs: Sequence[RunConfig | None], model: Classifier) -> bool:
+    """Return whether other data holds lone objects, where the runs saw scenes made of them."""
+    scenes = set(map(_scene, configs))
+    if scenes == {"pairs"}:
+        return part.labels.ndim == 1
+    return scenes == {"placed"} and usual_size(part) != model.picture_shape[:2]
+
+
 def _test_part(
-    runs: Sequence[Path], names: Sequence[str], flags: DataFlags
+    configs: Sequence[RunConfig | None], names: Sequence[str], flags: DataFlags
 ) -> tuple[Part, list[RunConfig | None]]:
     """Return what to test on, and the configuration of each run whose own data it is.
 
     A run's own data, wherever it now lies, gives only the samples that were held out from it.
     """
-    configs = [RunFolder(path).read_config() if path.is_dir() else None for path in runs]
     if not any(configs) and not flags.dataset:
         raise UserError("A .keras file does not record its data. Give --dataset.")
     stored = next((config.settings for config in configs if config), Settings())
@@ -89,7 +106,7 @@ def _test_part(
             "These runs held out different samples, so one may have trained on another's test "
             "split. Give --dataset with samples that none of them has seen."
         )
-    if len({PRESETS[config.settings.preset or "mnist"].scene for config in own if config}) > 1:
+    if len({_scene(config) for config in own if config}) > 1:
         raise UserError(
             "The presets of these runs show the data in different ways. Give --dataset."
         )

@@ -78,7 +78,7 @@ def train(given: Mapping[str, Any], run: RunFolder, resume: bool) -> dict[str, A
             ) from None
         results = None
         if cluster.is_chief:
-            results = _finish(run, model, splits["test"], progress, not settings.no_report)
+            results = _finish(run, model, splits["test"], progress, settings)
     cluster.gather(0)  # A worker that left early would bring the chief down.
     return results
 
@@ -156,7 +156,7 @@ def _restore(run: RunFolder, model: Classifier, settings: Settings, cluster: Clu
 
 
 def _finish(
-    run: RunFolder, trained: Classifier, test: Readable, progress: Progress, with_report: bool
+    run: RunFolder, trained: Classifier, test: Readable, progress: Progress, settings: Settings
 ) -> dict[str, Any]:
     """Test, save and export. The results are written last, and mark the run as finished."""
     if (results := run.read_metrics()).get("steps") == progress.step and run.model_file.exists():
@@ -168,8 +168,9 @@ def _finish(
     version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
     scores = predict_scores(model, test)
     report = assess_model(model, scores, test.labels)
-    if with_report:
-        write_report(run.report_file, run.name, model, test, scores, report, progress.history)
+    if not settings.no_report:
+        title = f"{run.name} on {Path(settings.dataset).name}"
+        write_report(run.report_file, title, model, test, scores, report, progress.history)
     results = {
         "test_accuracy": report["accuracy"],
         "validation_accuracy": progress.history[-1].get("val_accuracy"),

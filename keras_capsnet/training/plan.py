@@ -44,6 +44,8 @@ class Request:
             raise UserError(f"{self.name} has no row {some(unknown)}. It has: {some(known)}.")
         if len(set(self.rows)) < len(self.rows) or len(set(self.seeds)) < len(self.seeds):
             raise UserError("--rows and --seeds must name each one once.")
+        if self.experiment.is_matched and (first := self.experiment.first_row) not in self.rows:
+            raise UserError(f"--rows needs {first} too: the others stop at its accuracy.")
 
     @property
     def experiment(self) -> Experiment:
@@ -64,7 +66,7 @@ class Request:
             "no_report": self.no_report,
             "validation_split": 0.0,
         }
-        if self.name == "affnist":
+        if self.experiment.is_matched:
             settings.update(validation_split=_MATCHING_SPLIT, stop_at=MATCHED_ACCURACY)
         return settings
 
@@ -101,7 +103,8 @@ class Plan:
             return {"epochs": _EPOCHS["full"], "epoch_steps": FULL_STEPS // _EPOCHS["full"]}
         seconds = 60 * self.request.budget / self.request.runs
         steps = min(max(math.floor(seconds / self.step_seconds[row]), 1), FULL_STEPS)
-        is_matching = (self.request.name, row) == ("affnist", "baseline")
+        experiment = self.request.experiment
+        is_matching = experiment.is_matched and row != experiment.first_row
         epochs = min(_EPOCHS["matching" if is_matching else "short"], steps)
         period = shortened_period(steps)
         return {"epochs": epochs, "epoch_steps": steps // epochs, "decay_steps": period}
@@ -131,7 +134,12 @@ class Plan:
         """Return what all runs of a folder must share."""
         request = self.request
         minutes = request.budget and round(request.budget / request.runs, 6)
-        return {"experiment": request.name, "minutes a run": minutes, "batch": request.batch_size}
+        return {
+            "experiment": request.name,
+            "data": Path(request.dataset).name,  # It may move.
+            "minutes a run": minutes,
+            "batch": request.batch_size,
+        }
 
     def _read(self) -> None:
         try:

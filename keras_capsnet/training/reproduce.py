@@ -1,5 +1,6 @@
 """Running a planned experiment, and collecting its results."""
 
+import json
 import logging
 import statistics
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from keras_capsnet.training.held_out import DataFlags, held_out_samples
 from keras_capsnet.training.job import train
 from keras_capsnet.training.plan import Plan
 from keras_capsnet.training.run_data import test_part
-from keras_capsnet.training.run_folder import RunFolder, write_json
+from keras_capsnet.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def open_affnist(path: Path) -> Readable:
 
 
 def reproduce(plan: Plan, affnist: Readable | None) -> dict[str, Any]:
-    """Train what is not trained yet. Return the results, and write them to results.json."""
+    """Train what is not trained yet. Return the results, and add them to results.jsonl."""
     request = plan.request
     plan.save()
     trials: dict[str, list[dict[str, Any]]] = {row: [] for row in request.experiment.rows}
@@ -47,7 +48,7 @@ def reproduce(plan: Plan, affnist: Readable | None) -> dict[str, Any]:
                 keras.backend.clear_session()
                 runs.append(run)
             trials[row].append({"seed": seed, **_trial(plan, runs, affnist)})
-            if request.name == "affnist":  # The CNN stops where the capsules did.
+            if request.experiment.is_matched and not matched:
                 matched = {"stop_at": max(trials[row][-1]["validation_accuracy"], 1e-9)}
 
     results = {
@@ -60,9 +61,10 @@ def reproduce(plan: Plan, affnist: Readable | None) -> dict[str, Any]:
         "paper_members": request.experiment.members,
         "rows": [_summary(plan, row, found) for row, found in trials.items() if found],
     }
-    if request.name == "affnist":
+    if request.experiment.is_matched:
         results["distorted"] = "affNIST-like" if affnist is None else "affNIST"
-    write_json(plan.folder / "results.json", results)
+    with (plan.folder / "results.jsonl").open("a") as file:
+        print(json.dumps(results), file=file)
     return results
 
 
@@ -70,7 +72,7 @@ def _trial(plan: Plan, runs: Sequence[RunFolder], affnist: Readable | None) -> d
     """Return the figures of one model, or of one ensemble."""
     metrics = [run.read_metrics() for run in runs]
     test, trial = metrics[0]["test"], {}
-    if len(runs) > 1 or plan.request.name == "affnist":
+    if len(runs) > 1 or plan.request.experiment.is_matched:
         models = [run.read_model() for run in runs]
         flags = DataFlags(plan.request.dataset, plan.request.data_dir)
         samples = held_out_samples([run.path for run in runs], models, flags)[0]

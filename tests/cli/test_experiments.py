@@ -11,6 +11,7 @@ from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
 from keras_capsnet.training import experiments, job, plan
+from keras_capsnet.training.held_out import DataFlags, held_out_samples
 from keras_capsnet.training.recipe import schedule
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
@@ -68,6 +69,7 @@ def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, mon
     assert (row["error"], row["error_deviation"]) == pytest.approx(
         (np.mean(errors), np.std(errors, ddof=1))
     )
+    assert len((tmp_path / "out/results.jsonl").read_text().splitlines()) == 2
     assert "minutes a run" in reproduce(*command[:-1], 5, status=2).err
 
 
@@ -92,17 +94,23 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     direct = cli("evaluate", cnn.path, "--dataset", tmp_path / "test.mat", "--json").json()
     assert (results.json()["distorted"], trial["samples"]) == ("affNIST", 9)
     assert trial["accuracy"] == direct["accuracy"]
+    (placed,) = held_out_samples([cnn.path], [cnn.read_model()], DataFlags("mnist-sample"))
+    ink = placed.read(np.arange(5))[0].sum(axis=(1, 2, 3))  # Other digits are moved, not stretched.
+    np.testing.assert_array_equal(ink, np.rint(digits[2][:5] * 255).sum(axis=(1, 2, 3)))
     assert "Only a CapsNet" in cli("export", cnn.path, "--to", tmp_path / "x", status=2).err
 
 
 def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):
     assert "It has: baseline" in reproduce("table1", "--rows", "nope", status=2).err
+    assert "needs capsnet" in reproduce("affnist", "--rows", "baseline", status=2).err
+    assert "no .mat file" in reproduce("affnist", "--affnist", tmp_path, status=2).err
     assert "once" in reproduce("table1", "--seeds", 1, 1, status=2).err
     assert "does not exist" in reproduce("affnist", "--affnist", "no.mat", status=2).err
     train = ("train", "--dataset", small_digits, "--out", tmp_path / "run")
     for flags, cause in [
         (("--preset", "mnist-cnn", "--routings", 2), "does not take --routings"),
         (("--preset", "multimnist", "--flip"), "does not take --flip"),
+        (("--preset", "multimnist", "--shift", 9), "from 0 to 8"),
         (("--stop-at", 0.9, "--validation-split", 0), "needs validation"),
         (("--preset", "smallnorb", "--image-size", 16), "over 16"),
     ]:
@@ -133,6 +141,7 @@ def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, 
     assert "Each object" in cli("train", *tiny, "--dataset", small_digits, "--out", run, *flags).out
     test = json.loads((run / "metrics.json").read_text())["test"]
     assert test == cli("evaluate", run, "--json").json()
+    assert cli("evaluate", run, "--dataset", "mnist-sample", "--json").json()["samples"] == 2000
     assert test["samples"] == 100 and test["accuracy"] < test["object_accuracy"]
     Image.fromarray(rng.integers(0, 256, (36, 36), "uint8")).save(file)
     labels = [int(line.split(",")[1]) for line in cli("predict", run, file).out.splitlines()[1:]]

@@ -93,3 +93,12 @@ def test_curves_and_counts():
     (axes,) = report.confusion_matrix([[5, 2], [0, 7]], ["a", "b"]).axes
     cells = {text.get_position(): text.get_text() for text in axes.texts}
     assert cells == {(0, 0): "5", (1, 0): "2", (1, 1): "7"}
+
+
+def test_mistakes_take_the_targets_of_overlapping_objects(model, digits):
+    x, shortest = digits[0][:2], np.argsort(model.predict(digits[0][:2], verbose=0))[:, :2]
+    figure = report.worst_mistakes(model, x, {"classes": shortest, "parts": None})
+    truths = {label.get_text().splitlines()[0] for label in figure.axes[0].get_xticklabels()}
+    assert truths == {f"{min(pair)}, {max(pair)}" for pair in shortest}
+    with pytest.raises(ValueError, match="2 images, but 3 labels"):
+        report.worst_mistakes(model, x, [1, 2, 3])

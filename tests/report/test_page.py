@@ -70,6 +70,7 @@ def test_the_command_writes_the_same_figures(run, tmp_path):
     assert main(["report", str(run), "--to", str(tmp_path / "again.html")]) == 0
     assert figure_texts(tmp_path / "again.html") == figure_texts(run / "report.html")
     assert main(["report", str(run), "--to", str(run / "model.keras")]) == 2
+    assert main(["report", str(run), "--dataset", str(run.parent / "data.npz")]) == 2
 
 
 def test_in_a_browser_the_sliders_change_the_picture(run, browser):
