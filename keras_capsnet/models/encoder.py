@@ -16,6 +16,8 @@ from keras_capsnet.models.architecture import Architecture
 # Beyond this many classes, the class capsules' matrices start no larger. Adam's steps have a fixed
 # size, so large matrices learn slowly; and no layer follows in which short capsules could vanish.
 _MAX_SCALED_CLASSES = 2
+# Nor do they start below this share of `CapsuleLayer`'s scale, or a small network stays at chance.
+_MIN_CLASS_GAIN = 0.15
 
 
 def build_encoder(
@@ -72,7 +74,7 @@ def build_encoder(
 def _class_gain(settings: Architecture, inputs: int) -> float:
     # Through one matrix, similar capsules predict alike: their sum grows with n, not with √n.
     most = 1 / math.sqrt(inputs) if settings.share_weights else 1.0
-    return min(most, _MAX_SCALED_CLASSES / settings.num_classes)
+    return min(most, max(_MAX_SCALED_CLASSES / settings.num_classes, _MIN_CLASS_GAIN))
 
 
 def _first_convolution(
