@@ -273,7 +273,7 @@ def test_a_machine_with_a_gpu_exports_the_graph_for_cpus(tmp_path, monkeypatch):
         functions = meta_graph(version).graph_def.library.function
         return [node for function in functions for node in function.node_def if node.op == "Conv2D"]
 
-    model = tiny_model((12, 12, 2), conv_filters=128, primary_types=64)
+    model = tiny_model((16, 16, 2), conv_filters=128, primary_types=64, primary_kernel_size=7)
     gpu = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda *_: [gpu])
     assert not convolutions(kc.export_saved_model(model, tmp_path))
