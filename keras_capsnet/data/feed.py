@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.data import augmentation
+from keras_capsnet.data.autotuning import without_autotuning
 from keras_capsnet.data.pictures import centre
 from keras_capsnet.data.samples import Readable
 from keras_capsnet.data.source import class_counts
@@ -120,4 +121,4 @@ class Feed:
             tf.data.experimental.AutoShardPolicy.DATA
         )
         batches = tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size)
-        return batches.map(batch).prefetch(2).with_options(options)
+        return without_autotuning(batches.map(batch).prefetch(2).with_options(options))

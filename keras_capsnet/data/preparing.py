@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_capsnet.aliases import Shape
 from keras_capsnet.data.arrays import PictureArray
+from keras_capsnet.data.autotuning import without_autotuning
 from keras_capsnet.data.picture_files import DECODING_THREADS
 from keras_capsnet.data.pictures import fit_picture
 from keras_capsnet.data.samples import Samples
@@ -39,7 +40,7 @@ def fitted_batches(
     if len(shape) != 3 or None in shape or {shape[-1], pictures.channels} - {1, 3, None}:
         raise UserError(f"Only grey and RGB pictures can be fitted to a model's input {shape}.")
     stream = pictures.stream(problems).map(lambda x: fit_picture(x, shape), DECODING_THREADS)
-    for rows, pixels in stream.enumerate().batch(128).as_numpy_iterator():
+    for rows, pixels in without_autotuning(stream).enumerate().batch(128).as_numpy_iterator():
         readable = np.array([row not in problems for row in rows.tolist()])
         yield rows[readable], pixels[readable]
 

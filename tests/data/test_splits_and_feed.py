@@ -65,6 +65,13 @@ def test_an_epoch_shows_each_sample_once_and_can_start_anywhere():
     assert epoch((0, 1))[1].tolist() != y.tolist()
 
 
+def test_no_epoch_ends_by_waiting_for_the_autotuner():
+    labels = np.arange(4)
+    feed = Feed(Samples(numbered(labels), labels), 2, None)
+    assert feed.epoch((0, 0)).options().autotune.enabled is False
+    assert feed.in_order().options().autotune.enabled is False
+
+
 def test_balancing_weights():
     weights = balancing_weights(np.array([0, 0, 0, 1]), 2)
     np.testing.assert_allclose(weights, [2 / 3, 2 / 3, 2 / 3, 2], rtol=1e-6)
