@@ -22,7 +22,7 @@ class NotApplicable(ValueError):
 
 
 def new_figure(width: float, height: float) -> Figure:
-    return Figure((width, height), layout="constrained")
+    return Figure((width, height), layout="compressed")
 
 
 def literal(name: object) -> str:

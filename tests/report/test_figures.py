@@ -102,3 +102,12 @@ def test_mistakes_take_the_targets_of_overlapping_objects(model, digits):
     assert truths == {f"{min(pair)}, {max(pair)}" for pair in shortest}
     with pytest.raises(ValueError, match="2 images, but 3 labels"):
         report.worst_mistakes(model, x, [1, 2, 3])
+
+
+@pytest.mark.parametrize("name", ["perturbations", "coupling_maps", "feature_maps"])
+def test_no_label_is_cut_off(model, digits, name):
+    figure = getattr(report, name)(model, digits[0][0])
+    figure.draw_without_rendering()
+    drawn = figure.get_tightbbox()
+    assert min(drawn.min) >= 0
+    assert (drawn.max <= figure.get_size_inches()).all()
