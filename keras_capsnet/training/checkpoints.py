@@ -65,12 +65,13 @@ class Checkpoints:
 
     def save(self, model: keras.Model, progress: Progress) -> None:
         state = {"weights": model.weights, "optimizer": model.optimizer.variables}
-        arrays = {f"{k}_{i}": v.numpy() for k, group in state.items() for i, v in enumerate(group)}
-        if not all(np.isfinite(array).all() for array in arrays.values()):
+        # `savez` converts the variables one at a time, so the state is never copied whole.
+        variables = {f"{k}_{i}": v for k, group in state.items() for i, v in enumerate(group)}
+        if not all(np.isfinite(variable.numpy()).all() for variable in variables.values()):
             raise FloatingPointError("the weights are no longer finite")
         path = self.folder / f"step-{progress.step:09d}.npz"
         with replacing(path) as draft, draft.open("wb") as file:
-            np.savez(file, progress=json.dumps(dataclasses.asdict(progress)), **arrays)
+            np.savez(file, progress=json.dumps(dataclasses.asdict(progress)), **variables)
         paths = self.paths()
         position = paths.index(path)  # Any newer ones are damaged: they were passed over.
         for stale in paths[:position] + paths[position + 2 :]:
