@@ -16,7 +16,8 @@ from pathlib import Path
 
 
 def measure(title: str, run: Path, *flags: object) -> None:
-    command = [sys.executable, "-m", "keras_capsnet_launcher", "train", "--out", run, *flags]
+    flags = ("--out", run, "--no-report", *flags)
+    command = [sys.executable, "-m", "keras_capsnet_launcher", "train", *flags]
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
