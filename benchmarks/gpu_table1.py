@@ -1,0 +1,70 @@
+"""Table 1's rows at full length, on a GPU with JAX and without TensorFlow.
+
+    KERAS_BACKEND=jax python benchmarks/gpu_table1.py mnist.npz [--rows routing3]
+
+The file is the one that `keras.datasets.mnist` downloads. The models, the optimizer and the
+augmentation are those of `keras-capsnet reproduce table1`. Each model is tested once, after its
+last step, and is not kept.
+"""
+
+import argparse
+import time
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+from on_device import DeviceLoop
+
+from keras_capsnet.data.source import Source
+from keras_capsnet.models.schedule import paper_period, paper_schedule, starting_rate
+from keras_capsnet.optimizers import FusedAdam
+from keras_capsnet.training.experiments import EXPERIMENTS, FULL_STEPS
+from keras_capsnet.training.run_model import new_model
+from keras_capsnet.training.settings import Settings
+
+ROWS = EXPERIMENTS["table1"].rows
+STAGES = 30
+
+
+def run_row(name: str, mnist: Mapping[str, np.ndarray], args: argparse.Namespace) -> None:
+    keras.utils.set_random_seed(args.seed)
+    settings = Settings(**ROWS[name].settings, precision=args.precision)
+    model = new_model(settings, Source({}, list("0123456789")), (28, 28, 1), None)
+    period = paper_period(1) * args.steps / FULL_STEPS
+    model.compile(FusedAdam(paper_schedule(starting_rate(model), period)))
+
+    loop = DeviceLoop(model, mnist["x_train"][..., None], mnist["y_train"], seed=args.seed)
+    start = time.monotonic()
+    for _ in range(STAGES):
+        logs = loop.train(args.steps // STAGES)
+        steps, seconds = int(model.optimizer.iterations.numpy()), time.monotonic() - start
+        print(f"{name}: step {steps:,}, {seconds:.0f} s, loss {logs['loss']:.5f}", flush=True)
+
+    scores = model.predict(mnist["x_test"][..., None] / np.float32(255), 500, verbose=0)
+    error = np.mean(scores.argmax(axis=1) != mnist["y_test"])
+    print(f"{name}: test error {error:.2%} after {steps:,} steps in {seconds:.0f} s", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("mnist")
+    capsules = [name for name in ROWS if name.startswith("routing")]
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=capsules)
+    parser.add_argument("--steps", type=int, default=FULL_STEPS, help="fewer speed the decay up")
+    parser.add_argument("--precision", choices=("float32", "mixed_bfloat16"), default="float32")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if keras.backend.backend() != "jax":
+        parser.error("set KERAS_BACKEND=jax")
+    if args.steps < STAGES:
+        parser.error(f"--steps must be {STAGES} or more")
+
+    with np.load(args.mnist) as mnist:
+        for name in args.rows:
+            run_row(name, mnist, args)
+
+
+if __name__ == "__main__":
+    main()
