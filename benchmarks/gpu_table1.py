@@ -1,4 +1,4 @@
-"""Table 1's rows at full length, on a GPU with JAX and without TensorFlow.
+"""Table 1's rows, by default at full length, on a GPU with JAX and without TensorFlow.
 
     KERAS_BACKEND=jax python benchmarks/gpu_table1.py mnist.npz [--rows routing3]
 
@@ -16,7 +16,12 @@ import numpy as np
 from on_device import DeviceLoop
 
 from keras_capsnet.data.source import Source
-from keras_capsnet.models.schedule import paper_period, paper_schedule, starting_rate
+from keras_capsnet.models.schedule import (
+    paper_period,
+    paper_schedule,
+    shortened_period,
+    starting_rate,
+)
 from keras_capsnet.optimizers import FusedAdam
 from keras_capsnet.training.experiments import EXPERIMENTS, FULL_STEPS
 from keras_capsnet.training.run_model import new_model
@@ -30,7 +35,7 @@ def run_row(name: str, mnist: Mapping[str, np.ndarray], args: argparse.Namespace
     keras.utils.set_random_seed(args.seed)
     settings = Settings(**ROWS[name].settings, precision=args.precision)
     model = new_model(settings, Source({}, list("0123456789")), (28, 28, 1), None)
-    period = paper_period(1) * args.steps / FULL_STEPS
+    period = min(paper_period(1), shortened_period(args.steps))
     model.compile(FusedAdam(paper_schedule(starting_rate(model), period)))
 
     loop = DeviceLoop(model, mnist["x_train"][..., None], mnist["y_train"], seed=args.seed)

@@ -135,11 +135,16 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("reconstruction_weight", text, "W", type=values.non_negative)
     add(
         "conv_filters",
-        "of the first convolution (default: 256; photos: 32)",
+        "of the first convolution (default: 256; photos, compact and affine: 32)",
         "N",
         type=values.count,
     )
-    add("primary_types", "types of primary capsule (default: 32)", "N", type=values.count)
+    add(
+        "primary_types",
+        "types of primary capsule (default: as in the preset)",
+        "N",
+        type=values.count,
+    )
     add("share_weights", "one transformation matrix a class, for very many classes")
     add("scale_primary", "divide the primary convolution by its types, as the authors' code does")
     add("class_bias", "give the class capsules a bias, as the authors' code does")
@@ -148,7 +153,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("freeze", "with --init-from, train only the class capsules and the decoder")
 
     group = parser.add_argument_group("training")
-    add("epochs", "(default: 8; photos: 20; more for small data)", "N", type=values.count)
+    add("epochs", "(default: 8 to 20, by the preset; more for small data)", "N", type=values.count)
     add("epoch_steps", "the batches in an epoch (default: one pass)", "N", type=values.count)
     add("stop_at", "end once validation accuracy reaches this", "F", type=values.accuracy)
     add(
@@ -157,10 +162,12 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         "N",
         type=values.count,
     )
-    text = "at the start (default: 0.001, or less for few classes on many capsules)"
+    text = "at its highest (default: 0.001; compact and affine: 0.005; less for few classes)"
     add("learning_rate", text, "R", type=values.positive)
     text = "the rate falls by 4%% in this many (default: 2000, or fewer to suit the run's length)"
     add("decay_steps", text, "N", type=values.positive)
+    text = "decoupled, as in AdamW (default: 0; compact and affine: 0.05)"
+    add("weight_decay", text, "W", type=values.non_negative)
     add(
         "shift",
         "move pictures by up to this (default: 2; photos: an eighth)",
@@ -168,6 +175,8 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         type=values.natural,
     )
     add("flip", "mirror half of the pictures", action=argparse.BooleanOptionalAction)
+    text = "stretch, shear and rotate pictures by up to this share (default: 0; compact: 0.15)"
+    add("warp", text, "F", type=values.warp)
     add("class_weights", "weigh samples so that every class counts the same")
     add("seed", "decides the weights, the order and the augmentation", "N", type=values.natural)
     add("precision", "of the layers", choices=("float32", "mixed_float16", "mixed_bfloat16"))

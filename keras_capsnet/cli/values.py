@@ -32,6 +32,7 @@ non_negative = _number(float, lambda x: 0 <= x < math.inf, "a number from 0 up")
 share = _number(float, lambda x: 0 < x < 1, "a fraction between 0 and 1, such as 0.2")
 accuracy = _number(float, lambda x: 0 < x <= 1, "a fraction up to 1, such as 0.99")
 share_or_none = _number(float, lambda x: 0 <= x < 1, "a fraction from 0 to below 1, such as 0.1")
+warp = _number(float, lambda x: 0 <= x < 0.5, "a number from 0 to below 0.5, such as 0.15")
 
 
 def size(text: str) -> list[int]:

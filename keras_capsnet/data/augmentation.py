@@ -17,6 +17,19 @@ def shift(images: Tensor, offsets: Tensor) -> Tensor:
     return moved * ops.cast(inside[..., None], images.dtype)
 
 
+def warp(images: Tensor, matrices: Tensor) -> Tensor:
+    """Resample each image about its centre, and pad with zeros.
+
+    A pixel at (column, row) from the centre is read from its 2×2 matrix times that place.
+    """
+    _, height, width, _ = images.shape
+    centre = ops.convert_to_tensor([(width - 1) / 2, (height - 1) / 2], matrices.dtype)
+    offsets = centre - ops.sum(matrices * centre, axis=-1)
+    rows = ops.concatenate([matrices, offsets[..., None]], axis=-1)
+    transforms = ops.pad(ops.reshape(rows, (-1, 6)), ((0, 0), (0, 2)))  # No perspective.
+    return ops.image.affine_transform(images, transforms, data_format="channels_last")
+
+
 def flip(images: Tensor, chosen: Tensor) -> Tensor:
     """Mirror the `chosen` images from left to right."""
     return ops.where(chosen[:, None, None, None], ops.flip(images, axis=2), images)

@@ -68,6 +68,7 @@ class Feed:
         shift: int = 0,
         flip: bool = False,
         weights: np.ndarray | None = None,
+        warp: float = 0.0,
     ) -> Any:
         """Return a shuffled and augmented epoch, from `first_step` on.
 
@@ -86,12 +87,17 @@ class Feed:
                 "offsets": rng.integers(-shift, shift + 1, (count, 2), "int32"),
                 "flipped": (rng.random(count) < 0.5) & flip,
             }
+            if warp:
+                changes = rng.uniform(-warp, warp, (count, 2, 2))
+                draws["matrix"] = (np.eye(2) + changes).astype("float32")
             if weights is not None:
                 draws["weight"] = weights[draws["row"] % count]
             wanted = slice(max(start - number * count, 0), end - number * count)
             return {name: values[wanted] for name, values in draws.items()}
 
         def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
+            if warp:
+                x = augmentation.warp(x, draw["matrix"])
             return augmentation.shift(augmentation.flip(x, draw["flipped"]), draw["offsets"])
 
         passes = [one_pass(number) for number in range(start // count, -(-end // count))]

@@ -19,6 +19,7 @@ class Architecture:
     num_classes: int
     routings: int
     decoder: bool
+    decoder_widths: Sequence[int]
     standardize: bool
     crop_from: Sequence[int] | None
     conv_filters: int
@@ -70,6 +71,12 @@ class Architecture:
             tuple(positive_int("hidden_capsules", value) for value in pair)
             for pair in self.hidden_capsules
         )
+        if not isinstance(self.decoder_widths, Iterable):
+            raise ValueError(
+                "`decoder_widths` must list the widths of the hidden layers, such as (512, 1024). "
+                f"Received: decoder_widths={self.decoder_widths!r}"
+            )
+        self.decoder_widths = tuple(positive_int("decoder_widths", w) for w in self.decoder_widths)
         if self.crop_from is not None:
             self.crop_from = self._checked_frame(self.crop_from)
         one_of("padding", self.padding, ("valid", "same"))
@@ -104,7 +111,7 @@ class Architecture:
             total += parents * parent_dim * (matrices * dim + self.use_bias)
             inputs, dim = parents, parent_dim
         if self.decoder:
-            total += decoder_parameters(inputs * dim, self.input_shape)
+            total += decoder_parameters(inputs * dim, self.decoder_widths, self.input_shape)
 
         if self.max_parameters is not None and total > self.max_parameters:
             raise ValueError(

@@ -1,6 +1,6 @@
-"""The convolutional networks that the paper compares capsules with."""
+"""The convolutional networks that capsules are compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from keras import ops
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import one_of
 from keras_capsnet.layers.feature_conv import FeatureConv
-from keras_capsnet.layers.feature_pool import FeaturePool
+from keras_capsnet.models import stems
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.schedule import paper_period, paper_schedule, starting_rate
 from keras_capsnet.ops.labels import as_multi_hot
@@ -18,7 +18,7 @@ from keras_capsnet.optimizers import FusedAdam
 
 
 @dataclass(frozen=True)
-class _Network:
+class _PaperNetwork:
     side: int
     #: The filters and the kernel size of each.
     convolutions: Sequence[tuple[int, int]]
@@ -27,22 +27,54 @@ class _Network:
     dropout: float
     objects: int = 1
 
+    def layers(self, input_shape: Shape, algorithm: str, dtype: Any) -> Iterator[keras.Layer]:
+        for number, (filters, kernel) in enumerate(self.convolutions, 1):
+            options = {"algorithm": algorithm, "dtype": dtype, "name": f"conv{number}"}
+            yield FeatureConv(filters, kernel, padding="same", activation="relu", **options)
+            if self.pooling:
+                yield stems.halving(dtype)
+        yield keras.layers.Flatten("channels_last", dtype=dtype)
+        for width in self.dense:
+            yield keras.layers.Dense(width, "relu", dtype=dtype)
+        yield keras.layers.Dropout(self.dropout, dtype=dtype)
 
+
+@dataclass(frozen=True)
+class _StemNetwork:
+    """A preset's stem, and a plain convolution as wide as its primary capsules."""
+
+    side: int
+    stem: stems.Stem
+    #: Whether to average over the positions, as shared matrices do, or to weigh each by itself.
+    pooling: bool
+    objects: int = 1
+
+    def layers(self, input_shape: Shape, algorithm: str, dtype: Any) -> Iterator[keras.Layer]:
+        yield from self.stem(input_shape, stems.FILTERS, dtype)
+        yield from stems.block(3 * stems.FILTERS, dtype, stride=1 if self.pooling else 2)
+        last = keras.layers.GlobalAveragePooling2D if self.pooling else keras.layers.Flatten
+        yield last("channels_last", dtype=dtype)
+
+
+# A stored baseline is rebuilt from its name here, so none of these may change its weights' shapes.
 # The paper gives no rate of dropout. Of the affNIST network it gives only the pooling, the
 # dropout, and a size like that of the capsule network.
-_NETWORKS = {
-    "mnist": _Network(28, [(256, 5), (256, 5), (128, 5)], False, [328, 192], 0.5),
-    "multimnist": _Network(36, [(512, 9), (256, 5)], True, [1024], 0.0, objects=2),
-    "affnist": _Network(40, [(64, 5), (128, 5)], True, [1024], 0.5),
+_NETWORKS: dict[str, _PaperNetwork | _StemNetwork] = {
+    "mnist": _PaperNetwork(28, [(256, 5), (256, 5), (128, 5)], False, [328, 192], 0.5),
+    "multimnist": _PaperNetwork(36, [(512, 9), (256, 5)], True, [1024], 0.0, objects=2),
+    "affnist": _PaperNetwork(40, [(64, 5), (128, 5)], True, [1024], 0.5),
+    "compact": _StemNetwork(28, stems.compact, pooling=False),
+    "affine": _StemNetwork(40, stems.affine, pooling=True),
 }
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class Baseline(Classifier):
-    """One of the paper's convolutional networks. It takes pixels from 0 to 1.
+    """A convolutional network without capsules. It takes pixels from 0 to 1.
 
     Args:
-        experiment: `"mnist"`, `"multimnist"` or `"affnist"`.
+        experiment: `"mnist"`, `"multimnist"` or `"affnist"` for the paper's. `"compact"` or
+            `"affine"` for one with the stem of that preset.
         input_shape: By default the experiment's.
         num_classes, class_names, algorithm: As in `CapsNet`.
 
@@ -66,15 +98,8 @@ class Baseline(Classifier):
         network = _NETWORKS[one_of("experiment", experiment, list(_NETWORKS))]
         policy = keras.dtype_policies.get(dtype)
         x = inputs = keras.Input(input_shape or (network.side, network.side, 1), name="images")
-        for number, (filters, kernel) in enumerate(network.convolutions, 1):
-            options = {"algorithm": algorithm, "dtype": policy, "name": f"conv{number}"}
-            x = FeatureConv(filters, kernel, padding="same", activation="relu", **options)(x)
-            if network.pooling:
-                x = FeaturePool(padding="same", data_format="channels_last", dtype=policy)(x)
-        x = keras.layers.Flatten("channels_last", dtype=policy)(x)
-        for width in network.dense:
-            x = keras.layers.Dense(width, "relu", dtype=policy)(x)
-        x = keras.layers.Dropout(network.dropout, dtype=policy)(x)
+        for layer in network.layers(inputs.shape[1:], algorithm, policy):
+            x = layer(x)
         activation = "softmax" if network.objects == 1 else "sigmoid"
         super().__init__(
             inputs=inputs,

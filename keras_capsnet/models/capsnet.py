@@ -37,6 +37,7 @@ class CapsNet(CapsuleTrainer):
         num_classes: The number of class capsules.
         routings: The number of routing iterations.
         decoder: Whether to train with reconstruction.
+        decoder_widths: The widths of the decoder's hidden layers.
         reconstruction_weight: The weight of the summed squared error, on a pixel scale of 0 to 1.
         value_range: The lowest and highest input value. `None` for unbounded signals or tokens.
         backbone: A Keras model or layer to use instead of the first convolution. It receives
@@ -83,6 +84,7 @@ class CapsNet(CapsuleTrainer):
         routings: int = 3,
         *,
         decoder: bool = True,
+        decoder_widths: Sequence[int] = (512, 1024),
         reconstruction_weight: float = 0.0005,
         value_range: Sequence[float] | None = (0, 1),
         backbone: keras.Layer | None = None,
@@ -139,9 +141,8 @@ class CapsNet(CapsuleTrainer):
         self.decoder = None
         if decoder:
             features = architecture.num_classes * architecture.capsule_dim
-            self.decoder = build_decoder(
-                features, architecture.input_shape, bounds is not None, policy
-            )
+            widths, shape = architecture.decoder_widths, architecture.input_shape
+            self.decoder = build_decoder(features, widths, shape, bounds is not None, policy)
             if self.decoder not in self._layers:  # Keras 3.10 tracks only the graph's layers.
                 self._layers.append(self.decoder)
         self.backbone = backbone
@@ -155,8 +156,8 @@ class CapsNet(CapsuleTrainer):
         """Return an untrained model. `overrides` are arguments of `CapsNet`.
 
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
-        paper's networks. `"photos"` is a small one for photographs, with a pooling stem and no
-        decoder.
+        paper's networks. The others are small ones behind a stem of convolutions: `"compact"` for
+        small pictures, `"affine"` for digits in any place and pose, and `"photos"`.
 
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)

@@ -1,16 +1,15 @@
 """The decoder that reconstructs an input from its masked class capsules."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from keras_capsnet.aliases import Shape
 
-_HIDDEN = (512, 1024)
-
-# The last layer has 1,024 weights for each value it draws. Larger inputs are drawn at a lower
-# resolution and interpolated, which caps that layer at 8.4 million weights.
+# The paper's last layer has 1,024 weights for each value it draws. Larger inputs are drawn at a
+# lower resolution and interpolated, which caps that layer at 8.4 million weights.
 _MAX_VALUES = 8192
 
 
@@ -22,18 +21,20 @@ def _canvas(input_shape: Shape) -> Shape:
     return (*sizes, channels)
 
 
-def decoder_parameters(features: int, input_shape: Shape) -> int:
+def decoder_parameters(features: int, hidden: Sequence[int], input_shape: Shape) -> int:
     """Return the size of `build_decoder`'s model without building it."""
-    widths = (features, *_HIDDEN, math.prod(_canvas(input_shape)))
+    widths = (features, *hidden, math.prod(_canvas(input_shape)))
     return sum((inputs + 1) * outputs for inputs, outputs in zip(widths, widths[1:], strict=False))
 
 
-def build_decoder(features: int, input_shape: Shape, bounded: bool, dtype: Any) -> keras.Model:
-    """Return the paper's three dense layers. The output is from 0 to 1 if `bounded`."""
+def build_decoder(
+    features: int, hidden: Sequence[int], input_shape: Shape, bounded: bool, dtype: Any
+) -> keras.Model:
+    """Return dense layers of the `hidden` widths, and one that draws: from 0 to 1 if `bounded`."""
     canvas = _canvas(input_shape)
     layers = [
         keras.Input((features,)),
-        *(keras.layers.Dense(width, "relu", dtype=dtype) for width in _HIDDEN),
+        *(keras.layers.Dense(width, "relu", dtype=dtype) for width in hidden),
         keras.layers.Dense(math.prod(canvas), "sigmoid" if bounded else None, dtype=dtype),
     ]
     if canvas != input_shape:

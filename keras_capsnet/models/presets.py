@@ -7,9 +7,7 @@ import keras
 
 from keras_capsnet.aliases import Shape
 from keras_capsnet.arguments import one_of, positive_int
-from keras_capsnet.layers.feature_conv import FeatureConv
-from keras_capsnet.layers.feature_pool import FeaturePool
-from keras_capsnet.layers.shared_norm import SharedNorm
+from keras_capsnet.models import stems
 
 
 def preset_arguments(name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,31 +38,35 @@ def _photos(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
     The paper's network has a matrix for each position, and learns a few hundred photos by heart.
     """
-    filters = positive_int("conv_filters", overrides.get("conv_filters", 32))
-    dtype = overrides.get("dtype")
+    return {**_on_stem(stems.photos, (48, 48, 3), overrides), "decoder": False}
 
-    def block(width: int, kernel: int, stride: int) -> list[keras.Layer]:
-        return [
-            FeatureConv(width, kernel, stride, "same", algorithm="direct", dtype=dtype),
-            SharedNorm(momentum=0.9, dtype=dtype),
-            keras.layers.ReLU(dtype=dtype),
-        ]
 
-    pooling = {"data_format": "channels_last", "dtype": dtype}
-    stem = [
-        *block(filters, 5, 2),
-        FeaturePool(padding="same", **pooling),
-        *block(2 * filters, 3, 1),
-        FeaturePool(padding="same", **pooling),
-        *block(3 * filters, 3, 1),
-        keras.layers.GlobalAveragePooling2D(keepdims=True, **pooling),
-    ]
+def _compact(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Few primary capsules on good features learn more in a minute than many on one convolution."""
+    arguments = _on_stem(stems.compact, (28, 28, 1), overrides)
+    return {**arguments, "primary_types": 12, "primary_strides": 2, "decoder_widths": (128, 128)}
+
+
+def _affine(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """With one matrix for all positions, what is learned in one place holds in every other."""
     return {
-        "input_shape": (48, 48, 3),
+        **_on_stem(stems.affine, (40, 40, 1), overrides),
+        "primary_types": 12,
+        "primary_strides": 1,
+        "padding": "same",
+        "share_weights": True,
+        "decoder_widths": (128, 128),
+    }
+
+
+def _on_stem(stem: stems.Stem, input_shape: Shape, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    filters = positive_int("conv_filters", overrides.get("conv_filters", stems.FILTERS))
+    layers = stem(overrides.get("input_shape", input_shape), filters, overrides.get("dtype"))
+    return {
+        "input_shape": input_shape,
         "num_classes": 10,
         "conv_filters": filters,
-        "backbone": keras.Sequential(stem, name="stem"),
-        "decoder": False,
+        "backbone": keras.Sequential(layers, name="stem"),
     }
 
 
@@ -78,4 +80,6 @@ _PRESETS: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
     "smallnorb": _paper((32, 32, 1), 5, margin=16, standardize=True),
     "svhn": _paper((32, 32, 3), conv_filters=64, primary_types=16, primary_dim=6, capsule_dim=8),
     "photos": _photos,
+    "compact": _compact,
+    "affine": _affine,
 }

@@ -11,10 +11,18 @@ _PAPER_RATE = 1e-3
 _PAPER_PERIOD = 2000
 _PAPER_LOAD = 1152 * 8 / 10
 
+# A shortened schedule has this many periods of decay, and so ends at 4% of its first rate.
+_PERIODS = 80
+
 
 def paper_period(objects: int) -> int:
     """Return the steps in which the rate falls by 4%. Overlapping digits get ten times as many."""
     return _PAPER_PERIOD * (10 if objects > 1 else 1)
+
+
+def shortened_period(steps: int) -> float:
+    """Return the period of decay for a schedule that is cut to `steps`."""
+    return steps / _PERIODS
 
 
 def paper_schedule(rate: float, period: float) -> Any:

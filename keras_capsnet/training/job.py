@@ -113,7 +113,8 @@ def _compiled(
     else:
         model = new_model(settings, source, samples.read(np.arange(1))[0].shape[1:], base)
     settings = filled_from(settings, model)
-    model.compile(FusedAdam(schedule(settings, len(samples), model.objects)))
+    rate = schedule(settings, len(samples), model.objects)
+    model.compile(FusedAdam(rate, weight_decay=settings.weight_decay or None))
     model.optimizer.build(model.trainable_variables)
     return settings, model
 
@@ -130,7 +131,7 @@ def _announce(
         f"{model.num_classes} {kind}: {some(map(repr, source.class_names))}\n"
         f"Model: {settings.init_from or settings.preset}, {model.count_params():,} parameters; "
         f"{settings.epochs} epochs in batches of {settings.batch_size}, "
-        f"from a learning rate of {settings.learning_rate:.2g}"
+        f"at a learning rate of up to {settings.learning_rate:.2g}"
     )
 
 

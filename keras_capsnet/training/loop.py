@@ -102,7 +102,8 @@ class Loop(keras.callbacks.Callback):
             return
         # A scene has moved its digits already.
         shift = 0 if PRESETS[settings.preset or "mnist"].scene else settings.shift or 0
-        data = feed.epoch((settings.seed, epoch), first, shift, bool(settings.flip), self.weights)
+        flip, warp = bool(settings.flip), settings.warp or 0.0
+        data = feed.epoch((settings.seed, epoch), first, shift, flip, self.weights, warp)
         self._earlier = (self._samples_seen(), dict(self.progress.totals))
         with progress_bar(
             f"Epoch {epoch + 1}/{self.epochs}", feed.steps, "step", first

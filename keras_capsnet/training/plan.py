@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from keras_capsnet.errors import UserError, some
+from keras_capsnet.models.schedule import shortened_period
 from keras_capsnet.training.experiments import EXPERIMENTS, FULL_STEPS, MATCHED_ACCURACY, Experiment
 from keras_capsnet.training.job import seconds_per_step
-from keras_capsnet.training.recipe import shortened_period
 from keras_capsnet.training.run_folder import RunFolder, write_json
 
 log = logging.getLogger(__name__)

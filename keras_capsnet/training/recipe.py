@@ -14,7 +14,7 @@ from keras_capsnet.data.samples import Readable, Samples
 from keras_capsnet.data.source import Source, require_trainable
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.schedule import paper_period, paper_schedule
+from keras_capsnet.models.schedule import paper_period, paper_schedule, shortened_period
 from keras_capsnet.training.presets import PRESETS
 from keras_capsnet.training.settings import Settings
 
@@ -27,9 +27,6 @@ _PHOTO_SIZE = (48, 48)
 # Small data sets get smaller batches and more epochs, so that they see enough steps.
 _SMALL_DATA = 2000
 _MOST_EPOCHS = 100
-
-# A shortened schedule has this many periods of decay, and so ends at 4% of its first rate.
-_PERIODS = 80
 
 
 def prepare_run(
@@ -58,7 +55,10 @@ def prepare_run(
     batch_size = settings.batch_size or (32 if count < _SMALL_DATA else 128)
     epoch_steps = settings.epoch_steps or math.ceil(count / batch_size)
     epochs = min(max(preset.epochs, math.ceil(preset.steps / epoch_steps)), _MOST_EPOCHS)
-    shift = min(size) // 8 if preset.shift is None else preset.shift
+    defaults = {
+        "shift": min(size) // 8 if preset.shift is None else preset.shift,
+        **{name: getattr(preset, name) for name in ("flip", "warp", "weight_decay")},
+    }
     filled = dataclasses.replace(
         settings,
         image_size=list(size),
@@ -66,8 +66,7 @@ def prepare_run(
         preset=name,
         batch_size=batch_size,
         epochs=settings.epochs or epochs,
-        shift=shift if settings.shift is None else settings.shift,
-        flip=preset.flip if settings.flip is None else settings.flip,
+        **{name: value for name, value in defaults.items() if getattr(settings, name) is None},
     )
     classes = len(source.class_names)
     return filled, {split: staged(x, split, filled, classes) for split, x in splits.items()}
@@ -90,20 +89,23 @@ def staged(samples: Samples, split: str, settings: Settings, classes: int) -> Re
 
 
 def schedule(settings: Settings, samples: int, objects: int) -> Any:
-    """Return the learning rate: for photos a cosine, and else the paper's decay.
+    """Return the learning rate: a cosine if the preset has one, and else the paper's decay.
 
     A run that outlasts the paper's first period decays fast enough to settle by its last step.
     """
     assert settings.learning_rate and settings.epochs and settings.batch_size and settings.preset
     steps = settings.epochs * (settings.epoch_steps or math.ceil(samples / settings.batch_size))
-    if PRESETS[settings.preset].cosine_decay and not settings.decay_steps:
-        return keras.optimizers.schedules.CosineDecay(settings.learning_rate, steps)
+    preset = PRESETS[settings.preset]
+    if preset.cosine_decay and not settings.decay_steps:
+        return _cosine(settings.learning_rate, steps, math.floor(preset.warm_up * steps))
     period: float = paper_period(objects)
     if steps > paper_period(1):
         period = min(period, shortened_period(steps))
     return paper_schedule(settings.learning_rate, settings.decay_steps or period)
 
 
-def shortened_period(steps: int) -> float:
-    """Return the period of decay for a schedule that is cut to `steps`."""
-    return steps / _PERIODS
+def _cosine(rate: float, steps: int, warm_up: int) -> Any:
+    cosine = keras.optimizers.schedules.CosineDecay
+    if not warm_up:
+        return cosine(rate, steps)
+    return cosine(0.0, steps - warm_up, warmup_target=rate, warmup_steps=warm_up)

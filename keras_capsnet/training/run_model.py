@@ -81,7 +81,8 @@ def copy_of(model: Model, **overrides: Any) -> Model:
 def filled_from(settings: Settings, model: Classifier) -> Settings:
     """Return the settings with the values that were left to the model."""
     config = model.get_config()
-    rate = settings.learning_rate or starting_rate(model)
+    factor = PRESETS[settings.preset or "mnist"].rate_factor
+    rate = settings.learning_rate or factor * starting_rate(model)
     return dataclasses.replace(
         settings, learning_rate=rate, **{n: config.get(n) for n in _ARGUMENTS}
     )
@@ -119,7 +120,7 @@ def _require_suits_preset(settings: Settings, preset: Preset) -> None:
     if preset.baseline:
         unused += [*_SWITCHES, *(name for name in _ARGUMENTS if name != "algorithm")]
     if preset.scene:
-        unused += ["flip", "class_weights" if preset.scene == "pairs" else "shift"]
+        unused += ["flip", "warp", "class_weights" if preset.scene == "pairs" else "shift"]
     if given := [flag(name) for name in unused if getattr(settings, name)]:
         raise UserError(f"The preset {settings.preset} does not take {', '.join(given)}.")
 

@@ -49,8 +49,10 @@ class Settings:
     batch_size: int | None = None
     learning_rate: float | None = None
     decay_steps: float | None = None
+    weight_decay: float | None = None
     shift: int | None = None
     flip: bool | None = None
+    warp: float | None = None
     class_weights: bool = False
     seed: int = 0
     precision: str = "float32"

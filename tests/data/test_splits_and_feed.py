@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from keras_capsnet.data import augmentation
 from keras_capsnet.data.arrays import PictureArray
@@ -40,6 +41,27 @@ def test_shift_against_padding_and_cropping(rng):
     padded = np.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0)))
     expected = [p[2 - y : 7 - y, 2 - x : 9 - x] for p, (y, x) in zip(padded, offsets, strict=True)]
     np.testing.assert_array_equal(augmentation.shift(images, offsets), expected)
+
+
+def test_warp_against_scipy(rng):
+    images = rng.random((6, 5, 8, 1), "float32")
+    matrices = np.float32(np.eye(2) + rng.uniform(-0.4, 0.4, (6, 2, 2)))
+    centre = np.array([2, 3.5])
+    expected = [
+        ndimage.affine_transform(image, m, centre - m @ centre, order=1, mode="grid-constant")
+        for image, m in zip(images[..., 0], matrices[:, ::-1, ::-1], strict=True)  # Rows first.
+    ]
+    np.testing.assert_allclose(augmentation.warp(images, matrices)[..., 0], expected, atol=1e-5)
+
+
+def test_a_warped_epoch_can_start_anywhere(rng):
+    feed = Feed(Samples(rng.integers(256, size=(6, 4, 4, 1), dtype="uint8"), np.arange(6)), 2, None)
+
+    def epoch(first_step, warp):
+        return np.concatenate([x for x, _ in feed.epoch((0, 0), first_step, warp=warp)])
+
+    np.testing.assert_array_equal(epoch(1, 0.2), epoch(0, 0.2)[2:])
+    assert (epoch(0, 0.2) != epoch(0, 0)).any(axis=(1, 2, 3)).all()
 
 
 def test_flip(rng):

@@ -36,7 +36,7 @@ def test_row_05_a_new_process_loads_and_predicts(tmp_path):
         {"class_names": ["a", "β", "c"], "value_range": (-1, 1), "reconstruction_weight": 0.1},
         {"hidden_capsules": [(4, 2)], "use_bias": True, "leaky": True, "multi_label": True},
         {"decoder": False, "share_weights": True, "value_range": None, "padding": "same"},
-        {"dtype": "mixed_float16"},
+        {"dtype": "mixed_float16", "decoder_widths": [5]},
         {"backbone": True},
     ],
     ids=lambda overrides: next(iter(overrides)),

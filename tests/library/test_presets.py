@@ -90,3 +90,32 @@ def test_photos_takes_any_size_and_survives_saving(shape, tmp_path, rng):
 def test_an_unknown_preset_lists_the_known():
     with pytest.raises(ValueError, match="photos"):
         kc.CapsNet.from_preset("fotos")
+
+
+@pytest.mark.parametrize(
+    ("name", "capsules", "parameters", "cnn_parameters"),
+    [("compact", 3**2 * 12, 458_304, 197_562), ("affine", 10**2 * 12, 426_608, 183_162)],
+)
+def test_the_small_presets_and_their_cnns(name, capsules, parameters, cnn_parameters):
+    model, cnn = kc.CapsNet.from_preset(name), kc.Baseline(name)
+    assert model.get_layer("primary_capsules").output.shape[1] == capsules
+    assert (model.count_params(), cnn.count_params()) == (parameters, cnn_parameters)
+    stem = [tuple(weight.shape) for weight in model.backbone.weights]
+    assert [tuple(weight.shape) for weight in cnn.weights[: len(stem)]] == stem
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1), (32, 32, 3), (33, 20, 1), (224, 224, 3)])
+def test_compact_keeps_few_capsules_at_any_size(shape):
+    model = kc.CapsNet.from_preset("compact", input_shape=shape, conv_filters=2)
+    assert model.get_layer("primary_capsules").output.shape[1] <= 3**2 * 12
+    assert model.decoder.output_shape[1:] == shape
+
+
+def test_the_decoder_has_the_given_widths():
+    sizes = [tiny.model(decoder_widths=widths).decoder.count_params() for widths in ((), [7, 5])]
+    assert sizes == [dense(12, 100), dense(12, 7, 5, 100)]
+    with pytest.raises(ValueError, match="max_parameters"):
+        tiny.model(decoder_widths=[10**8])
+    for widths in (128, [0], "128"):
+        with pytest.raises(ValueError, match="decoder_widths"):
+            tiny.model(decoder_widths=widths)

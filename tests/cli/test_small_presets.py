@@ -1,0 +1,33 @@
+"""The `compact` and `affine` presets from the command line."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_capsnet.training.recipe import schedule
+from keras_capsnet.training.run_folder import RunFolder
+from keras_capsnet.training.settings import Settings
+
+
+def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits):
+    flags = ("--preset", "compact", "--conv-filters", 4, "--epochs", 1, "--epoch-steps", 80)
+    cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
+    run, x = RunFolder(tmp_path), digits[2][:4]
+    settings = run.read_config().settings
+    assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.005, 0.05, 0.15)
+    assert run.read_metrics()["test_accuracy"] > 0.4
+    assert 'type="range"' in run.report_file.read_text(encoding="utf-8")
+    served = tf.saved_model.load(str(tmp_path / "saved_model/1")).signatures["serving_default"]
+    np.testing.assert_allclose(served(tf.constant(x))["scores"], run.read_model()(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("preset", ["affine", "affine-cnn"])
+def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, preset):
+    flags = ("--dataset", small_digits, "--out", tmp_path, "--preset", preset, "--warp", 0.1)
+    assert "does not take --warp" in cli("train", *flags, status=2).err
+
+
+def test_the_rate_warms_up_and_then_follows_a_cosine():
+    rate = schedule(Settings(preset="compact", epochs=1, batch_size=1, learning_rate=2.0), 100, 1)
+    rates = [float(rate(step)) for step in (0, 5, 10, 55, 100)]
+    assert rates == pytest.approx([0, 1, 2, 1, 0], abs=1e-6)
