@@ -3,13 +3,44 @@
 from typing import Any
 
 import keras
+from keras import ops
 
+from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class SharedNorm(keras.layers.BatchNormalization):
-    """Takes its statistics over all replicas under `tf.distribute`, and loads on any back end."""
+    """Takes its statistics over all replicas under `tf.distribute`, and loads on any back end.
+
+    On one device it trains with TensorFlow's one op for it, instead of with a dozen.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "synchronized": on_tensorflow()})
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        if not (training and self.trainable and mask is None and self._can_fuse(inputs)):
+            return super().call(inputs, training, mask)
+        import tensorflow as tf
+
+        y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
+            inputs, self.gamma, self.beta, epsilon=self.epsilon
+        )
+        count = ops.cast(ops.prod(ops.shape(inputs)[:-1]), "float32")
+        variance = unbiased * (count - 1) / count
+        for moving, new in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(self.momentum * moving + (1 - self.momentum) * new)
+        return y
+
+    def _can_fuse(self, inputs: Tensor) -> bool:
+        if not on_tensorflow():
+            return False
+        import tensorflow as tf
+
+        is_plain = self.scale and self.center and self.axis == -1 and len(inputs.shape) == 4
+        return bool(
+            is_plain
+            and self.compute_dtype == "float32"
+            and tf.distribute.get_strategy().num_replicas_in_sync == 1
+        )

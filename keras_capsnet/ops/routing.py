@@ -131,14 +131,15 @@ class SharedPredictions:
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
         self.parents = w.shape[0]
-        self.u = u
+        self.u = ops.transpose(u, (0, 2, 1))  # (b, d, i)
         self.w = ops.squeeze(widen(w), 1)
 
     def total(self) -> Tensor:
-        return ops.einsum("jDd,bd->jbD", self.w, ops.sum(self.u, axis=1))
+        return ops.einsum("jDd,bd->jbD", self.w, ops.sum(self.u, axis=2))
 
     def weighted_sum(self, c: Tensor) -> Tensor:
-        return ops.einsum("jDd,jbd->jbD", self.w, ops.einsum("jbi,bid->jbd", c, self.u))
+        mixed = _times_transposed(ops.swapaxes(c, 0, 1), self.u)
+        return ops.einsum("jDd,bjd->jbD", self.w, mixed)
 
     def agreement(self, v: Tensor) -> Tensor:
-        return ops.einsum("jbd,bid->jbi", ops.einsum("jDd,jbD->jbd", self.w, v), self.u)
+        return ops.swapaxes(ops.matmul(ops.einsum("jDd,jbD->bjd", self.w, v), self.u), 0, 1)

@@ -1,0 +1,23 @@
+"""`SharedNorm` against Keras's own batch normalisation."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_capsnet.layers.shared_norm import SharedNorm
+
+
+def trained(norm, x, y):
+    model = keras.Sequential([keras.Input(x.shape[1:]), norm, keras.layers.ReLU()])
+    model.compile(keras.optimizers.SGD(0.5), "mse")
+    losses = model.fit(x, y, epochs=3, shuffle=False, verbose=0).history["loss"]
+    return [losses, *model.get_weights(), model.predict(x, verbose=0)]
+
+
+@pytest.mark.parametrize("shape", [(5, 4, 3, 6), (1, 2, 1, 3), (1, 1, 1, 3), (5, 7, 2)])
+def test_training_matches_the_stock_layer(shape):
+    x, y = np.random.default_rng(0).normal(1, 2, (2, *shape)).astype("float32")
+    ours = trained(SharedNorm(momentum=0.9), x, y)
+    stock = trained(keras.layers.BatchNormalization(momentum=0.9), x, y)
+    for found, expected in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
