@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from keras import ops
+from keras import name_scope, ops
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.derived import derive
@@ -124,11 +124,16 @@ def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor
         x = gather_pixels(x, rows.windows.T[:, None, :, None], columns.windows.T[None, :, None, :])
         x = ops.reshape(x, (rows.data.shape[1], columns.data.shape[1], -1))
 
-    data = _on_both_axes(matrices[0], matrices[1], x)
-    data = ops.reshape(data, (rows.products * columns.products, -1, channels))
-    products = ops.matmul(data, derive(_KernelTransform(rows, columns), kernel))
-    products = ops.reshape(products, (rows.products, columns.products, -1))
-    y = _on_both_axes(rows.output, columns.output, products)
+    # The scopes name the stages in a profile.
+    with name_scope("data_transform"):
+        data = _on_both_axes(matrices[0], matrices[1], x)
+        data = ops.reshape(data, (rows.products * columns.products, -1, channels))
+    with name_scope("kernel_transform"):
+        weights = derive(_KernelTransform(rows, columns), kernel)
+    with name_scope("products"):
+        products = ops.reshape(ops.matmul(data, weights), (rows.products, columns.products, -1))
+    with name_scope("output_transform"):
+        y = _on_both_axes(rows.output, columns.output, products)
 
     height, width = len(rows.output), len(columns.output)
     y = ops.reshape(y, (height, width, rows.tiles, columns.tiles, -1))
