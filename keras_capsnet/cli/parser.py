@@ -41,6 +41,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("evaluate", "Show precision, recall and the confusion matrix.").add_argument
     add("runs", nargs="+", type=Path, metavar="RUN", help=f"{_RUN}; several form an ensemble")
     _test_data_flags(add)
+    text = "for a run of affine or affnist: rotate, shear and scale the digits, as in affNIST"
+    add("--distort", action="store_true", help=text)
     add("--json", action="store_true", help="print JSON instead of tables")
 
     add = command(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.locate import absolute, open_source
 from keras_capsnet.data.preparing import prepare, usual_size
 from keras_capsnet.data.samples import Readable
@@ -64,6 +65,16 @@ def held_out_samples(
             "with that many labels, or a multimnist run folder, which makes pairs of them."
         )
     return [samples[shape] for shape in shapes]
+
+
+def distorted(samples: Readable) -> Readable:
+    """Return the affNIST-like test set made of the same digits. It is the same for every run."""
+    if not isinstance(samples, Placed):
+        raise UserError(
+            "--distort needs the folder of a run that placed digits on a canvas (--preset affine, "
+            "affnist or their CNNs), and digits that are not on one yet."
+        )
+    return Placed(samples.digits, (0,), distort=True)
 
 
 def _scene(config: RunConfig | None) -> str | None:

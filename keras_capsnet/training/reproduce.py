@@ -15,7 +15,7 @@ from keras_capsnet.data.preparing import prepare
 from keras_capsnet.data.samples import Readable
 from keras_capsnet.errors import UserError
 from keras_capsnet.training.evaluation import assess_model, ensemble_scores
-from keras_capsnet.training.held_out import DataFlags, held_out_samples
+from keras_capsnet.training.held_out import DataFlags, distorted, held_out_samples
 from keras_capsnet.training.job import train
 from keras_capsnet.training.plan import Plan
 from keras_capsnet.training.run_data import test_part
@@ -87,7 +87,7 @@ def _trial(plan: Plan, runs: Sequence[RunFolder], affnist: Readable | None) -> d
             trial["validation_accuracy"] = statistics.mean(
                 m["validation_accuracy"] for m in metrics
             )
-            test = score(affnist or Placed(samples.digits, (0,), distort=True))
+            test = score(affnist or distorted(samples))
     return {
         **trial,
         **{name: test[name] for name in ("accuracy", "object_accuracy", "samples") if name in test},

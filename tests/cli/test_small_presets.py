@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_capsnet.data.affine import affnist_like
 from keras_capsnet.training.recipe import schedule
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
@@ -25,6 +26,21 @@ def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits)
 def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, preset):
     flags = ("--dataset", small_digits, "--out", tmp_path, "--preset", preset, "--warp", 0.1)
     assert "does not take --warp" in cli("train", *flags, status=2).err
+
+
+def test_distort_tests_on_the_affnist_like_set(cli, small_digits, tmp_path, digits):
+    flags = ("--preset", "affine", "--conv-filters", 8, "--epochs", 1, "--epoch-steps", 80)
+    cli("train", "--dataset", small_digits, "--out", tmp_path, "--no-report", *flags)
+    x, y = affnist_like(digits[2][:50]) / np.float32(255), digits[3][:50]
+    expected = np.zeros((10, 10), int)
+    np.add.at(expected, (y, np.argmax(RunFolder(tmp_path).read_model()(x), axis=1)), 1)
+    found = cli("evaluate", tmp_path, "--distort", "--json").json()["confusion_matrix"]
+    assert found == expected.tolist()
+    assert found != RunFolder(tmp_path).read_metrics()["test"]["confusion_matrix"]
+
+
+def test_distort_needs_a_run_that_placed_its_digits(cli, trained):
+    assert "--preset affine" in cli("evaluate", trained.run, "--distort", status=2).err
 
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
