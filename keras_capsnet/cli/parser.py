@@ -155,7 +155,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("freeze", "with --init-from, train only the class capsules and the decoder")
 
     group = parser.add_argument_group("training")
-    add("epochs", "(default: 8 to 20, by the preset; more for small data)", "N", type=values.count)
+    add("epochs", "(default: 7 to 20, by the preset; more for small data)", "N", type=values.count)
     add("epoch_steps", "the batches in an epoch (default: one pass)", "N", type=values.count)
     add("stop_at", "end once validation accuracy reaches this", "F", type=values.accuracy)
     add(

@@ -31,7 +31,8 @@ def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, preset)
 def test_distort_tests_on_the_affnist_like_set(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "affine", "--conv-filters", 8, "--epochs", 1, "--epoch-steps", 80)
     cli("train", "--dataset", small_digits, "--out", tmp_path, "--no-report", *flags)
-    x, y = affnist_like(digits[2][:50]) / np.float32(255), digits[3][:50]
+    pixels, y = np.rint(digits[2][:50] * 255).astype("uint8"), digits[3][:50]
+    x = affnist_like(pixels) / np.float32(255)
     expected = np.zeros((10, 10), int)
     np.add.at(expected, (y, np.argmax(RunFolder(tmp_path).read_model()(x), axis=1)), 1)
     found = cli("evaluate", tmp_path, "--distort", "--json").json()["confusion_matrix"]
