@@ -34,7 +34,7 @@ class Preset:
 
 
 _QUICK = Preset(cosine_decay=True, warm_up=0.1, rate_factor=5, weight_decay=0.05, steps=500)
-_COMPACT = replace(_QUICK, warp=0.15, epochs=16)
+_COMPACT = replace(_QUICK, warp=0.15, epochs=13)
 _AFFINE = replace(_QUICK, side=28, scene="placed", shift=0, epochs=7)
 
 PRESETS = {
