@@ -129,7 +129,10 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("test_pairs", "for multimnist, the pairs made of each test digit", "N", type=values.count)
 
     group = parser.add_argument_group("model")
-    text = "a model with its data preparation (default: mnist for small grey pictures, or photos)"
+    text = (
+        "a model with its data preparation (default: compact for pictures of up to 64 pixels, "
+        "photos for larger ones, and mnist for the data sets mnist and mnist-sample)"
+    )
     add("preset", text, choices=list(PRESETS))
     add("routings", "routing iterations (default: 3)", "N", type=values.count)
     add("no_decoder", "train without reconstruction")

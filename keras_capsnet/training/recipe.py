@@ -20,6 +20,9 @@ from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
+# Named so, the paper's data gets the paper's network.
+_PAPER_DATA = ("mnist", "mnist-sample")
+
 # Pictures with no side over the first size keep theirs. Larger ones are resized to the second.
 _LARGEST_KEPT = 64
 _PHOTO_SIZE = (48, 48)
@@ -49,8 +52,7 @@ def prepare_run(
     require_trainable(splits["train"].labels, source.class_names)
 
     count, *_, channels = splits["train"].pictures.shape
-    like_mnist = (is_small and channels == 1) if base is None else base.backbone is None
-    name = settings.preset or ("mnist" if like_mnist else "photos")
+    name = settings.preset or _default_preset(settings.dataset, is_small, base)
     preset = PRESETS[name]
     batch_size = settings.batch_size or (32 if count < _SMALL_DATA else 128)
     epoch_steps = settings.epoch_steps or math.ceil(count / batch_size)
@@ -70,6 +72,14 @@ def prepare_run(
     )
     classes = len(source.class_names)
     return filled, {split: staged(x, split, filled, classes) for split, x in splits.items()}
+
+
+def _default_preset(dataset: str, is_small: bool, base: CapsNet | None) -> str:
+    if base is not None:  # It brings the model, and takes only the preset's schedule.
+        return "mnist" if base.backbone is None else "photos"
+    if dataset in _PAPER_DATA:
+        return "mnist"
+    return "compact" if is_small else "photos"
 
 
 def staged(samples: Samples, split: str, settings: Settings, classes: int) -> Readable:

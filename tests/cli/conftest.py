@@ -87,7 +87,6 @@ def trained(write_digit_folders, tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
     data = write_digit_folders(root / "data", {0: "=zero", 1: "one, 1", 4: "四"})
     flags = ["--dataset", data, "--out", root / "run", "--epochs", 6, "--batch-size", 8]
-    assert (
-        main(["train", *TINY, *map(str, flags), "--learning-rate", "0.003", "--tensorboard"]) == 0
-    )
+    flags += ["--preset", "mnist", "--learning-rate", 0.003, "--tensorboard"]
+    assert main(["train", *TINY, *map(str, flags)]) == 0
     return SimpleNamespace(data=data, run=root / "run")

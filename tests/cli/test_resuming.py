@@ -21,9 +21,13 @@ KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 3))
 
 @pytest.fixture(scope="module")
 def flags(tiny, small_digits):
-    """99 samples in batches of 14: the last batch has one, too few for two devices."""
+    """99 samples in batches of 14: the last batch has one, too few for two devices.
+
+    The paper's network has no bias before a batch normalisation. Such a bias has no effect, so Adam
+    moves it by rounding errors alone, and it would differ between one device and two.
+    """
     data = ["--dataset", small_digits, "--batch-size", 14, "--epochs", 3, "--image-size", 18]
-    return ["train", *tiny, *data, "--checkpoint-minutes", 0, "--resume"]
+    return ["train", *tiny, "--preset", "mnist", *data, "--checkpoint-minutes", 0, "--resume"]
 
 
 @pytest.fixture(scope="module")

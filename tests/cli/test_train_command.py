@@ -41,6 +41,7 @@ def test_without_data_or_folder_it_takes_the_sample(cli, tiny, tmp_path, monkeyp
     assert "of 1,000" in result.out
     assert "--dataset mnist" in result.err
     assert read_json(tmp_path / "runs/mnist-sample-2/metrics.json")["steps"] == 32
+    assert "Model: mnist," in result.err
 
 
 def test_help_does_not_import_tensorflow():

@@ -115,12 +115,12 @@ def test_classes_selects_and_orders(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"), [((30, 20), ([20, 30], "mnist")), ((320, 240), ([48, 48], "photos"))]
+    ("size", "expected"), [((30, 20), ([20, 30], "compact")), ((320, 240), ([48, 48], "photos"))]
 )
 def test_size_and_preset_come_from_the_data(tmp_path, size, expected):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
     write(tmp_path, ["b/odd.png"], (100, 7))
-    settings, _ = prepare_run(Settings(), open_source(str(tmp_path)), None)
+    settings, _ = prepare_run(Settings(str(tmp_path)), open_source(str(tmp_path)), None)
     assert (settings.image_size, settings.preset) == expected
 
 
