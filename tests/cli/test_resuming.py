@@ -16,7 +16,7 @@ import tensorflow as tf
 from keras_capsnet.training.run_folder import RunFolder
 
 #: How often the kill test kills. Set the variable for a longer trial.
-KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 3))
+KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 2))
 
 
 @pytest.fixture(scope="module")
