@@ -5,7 +5,7 @@ own `train_step`, with its loss and its optimizer, in a loop that stays on the d
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,7 @@ import numpy as np
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.augmentation import shift
 
-#: Turns pixels from 0 to 1, their labels and a random key into the data of a step.
-Preparation = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+BATCH = 128
 
 
 def shifted(x: Tensor, y: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,20 +28,14 @@ class DeviceLoop:
     """Trains `model` on uint8 `images`, which are shuffled anew for each pass."""
 
     def __init__(
-        self,
-        model: keras.Model,
-        images: np.ndarray,
-        labels: np.ndarray,
-        batch_size: int = 128,
-        seed: int = 0,
-        prepare: Preparation = shifted,
+        self, model: keras.Model, images: np.ndarray, labels: np.ndarray, seed: int
     ) -> None:
-        self._model, self._prepare = model, prepare
+        self._model = model
         self._data = jax.device_put((images, labels.astype("int32")))
-        self._batches = _batches(len(images), batch_size, seed)
+        self._batches = _batches(len(images), BATCH, seed)
         self._key = jax.random.key(seed)
 
-        sample = prepare(images[:batch_size] / np.float32(255), labels[:batch_size], self._key)
+        sample = shifted(images[:BATCH] / np.float32(255), labels[:BATCH], self._key)
         model._symbolic_build(data_batch=sample)  # The optimizer's and the metrics' variables.
         self._variables = (
             model.trainable_variables,
@@ -68,7 +61,7 @@ class DeviceLoop:
         def step(state: Any, draw: tuple[Tensor, Tensor]) -> Any:
             batch, key = draw
             logs, state = self._model.train_step(
-                state, self._prepare(images[batch] / 255, labels[batch], key)
+                state, shifted(images[batch] / 255, labels[batch], key)
             )
             return state, logs
 

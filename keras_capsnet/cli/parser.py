@@ -136,7 +136,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     add("preset", text, choices=list(PRESETS))
     add("routings", "routing iterations (default: 3)", "N", type=values.count)
     add("no_decoder", "train without reconstruction")
-    text = "(default: 0.0005, and less for pictures of over 784 values)"
+    text = "(default: 0.0005; mnist, photos and compact: less beyond 784 values a picture)"
     add("reconstruction_weight", text, "W", type=values.non_negative)
     add(
         "conv_filters",
@@ -167,15 +167,18 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         "N",
         type=values.count,
     )
-    text = "at its highest (default: 0.001; compact and affine: 0.005; less for few classes)"
+    text = "at its highest (default: 0.001; compact and affine: 0.005; may be less for few classes)"
     add("learning_rate", text, "R", type=values.positive)
-    text = "the rate falls by 4%% in this many (default: 2000, or fewer to suit the run's length)"
+    text = (
+        "the rate falls by 4%% in this many, with no warm-up (default: 2000 or fewer, but a "
+        "cosine for photos, compact and affine)"
+    )
     add("decay_steps", text, "N", type=values.positive)
     text = "decoupled, as in AdamW (default: 0; compact and affine: 0.05)"
     add("weight_decay", text, "W", type=values.non_negative)
     add(
         "shift",
-        "move pictures by up to this (default: 2; photos: an eighth)",
+        "move pictures by up to this (default: by the preset, mostly 2)",
         "PIXELS",
         type=values.natural,
     )

@@ -5,18 +5,20 @@ import csv
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.data.feed import in_range
 from keras_capsnet.data.picture_files import PictureFiles, is_picture, walk
-from keras_capsnet.data.pictures import centre
+from keras_capsnet.data.pictures import centre, fit_on_canvas, fit_picture
 from keras_capsnet.data.preparing import fitted_batches
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.classifier import class_names
-from keras_capsnet.training.run_folder import load_model
+from keras_capsnet.training.run_folder import RunFolder, load_model
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,8 @@ def run(options: argparse.Namespace) -> None:
     model = load_model(options.run)
     names = class_names(model)
     problems: dict[int, str] = {}
-    batches = fitted_batches(PictureFiles(Path(), files), model.picture_shape, problems)
+    pictures = PictureFiles(Path(), files)
+    batches = fitted_batches(pictures, model.picture_shape, problems, _fitting(options.run))
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(("file", "label", "score"))
@@ -51,6 +54,14 @@ def as_text(cell: str) -> str:
     """Put an apostrophe before anything that a spreadsheet would run as a formula."""
     is_formula = re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", cell) and not re.fullmatch(r"-\d+", cell)
     return f"'{cell}" if is_formula else cell
+
+
+def _fitting(run: Path) -> Callable[[Tensor, Shape], Tensor]:
+    """A run that saw digits on a canvas gets them on one, at the size it knows."""
+    settings = RunFolder(run).read_config().settings if run.is_dir() else None
+    if settings and settings.recipe.scene == "placed":
+        return partial(fit_on_canvas, inner=tuple(settings.image_size or ()))
+    return fit_picture
 
 
 def _find(inputs: Sequence[Path]) -> list[str]:

@@ -88,7 +88,7 @@ class Feed:
                 "flipped": (rng.random(count) < 0.5) & flip,
             }
             if warp:
-                changes = rng.uniform(-warp, warp, (count, 2, 2))
+                changes = rng.uniform(-warp, warp, (count, 2, 2)) * self._warp_limits()
                 draws["matrix"] = (np.eye(2) + changes).astype("float32")
             if weights is not None:
                 draws["weight"] = weights[draws["row"] % count]
@@ -103,6 +103,11 @@ class Feed:
         passes = [one_pass(number) for number in range(start // count, -(-end // count))]
         draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
         return self._batches(draws, augment)
+
+    def _warp_limits(self) -> np.ndarray:
+        """Return factors that keep a shear from tilting the ends of a long picture out of it."""
+        height, width = self.samples.read(np.arange(1))[0].shape[1:3]
+        return np.minimum([[1, width / height], [height / width, 1]], 1)
 
     def _batches(self, draws: dict[str, np.ndarray], augment: Callable[..., Tensor]) -> Any:
         example = self.samples.read(np.arange(1))

@@ -31,6 +31,17 @@ def fit_picture(pixels: Tensor, shape: Shape) -> Tensor:
     return tf.saturate_cast(tf.round(fitted), tf.uint8)
 
 
+def fit_on_canvas(pixels: Tensor, shape: Shape, inner: Shape) -> Tensor:
+    """Fit a picture to the size `inner`, in the middle of a black canvas, unless it is a canvas."""
+    return tf.cond(
+        tf.reduce_all(tf.shape(pixels)[:2] == shape[:2]),
+        lambda: fit_picture(pixels, shape),
+        lambda: tf.image.resize_with_crop_or_pad(
+            fit_picture(pixels, (*inner, shape[2])), *shape[:2]
+        ),
+    )
+
+
 def centre(pictures: Tensor, size: Shape | None) -> Tensor:
     """Return the middle of each of (n, height, width, channels), of the height and width `size`."""
     if size is None:

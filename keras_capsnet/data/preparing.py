@@ -1,11 +1,11 @@
 """Bringing every picture to the model's size, once, before training starts."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from keras_capsnet.aliases import Shape
+from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.data.arrays import PictureArray
 from keras_capsnet.data.autotuning import without_autotuning
 from keras_capsnet.data.picture_files import DECODING_THREADS
@@ -34,12 +34,15 @@ def usual_size(part: Part) -> tuple[int, int] | None:
 
 
 def fitted_batches(
-    pictures: Pictures, shape: Shape, problems: dict[int, str]
+    pictures: Pictures,
+    shape: Shape,
+    problems: dict[int, str],
+    fit: Callable[[Tensor, Shape], Tensor] = fit_picture,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the positions and the pixels of the readable pictures, a batch at a time."""
     if len(shape) != 3 or None in shape or {shape[-1], pictures.channels} - {1, 3, None}:
         raise UserError(f"Only grey and RGB pictures can be fitted to a model's input {shape}.")
-    stream = pictures.stream(problems).map(lambda x: fit_picture(x, shape), DECODING_THREADS)
+    stream = pictures.stream(problems).map(lambda x: fit(x, shape), DECODING_THREADS)
     for rows, pixels in without_autotuning(stream).enumerate().batch(128).as_numpy_iterator():
         readable = np.array([row not in problems for row in rows.tolist()])
         yield rows[readable], pixels[readable]

@@ -28,7 +28,7 @@ def coupling_shares(model: Classifier, image: Any) -> tuple[np.ndarray, np.ndarr
     primary, routed = model.get_layer("primary_capsules"), model.get_layer("class_capsules")
     features, u = keras.Model(model.input, [primary.input, primary.output])(images)
     if len(features.shape) != 4 or u.shape[1] == primary.n_channels:
-        raise NotApplicable("This model pools over the picture, so its couplings have no place.")
+        raise NotApplicable("Each primary capsule stands for the whole picture, not for a place.")
     rows, columns = (_centres(model, axis, images.shape, features.shape) for axis in (1, 2))
 
     lengths = np.linalg.norm(_as_floats(u), axis=-1).reshape(len(rows), len(columns), -1, 1) + 1e-9

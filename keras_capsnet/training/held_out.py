@@ -12,9 +12,8 @@ from keras_capsnet.data.source import Part, Source
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.training import run_data
-from keras_capsnet.training.presets import PRESETS
-from keras_capsnet.training.recipe import staged
 from keras_capsnet.training.run_folder import RunConfig, RunFolder
+from keras_capsnet.training.scenes import staged
 from keras_capsnet.training.settings import Settings
 
 
@@ -50,6 +49,10 @@ def held_out_samples(
         return staged(samples, "test", settings, first.num_classes)
 
     # A scene is built from pictures of the run's size, and comes out at the model's.
+    if _scene(own):
+        if len({model.picture_shape[:2] for model in models}) > 1:
+            raise UserError(f"The scenes of {settings.preset} suit only models of one input size.")
+        configs = [own] * len(models)
     sizes = [config.settings.image_size if config else None for config in configs]
     shapes = [
         (*size, model.picture_shape[-1]) if size else model.picture_shape
@@ -78,7 +81,7 @@ def distorted(samples: Readable) -> Readable:
 
 
 def _scene(config: RunConfig | None) -> str | None:
-    return PRESETS[config.settings.preset or "mnist"].scene if config else None
+    return config.settings.recipe.scene if config else None
 
 
 def _needs_staging(part: Part, configs: Sequence[RunConfig | None], model: Classifier) -> bool:

@@ -24,7 +24,8 @@ from keras_capsnet.training.checkpoints import Progress
 from keras_capsnet.training.cluster import Cluster, is_chief
 from keras_capsnet.training.evaluation import assess_model, predict_scores
 from keras_capsnet.training.loop import Loop, feed_for
-from keras_capsnet.training.recipe import prepare_run, schedule
+from keras_capsnet.training.rates import schedule
+from keras_capsnet.training.recipe import prepare_run
 from keras_capsnet.training.run_folder import RunConfig, RunFolder, load_model
 from keras_capsnet.training.run_model import copy_of, filled_from, new_model, require_compatible
 from keras_capsnet.training.settings import Settings
@@ -133,6 +134,9 @@ def _announce(
         f"{settings.epochs} epochs in batches of {settings.batch_size}, "
         f"at a learning rate of up to {settings.learning_rate:.2g}"
     )
+    if not settings.recipe.scene:
+        flip = "--flip" if settings.flip else "--no-flip"
+        log.info(f"Augmentation: --shift {settings.shift} --warp {settings.warp or 0:g} {flip}")
 
 
 def _restore(run: RunFolder, model: Classifier, settings: Settings, cluster: Cluster) -> Progress:

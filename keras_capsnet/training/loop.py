@@ -17,7 +17,6 @@ from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.progress import progress_bar
 from keras_capsnet.training.checkpoints import Progress
 from keras_capsnet.training.cluster import Cluster
-from keras_capsnet.training.presets import PRESETS
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
 
@@ -101,7 +100,7 @@ class Loop(keras.callbacks.Callback):
         if first == feed.steps:
             return
         # A scene has moved its digits already.
-        shift = 0 if PRESETS[settings.preset or "mnist"].scene else settings.shift or 0
+        shift = 0 if settings.recipe.scene else settings.shift or 0
         flip, warp = bool(settings.flip), settings.warp or 0.0
         data = feed.epoch((settings.seed, epoch), first, shift, flip, self.weights, warp)
         self._earlier = (self._samples_seen(), dict(self.progress.totals))

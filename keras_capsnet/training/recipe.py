@@ -3,19 +3,13 @@
 import dataclasses
 import logging
 import math
-from typing import Any
 
-import keras
-
-from keras_capsnet.data.affine import Placed
-from keras_capsnet.data.multimnist import Pairs
 from keras_capsnet.data.preparing import prepare, usual_size
-from keras_capsnet.data.samples import Readable, Samples
+from keras_capsnet.data.samples import Readable
 from keras_capsnet.data.source import Source, require_trainable
-from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.schedule import paper_period, paper_schedule, shortened_period
-from keras_capsnet.training.presets import PRESETS
+from keras_capsnet.training.presets import PRESETS, Preset
+from keras_capsnet.training.scenes import staged
 from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -38,7 +32,7 @@ def prepare_run(
     """Decode the pictures, and fill in the settings that depend on them."""
     own_size = usual_size(source.parts["train"]) or _PHOTO_SIZE
     is_small = max(own_size) <= _LARGEST_KEPT
-    side = PRESETS[settings.preset].side if settings.preset else None
+    side = settings.recipe.side
     size = settings.image_size or ((side, side) if side else own_size if is_small else _PHOTO_SIZE)
     channels = settings.channels
     if base is not None:
@@ -58,7 +52,7 @@ def prepare_run(
     epoch_steps = settings.epoch_steps or math.ceil(count / batch_size)
     epochs = min(max(preset.epochs, math.ceil(preset.steps / epoch_steps)), _MOST_EPOCHS)
     defaults = {
-        "shift": min(size) // 8 if preset.shift is None else preset.shift,
+        "shift": _default_shift(preset, min(size)),
         **{name: getattr(preset, name) for name in ("flip", "warp", "weight_decay")},
     }
     filled = dataclasses.replace(
@@ -82,40 +76,8 @@ def _default_preset(dataset: str, is_small: bool, base: CapsNet | None) -> str:
     return "compact" if is_small else "photos"
 
 
-def staged(samples: Samples, split: str, settings: Settings, classes: int) -> Readable:
-    """Return a split as its preset shows it to the model. Held-out scenes ignore `--seed`."""
-    scene = PRESETS[settings.preset or "mnist"].scene
-    if scene is None:
-        return samples
-    seed = settings.seed if split == "train" else settings.split_seed
-    stream = (seed, 1 + ("train", "validation", "test").index(split), 1)
-    if scene == "placed":
-        return Placed(samples, stream)
-    copies = settings.test_pairs if split == "test" else 1
-    try:
-        return Pairs(samples, classes, settings.shift or 0, stream, copies)
-    except ValueError as error:
-        raise UserError(f"The {split} split does not suit {settings.preset}. {error}") from None
-
-
-def schedule(settings: Settings, samples: int, objects: int) -> Any:
-    """Return the learning rate: a cosine if the preset has one, and else the paper's decay.
-
-    A run that outlasts the paper's first period decays fast enough to settle by its last step.
-    """
-    assert settings.learning_rate and settings.epochs and settings.batch_size and settings.preset
-    steps = settings.epochs * (settings.epoch_steps or math.ceil(samples / settings.batch_size))
-    preset = PRESETS[settings.preset]
-    if preset.cosine_decay and not settings.decay_steps:
-        return _cosine(settings.learning_rate, steps, math.floor(preset.warm_up * steps))
-    period: float = paper_period(objects)
-    if steps > paper_period(1):
-        period = min(period, shortened_period(steps))
-    return paper_schedule(settings.learning_rate, settings.decay_steps or period)
-
-
-def _cosine(rate: float, steps: int, warm_up: int) -> Any:
-    cosine = keras.optimizers.schedules.CosineDecay
-    if not warm_up:
-        return cosine(rate, steps)
-    return cosine(0.0, steps - warm_up, warmup_target=rate, warmup_steps=warm_up)
+def _default_shift(preset: Preset, side: int) -> int:
+    """Presets that take pictures of any size move them by at most an eighth of the shorter side."""
+    if preset.shift is None:
+        return side // 8
+    return preset.shift if preset.side else min(preset.shift, side // 8)

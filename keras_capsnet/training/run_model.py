@@ -11,7 +11,7 @@ from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.schedule import starting_rate
-from keras_capsnet.training.presets import PRESETS, Preset
+from keras_capsnet.training.presets import Preset
 from keras_capsnet.training.settings import Settings, flag, typed
 
 _PAPER_KERNEL, _PAPER_VALUES, _PAPER_WEIGHT = 9, 784, 0.0005
@@ -36,7 +36,7 @@ Model = TypeVar("Model", bound=Classifier)
 def new_model(settings: Settings, source: Source, shape: Shape, base: CapsNet | None) -> Classifier:
     """Build an untrained model for pictures of `shape`, or one with the lower layers of `base`."""
     assert settings.preset
-    preset = PRESETS[settings.preset]
+    preset = settings.recipe
     options: dict[str, Any] = {
         **{name: value for name in _ARGUMENTS if (value := getattr(settings, name)) is not None},
         "class_names": source.class_names,
@@ -81,8 +81,7 @@ def copy_of(model: Model, **overrides: Any) -> Model:
 def filled_from(settings: Settings, model: Classifier) -> Settings:
     """Return the settings with the values that were left to the model."""
     config = model.get_config()
-    factor = PRESETS[settings.preset or "mnist"].rate_factor
-    rate = settings.learning_rate or factor * starting_rate(model)
+    rate = settings.learning_rate or settings.recipe.rate_factor * starting_rate(model)
     return dataclasses.replace(
         settings, learning_rate=rate, **{n: config.get(n) for n in _ARGUMENTS}
     )
@@ -92,8 +91,7 @@ def require_compatible(settings: Settings, base: Classifier | None) -> None:
     """Raise for settings that contradict each other or the model to fine-tune, or that need one."""
     if settings.no_decoder and settings.reconstruction_weight:
         raise UserError("--reconstruction-weight needs the decoder: drop it or --no-decoder.")
-    if settings.preset:
-        _require_suits_preset(settings, PRESETS[settings.preset])
+    _require_suits_preset(settings, settings.recipe)
     if base is None:
         if settings.freeze:
             raise UserError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_capsnet.errors import UserError
+from keras_capsnet.training.presets import PRESETS, Preset
 
 #: These may change when a run is resumed. The data may move too, if it stays the same.
 _FREE = {
@@ -60,6 +61,11 @@ class Settings:
     checkpoint_minutes: float = 3.0
     tensorboard: bool = False
     no_report: bool = False
+
+    @property
+    def recipe(self) -> Preset:
+        """The preset's data preparation and schedule. Until one is chosen, the plainest."""
+        return PRESETS[self.preset] if self.preset else Preset()
 
     def resumed_with(self, given: Mapping[str, Any]) -> "Settings":
         """Return these settings with the `given` ones, unless that would make it another run."""

@@ -12,7 +12,7 @@ from PIL import Image
 from keras_capsnet.data.affine import affnist_like
 from keras_capsnet.training import experiments, job, plan
 from keras_capsnet.training.held_out import DataFlags, held_out_samples
-from keras_capsnet.training.recipe import schedule
+from keras_capsnet.training.rates import schedule
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
 

@@ -3,16 +3,18 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.training.recipe import schedule
+from keras_capsnet.training.rates import schedule
 from keras_capsnet.training.run_folder import RunFolder
 from keras_capsnet.training.settings import Settings
 
 
 def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "compact", "--conv-filters", 4, "--epochs", 1, "--epoch-steps", 80)
-    cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
+    result = cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
+    assert "Augmentation: --shift 2 --warp 0.15 --no-flip" in result.err
     run, x = RunFolder(tmp_path), digits[2][:4]
     settings = run.read_config().settings
     assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.005, 0.05, 0.15)
@@ -28,7 +30,7 @@ def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, preset)
     assert "does not take --warp" in cli("train", *flags, status=2).err
 
 
-def test_distort_tests_on_the_affnist_like_set(cli, small_digits, tmp_path, digits):
+def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "affine", "--conv-filters", 8, "--epochs", 1, "--epoch-steps", 80)
     cli("train", "--dataset", small_digits, "--out", tmp_path, "--no-report", *flags)
     pixels, y = np.rint(digits[2][:50] * 255).astype("uint8"), digits[3][:50]
@@ -38,6 +40,17 @@ def test_distort_tests_on_the_affnist_like_set(cli, small_digits, tmp_path, digi
     found = cli("evaluate", tmp_path, "--distort", "--json").json()["confusion_matrix"]
     assert found == expected.tolist()
     assert found != RunFolder(tmp_path).read_metrics()["test"]["confusion_matrix"]
+
+    with_itself = cli("evaluate", tmp_path, tmp_path / "model.keras", "--json").json()
+    assert with_itself["classes"] == RunFolder(tmp_path).read_metrics()["test"]["classes"]
+
+    canvas = np.pad(pixels[0, ..., 0], 6)
+    Image.fromarray(pixels[0, ..., 0]).save(tmp_path / "bare.png")
+    Image.fromarray(canvas).save(tmp_path / "canvas.png")
+    longest = np.max(RunFolder(tmp_path).read_model()(canvas[None, ..., None] / np.float32(255)))
+    rows = cli("predict", tmp_path, tmp_path / "bare.png", tmp_path / "canvas.png").out.splitlines()
+    scores = [float(row.split(",")[-1]) for row in rows[1:]]
+    assert scores == pytest.approx([longest] * 2, abs=1e-4)
 
 
 def test_distort_needs_a_run_that_placed_its_digits(cli, trained):

@@ -124,6 +124,13 @@ def test_size_and_preset_come_from_the_data(tmp_path, size, expected):
     assert (settings.image_size, settings.preset) == expected
 
 
+@pytest.mark.parametrize(("size", "shift"), [((28, 28), 2), ((8, 8), 1), ((1, 60), 0)])
+def test_the_default_shift_is_at_most_an_eighth(tmp_path, size, shift):
+    write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
+    settings, _ = prepare_run(Settings(str(tmp_path)), open_source(str(tmp_path)), None)
+    assert settings.shift == shift
+
+
 def test_channels_come_from_the_pixels(tmp_path):
     def channels():
         pictures = prepare(open_source(str(tmp_path)).parts, (4, 4), None)["train"].pictures

@@ -54,6 +54,17 @@ def test_warp_against_scipy(rng):
     np.testing.assert_allclose(augmentation.warp(images, matrices)[..., 0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("axes", [(1, 2), (2, 1)])
+def test_a_warp_keeps_the_ends_of_a_long_picture_in_it(axes):
+    lines = np.zeros((100, 8, 64, 1), "uint8")
+    lines[:, 3:5] = 255
+    feed = Feed(Samples(lines.transpose(0, *axes, 3), np.zeros(100, int)), 100, (0, 1))
+    ((warped, _),) = feed.epoch((0, 0), warp=0.15).as_numpy_iterator()
+    reached = warped.any(axis=(0, axes[1], 3))
+    assert reached[2:6].all()
+    assert not reached[[0, -1]].any()
+
+
 def test_a_warped_epoch_can_start_anywhere(rng):
     feed = Feed(Samples(rng.integers(256, size=(6, 4, 4, 1), dtype="uint8"), np.arange(6)), 2, None)
 
