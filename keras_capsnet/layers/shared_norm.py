@@ -13,6 +13,9 @@ from keras_capsnet.ops.device import on_tensorflow
 class SharedNorm(keras.layers.BatchNormalization):
     """Takes its statistics over all replicas under `tf.distribute`, and loads on any back end.
 
+    Its moving averages start from the first batch. Keras starts them from a variance of 1, which
+    hides the far smaller true one for dozens of steps, and so leaves a short run at chance.
+
     On one device it trains with TensorFlow's one op for it, instead of with a dozen.
     """
 
@@ -20,8 +23,17 @@ class SharedNorm(keras.layers.BatchNormalization):
         super().__init__(**{**kwargs, "synchronized": on_tensorflow()})
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        if not (training and self.trainable and mask is None and self._can_fuse(inputs)):
+        if not (training and self.trainable):
             return super().call(inputs, training, mask)
+        is_first = ops.all((self.moving_mean == 0) & (self.moving_variance == 1))
+        can_fuse = mask is None and self._can_fuse(inputs)
+        y = self._fused(inputs) if can_fuse else super().call(inputs, training, mask)
+        kept = self.momentum * ops.cast(is_first, self.variable_dtype)
+        self.moving_mean.assign(self.moving_mean / (1 - kept))
+        self.moving_variance.assign((self.moving_variance - kept) / (1 - kept))
+        return y
+
+    def _fused(self, inputs: Tensor) -> Tensor:
         import tensorflow as tf
 
         y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
