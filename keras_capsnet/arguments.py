@@ -1,6 +1,6 @@
 """Checks of constructor arguments, with one wording for their errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -35,3 +35,14 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {tuple(choices)}. Received: {name}={value!r}")
     return str(value)
+
+
+def picture_shape(value: Any) -> tuple[int | None, ...]:
+    """Return `value` as (height, width, channels), or raise."""
+    sizes = tuple(value) if isinstance(value, Iterable) else ()
+    if len(sizes) != 3:
+        raise ValueError(
+            "`input_shape` must be (height, width, channels), with 1 channel for grey pictures. "
+            f"Received: input_shape={value!r}"
+        )
+    return tuple(None if size is None else positive_int("input_shape", size) for size in sizes)

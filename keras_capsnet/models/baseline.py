@@ -8,10 +8,10 @@ import keras
 from keras import ops
 
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import one_of
+from keras_capsnet.arguments import one_of, picture_shape
 from keras_capsnet.layers.feature_conv import FeatureConv
 from keras_capsnet.models import stems
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, checked_range, to_unit_range
 from keras_capsnet.models.schedule import paper_period, paper_schedule, starting_rate
 from keras_capsnet.ops.labels import as_multi_hot
 from keras_capsnet.optimizers import FusedAdam
@@ -70,13 +70,13 @@ _NETWORKS: dict[str, _PaperNetwork | _StemNetwork] = {
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class Baseline(Classifier):
-    """A convolutional network without capsules. It takes pixels from 0 to 1.
+    """A convolutional network without capsules.
 
     Args:
         experiment: `"mnist"`, `"multimnist"` or `"affnist"` for the paper's. `"compact"` or
             `"affine"` for one with the stem of that preset.
         input_shape: By default the experiment's.
-        num_classes, class_names, algorithm: As in `CapsNet`.
+        num_classes, value_range, class_names, algorithm: As in `CapsNet`.
 
     Example:
 
@@ -90,21 +90,24 @@ class Baseline(Classifier):
         input_shape: Shape | None = None,
         num_classes: int = 10,
         *,
+        value_range: Sequence[float] | None = (0, 1),
         class_names: Sequence[str] | None = None,
         algorithm: str = "auto",
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
         network = _NETWORKS[one_of("experiment", experiment, list(_NETWORKS))]
-        policy = keras.dtype_policies.get(dtype)
-        x = inputs = keras.Input(input_shape or (network.side, network.side, 1), name="images")
+        policy, bounds = keras.dtype_policies.get(dtype), checked_range(value_range)
+        shape = picture_shape(input_shape or (network.side, network.side, 1))
+        inputs = keras.Input(shape, name="images")
+        x = to_unit_range(inputs, bounds, policy)
         for layer in network.layers(inputs.shape[1:], algorithm, policy):
             x = layer(x)
         activation = "softmax" if network.objects == 1 else "sigmoid"
         super().__init__(
             inputs=inputs,
             outputs=keras.layers.Dense(num_classes, activation, dtype="float32")(x),
-            value_range=(0.0, 1.0),
+            value_range=bounds,
             class_names=class_names,
             multi_label=False,
             objects=network.objects,
@@ -135,6 +138,7 @@ class Baseline(Classifier):
             "experiment": self.experiment,
             "input_shape": self.input_shape[1:],
             "num_classes": self.num_classes,
+            "value_range": self.value_range,
             "class_names": self.class_names,
             "algorithm": self.algorithm,
             "dtype": self.dtype_policy.name,

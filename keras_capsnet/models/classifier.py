@@ -144,6 +144,14 @@ def class_names(model: Classifier) -> list[str]:
     return model.class_names or [str(number) for number in range(model.num_classes)]
 
 
+def to_unit_range(x: Tensor, value_range: tuple[float, float] | None, dtype: Any) -> Tensor:
+    """Rescale a symbolic input to run from 0 to 1, unless it does so already or has no bounds."""
+    if value_range is None or value_range == (0, 1):
+        return x
+    low, high = value_range
+    return keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)(x)
+
+
 def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
     """Return `value_range` as two floats, or raise."""
     if value_range is None:

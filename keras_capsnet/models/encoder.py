@@ -12,6 +12,7 @@ from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.standardize import Standardize
 from keras_capsnet.models.architecture import Architecture
+from keras_capsnet.models.classifier import to_unit_range
 
 # Beyond this many classes, the class capsules' matrices start no larger. Adam's steps have a fixed
 # size, so large matrices learn slowly; and no layer follows in which short capsules could vanish.
@@ -80,9 +81,7 @@ def _class_gain(settings: Architecture, inputs: int) -> float:
 def _first_convolution(
     x: Tensor, settings: Architecture, value_range: tuple[float, float] | None, dtype: Any
 ) -> Tensor:
-    if value_range not in (None, (0, 1)):
-        low, high = value_range
-        x = keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)(x)
+    x = to_unit_range(x, value_range, dtype)
     window = (settings.conv_kernel_size, settings.conv_strides, settings.padding)
     # Glorot's scale falls with the number of filters, until stacked capsules start at length zero.
     # This one is near the authors' σ of 0.05 for 9×9 pixels, whatever the number.

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_capsnet.aliases import Shape
-from keras_capsnet.arguments import one_of, positive_int
+from keras_capsnet.arguments import one_of, picture_shape, positive_int
 from keras_capsnet.models import stems
 
 
@@ -60,8 +60,9 @@ def _affine(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _on_stem(stem: stems.Stem, input_shape: Shape, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    shape = picture_shape(overrides.get("input_shape", input_shape))
     filters = positive_int("conv_filters", overrides.get("conv_filters", stems.FILTERS))
-    layers = stem(overrides.get("input_shape", input_shape), filters, overrides.get("dtype"))
+    layers = stem(shape, filters, overrides.get("dtype"))
     return {
         "input_shape": input_shape,
         "num_classes": 10,

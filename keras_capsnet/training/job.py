@@ -127,11 +127,12 @@ def _announce(
         f"{len(splits[s]):,} {s}" for s in ("train", "validation", "test") if s in splits
     )
     kind = "classes, several a picture" if model.multi_label else "classes"
+    epochs = "epoch" if settings.epochs == 1 else "epochs"
     log.info(
         f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, source.class_names))}\n"
         f"Model: {settings.init_from or settings.preset}, {model.count_params():,} parameters; "
-        f"{settings.epochs} epochs in batches of {settings.batch_size}, "
+        f"{settings.epochs} {epochs} in batches of {settings.batch_size}, "
         f"at a learning rate of up to {settings.learning_rate:.2g}"
     )
     if not settings.recipe.scene:

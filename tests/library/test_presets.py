@@ -119,3 +119,19 @@ def test_the_decoder_has_the_given_widths():
     for widths in (128, [0], "128"):
         with pytest.raises(ValueError, match="decoder_widths"):
             tiny.model(decoder_widths=widths)
+
+
+@pytest.mark.parametrize("build", [kc.CapsNet.from_preset, kc.Baseline])
+@pytest.mark.parametrize("shape", [(32, 32), 32, (None, 32, 32, 3)])
+def test_a_shape_without_its_channels_is_named(build, shape):
+    with pytest.raises(ValueError, match=r"\(height, width, channels\)"):
+        build("compact", input_shape=shape)
+
+
+def test_a_baseline_takes_the_range_of_its_data(tmp_path, rng):
+    unit, wide = (kc.Baseline("compact", (8, 8, 1), value_range=(0, top)) for top in (1, 255))
+    wide.set_weights(unit.get_weights())
+    wide.save(tmp_path / "wide.keras")
+    x = rng.random((3, 8, 8, 1), "float32")
+    found = keras.saving.load_model(tmp_path / "wide.keras").predict(255 * x, verbose=0)
+    np.testing.assert_allclose(found, unit(x), atol=1e-6)
