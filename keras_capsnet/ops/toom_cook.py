@@ -109,9 +109,22 @@ class _KernelTransform:
 def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     """Convolve x as (H, W, B, C), in float32 or wider. Return (rows, columns, B, filters)."""
     rows, columns = map(plan, axes)
-    channels, filters = kernel.shape[-2:]
-    x = ops.reshape(widen(x), (*x.shape[:2], -1))
+    # The scopes name the stages in a profile.
+    with name_scope("data_transform"):
+        data = _data_transform(widen(x), axes)
+    with name_scope("kernel_transform"):
+        weights = derive(_KernelTransform(rows, columns), kernel)
+    with name_scope("products"):
+        products = ops.matmul(data, weights)
+    with name_scope("output_transform"):
+        return _output_transform(products, axes)
 
+
+def _data_transform(x: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Turn (H, W, B, C) into (products, tiles·B, C)."""
+    rows, columns = map(plan, axes)
+    height, width, _, channels = x.shape
+    x = ops.reshape(x, (height, width, -1))
     if rows.tiles == columns.tiles == 1:
         # Padding and cropping cost nothing when they are part of the matrices.
         matrices = [
@@ -119,23 +132,19 @@ def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor
             for p, axis in zip((rows, columns), axes, strict=True)
         ]
     else:
-        # The tiles join the batch.
         matrices = [rows.data, columns.data]
         x = gather_pixels(x, rows.windows.T[:, None, :, None], columns.windows.T[None, :, None, :])
         x = ops.reshape(x, (rows.data.shape[1], columns.data.shape[1], -1))
+    data = _on_both_axes(matrices[0], matrices[1], x)
+    return ops.reshape(data, (rows.products * columns.products, -1, channels))
 
-    # The scopes name the stages in a profile.
-    with name_scope("data_transform"):
-        data = _on_both_axes(matrices[0], matrices[1], x)
-        data = ops.reshape(data, (rows.products * columns.products, -1, channels))
-    with name_scope("kernel_transform"):
-        weights = derive(_KernelTransform(rows, columns), kernel)
-    with name_scope("products"):
-        products = ops.reshape(ops.matmul(data, weights), (rows.products, columns.products, -1))
-    with name_scope("output_transform"):
-        y = _on_both_axes(rows.output, columns.output, products)
 
-    height, width = len(rows.output), len(columns.output)
+def _output_transform(products: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Turn (products, tiles·B, filters) into (rows, columns, B, filters)."""
+    rows, columns = map(plan, axes)
+    height, width, filters = len(rows.output), len(columns.output), products.shape[-1]
+    y = ops.reshape(products, (rows.products, columns.products, -1))
+    y = _on_both_axes(rows.output, columns.output, y)
     y = ops.reshape(y, (height, width, rows.tiles, columns.tiles, -1))
     y = ops.transpose(y, (2, 0, 3, 1, 4))
     y = ops.reshape(y, (rows.tiles * height, columns.tiles * width, -1, filters))
