@@ -5,7 +5,7 @@ own `train_step`, with its loss and its optimizer, in a loop that stays on the d
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -25,17 +25,25 @@ def shifted(x: Tensor, y: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class DeviceLoop:
-    """Trains `model` on uint8 `images`, which are shuffled anew for each pass."""
+    """Trains `model` on uint8 `images`, which are shuffled anew for each pass.
+
+    `prepare` makes the model's batch from pixels of 0 to 1, labels and a random key.
+    """
 
     def __init__(
-        self, model: keras.Model, images: np.ndarray, labels: np.ndarray, seed: int
+        self,
+        model: keras.Model,
+        images: np.ndarray,
+        labels: np.ndarray,
+        seed: int,
+        prepare: Callable[[Tensor, Tensor, Tensor], Any] = shifted,
     ) -> None:
-        self._model = model
+        self._model, self._prepare = model, prepare
         self._data = jax.device_put((images, labels.astype("int32")))
         self._batches = _batches(len(images), BATCH, seed)
         self._key = jax.random.key(seed)
 
-        sample = shifted(images[:BATCH] / np.float32(255), labels[:BATCH], self._key)
+        sample = prepare(images[:BATCH] / np.float32(255), labels[:BATCH], self._key)
         model._symbolic_build(data_batch=sample)  # The optimizer's and the metrics' variables.
         self._variables = (
             model.trainable_variables,
@@ -61,7 +69,7 @@ class DeviceLoop:
         def step(state: Any, draw: tuple[Tensor, Tensor]) -> Any:
             batch, key = draw
             logs, state = self._model.train_step(
-                state, shifted(images[batch] / 255, labels[batch], key)
+                state, self._prepare(images[batch] / 255, labels[batch], key)
             )
             return state, logs
 
