@@ -1,5 +1,6 @@
 """Fixtures for all tests."""
 
+import gc
 import os
 from importlib.resources import files
 
@@ -9,6 +10,9 @@ import pytest
 # The tests run on the CPU, whatever the machine has.
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+# Tracing graphs makes many small objects, and each collection walks all of TensorFlow's.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

@@ -89,6 +89,7 @@ def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_pat
         assert "encoded" in tf.saved_model.load(str(version)).signatures
 
 
+@pytest.mark.slow
 def test_signals_save_and_say_how_to_resume(launch, flags, unbroken, tmp_path):
     for number in (signal.SIGINT, signal.SIGTERM):
         before = step(tmp_path)
@@ -161,6 +162,7 @@ def test_two_devices_equal_one(launch, flags, unbroken, tmp_path):
     assert_same(tmp_path, unbroken, 2e-4)
 
 
+@pytest.mark.slow
 def test_two_workers_equal_one_and_survive_a_kill(launch, flags, unbroken, tmp_path):
     def start():
         with (

@@ -22,6 +22,7 @@ def assert_same(path, alone):
             np.testing.assert_allclose(together[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_row_19_two_devices_match_one(alone, tmp_path):
     processes.run("distributed_fit.py", "mirrored", tmp_path / "result")
     assert_same(tmp_path / "result", alone)

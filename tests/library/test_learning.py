@@ -50,7 +50,7 @@ def test_row_10_multi_hot_labels(small_digits, rng):
     assert logs["f1"] > 0.8
 
 
-@pytest.mark.parametrize("classes", [2, 26, 100])
+@pytest.mark.parametrize("classes", [2, 26, pytest.param(100, marks=pytest.mark.slow)])
 def test_row_12_any_number_of_classes(classes, small_digits, rng):
     numbers = np.arange(min(400 * classes, 3000)) % classes
     model = kc.CapsNet((7, 14, 1), classes, decoder=False, **SMALL)
@@ -76,6 +76,7 @@ def test_row_13_three_layers_learn(small_digits):
     assert held_out_logs(model, *small_digits, epochs=4)["accuracy"] > 0.6
 
 
+@pytest.mark.slow
 def test_row_14_no_seed_stays_at_chance_on_colour_photos(rng):
     """Crops of two photos: from their left halves to train, and from their right halves to test."""
     photos = [image[::4, ::4] / np.float32(255) for image in load_sample_images().images]
