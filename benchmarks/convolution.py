@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.ops.convolution import ALGORITHMS, convolve
+from keras_capsnet.arguments import ALGORITHMS
+from keras_capsnet.ops.fast.convolution import convolve
 
 # Size, channels, filters, kernel, stride.
 SHAPES = (

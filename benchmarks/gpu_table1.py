@@ -15,17 +15,9 @@ import keras
 import numpy as np
 from on_device import DeviceLoop
 
-from keras_capsnet.data.source import Source
-from keras_capsnet.models.schedule import (
-    paper_period,
-    paper_schedule,
-    shortened_period,
-    starting_rate,
-)
-from keras_capsnet.optimizers import FusedAdam
-from keras_capsnet.training.experiments import EXPERIMENTS, FULL_STEPS
-from keras_capsnet.training.run_model import new_model
-from keras_capsnet.training.settings import Settings
+import keras_capsnet as kc
+from keras_capsnet.experiments.table import EXPERIMENTS, FULL_STEPS
+from keras_capsnet.settings import FLAGS
 
 ROWS = EXPERIMENTS["table1"].rows
 STAGES = 30
@@ -33,10 +25,14 @@ STAGES = 30
 
 def run_row(name: str, mnist: Mapping[str, np.ndarray], args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(args.seed)
-    settings = Settings(**ROWS[name].settings, precision=args.precision)
-    model = new_model(settings, Source({}, list("0123456789")), (28, 28, 1), None)
-    period = min(paper_period(1), shortened_period(args.steps))
-    model.compile(FusedAdam(paper_schedule(starting_rate(model), period)))
+    flags = ROWS[name].flags
+    if flags["preset"] == "mnist-cnn":
+        model = kc.Baseline("mnist", dtype=args.precision)
+    else:
+        arguments = {FLAGS[n].argument: value for n, value in flags.items() if FLAGS[n].argument}
+        decoder = not flags.get("no_decoder")
+        model = kc.CapsNet((28, 28, 1), 10, decoder=decoder, dtype=args.precision, **arguments)
+    model.compile(kc.preset_optimizer("mnist", model, args.steps))
 
     loop = DeviceLoop(model, mnist["x_train"][..., None], mnist["y_train"], seed=args.seed)
     start = time.monotonic()

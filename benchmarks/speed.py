@@ -36,13 +36,14 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     import textbook
 
     import keras_capsnet as kc
-    from keras_capsnet.data.feed import Feed
-    from keras_capsnet.data.locate import open_source
+    from keras_capsnet.data.batches import Batches
+    from keras_capsnet.data.readers import open_dataset
     from keras_capsnet.data.samples import Samples
+    from keras_capsnet.settings import DataSettings, Request
 
     # As in most real data, the last batch is short, so the batch size is not a constant.
-    part = open_source("mnist-sample").parts["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
-    pixels, y = part.pictures.pixels, part.labels  # type: ignore[attr-defined]
+    split = open_dataset("mnist-sample").splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
+    pixels, y = split.pictures.pixels, split.labels  # type: ignore[attr-defined]
     x, one_hot = pixels / np.float32(255), np.eye(10, dtype="float32")[y]
 
     if name in BASELINES:
@@ -53,7 +54,9 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
         trainer.compile()
         data = (x, y, BATCH)
         if name == "command line":
-            data = (Feed(Samples(pixels, y), BATCH, (0, 1)).epoch((0, 0), shift=2),)
+            request = Request(preset="mnist", image_size=28, channels=1, batch_size=BATCH)
+            batches = Batches(Samples(pixels, y), BATCH, (0, 1))
+            data = (batches.epoch(request.complete(DataSettings), 0),)
     return (
         lambda **options: trainer.fit(*data, shuffle=False, **options),
         lambda **options: model.predict(x, BATCH, **options),

@@ -1,5 +1,6 @@
 """Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
 
+from keras_capsnet.api import load_dataset, open_run, preset_optimizer, train
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
@@ -10,8 +11,7 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.serving.saved_model import export_saved_model
-
-__version__ = "0.1.0"
+from keras_capsnet.version import __version__ as __version__
 
 __all__ = [
     "Baseline",
@@ -23,6 +23,10 @@ __all__ = [
     "PrimaryCap",
     "export_saved_model",
     "feature_map",
+    "load_dataset",
     "margin_loss",
+    "open_run",
+    "preset_optimizer",
     "squash",
+    "train",
 ]

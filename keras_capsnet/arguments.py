@@ -1,8 +1,22 @@
 """Checks of constructor arguments, with one wording for their errors."""
 
-from collections.abc import Iterable, Sequence
+import difflib
+import math
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any
+
+#: The ways to compute a convolution. `PrimaryCap` explains them.
+ALGORITHMS = ("auto", "direct", "fast")
+
+
+def require_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raise for a keyword that `owner` does not take, and suggest the nearest one."""
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise TypeError(f"{owner} has no argument {name!r}.{hint}")
 
 
 def positive_int(name: str, value: Any) -> int:
@@ -10,6 +24,11 @@ def positive_int(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}")
     return int(value)
+
+
+def optional_positive_int(name: str, value: Any) -> int | None:
+    """Like `positive_int`, for an argument that may also be `None`."""
+    return None if value is None else positive_int(name, value)
 
 
 def positive_ints(name: str, value: Any) -> int | tuple[int, ...]:
@@ -37,12 +56,34 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     return str(value)
 
 
-def picture_shape(value: Any) -> tuple[int | None, ...]:
-    """Return `value` as (height, width, channels), or raise."""
+def listed(name: str, value: Any, expected: str, length: int | None = None) -> tuple[int, ...]:
+    """Return `value` as a tuple of positive integers. `expected` describes it in the error."""
+    if not isinstance(value, Iterable) or length not in (None, len(values := tuple(value))):
+        raise ValueError(f"`{name}` must be {expected}. Received: {name}={value!r}")
+    return tuple(positive_int(name, item) for item in values)
+
+
+def input_sizes(value: Any, ranks: Collection[int], expected: str) -> tuple[Any, ...]:
+    """Return an `input_shape` as a tuple, in which a size that may vary is `None`."""
     sizes = tuple(value) if isinstance(value, Iterable) else ()
-    if len(sizes) != 3:
+    if len(sizes) not in ranks or (len(sizes) > 1 and sizes[-1] is None):
+        raise ValueError(f"`input_shape` must be {expected}. Received: input_shape={value!r}")
+    return tuple(optional_positive_int("input_shape", size) for size in sizes)
+
+
+def picture_shape(value: Any) -> tuple[Any, ...]:
+    """Return an `input_shape` that must be that of a picture."""
+    return input_sizes(value, [3], "(height, width, channels), with 1 channel for grey pictures")
+
+
+def bounds(value_range: Any) -> tuple[float, float] | None:
+    """Return a `value_range` as two floats, or `None`."""
+    if value_range is None:
+        return None
+    ends = tuple(value_range) if isinstance(value_range, Iterable) else ()
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
         raise ValueError(
-            "`input_shape` must be (height, width, channels), with 1 channel for grey pictures. "
-            f"Received: input_shape={value!r}"
+            "`value_range` must be (lowest, highest), such as (0, 255), or None. "
+            f"Received: value_range={value_range!r}"
         )
-    return tuple(None if size is None else positive_int("input_shape", size) for size in sizes)
+    return float(ends[0]), float(ends[1])

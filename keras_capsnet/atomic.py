@@ -37,3 +37,9 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def require_utf8(path: Path) -> None:
+    """Raise for a path that TensorFlow cannot write to, though Python can."""
+    if any("\ud800" <= letter <= "\udfff" for letter in str(path)):
+        raise UserError(f"TensorFlow cannot write to {str(path)!a}, which is not UTF-8. Rename it.")

@@ -10,6 +10,12 @@ from keras_capsnet.aliases import Shape, Tensor
 #: The number of input capsules to assume for sequences of unknown length.
 TYPICAL_INPUTS = 256
 
+# Beyond this many classes, the class capsules' matrices start no larger. Adam's steps have a fixed
+# size, so large matrices learn slowly; and no layer follows in which short capsules could vanish.
+_MAX_SCALED_CLASSES = 2
+# Nor do they start below this gain, or a small network stays at chance.
+_MIN_CLASS_GAIN = 0.15
+
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class RoutingNormal(keras.initializers.Initializer):
@@ -35,11 +41,21 @@ class RoutingNormal(keras.initializers.Initializer):
         self.gain = gain
         self.inputs = inputs
         self.seed = seed
+        self._drawn_seed = keras.initializers.RandomNormal(seed=seed).seed  # As stock ones do.
 
     def __call__(self, shape: Shape, dtype: str | None = None) -> Tensor:
         parents, inputs, dim, _ = shape
         stddev = self.gain * parents / math.sqrt((self.inputs or inputs) * dim)
-        return keras.initializers.RandomNormal(stddev=stddev, seed=self.seed)(shape, dtype)
+        return keras.initializers.RandomNormal(stddev=stddev, seed=self._drawn_seed)(shape, dtype)
 
     def get_config(self) -> dict[str, Any]:
         return {"gain": self.gain, "inputs": self.inputs, "seed": self.seed}
+
+
+def class_initializer(classes: int, inputs: int, shared: bool) -> RoutingNormal:
+    """Return the initializer for the class capsules of `CapsNet`."""
+    # Through one matrix, similar capsules predict alike: their sum grows with n, not with √n.
+    most = 1 / math.sqrt(inputs) if shared else 1.0
+    return RoutingNormal(
+        min(most, max(_MAX_SCALED_CLASSES / int(classes), _MIN_CLASS_GAIN)), inputs
+    )

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_capsnet import _compat
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.labels import as_multi_hot
 
@@ -14,15 +15,13 @@ THRESHOLD = 0.5
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
-class CapsuleAccuracy(keras.metrics.Mean):
+class CapsuleAccuracy(_compat.HigherIsBetter, keras.metrics.Mean):
     """The share of samples whose labels are all right, for integer, one-hot or multi-hot labels.
 
     Args:
         threshold: If given, the answer is every capsule longer than this. Otherwise it is the
             longest capsule, or the k longest for a sample with k labels.
     """
-
-    _direction = "up"  # Tells `EarlyStopping` and `ModelCheckpoint` which way is better.
 
     def __init__(
         self, threshold: float | None = None, name: str = "accuracy", **kwargs: Any
@@ -45,10 +44,8 @@ class CapsuleAccuracy(keras.metrics.Mean):
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
-class ObjectAccuracy(keras.metrics.Mean):
+class ObjectAccuracy(_compat.HigherIsBetter, keras.metrics.Mean):
     """The share of a sample's k labels that are among its k longest capsules."""
-
-    _direction = "up"
 
     def __init__(self, name: str = "object_accuracy", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)
@@ -60,3 +57,47 @@ class ObjectAccuracy(keras.metrics.Mean):
         rank = ops.sum(ops.cast(lengths[:, None, :] >= lengths[:, :, None], self.dtype), axis=-1)
         found = present * ops.cast(rank <= count, self.dtype) / ops.maximum(count, 1)
         super().update_state(ops.sum(found, axis=-1), sample_weight)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class OnLabelRows(keras.metrics.Metric):
+    """Gives `metric`, which takes nothing but one-hot or multi-hot rows, integer labels too."""
+
+    def __init__(self, metric: Any, **kwargs: Any) -> None:
+        metric = keras.metrics.get(metric)
+        super().__init__(**{"name": metric.name, **kwargs})
+        self.metric = metric
+        _compat.copy_direction(metric, self)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        rows = as_multi_hot(y_true, y_pred.shape[-1], self.dtype)
+        self.metric.update_state(rows, y_pred, sample_weight)
+
+    def result(self) -> Tensor:
+        return self.metric.result()
+
+    def reset_state(self) -> None:
+        self.metric.reset_state()
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "metric": keras.metrics.serialize(self.metric)}
+
+
+_NEED_ROWS = (
+    *("AUC", "F1Score", "FBetaScore", "Precision", "Recall"),
+    *("TruePositives", "TrueNegatives", "FalsePositives", "FalseNegatives"),
+    *("PrecisionAtRecall", "RecallAtPrecision"),
+    *("SensitivityAtSpecificity", "SpecificityAtSensitivity"),
+)
+
+
+def for_any_labels(metrics: Any) -> Any:
+    """Return the `metrics` of `compile`, with those wrapped that cannot read integer labels."""
+
+    def wrapped(metric: Any) -> Any:
+        is_name = isinstance(metric, str) and metric not in ("accuracy", "acc")
+        found = keras.metrics.get(metric) if is_name else metric
+        needs_rows = isinstance(found, tuple(getattr(keras.metrics, n) for n in _NEED_ROWS))
+        return OnLabelRows(found) if needs_rows else metric
+
+    return keras.tree.map_structure(wrapped, metrics)

@@ -33,3 +33,12 @@ def digits():
     with np.load(files("keras_capsnet.data") / "mnist_sample.npz") as sample:
         x_train, x_test = (sample[k][..., None] / np.float32(255) for k in ("x_train", "x_test"))
         return x_train, sample["y_train"].astype("int32"), x_test, sample["y_test"].astype("int32")
+
+
+@pytest.fixture
+def data_settings():
+    """Make the settings that `Batches.epoch` takes. Only the given augmentation is on."""
+    from keras_capsnet.settings import DataSettings, Request
+
+    unused = {"preset": "mnist", "image_size": 1, "channels": 1, "batch_size": 1, "shift": 0}
+    return lambda **flags: Request(**{**unused, **flags}).complete(DataSettings)

@@ -1,6 +1,5 @@
 """Runs a command, and turns what goes wrong into a message and an exit status."""
 
-import importlib
 import io
 import os
 import signal
@@ -8,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from keras_capsnet.cli import messages
-from keras_capsnet.cli.parser import build_parser
+from keras_capsnet.cli.parser import build_parser, in_flags
 from keras_capsnet.errors import UserError
 
 
@@ -20,15 +19,15 @@ def main(arguments: Sequence[str], load_package: Callable[[], object] = lambda: 
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         with messages.quiet_start():
             load_package()
-            command = importlib.import_module(f"keras_capsnet.cli.{options.command}")
-        messages.configure_libraries()
-        command.run(options)
+            from keras_capsnet.cli.commands import run_command
+        with messages.on_standard_error():
+            run_command(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As in `predict | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (UserError, OSError) as error:
-        print(f"keras-capsnet: error: {error}", file=sys.stderr)
+        print(f"keras-capsnet: error: {in_flags(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as interruption:
         return 128 + int(getattr(interruption, "number", signal.SIGINT))

@@ -2,11 +2,15 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
+from typing import Any, TextIO
+
+from keras_capsnet.cli.parser import in_flags
 
 
 @contextmanager
@@ -27,7 +31,8 @@ def quiet_start() -> Iterator[None]:
             os.close(original)
 
 
-def configure_libraries() -> None:
+@contextmanager
+def on_standard_error() -> Iterator[None]:
     """Send our messages to standard error, and keep the libraries' chatter from it."""
     from PIL import Image
 
@@ -35,6 +40,36 @@ def configure_libraries() -> None:
     warnings.filterwarnings("ignore", module="PIL")
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    log = logging.getLogger("keras_capsnet")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO)
+    with redirect_stderr(_StoppingWhenClosed(sys.stderr)):
+        log, handler = logging.getLogger("keras_capsnet"), logging.StreamHandler()
+        handler.setFormatter(_InFlags())
+        log.handlers, log.propagate = [handler], False
+        log.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            log.handlers, log.propagate = [], True
+
+
+class _InFlags(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return in_flags(record.getMessage())
+
+
+class _StoppingWhenClosed:
+    """A stream that raises SIGTERM once nobody reads it, as in `train 2>&1 | head`."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            signal.raise_signal(signal.SIGTERM)
+        return len(text)

@@ -1,12 +1,39 @@
-"""An evaluation as text."""
+"""Results as text: of a run, an evaluation and an experiment."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
+from tqdm import tqdm
+
+from keras_capsnet.experiments.table import FULL_STEPS
+from keras_capsnet.runs.folder import Run
 
 # A wider confusion matrix fits no terminal.
 _MAX_MATRIX_CLASSES = 30
+
+# The columns that only some experiments have.
+_ACCURACIES = {
+    "object_accuracy": "each digit right",
+    "validation_accuracy": "stopped at",
+    "moved_accuracy": "moved digits right",
+}
+
+
+def describe_run(run: Run) -> str:
+    """Give a finished run's test figures, and where its files are."""
+    metrics = run.metrics
+    test = metrics["test"]
+    lines = [f"Test accuracy: {test['accuracy']:.2%} of {test['samples']:,}"]
+    if "object_accuracy" in test:
+        lines.append(f"Each object by itself: {test['object_accuracy']:.2%}")
+    lines.append(f"Run folder: {run.path}")
+    if run.report_file.exists():
+        lines.append(f"Report: {run.report_file}")
+    if metrics["saved_model"]:
+        lines.append(f"SavedModel: {run.path / metrics['saved_model']}")
+    return "\n".join(lines)
 
 
 def describe(report: Mapping[str, Any]) -> str:
@@ -41,6 +68,55 @@ def describe(report: Mapping[str, Any]) -> str:
         f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n\n"
         f"{table(['class', *ratios, 'support'], scores)}\n\n{title}\n{confusion}"
     )
+
+
+def describe_experiment(results: Mapping[str, Any]) -> str:
+    """Lay out what `reproduce_all` returns, with what a reader needs to judge it."""
+    trials = results["rows"][0]["trials"]
+    extra = [name for name in _ACCURACIES if name in trials[0]]
+    header = ["model", "steps", "time", *(_ACCURACIES[name] for name in extra), "error", "paper"]
+
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        def mean(name: str) -> float:
+            return float(statistics.mean(trial[name] for trial in row["trials"]))
+
+        spread = "" if row["error_deviation"] is None else f" ± {row['error_deviation']:.2f}"
+        return [
+            row["title"],
+            f"{mean('steps') / results['members']:,.0f}",
+            tqdm.format_interval(mean("train_seconds")),
+            *(f"{mean(name):.2%}" for name in extra),
+            f"{row['error']:.2f}%{spread}",
+            f"{row['paper_error']:g}%" if row["paper_error"] else "-",
+        ]
+
+    budget = results["budget_minutes"]
+    lines = [
+        results["title"],
+        f"A short run on a budget of {budget:g} minutes, not a reproduction of the paper."
+        if budget
+        else f"The full schedule: up to {FULL_STEPS:,} steps.",
+        f"Data: {results['dataset']}; tested on {trials[0]['samples']:,} "
+        f"{results.get('distorted', 'held-out')} samples. Batches of {results['batch_size']}. "
+        f"Seeds: {', '.join(str(trial['seed']) for trial in trials)}.",
+    ]
+    if max(results["members"], results["paper_members"]) > 1:
+        lines.append(f"Ensemble: {results['members']}; the paper's: {results['paper_members']}.")
+    if "validation_accuracy" in extra:
+        for first, *others in zip(*(row["trials"] for row in results["rows"]), strict=True):
+            if any(other["validation_accuracy"] < first["validation_accuracy"] for other in others):
+                lines.append(
+                    f"Seed {first['seed']} is not matched: the CNN ran out of steps first."
+                )
+    return "\n".join([*lines, "", table(header, [cells(row) for row in results["rows"]])])
+
+
+def duration(seconds: float) -> str:
+    """Return a time in the unit that suits it."""
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} seconds"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -1,12 +1,10 @@
 """Digits anywhere on a larger canvas: only moved, or distorted as in affNIST."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from keras_capsnet.data.canvas import place_ink
 from keras_capsnet.data.samples import Samples, as_samples
 
 #: The canvas is this much larger than a digit: 40 pixels for 28.
@@ -15,30 +13,24 @@ MARGIN = 12
 _DEGREES, _SHEAR, _SCALES = 20, 0.2, (0.8, 1.2)
 
 
-@dataclass(frozen=True)
-class Placed:
-    """Each digit at a random place where its ink is on the canvas. Every pass has new places."""
+class Placed(Samples):
+    """Each digit at a random place where its ink is on the canvas. Every pass has new places.
 
-    digits: Samples
-    seed: tuple[int, ...]
-    #: Whether to rotate, shear and scale the digits too.
-    distort: bool = False
+    With `distort`, the digits are rotated, sheared and scaled too.
+    """
 
-    def __len__(self) -> int:
-        return len(self.digits)
-
-    @property
-    def labels(self) -> np.ndarray:
-        return self.digits.labels
+    def __init__(self, digits: Samples, seed: tuple[int, ...], distort: bool = False) -> None:
+        super().__init__(digits.pictures, digits.labels)
+        self.seed, self.distort = seed, distort
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pictures, labels = self.digits.read(rows)
+        pictures, labels = super().read(rows)
         _, height, width, channels = pictures.shape
         canvases = np.zeros((len(rows), height + MARGIN, width + MARGIN, channels), "uint8")
         for canvas, picture, row in zip(canvases, pictures, rows, strict=True):
             rng = np.random.default_rng((*self.seed, int(row)))
             shown = _transformed(picture, _random_matrix(rng)) if self.distort else picture
-            place_ink(canvas, shown, rng.random(2))
+            _place_ink(canvas, shown, rng.random(2))
         return canvases, labels
 
 
@@ -71,3 +63,19 @@ def _transformed(picture: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         for plane in np.moveaxis(picture, -1, 0)
     ]
     return np.stack(planes, axis=-1)
+
+
+def paste(canvas: np.ndarray, picture: np.ndarray, top: int, left: int) -> None:
+    """Copy `picture` onto `canvas`, and lose whatever falls outside."""
+    visible = picture[max(-top, 0) :, max(-left, 0) :]
+    target = canvas[max(top, 0) :, max(left, 0) :][: len(visible), : visible.shape[1]]
+    target[...] = visible[: len(target), : target.shape[1]]
+
+
+def _place_ink(canvas: np.ndarray, picture: np.ndarray, where: np.ndarray) -> None:
+    """Paste what is not black. `where` is from 0 to 1 on each axis, from one edge to the other."""
+    rows, columns = (np.flatnonzero(picture.any(axis=other)) for other in ((1, 2), (0, 2)))
+    if len(rows):
+        ink = picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        room = np.subtract(canvas.shape[:2], ink.shape[:2])
+        paste(canvas, ink, *(where * (room + 1)).astype(int))

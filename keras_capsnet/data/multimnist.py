@@ -7,14 +7,14 @@ import keras
 import numpy as np
 
 from keras_capsnet.arguments import positive_int
-from keras_capsnet.data.canvas import paste
+from keras_capsnet.data.affine import paste
 from keras_capsnet.data.samples import Samples, as_samples
 
 #: The canvas is this much larger than a digit: 36 pixels for 28.
 MARGIN = 8
 
 
-class Pairs:
+class Pairs(Samples):
     """Each digit under one of another class from the same samples. Every pass has new pairs.
 
     Both digits are shifted by up to `shift` pixels from the centre, then summed and clipped. A
@@ -28,6 +28,7 @@ class Pairs:
             raise ValueError("Pairs need pictures with one label each, from two classes or more.")
         if shift not in range(MARGIN + 1):
             raise ValueError(f"The shift must be from 0 to {MARGIN} pixels. Received: {shift!r}")
+        super().__init__(digits.pictures, digits.labels)
         self.digits, self.classes, self.shift = digits, classes, shift
         self.seed, self.copies = seed, copies
         self._pass = lru_cache(maxsize=2)(self._draw_pass)

@@ -13,9 +13,10 @@ import tensorflow as tf
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.pictures import MAX_FILE_BYTES, MAX_PIXELS
-from keras_capsnet.data.source import clean_name
 from keras_capsnet.errors import UserError
+from keras_capsnet.ops.device import as_written
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 
@@ -70,6 +71,8 @@ def read_picture(path: Path) -> np.ndarray:
             return np.atleast_3d(_eight_bits(image))
     except UnidentifiedImageError:
         raise UserError(f"{path}: damaged, or not one of {', '.join(_FORMATS)}") from None
+    except MemoryError:
+        raise UserError(f"{path}: out of memory. Scale it down, or allow more memory") from None
     except Exception as error:  # Pillow's decoders raise errors of many kinds.
         raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -113,7 +116,9 @@ class PictureFiles:
         def read_in_graph(row: Tensor) -> Tensor:
             return tf.ensure_shape(tf.numpy_function(read, [row], tf.uint8), (None, None, None))
 
-        return tf.data.Dataset.range(len(self.names)).map(read_in_graph, DECODING_THREADS)
+        return tf.data.Dataset.range(len(self.names)).map(
+            as_written(read_in_graph), DECODING_THREADS
+        )
 
     def identity(self) -> bytes:
         digest = hashlib.sha256(ascii([clean_name(name) for name in self.names]).encode())

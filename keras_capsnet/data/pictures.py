@@ -50,6 +50,12 @@ def centre(pictures: Tensor, size: Shape | None) -> Tensor:
     return pictures[:, top : top + size[0], left : left + size[1]]
 
 
+def in_range(pixels: Tensor, value_range: tuple[float, float] | None) -> Tensor:
+    """Map pixels from 0 to 255 onto a model's `value_range`."""
+    low, high = value_range or (0, 1)
+    return tf.cast(pixels, "float32") / 255 * (high - low) + low
+
+
 def _over_white(pixels: Tensor) -> Tensor:
     ink, alpha = (tf.cast(part, tf.uint16) for part in (255 - pixels[..., :-1], pixels[..., -1:]))
     return tf.cast(255 - (ink * alpha + 127) // 255, tf.uint8)

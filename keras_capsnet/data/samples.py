@@ -1,41 +1,51 @@
 """Samples at the model's size, as batches read them."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+import hashlib
+from typing import Any
 
 import numpy as np
 
+from keras_capsnet.aliases import Shape
 
-class Readable(Protocol):
-    """Samples in a fixed order, whether stored or made on demand."""
+
+class Samples:
+    """Decoded pictures of one shape, and their labels. Subclasses make scenes of the pictures.
+
+    Args:
+        pictures: uint8 pixels as (n, height, width, channels), in an array or a `PictureStore`.
+        labels: Class numbers as (n,), or multi-hot rows as (n, classes).
+    """
+
+    def __init__(self, pictures: Any, labels: np.ndarray) -> None:
+        self.pictures, self._labels = pictures, labels
+
+    def __len__(self) -> int:
+        return len(self._labels)
 
     @property
     def labels(self) -> np.ndarray:
-        """Class numbers as (n,), or multi-hot rows as (n, classes)."""
+        """The label of each sample."""
+        return self._labels
 
-    def __len__(self) -> int: ...
+    @property
+    def picture_shape(self) -> Shape:
+        """The shape of one picture that `read` returns."""
+        return tuple(self.read(np.arange(1))[0].shape[1:])
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Return uint8 pictures and their targets for `fit`.
+        """Return pictures and their targets for `fit`.
 
-        Rows from `len` on are later passes over the data, for which samples may be made afresh.
+        Rows from `len` on are later passes over the data, for which scenes are made afresh.
         """
+        rows = rows % len(self._labels)
+        kind = "float32" if self._labels.ndim == 2 else "int32"
+        return self.pictures[rows], self._labels[rows].astype(kind)
 
-
-@dataclass(frozen=True)
-class Samples:
-    """uint8 pictures of one shape, in an array or a `PictureStore`, and their labels."""
-
-    pictures: Any
-    labels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        labels = self.labels[rows % len(self)]
-        kind = "float32" if labels.ndim == 2 else "int32"
-        return self.pictures[rows % len(self)], labels.astype(kind)
+    def digests(self) -> np.ndarray:
+        """Return a number for each stored picture, by which it can be recognised elsewhere."""
+        pictures = (self.pictures[np.array([row])] for row in range(len(self._labels)))
+        digests = (hashlib.sha256(picture.tobytes()).digest()[:8] for picture in pictures)
+        return np.frombuffer(b"".join(digests), "<u8")
 
 
 def as_samples(images: Any, labels: Any) -> Samples:

@@ -8,13 +8,9 @@ from keras import constraints, initializers, ops, regularizers
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import positive_int
 from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
-from keras_capsnet.ops.device import on_cpu, on_tensorflow
-from keras_capsnet.ops.routing import PairPredictions, Predictions, SharedPredictions, route
+from keras_capsnet.ops.fast.choice import choose_predictions
+from keras_capsnet.ops.fast.routing import route
 from keras_capsnet.ops.vectors import widen
-
-# XLA takes a second or two to compile its kernels, and longer the more terms their sums have.
-_FUSED_MIN_PAIRS = 8192
-_FUSED_MAX_TERMS = 256
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -24,7 +20,7 @@ class CapsuleLayer(keras.layers.Layer):
         û(j|i) = W(ij) u(i)        v(j) = squash(Σi c(ij) û(j|i))
 
     The couplings c(ij) of input i sum to 1 over the parents j, and grow where û(j|i) agrees
-    with v(j). Gradients flow through every iteration.
+    with v(j). Gradients flow through every iteration. `ops/routing.py` spells out the procedure.
 
     The input is `(batch, n, d)` and the output `(batch, num_capsule, dim_capsule)`. With
     `return_couplings=True` the call also returns c as `(batch, n, num_capsule)`. Capsules
@@ -127,7 +123,8 @@ class CapsuleLayer(keras.layers.Layer):
         u = widen(inputs)  # Routing sums thousands of terms: too many for half precision.
         if mask is not None:
             u = ops.where(ops.expand_dims(mask, -1), u, 0.0)
-        u_hat = self._predictions(u, bool(training))
+        # The next two lines are `ops/routing.py` in a faster form, with the parents on axis 0.
+        u_hat = choose_predictions(u, self.kernel, self.share_weights, bool(training))
         v, c = route(u_hat, self.routings, widen(self.bias) if self.use_bias else None, self.leaky)
         v = ops.cast(ops.transpose(v, (1, 0, 2)), self.compute_dtype)
         if not return_couplings:
@@ -135,19 +132,6 @@ class CapsuleLayer(keras.layers.Layer):
         present = ops.ones_like(u[:, :, 0]) if mask is None else ops.cast(mask, u.dtype)
         c = c * ops.stack([present] * self.num_capsule)
         return v, ops.cast(ops.transpose(c, (1, 2, 0)), self.compute_dtype)
-
-    def _predictions(self, u: Tensor, training: bool) -> Predictions:
-        if self.share_weights:
-            return SharedPredictions(u, self.kernel)
-        parents, inputs, _, input_dim = self.kernel.shape
-        fusing_pays = (
-            parents * inputs >= _FUSED_MIN_PAIRS and parents * input_dim <= _FUSED_MAX_TERMS
-        )
-        if training and fusing_pays and on_tensorflow() and on_cpu():
-            from keras_capsnet.ops.fused_routing import FusedPairPredictions
-
-            return FusedPairPredictions(u, self.kernel)
-        return PairPredictions(u, self.kernel)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> None:
         return None
@@ -178,3 +162,22 @@ class CapsuleLayer(keras.layers.Layer):
             "kernel_constraint": constraints.serialize(self.kernel_constraint),
             "bias_constraint": constraints.serialize(self.bias_constraint),
         }
+
+
+class Couplings(keras.layers.Layer):
+    """Returns the couplings of a layer that is already in a graph.
+
+    A functional model cannot call that layer again with `return_couplings=True`, because Keras
+    expects every symbolic call of a layer to return as many tensors as the first.
+    """
+
+    def __init__(self, layer: CapsuleLayer, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": layer.dtype_policy, **kwargs})
+        self.layer = layer
+        self.supports_masking = True
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.layer(inputs, mask=mask, return_couplings=True)[1]
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:2], self.layer.num_capsule)

@@ -1,4 +1,4 @@
-"""The convolution in front of the capsules."""
+"""Keras's convolutions and pooling, made fast and safe for use in front of the capsules."""
 
 from typing import Any
 
@@ -6,22 +6,23 @@ import keras
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.convolution import convolve
+from keras_capsnet.ops.device import on_two_or_more
+from keras_capsnet.ops.fast.convolution import convolve
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class FeatureConv(keras.layers.Conv2D):
-    """An undilated, ungrouped `Conv2D` that picks its algorithm as `PrimaryCap` does."""
+    """A `Conv2D` that picks its algorithm as `PrimaryCap` does, unless it is dilated or grouped."""
 
     def __init__(self, *args: Any, algorithm: str = "auto", **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "data_format": "channels_last"})
         self.algorithm = algorithm
 
     def call(self, inputs: Tensor) -> Tensor:
-        def finish(y: Tensor) -> Tensor:
-            return self.activation(ops.add(y, ops.convert_to_tensor(self.bias)))
-
-        return convolve(inputs, self.kernel, self.strides, self.padding, self.algorithm, finish)
+        if not _is_plain(self):
+            return on_two_or_more(super().call, inputs)
+        window = (self.kernel, self.strides, self.padding)
+        return convolve(inputs, *window, self.algorithm, lambda y: _finish(self, y))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "algorithm": self.algorithm}
@@ -29,12 +30,30 @@ class FeatureConv(keras.layers.Conv2D):
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class FeatureConv1D(keras.layers.Conv1D):
-    """An undilated, ungrouped `Conv1D` that is safe on batches of one sample or none."""
+    """A `Conv1D` that is safe on batches of one sample or none."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "data_format": "channels_last"})
 
     def call(self, inputs: Tensor) -> Tensor:
+        if not _is_plain(self):
+            return on_two_or_more(super().call, inputs)
         row = ops.expand_dims(inputs, 1)
         y = convolve(row, self.kernel, (1, self.strides[0]), self.padding, "direct")
-        return self.activation(ops.squeeze(y, 1) + ops.convert_to_tensor(self.bias))
+        return _finish(self, ops.squeeze(y, 1))
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class FeaturePool(keras.layers.MaxPooling2D):
+    """A `MaxPooling2D` that is safe on a batch of no samples."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return on_two_or_more(super().call, inputs)
+
+
+def _is_plain(conv: keras.Layer) -> bool:
+    return conv.groups == 1 and set(conv.dilation_rate) == {1} and conv.padding != "causal"
+
+
+def _finish(conv: keras.Layer, y: Tensor) -> Tensor:
+    return conv.activation(ops.add(y, ops.convert_to_tensor(conv.bias)) if conv.use_bias else y)

@@ -1,5 +1,6 @@
 """Capsule lengths."""
 
+from collections import deque
 from typing import Any
 
 import keras
@@ -35,3 +36,30 @@ class Length(keras.layers.Layer):
     def compute_output_spec(self, inputs: Tensor) -> Tensor:
         dtype = "float64" if self.compute_dtype == "float64" else "float32"
         return keras.KerasTensor(self.compute_output_shape(inputs.shape), dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        # Keras's automatic config fails if `dtype` was given as a policy object.
+        return dict(super().get_config())
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class Readout(Length):
+    """The `Length` that ends a `CapsNet`. It remembers the capsules that it measured last.
+
+    Keras hands the loss nothing but the model's output. This lets the reconstruction loss reach
+    the capsules without a second forward pass.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._latest: deque[tuple[Tensor, Tensor]] = deque(maxlen=1)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        lengths = super().call(inputs)
+        self._latest.append((lengths, inputs))
+        return lengths
+
+    def capsules_behind(self, lengths: Tensor) -> Tensor | None:
+        """Return the input that gave `lengths`, or `None` if they are not the latest output."""
+        latest, capsules = self._latest.pop() if self._latest else (None, None)
+        return capsules if latest is lengths else None

@@ -52,3 +52,7 @@ class Mask(keras.layers.Layer):
             )
         batch, num, dim = shape
         return (batch, num * dim)
+
+    def get_config(self) -> dict[str, Any]:
+        # Keras's automatic config fails if `dtype` was given as a policy object.
+        return dict(super().get_config())

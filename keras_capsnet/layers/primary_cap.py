@@ -7,8 +7,8 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import one_of, per_axis, positive_int, positive_ints
-from keras_capsnet.ops.convolution import ALGORITHMS, convolve
+from keras_capsnet.arguments import ALGORITHMS, one_of, per_axis, positive_int, positive_ints
+from keras_capsnet.ops.fast.convolution import convolve
 from keras_capsnet.ops.geometry import Axis
 from keras_capsnet.ops.vectors import squash
 

@@ -1,71 +1,20 @@
-"""The convolutional networks that capsules are compared with."""
+"""The plain convolutional networks that capsules are compared with."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_capsnet import arguments
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import one_of, picture_shape
-from keras_capsnet.layers.feature_conv import FeatureConv
-from keras_capsnet.models import stems
-from keras_capsnet.models.classifier import Classifier, checked_range, to_unit_range
-from keras_capsnet.models.schedule import paper_period, paper_schedule, starting_rate
+from keras_capsnet.models import sizing
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.front import unit_scaling
+from keras_capsnet.models.stacks import stack_layers
 from keras_capsnet.ops.labels import as_multi_hot
-from keras_capsnet.optimizers import FusedAdam
-
-
-@dataclass(frozen=True)
-class _PaperNetwork:
-    side: int
-    #: The filters and the kernel size of each.
-    convolutions: Sequence[tuple[int, int]]
-    pooling: bool
-    dense: Sequence[int]
-    dropout: float
-    objects: int = 1
-
-    def layers(self, input_shape: Shape, algorithm: str, dtype: Any) -> Iterator[keras.Layer]:
-        for number, (filters, kernel) in enumerate(self.convolutions, 1):
-            options = {"algorithm": algorithm, "dtype": dtype, "name": f"conv{number}"}
-            yield FeatureConv(filters, kernel, padding="same", activation="relu", **options)
-            if self.pooling:
-                yield stems.halving(dtype)
-        yield keras.layers.Flatten("channels_last", dtype=dtype)
-        for width in self.dense:
-            yield keras.layers.Dense(width, "relu", dtype=dtype)
-        yield keras.layers.Dropout(self.dropout, dtype=dtype)
-
-
-@dataclass(frozen=True)
-class _StemNetwork:
-    """A preset's stem, and a plain convolution as wide as its primary capsules."""
-
-    side: int
-    stem: stems.Stem
-    #: Whether to average over the positions, as shared matrices do, or to weigh each by itself.
-    pooling: bool
-    objects: int = 1
-
-    def layers(self, input_shape: Shape, algorithm: str, dtype: Any) -> Iterator[keras.Layer]:
-        yield from self.stem(input_shape, stems.FILTERS, dtype)
-        yield from stems.block(3 * stems.FILTERS, dtype, stride=1 if self.pooling else 2)
-        last = keras.layers.GlobalAveragePooling2D if self.pooling else keras.layers.Flatten
-        yield last("channels_last", dtype=dtype)
-
-
-# A stored baseline is rebuilt from its name here, so none of these may change its weights' shapes.
-# The paper gives no rate of dropout. Of the affNIST network it gives only the pooling, the
-# dropout, and a size like that of the capsule network.
-_NETWORKS: dict[str, _PaperNetwork | _StemNetwork] = {
-    "mnist": _PaperNetwork(28, [(256, 5), (256, 5), (128, 5)], False, [328, 192], 0.5),
-    "multimnist": _PaperNetwork(36, [(512, 9), (256, 5)], True, [1024], 0.0, objects=2),
-    "affnist": _PaperNetwork(40, [(64, 5), (128, 5)], True, [1024], 0.5),
-    "compact": _StemNetwork(28, stems.compact, pooling=False),
-    "affine": _StemNetwork(40, stems.affine, pooling=True),
-}
+from keras_capsnet.presets import PRESETS, Step
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -76,7 +25,9 @@ class Baseline(Classifier):
         experiment: `"mnist"`, `"multimnist"` or `"affnist"` for the paper's. `"compact"` or
             `"affine"` for one with the stem of that preset.
         input_shape: By default the experiment's.
-        num_classes, value_range, class_names, algorithm: As in `CapsNet`.
+        num_classes, value_range, class_names, algorithm, max_parameters, dtype: As in `CapsNet`.
+        steps: The layers, in the place of the experiment's. A saved model records its own here,
+            so that it outlives a change of the preset.
 
     Example:
 
@@ -93,61 +44,49 @@ class Baseline(Classifier):
         value_range: Sequence[float] | None = (0, 1),
         class_names: Sequence[str] | None = None,
         algorithm: str = "auto",
+        max_parameters: int | None = sizing.MAX_PARAMETERS,
+        steps: Sequence[Sequence[Any]] | None = None,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        network = _NETWORKS[one_of("experiment", experiment, list(_NETWORKS))]
-        policy, bounds = keras.dtype_policies.get(dtype), checked_range(value_range)
-        shape = picture_shape(input_shape or (network.side, network.side, 1))
-        inputs = keras.Input(shape, name="images")
-        x = to_unit_range(inputs, bounds, policy)
-        for layer in network.layers(inputs.shape[1:], algorithm, policy):
-            x = layer(x)
-        activation = "softmax" if network.objects == 1 else "sigmoid"
-        super().__init__(
-            inputs=inputs,
-            outputs=keras.layers.Dense(num_classes, activation, dtype="float32")(x),
-            value_range=bounds,
-            class_names=class_names,
-            multi_label=False,
-            objects=network.objects,
-            **kwargs,
-        )
-        self.dtype_policy, self.experiment, self.algorithm = policy, experiment, algorithm
+        self._refuse_unknown(kwargs)
+        cnns = {name.removesuffix("-cnn"): each for name, each in PRESETS.items() if each.cnn}
+        preset = cnns[arguments.one_of("experiment", experiment, list(cnns))]
+        config: dict[str, Any] = {
+            "experiment": experiment,
+            "input_shape": arguments.picture_shape(input_shape or preset.network["input_shape"]),
+            "num_classes": arguments.positive_int("num_classes", num_classes),
+            "algorithm": arguments.one_of("algorithm", algorithm, arguments.ALGORITHMS),
+            "max_parameters": arguments.optional_positive_int("max_parameters", max_parameters),
+            "steps": [list(step) for step in steps or preset.cnn],
+        }
+        policy, bounds = keras.dtype_policies.get(dtype), arguments.bounds(value_range)
+        shape, objects = config["input_shape"], preset.network.get("objects", 1)
 
-    def compile(
-        self,
-        optimizer: Any = "auto",
-        loss: Any = "auto",
-        loss_weights: Any = None,
-        metrics: Any = "auto",
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        """As `CapsNet.compile`, with cross-entropy as the default loss."""
-        if optimizer == "auto":
-            optimizer = FusedAdam(paper_schedule(starting_rate(self), paper_period(self.objects)))
-        if loss == "auto":
-            loss = _softmax_entropy if self.objects == 1 else _sigmoid_entropy
-        if metrics == "auto":
-            metrics = self._default_metrics()
-        super().compile(optimizer, loss, loss_weights, metrics, *args, **kwargs)
+        layers = [
+            *unit_scaling(bounds, policy),
+            *stack_layers([Step(*step) for step in config["steps"]], shape, policy, algorithm),
+            keras.layers.Dense(
+                config["num_classes"], "softmax" if objects == 1 else "sigmoid", dtype="float32"
+            ),
+        ]
+        x = images = keras.Input(shape, name="images")
+        sizing.require_within(max_parameters, layers, images.shape)
+        for layer in layers:
+            x = layer(x)
+        super().__init__(images, x, bounds, class_names, False, objects, policy, **kwargs)
+        self.experiment, self.algorithm = experiment, algorithm
+        self._config = MappingProxyType(config)
+
+    def _default_loss(self) -> Any:
+        return _softmax_entropy if self.objects == 1 else _sigmoid_entropy
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "experiment": self.experiment,
-            "input_shape": self.input_shape[1:],
-            "num_classes": self.num_classes,
-            "value_range": self.value_range,
-            "class_names": self.class_names,
-            "algorithm": self.algorithm,
-            "dtype": self.dtype_policy.name,
-            "name": self.name,
-        }
+        return {**self._config, **self._shared_config()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Baseline":
-        return cls(**config)
+        return super().from_config({"max_parameters": None, **config})  # Format 1 had no limit.
 
 
 @keras.saving.register_keras_serializable("keras_capsnet", "softmax_entropy")

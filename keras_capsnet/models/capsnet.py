@@ -1,30 +1,39 @@
 """The capsule network."""
 
-import dataclasses
+import functools
+import warnings
+import weakref
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_capsnet import _compat, arguments
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.layers.couplings import Couplings
+from keras_capsnet.arguments import one_of, optional_positive_int, positive_int
+from keras_capsnet.initializers import RoutingNormal, class_initializer
+from keras_capsnet.layers.capsule_layer import CapsuleLayer, Couplings
+from keras_capsnet.layers.length import Readout
 from keras_capsnet.layers.mask import Mask
-from keras_capsnet.layers.readout import Readout
-from keras_capsnet.models.architecture import Architecture
-from keras_capsnet.models.classifier import checked_range
-from keras_capsnet.models.decoder import build_decoder
-from keras_capsnet.models.encoder import build_encoder
-from keras_capsnet.models.presets import preset_arguments
-from keras_capsnet.models.trainer import CapsuleTrainer
+from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.layers.standardize import Standardize
+from keras_capsnet.losses import MarginLoss, ReconstructionLoss
+from keras_capsnet.models import front, replicas, sizing
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.stacks import decoder_layers, stack_layers
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
+from keras_capsnet.presets import PRESETS
+from keras_capsnet.version import MODEL_FORMAT
 
-_FORMAT_VERSION = 1
+# Each model's views. As attributes, Keras would count them among its layers and save them.
+_VIEWS: "weakref.WeakKeyDictionary[CapsNet, dict[str, keras.Model]]" = weakref.WeakKeyDictionary()
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
-class CapsNet(CapsuleTrainer):
+class CapsNet(Classifier):
     """The network of "Dynamic Routing Between Capsules". The defaults are its MNIST model.
 
     A convolution, primary capsules, and one capsule for each class, reached by dynamic routing.
@@ -63,6 +72,8 @@ class CapsNet(CapsuleTrainer):
         algorithm: As in `PrimaryCap`.
         max_parameters: A larger model, not counting the backbone, is refused before it is
             allocated. `None` lifts the limit.
+        dtype: A dtype policy or its name, such as `"mixed_float16"`.
+        **kwargs: `name` and `trainable`, as for any Keras model.
 
     Example:
 
@@ -108,48 +119,115 @@ class CapsNet(CapsuleTrainer):
         use_bias: bool = False,
         leaky: bool = False,
         algorithm: str = "auto",
-        max_parameters: int | None = 250_000_000,
+        max_parameters: int | None = sizing.MAX_PARAMETERS,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        given = locals()
-        architecture = Architecture(
-            **{field.name: given[field.name] for field in dataclasses.fields(Architecture)}
+        # The config: every argument that shapes the layers, checked.
+        self._refuse_unknown(kwargs)
+        shape = arguments.input_sizes(
+            input_shape,
+            ranks=(2, 3) if backbone is None else range(1, 6),
+            expected="(height, width, channels) or (steps, channels), without the batch",
         )
-        bounds = checked_range(value_range)
+        config: dict[str, Any] = {
+            "input_shape": shape,
+            "num_classes": positive_int("num_classes", num_classes),
+            "routings": positive_int("routings", routings),
+            "decoder": bool(decoder),
+            "decoder_widths": arguments.listed("decoder_widths", decoder_widths, "a list"),
+            "value_range": arguments.bounds(value_range),
+            "standardize": bool(standardize),
+            "crop_from": _checked_frame(crop_from, shape),
+            "conv_filters": positive_int("conv_filters", conv_filters),
+            "conv_kernel_size": positive_int("conv_kernel_size", conv_kernel_size),
+            "conv_strides": positive_int("conv_strides", conv_strides),
+            "primary_types": positive_int("primary_types", primary_types),
+            "primary_dim": positive_int("primary_dim", primary_dim),
+            "primary_kernel_size": optional_positive_int(
+                "primary_kernel_size", primary_kernel_size
+            ),
+            "primary_strides": optional_positive_int("primary_strides", primary_strides),
+            "scale_primary": bool(scale_primary),
+            "padding": one_of("padding", padding, ("valid", "same")),
+            "hidden_capsules": tuple(
+                arguments.listed("hidden_capsules", pair, "pairs of (number, dimension)", length=2)
+                for pair in hidden_capsules
+            ),
+            "capsule_dim": positive_int("capsule_dim", capsule_dim),
+            "share_weights": bool(share_weights),
+            "use_bias": bool(use_bias),
+            "leaky": bool(leaky),
+            "algorithm": one_of("algorithm", algorithm, arguments.ALGORITHMS),
+            "max_parameters": optional_positive_int("max_parameters", max_parameters),
+        }
         if not reconstruction_weight >= 0:
             raise ValueError(
-                "`reconstruction_weight` must not be negative. "
-                f"Received: reconstruction_weight={reconstruction_weight}"
+                f"`reconstruction_weight` must not be negative. Received: {reconstruction_weight=}"
             )
-        policy = keras.dtype_policies.get(dtype)
+        policy, bounds = keras.dtype_policies.get(dtype), config["value_range"]
 
-        inputs, capsules = build_encoder(architecture, bounds, backbone, policy)
-        lengths = Readout(dtype=policy, name="lengths")(capsules)
+        # The layers. None has weights yet, except a backbone, whose output the others must fit.
+        x = images = keras.Input(shape, dtype=policy.variable_dtype, name="images")
+        if standardize:
+            low, high = bounds or (0, 1)
+            x = Standardize(high - low, dtype=policy, name="standardize")(x)
+        if backbone is None:
+            kernel, stride = primary_kernel_size or 9, primary_strides or 2
+            if padding == "valid":
+                sizing.require_room(shape, conv_kernel_size, conv_strides, kernel)
+            window = (config["conv_filters"], config["conv_kernel_size"], config["conv_strides"])
+            layers = front.unit_scaling(None if standardize else bounds, policy)
+            layers += [front.first_convolution(len(shape) - 1, *window, padding, algorithm, policy)]
+        else:
+            backbone, x = front.backbone_features(backbone, x, policy)
+            kernel, stride = front.primary_window(x.shape)
+            kernel, stride, layers = primary_kernel_size or kernel, primary_strides or stride, []
+        primary_capsules = PrimaryCap(
+            *(primary_dim, primary_types, kernel, stride, padding, algorithm),
+            scale=1 / primary_types if scale_primary else 1.0,
+            dtype=policy,
+            name="primary_capsules",
+        )
+        layers.append(primary_capsules)
+        routed = functools.partial(
+            CapsuleLayer,
+            routings=routings,
+            share_weights=share_weights,
+            use_bias=use_bias,
+            leaky=leaky,
+            dtype=policy,
+        )
+        for number, size in enumerate(hidden_capsules, 1):
+            start = RoutingNormal(inputs=sizing.capsules_after(layers, x.shape))
+            layers.append(routed(*size, kernel_initializer=start, name=f"capsules_{number}"))
+        start = class_initializer(
+            num_classes, sizing.capsules_after(layers, x.shape), share_weights
+        )
+        class_capsules = routed(
+            num_classes, capsule_dim, kernel_initializer=start, name="class_capsules"
+        )
+        layers.append(class_capsules)
+        readout, mask = Readout(dtype=policy, name="lengths"), Mask(dtype=policy)
+        widths, bounded = config["decoder_widths"], bounds is not None
+        drawing = list(decoder_layers(widths, shape, bounded, policy)) if decoder else []
+        sizing.require_within(max_parameters, [*layers, mask, *drawing], x.shape)
+
+        # The graph, from images to lengths. The decoder stands beside it: only the loss runs it.
+        for layer in layers:
+            x = layer(x)
         super().__init__(
-            inputs=inputs,
-            outputs=lengths,
-            with_decoder=decoder,
-            value_range=bounds,
-            class_names=class_names,
-            multi_label=multi_label,
-            objects=objects,
-            **kwargs,
+            images, readout(x), bounds, class_names, multi_label, objects, policy, **kwargs
         )
-
-        self.dtype_policy = policy
-        self.decoder = None
+        self.backbone, self.readout = backbone, readout
+        self.primary_capsules, self.class_capsules = primary_capsules, class_capsules
+        self.decoder: keras.Model | None = None
         if decoder:
-            features = architecture.num_classes * architecture.capsule_dim
-            widths, shape = architecture.decoder_widths, architecture.input_shape
-            self.decoder = build_decoder(features, widths, shape, bounds is not None, policy)
-            if self.decoder not in self._layers:  # Keras 3.10 tracks only the graph's layers.
-                self._layers.append(self.decoder)
-        self.backbone = backbone
+            masked = keras.Input(mask.compute_output_shape(x.shape)[1:])
+            self.decoder = keras.Sequential([masked, *drawing], self.trainable, name="decoder")
+            _compat.track(self, self.decoder)
         self.reconstruction_weight = float(reconstruction_weight)
-        vars(self._own).update(
-            architecture=architecture, crop_from=architecture.crop_from, views={}
-        )
+        self._config = MappingProxyType(config)  # Keras would wrap a dict, and all that is in it.
 
     @classmethod
     def from_preset(cls, name: str, **overrides: Any) -> "CapsNet":
@@ -162,24 +240,99 @@ class CapsNet(CapsuleTrainer):
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)
         """
-        return cls(**preset_arguments(name, overrides))
+        preset = PRESETS[one_of("name", name, [n for n in PRESETS if not PRESETS[n].cnn])]
+        chosen = {"num_classes": 10, **preset.network, **overrides}
+        if preset.stem:
+            shape = arguments.picture_shape(chosen["input_shape"])
+            filters = positive_int("conv_filters", chosen.get("conv_filters", preset.stem[0].size))
+            steps = [s._replace(size=s.size * filters // preset.stem[0].size) for s in preset.stem]
+            stem = keras.Sequential(
+                list(stack_layers(steps, shape, chosen.get("dtype"))), name="stem"
+            )
+            chosen = {"backbone": stem, "conv_filters": filters, **chosen}
+        if preset.crop and all(size := arguments.picture_shape(chosen["input_shape"])[:2]):
+            chosen.setdefault("crop_from", [side + preset.crop for side in size])
+        return cls(**chosen)
+
+    # Training. Keras calls `Classifier.compute_loss`, which adds `_with_other_losses` to the
+    # margin loss. Every back end does so, and there is no custom training step.
+
+    def _default_loss(self) -> Any:
+        return MarginLoss()
+
+    def _start_tracking(self) -> None:
+        if not hasattr(self, "margin_tracker"):
+            self.margin_tracker = keras.metrics.Mean(name="margin_loss")
+            if self.decoder is not None:
+                self.reconstruction_tracker = keras.metrics.Mean(name="reconstruction_loss")
+
+    def _with_other_losses(
+        self, loss: Tensor, x: Tensor, y: Tensor, lengths: Tensor, weights: Tensor, training: bool
+    ) -> Tensor:
+        """Return margin loss + `reconstruction_weight` × squared error, and log the two apart."""
+        samples = ops.shape(lengths)[0]
+        penalties = sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self.losses)
+        capsules = self.readout.capsules_behind(lengths)
+        self.margin_tracker.update_state(loss * replicas.count() - penalties, samples)
+        if self.decoder is None:
+            return loss
+        if capsules is None:
+            capsules = self.encoder()(x, training=training)
+        if has_parts(y):  # Each object is drawn from its own capsule, and compared with itself.
+            pixels, labels = y["parts"], ops.unstack(y["classes"], axis=1)
+        else:
+            pixels, labels = keras.tree.flatten(x)[0], [y]
+        drawn = ops.stack([self._draw([capsules, each]) for each in labels], axis=1)
+        low, high = self.value_range or (0, 1)
+        target = (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
+        target = ops.reshape(target, (-1, len(labels), *self.input_shape[1:]))
+        error = self.reconstruction_weight * ReconstructionLoss()(target, drawn, weights)
+        self.reconstruction_tracker.update_state(error * replicas.count(), samples)
+        return loss + error
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        decoder_learns = self.decoder is not None and self.decoder.trainable
+        if training and decoder_learns and _compat.is_called_by_another(self):
+            warnings.warn(
+                f"{self.name} is inside another model, whose loss knows nothing of its decoder, so "
+                "reconstruction is off. To keep it, fit the CapsNet itself, and augment the data "
+                "with `dataset.map`. Otherwise build it with `decoder=False`.",
+                stacklevel=1,
+            )
+        return super().call(inputs, training=training, mask=mask)
+
+    # Looking inside.
 
     @property
     def layers(self) -> list[keras.Layer]:
         """The layers from input to lengths, then the decoder."""
-        decoder = getattr(self, "decoder", None)
+        decoder = getattr(self, "decoder", None)  # Keras asks before there is one.
         return [*super().layers, *([] if decoder is None else [decoder])]
+
+    @property
+    def picture_shape(self) -> Shape:
+        """The shape to which picture files are resized. The input is its centre, or all of it."""
+        *size, channels = self.input_shape[1:]
+        return (*(self._config["crop_from"] or size), channels)
+
+    @functools.wraps(keras.Model.summary)
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        with _compat.summarising(self, [] if self.decoder is None else [self.decoder]):
+            super().summary(*args, **kwargs)
+
+    def encoder(self) -> keras.Model:
+        """Return a model from the input to the class capsules, which shares this one's weights."""
+        return self._view("encoder", lambda: (self.input, self.class_capsules.output))
 
     def encode(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the class capsules, as `(samples, num_classes, capsule_dim)`."""
-        return self._run(self._encoder(), self._checked(x), batch_size)
+        return _predict(self.encoder(), self._checked(x), batch_size)
 
     def couplings(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
-        layer = self.get_layer("class_capsules")
-        below = self.layers[self.layers.index(layer) - 1].output
-        view = self._view("couplings", lambda: (self.input, Couplings(layer)(below)))
-        return self._run(view, self._checked(x), batch_size)
+        below = self._layers_below_classes()[-1].output
+        view = self._view("couplings", lambda: (self.input, Couplings(self.class_capsules)(below)))
+        return _predict(view, self._checked(x), batch_size)
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
         """Redraw the inputs from the labelled capsules, or else from the predicted ones."""
@@ -193,7 +346,7 @@ class CapsNet(CapsuleTrainer):
         """
         self._require_decoder()
         capsules = ops.convert_to_numpy(capsules)
-        expected = self.get_layer("class_capsules").output.shape[1:]
+        expected = self.class_capsules.output.shape[1:]
         if capsules.shape[1:] != expected:
             raise ValueError(
                 f"`capsules` must have the shape (samples, {expected[0]}, {expected[1]}). "
@@ -206,9 +359,29 @@ class CapsNet(CapsuleTrainer):
 
         def graph() -> tuple[Tensor, Tensor]:
             inputs = [keras.Input(expected), keras.Input((self.num_classes,))]
-            return inputs, self._to_value_range(self._draw(inputs))
+            low, high = self.value_range or (0, 1)
+            return inputs, self._draw(inputs) * (high - low) + low
 
-        return self._run(self._view("decode", graph), [capsules, labels], batch_size)
+        return _predict(self._view("decode", graph), [capsules, labels], batch_size)
+
+    def _draw(self, capsules_and_labels: list[Tensor]) -> Tensor:
+        """Decode the labelled capsules, on a scale of 0 to 1."""
+        masked = Mask(dtype=self.dtype_policy)(capsules_and_labels)
+        return ops.cast(self._require_decoder()(masked), self.variable_dtype)
+
+    def _require_decoder(self) -> keras.Model:
+        if self.decoder is None:
+            raise ValueError("This model was built with `decoder=False` and cannot reconstruct.")
+        return self.decoder
+
+    def _view(self, name: str, graph: Callable[[], tuple[Tensor, Tensor]]) -> keras.Model:
+        """Return a model with other inputs or outputs over the same weights."""
+        views = _VIEWS.setdefault(self, {})
+        if name not in views:
+            views[name] = keras.Model(*graph())
+        return views[name]
+
+    # Copying and saving.
 
     def with_new_classes(
         self, num_classes: int, *, freeze: bool = False, **overrides: Any
@@ -221,11 +394,17 @@ class CapsNet(CapsuleTrainer):
             **overrides: Other arguments of `CapsNet`, such as `class_names`. They must leave
                 the shapes of the copied weights alone.
         """
-        fresh = {"num_classes": num_classes, "class_names": None, "frozen": (), "name": None}
+        config = self.get_config()
+        config.update(num_classes=num_classes, class_names=None, frozen=(), quantized={}, name=None)
         if self.objects > 1:
-            fresh.update(objects=1, multi_label=False)
-        model = type(self).from_config({**self.get_config(), **fresh, **overrides})
-        sources, targets = self._shared_layers(), model._shared_layers()
+            config.update(objects=1, multi_label=False)
+        if overrides.get("dtype", config["dtype"]) != config["dtype"]:
+            config["backbone"] = front.with_dtype(config["backbone"], overrides["dtype"])
+        model = type(self).from_config({**config, **overrides})
+        sources, targets = (
+            [layer for layer in each._layers_below_classes() if layer.weights]
+            for each in (self, model)
+        )
         if _weight_shapes(sources) != _weight_shapes(targets):
             raise ValueError(
                 "The trained weights cannot be copied, because the new arguments change their "
@@ -234,89 +413,56 @@ class CapsNet(CapsuleTrainer):
         for old, new in zip(sources, targets, strict=True):
             new.set_weights(old.get_weights())
             if freeze or not old.trainable:  # A partly frozen backbone stays as it is.
-                for layer in new._flatten_layers():
+                for layer in _compat.all_layers(new):
                     layer.trainable = not freeze
         return model
 
-    def _shared_layers(self) -> list[keras.Layer]:
-        """Return the layers with weights that do not depend on the classes."""
-        head = self.layers.index(self.get_layer("class_capsules"))
-        return [layer for layer in self.layers[:head] if layer.weights]
+    def _layers_below_classes(self) -> list[keras.Layer]:
+        return self.layers[: self.layers.index(self.class_capsules)]
 
-    def _view(self, name: str, graph: Callable[[], tuple[Tensor, Tensor]]) -> keras.Model:
-        """Return a model with other inputs or outputs over the same weights."""
-        if name not in self._own.views:
-            self._own.views[name] = keras.Model(*graph())
-        return self._own.views[name]
-
-    def _encoder(self) -> keras.Model:
-        return self._view("encode", lambda: (self.input, self.get_layer("class_capsules").output))
-
-    @staticmethod
-    def _run(view: keras.Model, x: Any, batch_size: int | None) -> np.ndarray:
-        result = np.asarray(view.predict(x, batch_size=batch_size, verbose=0))
-        return result if result.dtype == np.float64 else result.astype(np.float32)
-
-    def _require_decoder(self) -> keras.Model:
-        if self.decoder is None:
-            raise ValueError("This model was built with `decoder=False` and cannot reconstruct.")
-        return self.decoder
-
-    def _draw(self, capsules: Tensor) -> Tensor:
-        """Decode what `Mask` keeps of `capsules`, on a scale of 0 to 1."""
-        masked = Mask(dtype=self.dtype_policy)(capsules)
-        return ops.cast(self._require_decoder()(masked), self.variable_dtype)
-
-    def _to_value_range(self, drawn: Tensor) -> Tensor:
-        low, high = self.value_range or (0, 1)
-        return drawn * (high - low) + low
-
-    def _reconstruction_pair(
-        self, x: Tensor, y: Tensor, lengths: Tensor, training: bool
-    ) -> tuple[Tensor, Tensor]:
-        capsules = self.get_layer("lengths").capsules_behind(lengths)
-        if capsules is None:
-            capsules = self._encoder()(x, training=training)
-        low, high = self.value_range or (0, 1)
-        if has_parts(y):  # Each object is drawn from its own capsule, and compared with itself.
-            pixels, masks = y["parts"], ops.unstack(y["classes"], axis=1)
-        else:
-            pixels, masks = keras.tree.flatten(x)[0], [y]
-        target = (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
-        drawn = ops.stack([self._draw([capsules, mask]) for mask in masks], axis=1)
-        return ops.reshape(target, (-1, len(masks), *self.input_shape[1:])), drawn
+    def _dense_layers(self) -> list[keras.Layer]:
+        return [] if self.decoder is None else list(self.decoder.layers)
 
     def get_config(self) -> dict[str, Any]:
         return {
-            **dataclasses.asdict(self._own.architecture),
+            **self._config,
+            **self._shared_config(),
             "reconstruction_weight": self.reconstruction_weight,
-            "value_range": self.value_range,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
-            "class_names": self.class_names,
             "multi_label": self.multi_label,
             "objects": self.objects,
-            "dtype": self.dtype_policy.name,
-            "name": self.name,
-            "frozen": [
-                layer.name for layer in self.layers if layer.weights and not layer.trainable
-            ],
-            "format_version": _FORMAT_VERSION,
+            "frozen": [each.name for each in self.layers if each.weights and not each.trainable],
+            "format_version": MODEL_FORMAT,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "CapsNet":
         config = dict(config)
-        if config.pop("format_version", 1) > _FORMAT_VERSION:
-            raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
-        frozen = config.pop("frozen", [])
         if isinstance(config.get("backbone"), dict):
             config["backbone"] = keras.saving.deserialize_keras_object(
                 config["backbone"], custom_objects
             )
-        model = cls(**config)
-        for name in frozen:
-            model.get_layer(name).trainable = False
+        frozen = config.pop("frozen", [])
+        model = super().from_config(config)
+        for layer in model.layers:
+            if layer.name in frozen:
+                layer.trainable = False
         return model
+
+
+def _checked_frame(crop_from: Any, input_shape: Shape) -> Shape | None:
+    if crop_from is None:
+        return None
+    expected, size = "None, or a (height, width) no smaller than the input", input_shape[:-1]
+    frame = arguments.listed("crop_from", crop_from, expected, length=2)
+    if len(size) != 2 or None in size or size[0] > frame[0] or size[1] > frame[1]:
+        raise ValueError(f"`crop_from` must be {expected}. Received: {crop_from=}, {input_shape=}")
+    return frame
+
+
+def _predict(view: keras.Model, x: Any, batch_size: int | None) -> np.ndarray:
+    result = np.asarray(view.predict(x, batch_size=batch_size, verbose=0))
+    return result if result.dtype == np.float64 else result.astype(np.float32)
 
 
 def _weight_shapes(layers: Sequence[keras.Layer]) -> list[Shape]:

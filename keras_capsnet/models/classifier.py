@@ -1,60 +1,100 @@
-"""What capsule networks and their baselines share: classes, answers and input checks."""
+"""What capsule networks and plain CNNs share: classes, `compile`, the loss and input checks."""
 
-from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import keras
-import numpy as np
 from keras import ops
 
+from keras_capsnet import _compat, arguments
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import positive_int
-from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy
+from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
 from keras_capsnet.models import replicas
-from keras_capsnet.models.input_checks import InputChecks
+from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
 from keras_capsnet.ops.labels import labels_of
+from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
+from keras_capsnet.version import MODEL_FORMAT
+
+Model = TypeVar("Model", bound="Classifier")
+
+# What `keras.Model` takes beside a graph.
+_KERAS_ARGUMENTS = ("name", "trainable")
 
 
-class Classifier(keras.Model):
+def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method of `keras.Model` that first checks its data and its callbacks."""
+
+    @functools.wraps(method)
+    def checked(self: "Classifier", *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(method).bind(self, *args, **kwargs)
+        given = call.arguments
+        given["x"] = self._checked(given.get("x"), given.get("y"))
+        if isinstance(validation := given.get("validation_data"), list | tuple):
+            self._checked(*validation[:2])
+        elif validation is not None:
+            given["validation_data"] = self._checked(validation)
+        if method is keras.Model.fit and self.compiled:
+            require_settable_rate(self.optimizer, given.get("callbacks"))
+        return method(*call.args, **call.kwargs)
+
+    return checked
+
+
+class Classifier(_compat.ReplicaSafeModel):
     """A model with one score from 0 to 1 for each class. `CapsNet` documents the arguments."""
 
     def __init__(
         self,
-        *args: Any,
+        inputs: Tensor,
+        scores: Tensor,
         value_range: tuple[float, float] | None,
         class_names: Sequence[str] | None,
         multi_label: bool,
         objects: int,
+        policy: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
-        self.num_classes = int(self.output_shape[-1])
-        self.objects = positive_int("objects", objects)
+        super().__init__(inputs=inputs, outputs=scores, **kwargs)
+        self.dtype_policy = policy
+        self.num_classes = int(scores.shape[-1])
+        self.objects = arguments.positive_int("objects", objects)
         if self.objects > self.num_classes:
             raise ValueError(
                 f"`objects` cannot exceed the {self.num_classes} classes. Received: {objects=}"
             )
         self.multi_label = bool(multi_label) or self.objects > 1
-        # Keras would track and wrap these if they were attributes of their own.
-        names = _checked_names(class_names, self.num_classes)
-        self._own = SimpleNamespace(bounds=value_range, names=names, crop_from=None)
+        if class_names is not None:
+            if isinstance(class_names, str) or len(class_names) != self.num_classes:
+                raise ValueError(
+                    f"`class_names` must list one name for each of the {self.num_classes} "
+                    f"classes. Received: {class_names=}"
+                )
+            class_names = tuple(map(str, class_names))
+        self._class_names = class_names
+        self._checked = InputChecks(value_range, self.num_classes)
+
+    @classmethod
+    def _refuse_unknown(cls, given: Mapping[str, Any]) -> None:
+        """Raise for a misspelt argument, which Keras would ignore."""
+        known = [*inspect.signature(cls.__init__).parameters, *_KERAS_ARGUMENTS]
+        arguments.require_known(cls.__name__, given, known)
 
     @property
     def value_range(self) -> tuple[float, float] | None:
         """The lowest and highest input value, or `None` if there are no bounds."""
-        return self._own.bounds
+        return self._checked.value_range
 
     @property
     def class_names(self) -> list[str] | None:
         """The name of each class, if names were given."""
-        return None if self._own.names is None else list(self._own.names)
+        return None if self._class_names is None else list(self._class_names)
 
     @property
     def picture_shape(self) -> Shape:
-        """The shape to which picture files are resized. The input is its centre, or all of it."""
-        *size, channels = self.input_shape[1:]
-        return (*(self._own.crop_from or size), channels)
+        """The shape to which picture files are resized."""
+        return tuple(self.input_shape[1:])
 
     def present(self, scores: Tensor) -> Tensor:
         """Return the model's answer to `scores`, as a boolean for each sample and class."""
@@ -63,12 +103,54 @@ class Classifier(keras.Model):
         best = ops.expand_dims(ops.top_k(scores, self.objects)[1], -1)
         return ops.any(ops.equal(best, ops.arange(self.num_classes, dtype="int32")), axis=1)
 
+    def compile(
+        self,
+        optimizer: Any = "auto",
+        loss: Any = "auto",
+        loss_weights: Any = None,
+        metrics: Any = "auto",
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Configure the model for training. Without arguments, as in the paper.
+
+        Args:
+            optimizer: By default Adam, with a rate that decays exponentially from 0.001, or from
+                less if more values are routed to each capsule than in the paper's network.
+            loss: The loss on the scores: by default `MarginLoss()` for capsules, and cross-entropy
+                for a `Baseline`. A decoder's reconstruction loss is added to it.
+            metrics: By default accuracy, and for a multi-label model also the micro-averaged F1.
+                With several `objects`, the share of samples and of objects that are right.
+            loss_weights, weighted_metrics, run_eagerly, steps_per_execution, jit_compile,
+                auto_scale_loss: As in `keras.Model.compile`.
+        """
+        if optimizer == "auto":
+            optimizer = FusedAdam(paper_decay(starting_rate(self), paper_period(self.objects)))
+        self._start_tracking()
+        super().compile(
+            optimizer,
+            self._default_loss() if loss == "auto" else loss,
+            loss_weights,
+            self._default_metrics() if metrics == "auto" else for_any_labels(metrics),
+            for_any_labels(weighted_metrics),
+            *(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss),
+        )
+
+    def _default_loss(self) -> Any:
+        raise NotImplementedError
+
     def _default_metrics(self) -> list[keras.Metric]:
         if self.objects > 1:
             return [CapsuleAccuracy(), ObjectAccuracy()]
         if self.multi_label:
             return [CapsuleAccuracy(THRESHOLD), keras.metrics.F1Score("micro", THRESHOLD, "f1")]
         return [CapsuleAccuracy()]
+
+    def _start_tracking(self) -> None:
+        """Make the metrics that log the parts of the loss. An outer model would log them too."""
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -83,15 +165,19 @@ class Classifier(keras.Model):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
+        """Return the whole loss of a batch: the compiled one, any penalties and reconstruction."""
         if y is None:
             raise ValueError("Training and evaluation need labels: pass (x, y).")
+        if not self.compiled:
+            raise ValueError("Call `compile()` first: it sets the loss.")
         labels = labels_of(y, self.num_classes)
         loss = super().compute_loss(x, labels, y_pred, sample_weight, training)
-        loss = self._complete_loss(loss, x, y, y_pred, sample_weight, training)
+        loss = self._with_other_losses(loss, x, y, y_pred, sample_weight, training)
         return replicas.weigh_by_share(loss, ops.shape(y_pred)[0]) if training else loss
 
-    def _complete_loss(self, loss: Tensor, *step: Any) -> Tensor:
-        """Add to the compiled loss. `step` holds the arguments of `compute_loss`."""
+    def _with_other_losses(
+        self, loss: Tensor, x: Tensor, y: Tensor, lengths: Tensor, weights: Tensor, training: bool
+    ) -> Tensor:
         return loss
 
     def compute_metrics(
@@ -100,43 +186,42 @@ class Classifier(keras.Model):
         labels = labels_of(y, self.num_classes)
         return replicas.reducible(super().compute_metrics(x, labels, y_pred, sample_weight))
 
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        # Keras would average the replicas' batches to get a sample. That fails on several
-        # workers, and whenever the first batch does not divide evenly.
-        strategy = getattr(self, "distribute_strategy", None)  # TensorFlow's models have one.
-        if iterator is not None and strategy is not None and strategy.num_replicas_in_sync > 1:
-            data_batch = replicas.first_local_batch(strategy, iterator)
-            iterator = None
-        super()._maybe_symbolic_build(iterator=iterator, data_batch=data_batch)
+    fit = _checking(keras.Model.fit)
+    evaluate = _checking(keras.Model.evaluate)
+    predict = _checking(keras.Model.predict)
+    train_on_batch = _checking(keras.Model.train_on_batch)
+    test_on_batch = _checking(keras.Model.test_on_batch)
+    predict_on_batch = _checking(keras.Model.predict_on_batch)
 
-    def _checked(self, x: Any, y: Any = None) -> Any:
-        return InputChecks(self.value_range, self.num_classes)(x, y)
+    def _dense_layers(self) -> list[keras.Layer]:
+        """Return the layers among which `quantize` may have changed some, outside a backbone."""
+        return list(self.layers)
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Check the data against `value_range` and `num_classes`, then `keras.Model.fit`."""
-        validation = kwargs.get("validation_data")
-        if isinstance(validation, list | tuple):
-            self._checked(*validation[:2])
-        elif validation is not None:
-            kwargs["validation_data"] = self._checked(validation)
-        return super().fit(self._checked(x, y), y, *args, **kwargs)
+    def _shared_config(self) -> dict[str, Any]:
+        """Return the config of every classifier, with what has changed since it was built."""
+        quantized = {
+            str(number): layer.dtype_policy.name
+            for number, layer in enumerate(self._dense_layers())
+            if layer.quantization_mode
+        }
+        return {
+            "value_range": self.value_range,
+            "class_names": self.class_names,
+            "dtype": self.dtype_policy.name,
+            "name": self.name,
+            **({"quantized": quantized} if quantized else {}),
+        }
 
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Check the data as `fit` does, then `keras.Model.evaluate`."""
-        return super().evaluate(self._checked(x, y), y, *args, **kwargs)
-
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """Return the scores, which for capsules are their lengths, as `(samples, num_classes)`."""
-        return super().predict(self._checked(x), *args, **kwargs)
-
-    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().train_on_batch(self._checked(x, y), y, *args, **kwargs)
-
-    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().test_on_batch(self._checked(x, y), y, *args, **kwargs)
-
-    def predict_on_batch(self, x: Any) -> Any:
-        return super().predict_on_batch(self._checked(x))
+    @classmethod
+    def from_config(cls: type[Model], config: dict[str, Any], custom_objects: Any = None) -> Model:
+        config = dict(config)
+        quantized = config.pop("quantized", {})
+        if config.pop("format_version", 1) > MODEL_FORMAT:
+            raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
+        model = cls(**config)
+        for number, policy in quantized.items():
+            model._dense_layers()[int(number)].dtype_policy = policy
+        return model
 
 
 def class_names(model: Classifier) -> list[str]:
@@ -144,32 +229,8 @@ def class_names(model: Classifier) -> list[str]:
     return model.class_names or [str(number) for number in range(model.num_classes)]
 
 
-def to_unit_range(x: Tensor, value_range: tuple[float, float] | None, dtype: Any) -> Tensor:
-    """Rescale a symbolic input to run from 0 to 1, unless it does so already or has no bounds."""
-    if value_range is None or value_range == (0, 1):
-        return x
-    low, high = value_range
-    return keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)(x)
-
-
-def checked_range(value_range: Sequence[float] | None) -> tuple[float, float] | None:
-    """Return `value_range` as two floats, or raise."""
-    if value_range is None:
-        return None
-    if np.shape(value_range) != (2,) or not -np.inf < value_range[0] < value_range[1] < np.inf:
-        raise ValueError(
-            "`value_range` must be (lowest, highest), such as (0, 255), or None. "
-            f"Received: value_range={value_range!r}"
-        )
-    return float(value_range[0]), float(value_range[1])
-
-
-def _checked_names(names: Sequence[str] | None, num_classes: int) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    if isinstance(names, str) or len(names) != num_classes:
-        raise ValueError(
-            f"`class_names` must list one name for each of the {num_classes} classes. "
-            f"Received: class_names={names!r}"
-        )
-    return tuple(map(str, names))
+def copy_of(model: Model, **overrides: Any) -> Model:
+    """Return an uncompiled model with the same weights, and perhaps other arguments."""
+    copy = type(model).from_config({**model.get_config(), **overrides})
+    copy.set_weights(model.get_weights())
+    return copy

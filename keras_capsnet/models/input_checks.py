@@ -3,6 +3,8 @@
 They run beside the model and not in it, because compiled graphs drop assertions.
 """
 
+import functools
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +12,17 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import has_parts
 
 #: Interpolation may overshoot a little. This share of the range is let through on either side.
 SLACK = 0.01
+
+# Up to this share beyond the range, the cause is resampling and not a wrong scale.
+_OVERSHOOT = 0.25
+
+# A `value_range` that reaches this high is meant for unscaled pixels.
+_WIDE_RANGE = 100
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class InputChecks:
         by its first batch. Nothing is consumed.
         """
         if _is_tf_dataset(x):
-            return x.map(self._assert_in_graph)
+            return x.map(as_written(self._assert_in_graph))
         if isinstance(x, Iterator):
             return (self._check_batch(batch) for batch in x)
         if isinstance(x, keras.utils.PyDataset):
@@ -46,38 +55,50 @@ class InputChecks:
             self._check_batch((y["parts"], None if classes is None else classes.ravel()))
         pixels, labels = _as_array(x), _as_array(y)
         if pixels is not None and self.value_range is not None:
-            low, high = self._bounds(self.value_range)
-            if not low <= pixels.min() <= pixels.max() <= high:
-                found = f"The input has values from {pixels.min():g} to {pixels.max():g}."
-                raise ValueError(f"{found} {self._pixel_remedy(self.value_range)}")
+            lowest, highest = float(pixels.min()), float(pixels.max())
+            if not self._within(lowest, highest, SLACK):
+                remedy = self._pixel_remedy(self._within(lowest, highest, _OVERSHOOT))
+                raise ValueError(f"The input has values from {lowest:g} to {highest:g}. {remedy}")
+            if self._expects_bytes() and pixels.dtype.kind == "f" and _is_unit(lowest, highest):
+                self._warn_of_unit_pixels()
         if labels is not None:
             if labels.dtype.kind not in "biuf":
-                raise ValueError(f"The labels are not numbers. {self._label_remedy()}")
+                raise ValueError(f"The labels are not numbers. {self._label_remedy(False)}")
+            remedy = self._label_remedy(labels.dtype.kind == "f")
             if not 0 <= labels.min() <= labels.max() <= self._highest_label(labels.shape):
                 found = f"The labels run from {labels.min():g} to {labels.max():g}."
-                raise ValueError(f"{found} {self._label_remedy()}")
+                raise ValueError(f"{found} {remedy}")
             if not self._are_rows(labels.shape) and (labels % 1).any():
-                raise ValueError(f"The labels are not whole numbers. {self._label_remedy()}")
+                raise ValueError(f"The labels are not whole numbers. {remedy}")
         return batch
 
     def _assert_in_graph(self, *batch: Any) -> Any:
         import tensorflow as tf
 
-        def require(values: Any, low: float, high: float, remedy: str) -> None:
+        def ends(values: Any) -> tuple[Any, Any]:
             values = tf.cast(values, "float32")
-            within = tf.reduce_all((values >= low) & (values <= high))
-            found = ["Found values from", tf.reduce_min(values), "to", tf.reduce_max(values)]
-            tf.debugging.Assert(within, [*found, remedy])
+            return tf.reduce_min(values), tf.reduce_max(values)
+
+        def require(condition: Any, lowest: Any, highest: Any, remedy: Any) -> None:
+            tf.debugging.Assert(condition, ["Found values from", lowest, "to", highest, remedy])
 
         x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
         if has_parts(y):
             self._assert_in_graph(y["parts"], tf.reshape(y["classes"], [-1]))
         if tf.is_tensor(x) and self.value_range is not None:
-            require(x, *self._bounds(self.value_range), self._pixel_remedy(self.value_range))
+            x32, (lowest, highest) = tf.cast(x, "float32"), ends(x)
+            is_near = self._within(lowest, highest, _OVERSHOOT)
+            remedy = tf.where(is_near, self._pixel_remedy(True), self._pixel_remedy(False))
+            require(tf.reduce_all(self._within(x32, x32, SLACK)), lowest, highest, remedy)
+            if self._expects_bytes() and x.dtype.is_floating:
+                warn = functools.partial(tf.numpy_function, self._warn_of_unit_pixels, [], [])
+                tf.cond(_is_unit(lowest, highest), warn, tf.no_op)
         if tf.is_tensor(y) and y.shape.rank is not None:
-            require(y, 0, self._highest_label(y.shape), self._label_remedy())
-            if y.dtype.is_floating and not self._are_rows(y.shape):
-                tf.debugging.Assert(tf.reduce_all(y == tf.floor(y)), [self._label_remedy()])
+            labels = tf.cast(y, "float32")
+            fit = (labels >= 0) & (labels <= self._highest_label(y.shape))
+            if not self._are_rows(y.shape):
+                fit &= labels == tf.floor(labels)
+            require(tf.reduce_all(fit), *ends(y), self._label_remedy(y.dtype.is_floating))
         return batch if len(batch) > 1 else batch[0]
 
     def _are_rows(self, shape: Any) -> bool:
@@ -86,24 +107,63 @@ class InputChecks:
     def _highest_label(self, shape: Any) -> int:
         return 1 if self._are_rows(shape) else self.num_classes - 1
 
-    def _label_remedy(self) -> str:
+    def _label_remedy(self, are_real: bool) -> str:
+        head = (
+            " To predict real values, put a Dense head on `model.encoder()`: see "
+            '"Predicting numbers" in docs/keras.md.'
+        )
         return (
             f"A model with num_classes={self.num_classes} takes class numbers from 0 to "
-            f"{self.num_classes - 1}, or one-hot or multi-hot rows of 0 and 1."
+            f"{self.num_classes - 1}, or one-hot or multi-hot rows of 0 and 1.{head * are_real}"
         )
 
-    @staticmethod
-    def _bounds(value_range: tuple[float, float]) -> tuple[float, float]:
-        low, high = value_range
-        return low - SLACK * (high - low), high + SLACK * (high - low)
+    def _within(self, lowest: Any, highest: Any, slack: float) -> Any:
+        low, high = self.value_range or (0, 1)
+        return (lowest >= low - slack * (high - low)) & (highest <= high + slack * (high - low))
 
-    @staticmethod
-    def _pixel_remedy(value_range: tuple[float, float]) -> str:
+    def _built_with(self) -> str:
+        return "The model was built with value_range=({:g}, {:g}).".format(*self.value_range or ())
+
+    def _pixel_remedy(self, is_near: bool) -> str:
+        if is_near:
+            return (
+                f"{self._built_with()} Cubic and Lanczos resampling overshoot like this: clip the "
+                "input to that range, with np.clip or keras.ops.clip."
+            )
         return (
-            f"The model was built with value_range=({value_range[0]:g}, {value_range[1]:g}). "
-            "Rescale the input (divide 8-bit pixels by 255), or build the model with the range "
-            "of your data: value_range=(0, 255), or value_range=None for unbounded signals."
+            f"{self._built_with()} Rescale the input (divide 8-bit pixels by 255), or build the "
+            "model with the range of your data: value_range=(0, 255), or value_range=None for "
+            "unbounded signals."
         )
+
+    def _expects_bytes(self) -> bool:
+        return self.value_range is not None and self.value_range[1] >= _WIDE_RANGE
+
+    def _warn_of_unit_pixels(self) -> None:
+        warnings.warn(
+            f"No input value is over 1. {self._built_with()} It sees such pictures as black, and "
+            "cannot learn from them. Leave the pixels unscaled, or use value_range=(0, 1).",
+            stacklevel=1,
+        )
+
+
+def require_settable_rate(optimizer: Any, callbacks: Any) -> None:
+    """Raise now if a callback will later try to set a learning rate that follows a schedule."""
+    kinds = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
+    listed = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))
+    for callback in (each for each in listed if isinstance(each, kinds)):
+        config = getattr(optimizer, "inner_optimizer", optimizer).get_config()
+        if isinstance(config["learning_rate"], dict):
+            raise ValueError(
+                f"{type(callback).__name__} sets the learning rate, but the optimizer's rate "
+                "follows a schedule, as that of `compile()` does by default. Compile with a plain "
+                "learning rate: `model.compile(keras.optimizers.Adam(0.001))`."
+            )
+
+
+def _is_unit(lowest: Any, highest: Any) -> Any:
+    """Return whether pixels look as if they had been scaled to end at 1. Blank ones do not."""
+    return (lowest < highest) & (lowest >= -1 - _OVERSHOOT) & (highest <= 1 + _OVERSHOOT)
 
 
 def _is_tf_dataset(x: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
@@ -49,11 +48,3 @@ def reducible(logs: dict[str, Tensor]) -> dict[str, Tensor]:
     if strategy is None or strategy.num_replicas_in_sync == len(strategy.extended.worker_devices):
         return logs
     return {name: ops.expand_dims(value, 0) for name, value in logs.items()}
-
-
-def first_local_batch(strategy: Any, epoch_iterator: Any) -> Any:
-    """Return one replica's part of the first batch."""
-    *_, batches = next(iter(epoch_iterator))
-    return keras.tree.map_structure(
-        lambda part: strategy.experimental_local_results(part)[0], next(batches)
-    )

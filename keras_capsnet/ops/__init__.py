@@ -1,1 +1,1 @@
-"""Pure functions without weights, written in `keras.ops`."""
+"""The paper's equations as functions of tensors. `fast/` computes the same things sooner."""

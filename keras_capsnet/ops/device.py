@@ -1,10 +1,14 @@
-"""What the back end computes on."""
+"""What the back end computes on, and what its kernels must be kept from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 import keras
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.vectors import dtype_of
 
 _assumed: ContextVar[bool | None] = ContextVar("assumed", default=None)
 
@@ -23,7 +27,7 @@ def on_cpu() -> bool:
 
         return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
     if keras.backend.backend() == "torch":
-        return bool(keras.ops.zeros(()).device.type in ("cpu", "meta"))
+        return bool(ops.zeros(()).device.type in ("cpu", "meta"))
     return all(name.startswith("cpu") for name in keras.distribution.list_devices())
 
 
@@ -35,3 +39,24 @@ def assuming(*, cpu: bool) -> Iterator[None]:
         yield
     finally:
         _assumed.reset(token)
+
+
+def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Return `kernel(x)`, but fill a short batch up with blank images for the call.
+
+    With oneDNN on AVX2, the convolution never returns for some single images, such as
+    (1, 20, 20, 256) with a 9×9 filter. On an empty batch, which a replica may get, its result has
+    the wrong shape, and the gradient of pooling ends the process.
+    """
+    if x.shape[0] not in (0, 1, None) or not (on_tensorflow() and on_cpu()):
+        return kernel(x)
+    batch = ops.shape(x)[0]
+    blanks = ops.zeros((ops.maximum(2 - batch, 0), *ops.shape(x)[1:]), dtype_of(x))
+    return kernel(ops.concatenate([x, blanks]))[:batch]
+
+
+def as_written(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Have TensorFlow trace `function` as it is. AutoGraph would take seconds to rewrite it."""
+    import tensorflow as tf
+
+    return tf.autograph.experimental.do_not_convert(function)

@@ -6,10 +6,11 @@ import keras
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.geometry import Axis
+from keras_capsnet.ops.routing import dynamic_routing, predictions
+from keras_capsnet.ops.vectors import widen
 from keras_capsnet.report.drawing import NotApplicable, as_rgb, checked_images, literal, new_figure
 
 _MOST_CLASSES = 10
@@ -25,19 +26,18 @@ def coupling_shares(model: Classifier, image: Any) -> tuple[np.ndarray, np.ndarr
     if not isinstance(model, CapsNet) or model.get_config()["hidden_capsules"]:
         raise NotApplicable("No primary capsules are routed straight to this model's classes.")
     images = checked_images(model, [image])
-    primary, routed = model.get_layer("primary_capsules"), model.get_layer("class_capsules")
+    primary, routed = model.primary_capsules, model.class_capsules
     features, u = keras.Model(model.input, [primary.input, primary.output])(images)
     if len(features.shape) != 4 or u.shape[1] == primary.n_channels:
         raise NotApplicable("Each primary capsule stands for the whole picture, not for a place.")
     rows, columns = (_centres(model, axis, images.shape, features.shape) for axis in (1, 2))
 
     lengths = np.linalg.norm(_as_floats(u), axis=-1).reshape(len(rows), len(columns), -1, 1) + 1e-9
-    shares = []
+    u_hat = predictions(widen(u), widen(routed.kernel))
+    bias, shares = widen(routed.bias) if routed.use_bias else 0.0, []
     for iterations in range(1, routed.routings + 1):
-        layer = CapsuleLayer.from_config({**routed.get_config(), "routings": iterations})
-        layer.build(u.shape)
-        layer.set_weights(routed.get_weights())
-        c = _as_floats(layer(u, return_couplings=True)[1]).reshape(*lengths.shape[:3], -1)
+        _, c = dynamic_routing(u_hat, iterations, bias, routed.leaky)
+        c = _as_floats(c).reshape(*lengths.shape[:3], -1)
         shares.append((c * lengths).sum(axis=2) / lengths.sum(axis=2))
     return np.moveaxis(np.stack(shares), -1, 1), rows, columns
 
@@ -83,7 +83,7 @@ def _centres(model: CapsNet, axis: int, image: tuple[int, ...], features: Any) -
         positions = np.arange(window.outputs) if positions is None else positions
         return np.asarray(positions * stride - window.before + (taps - 1) / 2)
 
-    centres = through(model.get_layer("primary_capsules"), features[axis], None)
+    centres = through(model.primary_capsules, features[axis], None)
     if model.backbone is None:
         return through(model.get_layer("conv1"), image[axis], centres)
     return np.asarray((centres + 0.5) * image[axis] / features[axis] - 0.5)

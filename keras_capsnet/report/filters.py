@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from matplotlib.figure import Figure
 
+from keras_capsnet import _compat
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.report.drawing import (
@@ -25,7 +26,9 @@ def feature_maps(model: Classifier, image: Any) -> Figure:
     A map is the filter's positive response, without the bias.
     """
     images = checked_images(model, [image])
-    layers = (layer for layer in model._flatten_layers() if isinstance(layer, keras.layers.Conv2D))
+    layers = (
+        layer for layer in _compat.all_layers(model) if isinstance(layer, keras.layers.Conv2D)
+    )
     first = next((c for c in layers if c.kernel.shape[2] == images.shape[-1]), None)
     if first is None:
         raise NotApplicable("This model does not begin with a convolution.")

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 
 from keras_capsnet import report
 from keras_capsnet.atomic import replacing
-from keras_capsnet.data.feed import Feed
-from keras_capsnet.data.samples import Readable
+from keras_capsnet.data.batches import Batches
+from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.report.capsules import OFFSETS, perturbed
 from keras_capsnet.report.drawing import NotApplicable, as_image
@@ -41,23 +41,22 @@ def write_report(
     path: Path,
     title: str,
     model: Classifier,
-    samples: Readable,
+    samples: Samples,
     scores: np.ndarray,
     evaluation: Mapping[str, Any],
-    history: Sequence[Mapping[str, float]],
+    history: Mapping[str, Sequence[float]],
 ) -> None:
     """Write the page for a model, given its `scores` on `samples` and their `evaluation`."""
-    feed = Feed(samples, 128, model.value_range, model.input_shape[1:3])
+    batches = Batches.for_model(model, samples)
 
     def pictures(rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([x for x, _ in feed.in_order(rows).as_numpy_iterator()])
+        return np.concatenate([x for x, _ in batches.in_order(rows).as_numpy_iterator()])
 
     examples = pictures(_example_rows(as_truth(model, samples.labels)))
     worst = worst_rows(model, scores, samples.labels)
     worst = worst if len(worst) else np.arange(1)
-    columns = {name: [row[name] for row in history] for name in (history[0] if history else ())}
     figures = {
-        "curves": _draw(report.learning_curves, columns),
+        "curves": _draw(report.learning_curves, history),
         "confusion": _draw(
             report.confusion_matrix, evaluation["confusion_matrix"], class_names(model)
         ),

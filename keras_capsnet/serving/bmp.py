@@ -3,8 +3,7 @@
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.serving.guards import checked
-from keras_capsnet.serving.image_file import ImageFile
+from keras_capsnet.serving.image_file import ImageFile, checked
 
 _PLAIN, _BIT_FIELDS = 0, 3
 

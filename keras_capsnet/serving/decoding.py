@@ -5,8 +5,7 @@ import tensorflow as tf
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.serving.bmp import decode_bmp
 from keras_capsnet.serving.gif import decode_gif
-from keras_capsnet.serving.guards import checked
-from keras_capsnet.serving.image_file import MAX_FILE_BYTES, ImageFile
+from keras_capsnet.serving.image_file import MAX_FILE_BYTES, ImageFile, checked
 
 
 def decode_picture(content: Tensor) -> Tensor:

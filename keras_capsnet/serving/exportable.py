@@ -1,14 +1,24 @@
-"""What every export asks of a model."""
+"""What every export does with a model: check it, and trace it for the machine that will run it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import keras
 import numpy as np
 
+from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
+from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.ops.device import assuming, on_tensorflow
 
 # The sizes tried, in turn, for an axis whose size the model leaves open.
 _OPEN_SIZES = (64, 256, 1024, 4096, 16384)
+
+# The changes are undone in reverse order, so exporters in several threads must take turns.
+_tracing = threading.Lock()
 
 
 def require_exportable(model: CapsNet) -> None:
@@ -52,3 +62,35 @@ def _accepted_shape(model: CapsNet, value: float) -> tuple[int, ...]:
         f"The model runs on none of the input sizes {_OPEN_SIZES}. Build it with a fixed "
         "`input_shape` to export it."
     ) from refusal
+
+
+@contextmanager
+def for_cpu_server(model: keras.Model) -> Iterator[None]:
+    """Inside the block, the model computes in float32 and picks the convolutions for a CPU."""
+    with _in_float32(model), assuming(cpu=True):
+        yield
+
+
+@contextmanager
+def for_litert(model: keras.Model) -> Iterator[None]:
+    """Inside the block, the model computes in float32 with nothing but stock convolutions."""
+    with _in_float32(model) as undo, assuming(cpu=False):
+        for layer in _compat.all_layers(model):
+            if isinstance(layer, PrimaryCap):
+                _change(undo, layer, "algorithm", "direct")
+        yield
+
+
+@contextmanager
+def _in_float32(model: keras.Model) -> Iterator[ExitStack]:
+    """Half precision is slow on most CPUs, and on some it has no kernels at all."""
+    with _tracing, ExitStack() as undo:
+        for layer in _compat.all_layers(model):
+            if layer.compute_dtype in ("float16", "bfloat16"):
+                _change(undo, layer, "dtype_policy", "float32")
+        yield undo
+
+
+def _change(undo: ExitStack, layer: keras.Layer, name: str, value: Any) -> None:
+    undo.callback(setattr, layer, name, getattr(layer, name))
+    setattr(layer, name, value)

@@ -7,8 +7,7 @@ cut short, and paints transparent pixels black. So it gets a new file of one che
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.serving.guards import checked
-from keras_capsnet.serving.image_file import CORRUPT, MAX_FILE_BYTES, ImageFile
+from keras_capsnet.serving.image_file import CORRUPT, MAX_FILE_BYTES, ImageFile, checked
 
 _EXTENSION, _GRAPHIC_CONTROL, _FRAME = b"!", b"!\xf9", b","
 

@@ -6,7 +6,6 @@ from typing import Literal
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.serving.guards import checked
 
 #: Full-frame cameras make up to 61 million pixels, and medium-format ones 102 million.
 MAX_PIXELS = 120_000_000
@@ -17,6 +16,12 @@ MAX_SIDE = 65_535
 MAX_FILE_BYTES = 100_000_000
 
 CORRUPT = "The image file is corrupt or cut short."
+
+
+def checked(value: Tensor, condition: Tensor, *message: str | Tensor) -> Tensor:
+    """Return `value`, which nothing can use until `condition` has been found true."""
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=list(message))]):
+        return tf.identity(value)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsnet import _compat
 from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.serving.exportable import require_exportable, sample_inputs
+from keras_capsnet.serving.exportable import for_litert, require_exportable, sample_inputs
 from keras_capsnet.serving.publish import writing_to
-from keras_capsnet.serving.target import for_litert
 
 # How far the scores may be from those of `predict`, by the precision that `predict` works in.
 _TOLERANCE = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}
@@ -45,7 +45,9 @@ def _convert(model: CapsNet) -> bytes:
     import tensorflow as tf
     from tensorflow.lite.python.convert_phase import ConverterError
 
-    function = tf.function(lambda images: {"scores": model(images, training=False)})
+    function = tf.function(
+        lambda images: {"scores": model(images, training=False)}, autograph=False
+    )
     with for_litert(model):
         traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
     root = tf.Module()
@@ -66,7 +68,7 @@ def _convert(model: CapsNet) -> bytes:
 
 
 def _check(model: CapsNet, interpreter: Any) -> None:
-    tolerance = max(_TOLERANCE.get(layer.compute_dtype, 0) for layer in model._flatten_layers())
+    tolerance = max(_TOLERANCE.get(layer.compute_dtype, 0) for layer in _compat.all_layers(model))
     images = sample_inputs(model, 3)
     expected = model.predict(images, verbose=0)
     for count in (1, len(images)):

@@ -4,7 +4,8 @@ import keras
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.derived import Transform
+from keras_capsnet.ops.device import as_written
+from keras_capsnet.ops.fast.derived import Transform
 
 
 class Precomputed(tf.saved_model.experimental.TrackableResource):
@@ -18,7 +19,7 @@ class Precomputed(tf.saved_model.experimental.TrackableResource):
         super().__init__()
         self.weight = weight
         self._compute = lambda: transform(tf.convert_to_tensor(weight))
-        (output,) = tf.function(self._compute).get_concrete_function().outputs
+        (output,) = tf.function(self._compute, autograph=False).get_concrete_function().outputs
         self._shape = output.shape
         empty = tf.zeros((0,), output.dtype)
         self.value = tf.Variable(empty, trainable=False, shape=tf.TensorShape(None))
@@ -29,6 +30,7 @@ class Precomputed(tf.saved_model.experimental.TrackableResource):
     def _create_resource(self) -> Tensor:
         return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=())
 
+    @as_written
     def _initialize(self) -> None:
         self.value.assign(self._compute())
 

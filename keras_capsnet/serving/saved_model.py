@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+from keras_capsnet.atomic import require_utf8
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.ops.derived import derived_from
-from keras_capsnet.serving.exportable import require_exportable, sample_inputs
+from keras_capsnet.ops.fast.derived import derived_from
+from keras_capsnet.serving.exportable import for_cpu_server, require_exportable, sample_inputs
 from keras_capsnet.serving.publish import publish_version
-from keras_capsnet.serving.target import for_cpu_server
 
 
 def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path:
@@ -33,6 +33,7 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
     require_exportable(model)
     if "://" in str(base_dir):
         raise UserError(f"Cannot export to {base_dir}. Export to a local folder, and copy that.")
+    require_utf8(Path(base_dir))
     # Imported here, so that the package loads without TensorFlow on the other back ends.
     import tensorflow as tf
 

@@ -1,22 +1,25 @@
 """The functions that a SavedModel offers."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.data.feed import in_range
-from keras_capsnet.data.pictures import centre, fit_picture
+from keras_capsnet.data.pictures import centre, fit_picture, in_range
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
-from keras_capsnet.serving.chunks import in_chunks
 from keras_capsnet.serving.decoding import decode_picture
-from keras_capsnet.serving.guards import checked
+from keras_capsnet.serving.image_file import checked
+
+_CHUNK = 64
+
+# Servers have XLA off, and AutoGraph would take seconds to rewrite code that does not need it.
+_traced = functools.partial(tf.function, jit_compile=False, autograph=False)
 
 
 def trace_signatures(model: CapsNet) -> dict[str, Any]:
@@ -38,21 +41,50 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
     if _takes_pictures(model):
         specs[encoded] = files
     return {
-        function.__name__: tf.function(function, jit_compile=False).get_concrete_function(spec)
+        function.__name__: _traced(function).get_concrete_function(spec)
         for function, spec in specs.items()
     }
 
 
 def _encoder(model: CapsNet) -> Callable[[Tensor], Tensor]:
     """Return the function from images to class capsules, which all signatures share."""
-    encoder = keras.Model(model.input, model.get_layer("class_capsules").output)
+    encoder = model.encoder()
 
     def capsules(images: Tensor) -> Tensor:
         return tf.cast(encoder(images, training=False), tf.float32)
 
     output = tf.TensorSpec(encoder.output_shape[1:])
     signature = [tf.TensorSpec(model.input_shape)]
-    return tf.function(lambda images: in_chunks(capsules, images, output), signature)
+    return _traced(lambda images: _in_chunks(capsules, images, output), signature)
+
+
+def _in_chunks(
+    function: Callable[[Tensor], Tensor], batch: Tensor, output: tf.TensorSpec
+) -> Tensor:
+    """Return `function(batch)`, for a function that gives one `output` for each sample.
+
+    Memory then hardly grows with the batch, and the allocator reuses its blocks. A chunk also has
+    a known size, so its convolutions are chosen while tracing and the transposes between them
+    cancel.
+    """
+    count = tf.shape(batch)[0]
+    whole = count // _CHUNK * _CHUNK
+
+    def one_chunk(start: Tensor) -> Tensor:
+        return function(tf.ensure_shape(batch[start : start + _CHUNK], (_CHUNK, *batch.shape[1:])))
+
+    chunks = tf.map_fn(
+        one_chunk,
+        tf.range(0, whole, _CHUNK),
+        fn_output_signature=tf.TensorSpec((_CHUNK, *output.shape), output.dtype),
+        parallel_iterations=1,
+    )
+    rest = tf.cond(
+        whole < count,
+        lambda: function(batch[whole:]),
+        lambda: tf.zeros((0, *output.shape), output.dtype),
+    )
+    return tf.concat([tf.reshape(chunks, (-1, *output.shape)), rest], axis=0)
 
 
 def _takes_pictures(model: CapsNet) -> bool:

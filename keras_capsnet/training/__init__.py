@@ -1,1 +1,1 @@
-"""Training runs: their folder, their checkpoints and their evaluation."""
+"""From a request to a finished run. `job.train` is the whole path, and reads top to bottom."""

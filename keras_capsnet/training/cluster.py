@@ -20,13 +20,14 @@ class Cluster:
         self.is_chief = is_chief()
         if self.workers > 1:
             if devices > 1:
-                raise UserError("With TF_CONFIG each worker uses all its GPUs. Drop --devices.")
+                raise UserError("With TF_CONFIG each worker uses all its GPUs. Drop `devices`.")
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
         elif devices > 1:
             self.strategy = tf.distribute.MirroredStrategy(_local_devices(devices))
         else:
             self.strategy = tf.distribute.get_strategy()
-        self._gather = tf.function(self._gather_in_graph)
+        self.replicas = int(self.strategy.num_replicas_in_sync)
+        self._gather = tf.function(self._gather_in_graph, autograph=False)
 
     def gather(self, value: int) -> list[int]:
         """Wait for all workers, and return the value that each of their replicas gave."""
@@ -70,7 +71,7 @@ def _local_devices(count: int) -> list[str]:
     """Return that many GPUs, or on a machine without any, that many parts of the CPU."""
     gpus = tf.config.list_physical_devices("GPU")
     if 0 < len(gpus) < count:
-        raise UserError(f"--devices is {count}, but TensorFlow sees only {len(gpus)} GPU(s).")
+        raise UserError(f"`devices` is {count}, but TensorFlow sees only {len(gpus)} GPU(s).")
     if not gpus:
         parts = [tf.config.LogicalDeviceConfiguration()] * count
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)

@@ -3,22 +3,25 @@
 import logging
 import math
 import signal
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
 
-from keras_capsnet.data.feed import Feed, balancing_weights
-from keras_capsnet.data.samples import Readable
+from keras_capsnet.data.batches import Batches
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.optimizers import scheduled_adam
 from keras_capsnet.progress import progress_bar
-from keras_capsnet.training.checkpoints import Progress
+from keras_capsnet.runs.checkpoints import Progress
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.settings import Settings
 from keras_capsnet.training.cluster import Cluster
-from keras_capsnet.training.run_folder import RunFolder
-from keras_capsnet.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -33,25 +36,40 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
-@contextmanager
-def stopping_on_sigterm() -> Iterator[None]:
-    """Inside the block, SIGTERM interrupts as Ctrl-C does."""
+def stopping_on_sigterm() -> AbstractContextManager[None]:
+    """Return a block inside which SIGTERM interrupts as Ctrl-C does."""
 
     def stop(number: int, frame: Any) -> NoReturn:
         raise Stopped(number)
 
-    previous = signal.signal(signal.SIGTERM, stop)
+    return _handling([signal.SIGTERM], stop)
+
+
+@contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
-def feed_for(model: Classifier, samples: Readable, settings: Settings) -> Feed:
-    """Return the batches of `samples` that suit the model and the settings."""
-    assert settings.batch_size
-    size = model.input_shape[1:3]
-    return Feed(samples, settings.batch_size, model.value_range, size, settings.epoch_steps)
+def compile_for(model: Classifier, settings: Settings, samples: int) -> None:
+    """Give `model` the optimizer of a run on that many training `samples`."""
+    steps = settings.epochs * (settings.epoch_steps or math.ceil(samples / settings.batch_size))
+    optimizer = scheduled_adam(
+        settings.learning_rate,
+        steps,
+        decay=settings.decay,
+        warm_up=settings.warm_up,
+        weight_decay=settings.weight_decay,
+        objects=model.objects,
+        period=settings.decay_steps,
+    )
+    model.compile(optimizer)
+    model.optimizer.build(model.trainable_variables)
 
 
 class Loop(keras.callbacks.Callback):
@@ -60,57 +78,60 @@ class Loop(keras.callbacks.Callback):
     def __init__(
         self,
         model: Classifier,
-        splits: Mapping[str, Readable],
+        samples: Mapping[str, Samples],
         settings: Settings,
-        run: RunFolder,
+        run: Run,
         cluster: Cluster,
         progress: Progress,
     ) -> None:
         super().__init__()
-        assert settings.epochs
         self.set_model(model)
         self.settings, self.run, self.cluster, self.progress = settings, run, cluster, progress
-        self.epochs = settings.epochs
-        self.feeds = {name: feed_for(model, x, settings) for name, x in splits.items()}
-        self.weights = None
-        if settings.class_weights:
-            self.weights = balancing_weights(splits["train"].labels, model.num_classes)
+        self.batches = {
+            name: Batches.for_model(model, each, settings.batch_size, settings.epoch_steps)
+            for name, each in samples.items()
+        }
         self._received = self._stop_signal = 0
         self._clock = self._saved_at = time.monotonic()
 
     def train(self) -> None:
         """Train to the last epoch. A signal ends it after the current step, with a checkpoint."""
-        with self._signals_deferred():
-            while len(self.progress.history) < self.epochs and not self._is_good_enough():
-                self._fit_epoch()
-                validation = self._validate()
-                if not self._stop_signal:
-                    self._close_epoch(validation)
-                self._save()
-                if self._agree_to_stop():
-                    raise Stopped(self._stop_signal)
+        try:
+            with _handling((signal.SIGINT, signal.SIGTERM), self._receive):
+                while len(self.progress.history) < self.settings.epochs and not self._is_done():
+                    self._train_epoch()
+        except FloatingPointError as error:
+            raise UserError(
+                f"Training diverged at step {self.progress.step + 1:,}: {error}. Any checkpoints "
+                f"in {self.run.path} are from before that. Start a new run with a lower "
+                "`learning_rate`."
+            ) from None
 
-    def _is_good_enough(self) -> bool:
+    def _train_epoch(self) -> None:
+        self._fit()
+        validation = self._validate()
+        if not self._stop_signal:
+            self._close_epoch(validation)
+        self._save()
+        if self._agree_to_stop():
+            raise Stopped(self._stop_signal)
+
+    def _is_done(self) -> bool:
         history, wanted = self.progress.history, self.settings.stop_at
         return bool(wanted and history and history[-1]["val_accuracy"] >= wanted)
 
-    def _fit_epoch(self) -> None:
-        feed, settings = self.feeds["train"], self.settings
-        epoch, first = len(self.progress.history), self.progress.step_in_epoch
-        if first == feed.steps:
+    def _fit(self) -> None:
+        batches, epoch = self.batches["train"], len(self.progress.history)
+        if (first := self.progress.step_in_epoch) == batches.steps:
             return
-        # A scene has moved its digits already.
-        shift = 0 if settings.recipe.scene else settings.shift or 0
-        flip, warp = bool(settings.flip), settings.warp or 0.0
-        data = feed.epoch((settings.seed, epoch), first, shift, flip, self.weights, warp)
+        data = batches.epoch(self.settings, epoch, first)
         self._earlier = (self._samples_seen(), dict(self.progress.totals))
-        with progress_bar(
-            f"Epoch {epoch + 1}/{self.epochs}", feed.steps, "step", first
-        ) as self._bar:
+        title = f"Epoch {epoch + 1}/{self.settings.epochs}"
+        with progress_bar(title, batches.steps, "step", first) as self._bar:
             self.model.fit(data, shuffle=False, verbose=0, callbacks=[self])
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self.cluster.strategy.num_replicas_in_sync > 1:
+        if self.cluster.replicas > 1:
             logs = self.model.get_metrics_result()  # `logs` counts unequal replicas alike.
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"the loss is {logs['loss']}")
@@ -128,9 +149,9 @@ class Loop(keras.callbacks.Callback):
             self._save()
 
     def _validate(self) -> dict[str, float]:
-        if self._stop_signal or "validation" not in self.feeds:
+        if self._stop_signal or "validation" not in self.batches:
             return {}
-        data = self.feeds["validation"].in_order()
+        data = self.batches["validation"].in_order()
         logs = self.model.evaluate(data, verbose=0, callbacks=[self], return_dict=True)
         return {f"val_{name}": logs[name] for name in (*_MEANS, "f1") if name in logs}
 
@@ -145,7 +166,9 @@ class Loop(keras.callbacks.Callback):
         self._count_time()
         progress.history.append({"epoch": epoch, **values, "seconds": round(progress.seconds, 1)})
         progress.step_in_epoch, progress.totals = 0, {}
-        log.info(f"Epoch {epoch}/{self.epochs}, {progress.seconds:.0f} s: {_describe(values)}")
+        log.info(
+            f"Epoch {epoch}/{self.settings.epochs}, {progress.seconds:.0f} s: {_describe(values)}"
+        )
         if self.settings.tensorboard and self.cluster.is_chief:
             writer = tf.summary.create_file_writer(str(self.run.path / "tensorboard"))
             with writer.as_default(progress.step):
@@ -166,8 +189,8 @@ class Loop(keras.callbacks.Callback):
         self.progress.seconds += self._clock - then
 
     def _samples_seen(self) -> int:
-        feed = self.feeds["train"]
-        return min(self.progress.step_in_epoch * feed.batch_size, feed.length)
+        batches = self.batches["train"]
+        return min(self.progress.step_in_epoch * batches.batch_size, batches.length)
 
     def _means(self) -> dict[str, float]:
         return {name: total / self._samples_seen() for name, total in self.progress.totals.items()}
@@ -177,17 +200,8 @@ class Loop(keras.callbacks.Callback):
         self._stop_signal = max(self.cluster.gather(self._received))
         return bool(self._stop_signal)
 
-    @contextmanager
-    def _signals_deferred(self) -> Iterator[None]:
-        def receive(number: int, frame: Any) -> None:
-            self._received = number
-
-        handlers = {n: signal.signal(n, receive) for n in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+    def _receive(self, number: int, frame: Any) -> None:
+        self._received = number
 
 
 def _describe(values: Mapping[str, float]) -> str:

@@ -1,16 +1,15 @@
 """Ways to run the command line, and small data for it."""
 
 import json
-import logging
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from forked import Forked
 from PIL import Image
 
 from keras_capsnet.cli.main import main
+from keras_capsnet.training import job
 
 TINY = ["--conv-filters", "8", "--primary-types", "2", "--no-report"]
 
@@ -33,8 +32,14 @@ def cli(capfd, monkeypatch):
         assert found == status, err
         return SimpleNamespace(out=out, err=err, json=lambda: json.loads(out))
 
-    yield run
-    logging.getLogger("keras_capsnet").handlers.clear()
+    return run
+
+
+@pytest.fixture(autouse=True)
+def export_on_request(request, monkeypatch):
+    """Skip the SavedModel, which takes most of a tiny run's time, unless a test has the mark."""
+    if not request.node.get_closest_marker("exports"):
+        monkeypatch.setattr(job, "export_saved_model", lambda model, folder: None)
 
 
 @pytest.fixture
@@ -42,16 +47,13 @@ def launch():
     """Start a command as its own process."""
     processes = []
 
-    def start(*arguments, **options):
-        command = [sys.executable, "-m", "keras_capsnet_launcher", *map(str, arguments)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen(command, **pipes, **options))
+    def start(*arguments, **environment):
+        processes.append(Forked(main, list(map(str, arguments)), **environment))
         return processes[-1]
 
     yield start
     for process in processes:
         process.kill()
-        process.communicate()
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,11 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.training import experiments, job, plan
-from keras_capsnet.training.held_out import DataFlags, held_out_samples
-from keras_capsnet.training.rates import schedule
-from keras_capsnet.training.run_folder import RunFolder
-from keras_capsnet.training.settings import Settings
+from keras_capsnet.experiments import budget, table
+from keras_capsnet.optimizers import scheduled_adam
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.runs.held_out import held_out_samples
+from keras_capsnet.settings import Request
 
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
 
@@ -26,17 +26,14 @@ def small(settings):
 @pytest.fixture
 def reproduce(cli, small_digits, tmp_path, monkeypatch):
     """Run `reproduce` on small capsule networks, as if every step took six seconds."""
-    for name, experiment in list(experiments.EXPERIMENTS.items()):
+    for name, experiment in list(table.EXPERIMENTS.items()):
         rows = {
-            key: row
-            if key == "baseline"
-            else dataclasses.replace(row, settings=small(row.settings))
+            key: row if key == "baseline" else dataclasses.replace(row, flags=small(row.flags))
             for key, row in experiment.rows.items()
         }
         changed = dataclasses.replace(experiment, rows=rows)
-        monkeypatch.setitem(experiments.EXPERIMENTS, name, changed)
-    monkeypatch.setattr(plan, "seconds_per_step", lambda settings: 6.0)
-    monkeypatch.setattr(job, "export_saved_model", lambda model, folder: None)
+        monkeypatch.setitem(table.EXPERIMENTS, name, changed)
+    monkeypatch.setattr(budget, "seconds_per_step", lambda settings: 6.0)
     flags = ("--dataset", small_digits, "--out", tmp_path / "out", "--batch-size", 8, "--no-report")
     return lambda *arguments, **options: cli("reproduce", *arguments, *flags, **options)
 
@@ -49,22 +46,22 @@ def test_the_full_schedule_is_estimated_before_anything_is_written(reproduce, tm
 
 
 def test_a_step_is_really_timed(small_digits):
-    assert job.seconds_per_step({"dataset": str(small_digits), **SMALL}) > 0
+    assert budget.seconds_per_step({"dataset": str(small_digits), **SMALL}) > 0
 
 
 def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, monkeypatch):
     command = ("table1", "--rows", "authors-all", "--seeds", 0, 1, "--budget", 0.41)
     shown = reproduce(*command).out
     assert "not a reproduction" in shown and "digits.npz" in shown and "±" in shown
-    runs = [RunFolder(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
-    config = runs[1].read_config()
+    runs = [Run(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
+    config = runs[1].config
     assert config.settings.seed == 1 and config.model["reconstruction_weight"] == 0.01
     assert config.model["scale_primary"] and config.model["use_bias"]
-    assert runs[1].read_history()[-1]["learning_rate"] == pytest.approx(1e-3 * 0.96**80, rel=1e-4)
+    assert runs[1].history["learning_rate"][-1] == pytest.approx(1e-3 * 0.96**80, rel=1e-4)
 
-    monkeypatch.setattr(plan, "seconds_per_step", lambda settings: 0.001)
+    monkeypatch.setattr(budget, "seconds_per_step", lambda settings: 0.001)
     (row,) = reproduce(*command, "--json").json()["rows"]
-    errors = [100 * (1 - run.read_metrics()["test_accuracy"]) for run in runs]
+    errors = [100 * (1 - run.metrics["test_accuracy"]) for run in runs]
     assert [trial["steps"] for trial in row["trials"]] == [2, 2]
     assert (row["error"], row["error_deviation"]) == pytest.approx(
         (np.mean(errors), np.std(errors, ddof=1))
@@ -85,16 +82,16 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     fields = {"image": images.reshape(9, -1).T, "label_int": digits[3][:9]}
     scipy.io.savemat(tmp_path / "test.mat", {"affNISTdata": fields})
     assert "50 affNIST-like samples" in reproduce("affnist", "--budget", 0.41).out
-    capsules, cnn = (RunFolder(tmp_path / f"out/{row}-seed0") for row in ("capsnet", "baseline"))
-    goal = capsules.read_metrics()["validation_accuracy"]
-    assert cnn.read_config().settings.stop_at == pytest.approx(goal, abs=1e-8)
+    capsules, cnn = (Run(tmp_path / f"out/{row}-seed0") for row in ("capsnet", "baseline"))
+    goal = capsules.metrics["validation_accuracy"]
+    assert cnn.config.settings.stop_at == pytest.approx(goal, abs=1e-8)
 
     results = reproduce("affnist", "--budget", 0.41, "--affnist", tmp_path / "test.mat", "--json")
     (trial,) = results.json()["rows"][1]["trials"]
     direct = cli("evaluate", cnn.path, "--dataset", tmp_path / "test.mat", "--json").json()
     assert (results.json()["distorted"], trial["samples"]) == ("affNIST", 9)
     assert trial["accuracy"] == direct["accuracy"]
-    (placed,) = held_out_samples([cnn.path], [cnn.read_model()], DataFlags("mnist-sample"))
+    (placed,) = held_out_samples([cnn.path], [cnn.model], Request(dataset="mnist-sample"))
     ink = placed.read(np.arange(5))[0].sum(axis=(1, 2, 3))  # Other digits are moved, not stretched.
     np.testing.assert_array_equal(ink, np.rint(digits[2][:5] * 255).sum(axis=(1, 2, 3)))
     assert "is a plain CNN" in cli("export", cnn.path, "--to", tmp_path / "x", status=2).err
@@ -122,9 +119,9 @@ def test_a_baseline_resumes_with_the_same_dropout(cli, small_digits, tmp_path):
     train = ("train", "--dataset", small_digits, *flags, "--resume", "--out")
     cli(*train, tmp_path / "whole", "--epochs", 2)
     cli(*train, tmp_path / "parts", "--epochs", 9, "--stop-at", 1e-9)
-    assert RunFolder(tmp_path / "parts").read_metrics()["epochs"] == 1
+    assert Run(tmp_path / "parts").metrics["epochs"] == 1
     cli(*train, tmp_path / "parts", "--epochs", 2, "--stop-at", 1)
-    weights = [RunFolder(tmp_path / name).read_model().get_weights() for name in ("whole", "parts")]
+    weights = [Run(tmp_path / name).model.get_weights() for name in ("whole", "parts")]
     for whole, parts in zip(*weights, strict=True):
         np.testing.assert_array_equal(whole, parts)
 
@@ -135,6 +132,7 @@ def answers(run, file):
     return served.signatures["encoded"](image_bytes=tf.constant([file.read_bytes()]))
 
 
+@pytest.mark.exports
 def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, tmp_path, rng):
     run, file = tmp_path / "run", tmp_path / "pair.png"
     flags = ("--preset", "multimnist", "--epochs", 1, "--test-pairs", 2)
@@ -149,13 +147,14 @@ def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, 
     assert np.flatnonzero(answers(run, file)["present"]).tolist() == sorted(labels)
 
 
+@pytest.mark.exports
 def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_path, rng):
     run, file = tmp_path / "run", tmp_path / "toy.png"
     flags = ("--preset", "smallnorb", "--epochs", 1, "--no-decoder")
     cli("train", *tiny, "--dataset", small_digits, "--out", run, *flags)
     pixels = rng.integers(0, 256, (48, 48), "uint8")
     Image.fromarray(pixels).save(file)
-    expected = RunFolder(run).read_model().predict(pixels[None, 8:40, 8:40, None] / 255, verbose=0)
+    expected = Run(run).model.predict(pixels[None, 8:40, 8:40, None] / 255, verbose=0)
     np.testing.assert_allclose(answers(run, file)["scores"], expected, atol=1e-5)
     score = float(cli("predict", run, file).out.split(",")[-1])
     assert score == pytest.approx(expected.max(), abs=1e-4)
@@ -166,5 +165,6 @@ def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_pat
     [(2000, 1, 2000), (4000, 1, 50), (300_000, 1, 2000), (9, 2, 2e4)],
 )
 def test_the_decay_suits_the_length_of_the_run(steps, objects, period):
-    settings = Settings(preset="mnist", epochs=1, batch_size=1, learning_rate=1.0)
-    assert float(schedule(settings, steps, objects)(period)) == pytest.approx(0.96)
+    adam = scheduled_adam(1.0, steps, decay="paper", warm_up=0, weight_decay=0, objects=objects)
+    adam.iterations.assign(int(period))
+    assert float(adam.learning_rate) == pytest.approx(0.96)

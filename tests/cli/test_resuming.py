@@ -7,13 +7,16 @@ import shutil
 import signal
 import socket
 import time
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_capsnet.training.run_folder import RunFolder
+from keras_capsnet.cli.main import main
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.training import job
 
 #: How often the kill test kills. Set the variable for a longer trial.
 KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 2))
@@ -31,29 +34,19 @@ def flags(tiny, small_digits):
 
 
 @pytest.fixture(scope="module")
-def unbroken_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("unbroken")
-
-
-@pytest.fixture
-def unbroken(launch, flags, unbroken_folder):
-    if not (unbroken_folder / "metrics.json").exists():
-        finish(launch(*flags, "--out", unbroken_folder))
-    return unbroken_folder
-
-
-def finish(process):
-    out, err = process.communicate(timeout=300)
-    assert process.returncode == 0, err
-    return out, err
+def unbroken(flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    with mock.patch.object(job, "export_saved_model", return_value=None):
+        assert main([*map(str, flags), "--out", str(folder)]) == 0
+    return folder
 
 
 def step(run):
-    return RunFolder(run).checkpoints.last_step()
+    return Run(run).checkpoints.last_step()
 
 
 def wait_until(condition, process):
-    while not condition() and process.poll() is None:
+    while not condition() and process.is_alive():
         time.sleep(0.002)
 
 
@@ -74,15 +67,15 @@ def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_pat
         wait_until(lambda: step(tmp_path) >= target, process)  # noqa: B023
         time.sleep(rng.uniform(0, 0.03))
         process.kill()
-        assert process.wait() == -signal.SIGKILL
+        process.finish(-signal.SIGKILL)
     for _ in range(in_export):
         stale = set(versions.glob(".*/*"))
         process = launch(*flags, "--out", tmp_path)
         wait_until(lambda: set(versions.glob(".*/*")) - stale, process)  # noqa: B023
         time.sleep(rng.uniform(0, 0.03))
         process.kill()
-        process.wait()
-    finish(launch(*flags, "--out", tmp_path))
+        process.finish(None)
+    launch(*flags, "--out", tmp_path).finish()
     assert_same(tmp_path, unbroken)
     assert not list(tmp_path.rglob(".partial*"))
     for version in versions.iterdir():
@@ -96,15 +89,14 @@ def test_signals_save_and_say_how_to_resume(launch, flags, unbroken, tmp_path):
         process = launch(*flags, "--out", tmp_path)
         wait_until(lambda: step(tmp_path) > before, process)  # noqa: B023
         process.send_signal(number)
-        _, err = process.communicate()
-        assert process.returncode == 128 + number
+        _, err = process.finish(128 + number)
         assert err.endswith(f"keras-capsnet train --out {tmp_path} --resume\n")
-    finish(launch(*err.splitlines()[-1].split()[1:]))
+    launch(*err.splitlines()[-1].split()[1:]).finish()
     assert_same(tmp_path, unbroken)
 
 
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(cli, unbroken, tmp_path):
-    run = RunFolder(shutil.copytree(unbroken, tmp_path / "run"))
+    run = Run(shutil.copytree(unbroken, tmp_path / "run"))
     run.model_file.unlink()
     newest, older = run.checkpoints.paths()
     os.truncate(newest, newest.stat().st_size // 2)
@@ -135,7 +127,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(cli, flags, tmp_path, monkeypatc
 def test_a_nan_leaves_finite_checkpoints(cli, flags, tmp_path):
     result = cli(*flags, "--out", tmp_path, "--learning-rate", 1e30, status=2)
     assert "diverged" in result.err
-    assert all(np.isfinite(w).all() for w in RunFolder(tmp_path).read_model().get_weights())
+    assert all(np.isfinite(w).all() for w in Run(tmp_path).model.get_weights())
 
 
 @pytest.mark.parametrize(
@@ -153,12 +145,13 @@ def test_contradictory_settings_are_refused(cli, unbroken, change, message):
 
 
 def test_one_trainer_a_folder(cli, unbroken):
-    with RunFolder(unbroken).locked():
+    with Run(unbroken).locked():
         assert "Another process" in cli("train", "--out", unbroken, "--resume", status=2).err
 
 
+@pytest.mark.slow
 def test_two_devices_equal_one(launch, flags, unbroken, tmp_path):
-    finish(launch(*flags, "--out", tmp_path, "--devices", 2))
+    launch(*flags, "--out", tmp_path, "--devices", 2).finish()
     assert_same(tmp_path, unbroken, 2e-4)
 
 
@@ -171,18 +164,16 @@ def test_two_workers_equal_one_and_survive_a_kill(launch, flags, unbroken, tmp_p
         ):
             cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
         configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
-        environments = [{**os.environ, "TF_CONFIG": json.dumps(c)} for c in configs]
-        return [launch(*flags, "--out", tmp_path, env=env) for env in environments]
+        return [launch(*flags, "--out", tmp_path, TF_CONFIG=json.dumps(c)) for c in configs]
 
     chief, worker = start()
     wait_until(lambda: step(tmp_path) >= 3, chief)
     worker.kill()
-    _, err = chief.communicate(timeout=120)
-    assert chief.returncode == 2, err
+    _, err = chief.finish(2)
     assert "Lost touch with a worker" in err
     saved = step(tmp_path)
 
-    (chief_out, err), (worker_out, _) = map(finish, start())
+    (chief_out, err), (worker_out, _) = (process.finish() for process in start())
     assert f"Resuming from step {saved}" in err
     assert "Test accuracy" in chief_out
     assert worker_out == ""

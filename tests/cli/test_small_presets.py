@@ -6,22 +6,21 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.training.rates import schedule
-from keras_capsnet.training.run_folder import RunFolder
-from keras_capsnet.training.settings import Settings
+from keras_capsnet.runs.folder import Run
 
 
+@pytest.mark.exports
 def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "compact", "--conv-filters", 4, "--epochs", 1, "--epoch-steps", 80)
     result = cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
     assert "Augmentation: --shift 2 --warp 0.15 --no-flip" in result.err
-    run, x = RunFolder(tmp_path), digits[2][:4]
-    settings = run.read_config().settings
+    run, x = Run(tmp_path), digits[2][:4]
+    settings = run.config.settings
     assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.005, 0.05, 0.15)
-    assert run.read_metrics()["test_accuracy"] > 0.4
+    assert run.metrics["test_accuracy"] > 0.4
     assert 'type="range"' in run.report_file.read_text(encoding="utf-8")
     served = tf.saved_model.load(str(tmp_path / "saved_model/1")).signatures["serving_default"]
-    np.testing.assert_allclose(served(tf.constant(x))["scores"], run.read_model()(x), atol=1e-4)
+    np.testing.assert_allclose(served(tf.constant(x))["scores"], run.model(x), atol=1e-4)
 
 
 @pytest.mark.parametrize("preset", ["affine", "affine-cnn"])
@@ -36,18 +35,18 @@ def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tm
     pixels, y = np.rint(digits[2][:50] * 255).astype("uint8"), digits[3][:50]
     x = affnist_like(pixels) / np.float32(255)
     expected = np.zeros((10, 10), int)
-    np.add.at(expected, (y, np.argmax(RunFolder(tmp_path).read_model()(x), axis=1)), 1)
+    np.add.at(expected, (y, np.argmax(Run(tmp_path).model(x), axis=1)), 1)
     found = cli("evaluate", tmp_path, "--distort", "--json").json()["confusion_matrix"]
     assert found == expected.tolist()
-    assert found != RunFolder(tmp_path).read_metrics()["test"]["confusion_matrix"]
+    assert found != Run(tmp_path).metrics["test"]["confusion_matrix"]
 
     with_itself = cli("evaluate", tmp_path, tmp_path / "model.keras", "--json").json()
-    assert with_itself["classes"] == RunFolder(tmp_path).read_metrics()["test"]["classes"]
+    assert with_itself["classes"] == Run(tmp_path).metrics["test"]["classes"]
 
     canvas = np.pad(pixels[0, ..., 0], 6)
     Image.fromarray(pixels[0, ..., 0]).save(tmp_path / "bare.png")
     Image.fromarray(canvas).save(tmp_path / "canvas.png")
-    longest = np.max(RunFolder(tmp_path).read_model()(canvas[None, ..., None] / np.float32(255)))
+    longest = np.max(Run(tmp_path).model(canvas[None, ..., None] / np.float32(255)))
     rows = cli("predict", tmp_path, tmp_path / "bare.png", tmp_path / "canvas.png").out.splitlines()
     scores = [float(row.split(",")[-1]) for row in rows[1:]]
     assert scores == pytest.approx([longest] * 2, abs=1e-4)
@@ -55,9 +54,3 @@ def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tm
 
 def test_distort_needs_a_run_that_placed_its_digits(cli, trained):
     assert "--preset affine" in cli("evaluate", trained.run, "--distort", status=2).err
-
-
-def test_the_rate_warms_up_and_then_follows_a_cosine():
-    rate = schedule(Settings(preset="compact", epochs=1, batch_size=1, learning_rate=2.0), 100, 1)
-    rates = [float(rate(step)) for step in (0, 5, 10, 55, 100)]
-    assert rates == pytest.approx([0, 1, 2, 1, 0], abs=1e-6)

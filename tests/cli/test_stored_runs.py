@@ -1,5 +1,6 @@
 """Run folders of every released format still open. They were trained on `small_digits`."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -9,41 +10,45 @@ import numpy as np
 import pytest
 
 import keras_capsnet as kc
-from keras_capsnet.training.run_folder import FORMAT_VERSION, RunFolder
+from keras_capsnet.presets import PRESETS
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.version import RUN_FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=range(1, RUN_FORMAT + 1))
 def stored(request, small_digits, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(small_digits, "digits.npz")
-    return RunFolder(shutil.copytree(FIXTURES / f"run_format_{request.param}", tmp_path / "run"))
+    return Run(shutil.copytree(FIXTURES / f"run_format_{request.param}", tmp_path / "run"))
 
 
 def test_model_and_checkpoint_give_the_stored_results(cli, stored):
-    assert cli("evaluate", stored.path, "--json").json() == stored.read_metrics()["test"]
-    weights = stored.read_model().get_weights()
+    assert cli("evaluate", stored.path, "--json").json() == stored.metrics["test"]
+    weights = stored.model.get_weights()
     stored.model_file.unlink()
-    for saved, restored in zip(weights, stored.read_model().get_weights(), strict=True):
+    for saved, restored in zip(weights, Run(stored.path).model.get_weights(), strict=True):
         np.testing.assert_array_equal(saved, restored)
 
 
 def test_training_continues(cli, stored):
-    before, history = stored.read_metrics(), (stored.path / "history.csv").read_text()
+    before, history = stored.metrics, (stored.path / "history.csv").read_text()
     result = cli("train", "--out", stored.path, "--resume", "--epochs", before["epochs"] + 1)
     assert f"Resuming from step {before['steps']}" in result.err
     assert (stored.path / "history.csv").read_text().startswith(history)
-    assert stored.checkpoints.latest().optimizer[0] == stored.read_metrics()["steps"]
+    assert stored.checkpoints.latest().optimizer[0] == stored.metrics["steps"]
 
 
 def test_a_checkpoint_past_the_finished_model_counts(stored):
-    checkpoint, model = stored.checkpoints.latest(), stored.read_model()
+    checkpoint, model = stored.checkpoints.latest(), stored.model
     checkpoint.progress.step += 1
     model.compile()
     model.set_weights([weight + 1 for weight in checkpoint.weights])
     stored.checkpoints.save(model, checkpoint.progress)
-    np.testing.assert_array_equal(stored.read_model().get_weights()[0], checkpoint.weights[0] + 1)
+    np.testing.assert_array_equal(
+        Run(stored.path).model.get_weights()[0], checkpoint.weights[0] + 1
+    )
 
 
 def test_the_order_that_checkpoints_rely_on():
@@ -63,10 +68,31 @@ def test_the_order_that_checkpoints_rely_on():
     ]
 
 
-def test_a_newer_format_is_refused(cli, stored):
+@pytest.mark.parametrize(
+    ("key", "value"), [("format_version", RUN_FORMAT + 1), ("preset", "next"), ("mixup", 0.2)]
+)
+def test_a_run_from_a_newer_version_is_refused(cli, stored, key, value):
     config = json.loads(stored.config_file.read_text())
-    stored.config_file.write_text(json.dumps({**config, "format_version": FORMAT_VERSION + 1}))
-    assert "newer keras_capsnet" in cli("evaluate", stored.path, status=2).err
+    (config if key in config else config["settings"])[key] = value
+    stored.config_file.write_text(json.dumps(config))
+    for command in (["evaluate", stored.path], ["train", "--resume", "--out", stored.path]):
+        assert "made by a newer version" in cli(*command, status=2).err
+
+
+@pytest.mark.parametrize("name", ["run_format_1_compact", "run_format_2"])
+def test_a_run_resumes_with_its_own_schedule_after_its_preset_is_retuned(
+    cli, name, small_digits, tmp_path, monkeypatch
+):
+    """The fixture's last epoch, trained by the release that wrote it, is the truth."""
+    run = Run(shutil.copytree(FIXTURES / name, tmp_path / "run"))
+    expected, rates = run.checkpoints.latest().weights, run.history["learning_rate"]
+    run.checkpoints.paths()[0].unlink()
+    run.metrics_file.unlink()
+    retuned = {"decay": "paper", "warm_up": 0.5, "scene": "placed", "warp": 0.4, "stem": []}
+    monkeypatch.setitem(PRESETS, "compact", dataclasses.replace(PRESETS["compact"], **retuned))
+    cli("train", "--out", run.path, "--resume", "--dataset", small_digits)
+    assert run.history["learning_rate"] == pytest.approx(rates, abs=1e-8)
+    np.testing.assert_allclose(run.model.get_weights()[-1], expected[-1], atol=2e-4)
 
 
 def test_a_model_from_a_newer_keras_is_explained(cli, stored):

@@ -17,7 +17,7 @@ def test_the_run_folder(trained):
     metrics, config = (read_json(trained.run / name) for name in ("metrics.json", "config.json"))
     assert metrics["test_accuracy"] >= 0.9
     assert metrics["train_seconds"] > 0
-    assert config["format_version"] == 1
+    assert config["format_version"] == 2
     assert config["versions"]["keras"] == keras.__version__
     assert config["settings"]["image_size"] == [28, 28]
     assert config["settings"]["routings"] == 3
@@ -53,11 +53,12 @@ def test_help_does_not_import_tensorflow():
     assert not imported & {"tensorflow", "keras"}
 
 
-def test_a_mistake_gives_one_message(launch, tmp_path):
-    process = launch("train", "--dataset", tmp_path / "nowhere", "--out", tmp_path / "run")
+def test_a_mistake_gives_one_message(tmp_path):
+    flags = ["--dataset", tmp_path / "nowhere", "--out", tmp_path / "run"]
+    command = [sys.executable, "-m", "keras_capsnet_launcher", "train", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
     message = f"keras-capsnet: error: The data set {tmp_path / 'nowhere'} does not exist.\n"
-    assert process.communicate() == ("", message)
-    assert process.returncode == 2
+    assert (result.returncode, result.stdout, result.stderr) == (2, "", message)
     assert not (tmp_path / "run").exists()
 
 
@@ -92,9 +93,7 @@ def test_nothing_is_overwritten(cli, trained):
         (48, 68, [], [48, 48, 3]),
     ],
 )
-def test_row_15_class_folders_through_arguments(
-    cli, tiny, tmp_path, rng, side, classes, flags, shape
-):
+def test_class_folders_through_arguments(cli, tiny, tmp_path, rng, side, classes, flags, shape):
     for label in range(classes):
         (tmp_path / f"data/{label}").mkdir(parents=True)
         for i in range(3):
@@ -150,6 +149,7 @@ def test_several_labels_from_a_csv(cli, tiny, tmp_path, rng):
 @pytest.mark.parametrize(
     "precision", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
 )
+@pytest.mark.exports
 def test_mixed_precision_learns_and_resumes(cli, tiny, small_digits, tmp_path, precision):
     flags = ["--dataset", small_digits, "--precision", precision, "--batch-size", 33]
     cli("train", *tiny, *flags, "--out", tmp_path, "--epochs", 1)

@@ -10,9 +10,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_capsnet.cli.predict import as_text
+from keras_capsnet.cli.commands import as_text
 from keras_capsnet.cli.tables import describe
-from keras_capsnet.training.evaluation import assess
+from keras_capsnet.runs.evaluation import assess
 
 
 def predictions(result):

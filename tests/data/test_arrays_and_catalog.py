@@ -4,9 +4,9 @@ import socket
 import numpy as np
 import pytest
 
-from keras_capsnet.data.locate import open_source
 from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.splitting import with_all_splits
+from keras_capsnet.data.readers import open_dataset
+from keras_capsnet.data.selection import with_all_splits
 from keras_capsnet.errors import UserError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 5, 4), "uint8")
@@ -19,20 +19,20 @@ def idx(array):
 
 def read_npz(tmp_path, **arrays):
     np.savez(tmp_path / "data.npz", **arrays)
-    return open_source(str(tmp_path / "data.npz"))
+    return open_dataset(str(tmp_path / "data.npz"))
 
 
 def test_the_bundled_sample():
-    source = open_source("mnist-sample")
+    source = open_dataset("mnist-sample")
     assert source.class_names == list("0123456789")
-    assert source.parts["train"].pictures.pixels.shape == (4000, 28, 28, 1)
-    assert np.bincount(source.parts["test"].labels).tolist() == [100] * 10
+    assert source.splits["train"].pictures.pixels.shape == (4000, 28, 28, 1)
+    assert np.bincount(source.splits["test"].labels).tolist() == [100] * 10
 
 
 @pytest.mark.parametrize("x", [X, X[..., None], X / 255, X.astype("float32"), X.astype("int64")])
 @pytest.mark.parametrize("y", [Y, Y[:, None], Y + 1.0, np.eye(3)[Y], np.array(list("abc"))[Y]])
 def test_forms_of_npz(tmp_path, x, y):
-    part = read_npz(tmp_path, X_train=x, y_train=y).parts["train"]
+    part = read_npz(tmp_path, X_train=x, y_train=y).splits["train"]
     np.testing.assert_array_equal(part.pictures.pixels[..., 0], X)
     np.testing.assert_array_equal(part.labels, Y)
 
@@ -60,7 +60,7 @@ def test_wrong_npz(tmp_path, arrays, message):
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float32"])
 def test_black_and_white_npz(tmp_path, dtype):
-    pixels = read_npz(tmp_path, x=(X > 99).astype(dtype), y=Y).parts["train"].pictures.pixels
+    pixels = read_npz(tmp_path, x=(X > 99).astype(dtype), y=Y).splits["train"].pictures.pixels
     np.testing.assert_array_equal(pixels[..., 0], 255 * (X > 99))
 
 
@@ -69,13 +69,13 @@ def test_idx_files_packed_or_not(tmp_path):
     (tmp_path / "train-labels-idx1-ubyte.gz").write_bytes(idx(Y))
     (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2]))
     (tmp_path / "t10k-labels.idx1-ubyte").write_bytes(idx(Y[:2]))
-    parts = open_source(str(tmp_path)).parts
+    parts = open_dataset(str(tmp_path)).splits
     np.testing.assert_array_equal(parts["train"].pictures.pixels[..., 0], X)
     np.testing.assert_array_equal(parts["test"].labels, Y[:2])
 
     (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2])[:-1])
     with pytest.raises(UserError, match="damaged: it has 39 of 40 values"):
-        open_source(str(tmp_path))
+        open_dataset(str(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_idx_files_packed_or_not(tmp_path):
 )
 def test_unknown_data_sets(dataset, message):
     with pytest.raises(UserError, match=message):
-        open_source(dataset)
+        open_dataset(dataset)
 
 
 def test_a_failed_download_says_where_to_put_the_files(tmp_path, monkeypatch):
@@ -94,7 +94,7 @@ def test_a_failed_download_says_where_to_put_the_files(tmp_path, monkeypatch):
             monkeypatch.setenv(name, f"http://127.0.0.1:{unanswered.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "")
         with pytest.raises(UserError, match="train-images-idx3-ubyte.gz") as error:
-            open_source("mnist", str(tmp_path))
+            open_dataset("mnist", str(tmp_path))
     assert str(tmp_path / "downloads" / "manual") in str(error.value)
 
 
@@ -120,9 +120,9 @@ def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):
             for i in range(30):
                 yield i, {"photo": np.full((5 + i, 9, 1), i % 3 * 100, "uint8"), "shade": i % 3}
 
-    source = with_all_splits(open_source("flat_shades", str(tmp_path)), 0.1, 0.2, seed=0)
+    source = with_all_splits(open_dataset("flat_shades", str(tmp_path)), 0.1, 0.2, seed=0)
     assert source.class_names == ["dark", "mid", "light"]
-    splits = prepare(source.parts, (4, 4), None)
+    splits = prepare(source.splits, (4, 4), None)
     assert {name: len(s) for name, s in splits.items()} == {"train": 21, "validation": 3, "test": 6}
     for samples in splits.values():
         shades = samples.pictures[np.arange(len(samples))][:, 0, 0, 0]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from keras_capsnet.data.locate import open_source
+from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.errors import UserError
 
 CLEAN = 'file,label\na.png,cat\n"b, c.png",猫\nsub/é.png,"tench, Tinca"\n'
@@ -20,8 +20,8 @@ def read(tmp_path):
     def read(content, split="train", **options):
         path = tmp_path / "labels.CSV"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source = open_source(str(path), **options)
-        part, names = source.parts[split], np.array(source.class_names)
+        source = open_dataset(str(path), **options)
+        part, names = source.splits[split], np.array(source.class_names)
         hot = part.labels if source.multi_label else np.eye(len(names))[part.labels]
         return {f: list(names[row > 0]) for f, row in zip(part.pictures.names, hot, strict=True)}
 

@@ -5,9 +5,9 @@ import pytest
 import scipy.io
 
 from keras_capsnet.data.affine import Placed, _transformed, affnist_like
-from keras_capsnet.data.feed import Feed
-from keras_capsnet.data.locate import open_source
+from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.multimnist import MultiMNIST, Pairs
+from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 
@@ -111,24 +111,27 @@ def test_affnist_like_keeps_its_ranges():
     assert 15 < np.degrees(np.arctan(np.abs(slopes))).max() < 33
 
 
-def test_short_epochs_continue_through_the_passes():
+def test_short_epochs_continue_through_the_passes(data_settings):
     labels = np.arange(10, dtype="int32")
     samples = Samples(np.zeros((10, 2, 2, 1), "uint8"), labels)
 
-    def stream(feed, epochs, first=0):
-        data = [feed.epoch((7, epoch), first) for epoch in epochs]
+    def stream(batches, epochs, first=0):
+        data = [batches.epoch(data_settings(seed=7), epoch, first) for epoch in epochs]
         return np.concatenate([y for epoch in data for _, y in epoch.as_numpy_iterator()])
 
-    whole, short = stream(Feed(samples, 4, None), range(3)), Feed(samples, 3, None, epoch_steps=2)
+    whole, short = (
+        stream(Batches(samples, 4, None), range(3)),
+        Batches(samples, 3, None, epoch_steps=2),
+    )
     np.testing.assert_array_equal(stream(short, range(5)), whole)
     np.testing.assert_array_equal(stream(short, [1], first=1), whole[9:12])
 
 
-def test_patches_are_random_in_training_and_central_in_testing():
+def test_patches_are_random_in_training_and_central_in_testing(data_settings):
     picture = 1 + np.arange(64, dtype="uint8").reshape(8, 8, 1)
-    feed = Feed(Samples(np.stack([picture] * 300), np.zeros(300, int)), 300, (0, 255), (4, 4))
-    np.testing.assert_allclose(next(iter(feed.in_order()))[0][0], picture[2:6, 2:6], atol=1e-4)
-    patches = np.rint(next(iter(feed.epoch((0, 0), shift=2)))[0])
+    batches = Batches(Samples(np.stack([picture] * 300), np.zeros(300, int)), 300, (0, 255), (4, 4))
+    np.testing.assert_allclose(next(iter(batches.in_order()))[0][0], picture[2:6, 2:6], atol=1e-4)
+    patches = np.rint(next(iter(batches.epoch(data_settings(shift=2), 0)))[0])
     every = {picture[top : top + 4, left : left + 4].tobytes() for top, left in np.ndindex(5, 5)}
     assert {patch.astype("uint8").tobytes() for patch in patches} == every
 
@@ -145,10 +148,10 @@ def test_affnist_files_hold_a_digit_a_column(some, tmp_path, count):
     for name in ("1.mat", "2.MAT", "test.mat"):
         write_mat(tmp_path / name, images, labels)
     (tmp_path / "._1.mat").write_bytes(b"macOS")
-    (part,) = open_source(str(tmp_path / "test.mat")).parts.values()
+    (part,) = open_dataset(str(tmp_path / "test.mat")).splits.values()
     np.testing.assert_array_equal(part.pictures.pixels, images)
     np.testing.assert_array_equal(part.labels, labels)
-    sizes = {split: len(part.labels) for split, part in open_source(str(tmp_path)).parts.items()}
+    sizes = {split: len(part.labels) for split, part in open_dataset(str(tmp_path)).splits.items()}
     assert sizes == {"train": 2 * count, "test": count}
 
 
@@ -163,4 +166,4 @@ def test_bad_mat_files_are_named(some, tmp_path):
     ]:
         write()
         with pytest.raises(UserError, match=cause):
-            open_source(str(path))
+            open_dataset(str(path))

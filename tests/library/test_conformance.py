@@ -1,6 +1,8 @@
-"""What every public layer must do. One list drives all of these tests."""
+"""What every registered class must do. The classes are discovered, so none can be forgotten."""
 
+import importlib
 import json
+import pkgutil
 from dataclasses import dataclass, field
 
 import keras
@@ -11,6 +13,8 @@ import tiny
 from reference import relative_error
 
 import keras_capsnet as kc
+from keras_capsnet import initializers, metrics, optimizers
+from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -54,6 +58,24 @@ CASES = {
     "routed-once": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "routings": 1}),
     "length": Case(kc.Length, (6, 2)),
     "mask": Case(kc.Mask, (6, 2)),
+    "readout": Case(length.Readout, (6, 2)),
+    "conv": Case(feature_conv.FeatureConv, (7, 6, 2), {"filters": 3, "kernel_size": (3, 3)}),
+    "conv-1d": Case(feature_conv.FeatureConv1D, (7, 2), {"filters": 3, "kernel_size": (3,)}),
+    "pool": Case(feature_conv.FeaturePool, (7, 6, 2)),
+    "norm": Case(shared_norm.SharedNorm, (7, 6, 2), {"momentum": 0.9}),
+    "standardize": Case(standardize.Standardize, (7, 6, 2), {"span": 255.0}),
+}
+
+# The registered classes that are not plain layers, with arguments that differ from the defaults.
+OTHERS = {
+    kc.CapsNet: {"input_shape": tiny.SHAPE, "num_classes": 3, "leaky": True, **tiny.SETTINGS},
+    kc.Baseline: {"experiment": "affine", "input_shape": (4, 4, 1), "value_range": (0, 2)},
+    kc.MarginLoss: {"m_plus": 0.8},
+    initializers.RoutingNormal: {"gain": 2.0, "inputs": 3, "seed": 1},
+    metrics.CapsuleAccuracy: {"threshold": 0.3},
+    metrics.ObjectAccuracy: {"name": "each"},
+    metrics.OnLabelRows: {"metric": "AUC"},
+    optimizers.FusedAdam: {"weight_decay": 0.1},
 }
 
 
@@ -62,11 +84,30 @@ def case(request):
     return CASES[request.param]
 
 
-def test_every_public_layer_is_listed():
-    public = [getattr(kc, name) for name in kc.__all__]
-    classes = [item for item in public if isinstance(item, type)]
-    layers = {c for c in classes if issubclass(c, keras.Layer) and not issubclass(c, keras.Model)}
-    assert layers == {case.layer for case in CASES.values()}
+def test_every_registered_class_is_listed():
+    for module in pkgutil.walk_packages(kc.__path__, "keras_capsnet."):
+        if module.name.split(".")[1] in ("layers", "models", "ops"):
+            importlib.import_module(module.name)
+    registered = keras.saving.get_custom_objects()
+    ours = {item for name, item in registered.items() if name.startswith("keras_capsnet>")}
+    classes = {item for item in ours if isinstance(item, type)}
+    assert classes == {case.layer for case in CASES.values()} | set(OTHERS)
+    assert {c for c in map(vars(kc).get, kc.__all__) if isinstance(c, type)} <= classes
+
+
+@pytest.mark.parametrize("kind", OTHERS, ids=lambda kind: kind.__name__)
+def test_other_classes_survive_json(kind):
+    item = kind(**OTHERS[kind])
+    stored = json.loads(json.dumps(keras.saving.serialize_keras_object(item)))
+    copy = keras.saving.deserialize_keras_object(stored)
+    assert (type(copy), copy.get_config()) == (kind, item.get_config())
+
+
+def test_cloning_with_a_policy_object(case):
+    layer = case.make(dtype=keras.DTypePolicy("mixed_float16"))
+    inputs = keras.Input(case.shape)
+    clone = keras.models.clone_model(keras.Model(inputs, layer(inputs)))
+    assert clone.layers[-1].get_config() == layer.get_config()
 
 
 def test_config_round_trip(case):
@@ -101,10 +142,11 @@ def test_dtypes(case, policy, tolerance):
     with tf.GradientTape() as tape:
         y = layer(x)
     assert y.dtype.name == symbolic.dtype
-    widened = case.layer is kc.Length and policy != "float64"
+    widened = issubclass(case.layer, kc.Length) and policy != "float64"
     assert y.dtype.name == ("float32" if widened else layer.compute_dtype)
     assert relative_error(y, expected) < tolerance
-    for weight, gradient in zip(layer.weights, tape.gradient(y, layer.weights), strict=True):
+    weights = layer.trainable_weights
+    for weight, gradient in zip(weights, tape.gradient(y, weights), strict=True):
         assert weight.dtype == layer.variable_dtype
         assert np.isfinite(np.asarray(gradient, "float32")).all()
 
@@ -127,6 +169,6 @@ def test_output_shape(case, samples):
     assert layer(keras.Input(case.shape)).shape == (None, *shape[1:])
 
 
-def test_row_02_a_sample_is_the_same_alone_and_in_a_batch(case):
+def test_a_sample_is_the_same_alone_and_in_a_batch(case):
     layer, x = case.make(), case.inputs()
     assert relative_error(layer(x[1:2]), tiny.array(layer(x))[1:2]) < 1e-5

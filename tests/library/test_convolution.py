@@ -8,11 +8,12 @@ import reference
 import tensorflow as tf
 from reference import relative_error
 
-from keras_capsnet.ops import convolution
-from keras_capsnet.ops.convolution import break_even_batch, convolve
-from keras_capsnet.ops.derived import derived_from
+from keras_capsnet.ops.fast import choice
+from keras_capsnet.ops.fast.choice import break_even_batch
+from keras_capsnet.ops.fast.convolution import convolve
+from keras_capsnet.ops.fast.derived import derived_from
+from keras_capsnet.ops.fast.toom_cook import tiling
 from keras_capsnet.ops.geometry import Axis
-from keras_capsnet.ops.toom_cook import plan
 
 PAPER = ((2, 20, 20, 256), (9, 9, 256, 256), (2, 2), "valid")
 
@@ -60,7 +61,9 @@ def test_fast_matches_direct_on_random_shapes(seed):
 
 def test_the_random_shapes_are_tiled_and_untiled():
     def tiled(x, kernel, strides, padding):
-        return tuple(plan(Axis(x[n + 1], kernel[n], strides[n], padding)).tiles > 1 for n in (0, 1))
+        return tuple(
+            tiling(Axis(x[n + 1], kernel[n], strides[n], padding)).tiles > 1 for n in (0, 1)
+        )
 
     assert len({tiled(*random_case(seed)) for seed in range(100)}) == 4
 
@@ -71,19 +74,19 @@ def test_fast_matches_direct_on_the_papers_shape():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_patches_match_direct(seed, monkeypatch):
-    monkeypatch.setattr(convolution, "break_even_batch", lambda *_: math.inf)
-    monkeypatch.setattr(convolution, "_patches_pay", lambda *_: True)
+    monkeypatch.setattr(choice, "break_even_batch", lambda *_: math.inf)
+    monkeypatch.setattr(choice, "_patches_pay", lambda *_: True)
     assert max(errors(random_case(seed), "auto")) < 1e-5
 
 
 def test_the_papers_shape_takes_19_products_an_axis():
     axis = Axis(20, 9, 2, "valid")
-    assert (plan(axis).products, plan(axis).tiles) == (19, 1)
+    assert (tiling(axis).products, tiling(axis).tiles) == (19, 1)
     assert 1 < break_even_batch((axis, axis), 256, 256) <= 32
 
 
 def test_auto_is_right_on_both_sides_of_its_threshold_in_one_graph(rng, monkeypatch):
-    monkeypatch.setattr(convolution, "break_even_batch", lambda *_: 3)
+    monkeypatch.setattr(choice, "break_even_batch", lambda *_: 3)
     kernel = rng.normal(size=(3, 3, 2, 4)).astype("float32")
     function = tf.function(
         lambda x: convolve(x, tf.constant(kernel), (2, 1), "same"),
@@ -100,8 +103,8 @@ def test_auto_is_right_on_both_sides_of_its_threshold_in_one_graph(rng, monkeypa
     [("float32", True, True), ("float32", False, False), ("float16", True, False)],
 )
 def test_auto_uses_toom_cook_only_in_full_precision_on_a_cpu(dtype, cpu, fast, monkeypatch):
-    monkeypatch.setattr(convolution, "break_even_batch", lambda *_: 1)
-    monkeypatch.setattr(convolution, "on_cpu", lambda: cpu)
+    monkeypatch.setattr(choice, "break_even_batch", lambda *_: 1)
+    monkeypatch.setattr(choice, "on_cpu", lambda: cpu)
     transforms = []
 
     def store(transform, weight):

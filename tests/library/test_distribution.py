@@ -4,9 +4,9 @@ import json
 import socket
 
 import numpy as np
-import processes
 import pytest
 import tensorflow as tf
+from forked import Forked
 from programs import distributed_fit
 
 
@@ -22,21 +22,21 @@ def assert_same(path, alone):
             np.testing.assert_allclose(together[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
-@pytest.mark.slow
-def test_row_19_two_devices_match_one(alone, tmp_path):
-    processes.run("distributed_fit.py", "mirrored", tmp_path / "result")
+def test_two_devices_match_one(alone, tmp_path):
+    Forked(distributed_fit.main, "mirrored", tmp_path / "result").finish()
     assert_same(tmp_path / "result", alone)
 
 
-def test_row_19_two_workers_match_one(alone, tmp_path):
+@pytest.mark.slow
+def test_two_workers_match_one(alone, tmp_path):
     with socket.socket() as first, socket.socket() as second:
         addresses = []
         for listener in (first, second):
             listener.bind(("127.0.0.1", 0))
             addresses.append(f"127.0.0.1:{listener.getsockname()[1]}")
     workers = [
-        processes.start(
-            "distributed_fit.py",
+        Forked(
+            distributed_fit.main,
             "workers",
             tmp_path / str(index),
             TF_CONFIG=json.dumps(
@@ -48,7 +48,7 @@ def test_row_19_two_workers_match_one(alone, tmp_path):
     ]
     try:
         for worker in workers:
-            processes.finish(worker)
+            worker.finish()
     finally:
         for worker in workers:
             worker.kill()

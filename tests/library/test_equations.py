@@ -11,6 +11,7 @@ import tiny
 from reference import finite_differences, relative_error
 
 import keras_capsnet as kc
+from keras_capsnet.ops.routing import dynamic_routing, predictions
 
 TOLERANCE = 1e-4
 FLAGS = list(itertools.product([False, True], repeat=3))
@@ -82,9 +83,13 @@ def test_routing(routings, share_weights, use_bias, leaky, rng):
     assert relative_error(v, expected_v) < TOLERANCE
     assert relative_error(c, expected_c) < TOLERANCE
 
+    printed = dynamic_routing(predictions(u, weights[0]), routings, *weights[1:], leaky=leaky)
+    for found, exact, fast in zip(printed, (expected_v, expected_c), (v, c), strict=True):
+        assert max(relative_error(found, exact), relative_error(fast, found)) < TOLERANCE
+
 
 @pytest.mark.parametrize(("share_weights", "use_bias", "leaky"), FLAGS)
-def test_row_04_gradients_through_routing(share_weights, use_bias, leaky, rng):
+def test_gradients_through_routing(share_weights, use_bias, leaky, rng):
     u = rng.normal(size=(2, 5, 2)).astype("float32")
     layer = kc.CapsuleLayer(3, 4, 3, share_weights, use_bias, leaky)
     layer.build(u.shape)

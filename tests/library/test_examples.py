@@ -15,9 +15,8 @@ import keras_capsnet as kc
 PACKAGE = Path(kc.__file__).parent
 DOCS = Path(__file__).parents[2] / "docs"
 WITH_EXAMPLES = [
-    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
-    for pattern in ("ops/*.py", "layers/*.py", "models/*.py", "serving/*.py", "*.py")
-    for path in sorted(PACKAGE.glob(pattern))
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").splits)
+    for path in sorted(PACKAGE.rglob("*.py"))
     if ">>>" in path.read_text(encoding="utf-8")
 ]
 
@@ -32,7 +31,7 @@ def test_docstring_examples(module):
 
 @pytest.mark.parametrize(
     "page",
-    ["library", "backbone", "sequences", "capsnet-keras", "filters", "report", "experiments"],
+    ["library", "keras", "backbone", "sequences", "capsnet-keras", "filters", "report", "experiments"],
 )
 def test_page_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tiny
 
 import keras_capsnet as kc
-from keras_capsnet.ops.convolution import convolve
+from keras_capsnet.ops.fast.convolution import convolve
 
 EDGE = np.array([[1, 1, 4, 4]] * 3, "float32")
 WORKED = [

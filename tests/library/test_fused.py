@@ -4,8 +4,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from reference import relative_error
 
 import keras_capsnet as kc
+from keras_capsnet.ops.routing import dynamic_routing, predictions
 from keras_capsnet.optimizers import FusedAdam
 
 
@@ -45,3 +47,17 @@ def test_fused_adam_takes_the_steps_of_adam(rng, options):
 
     for fused, plain in zip(descend(FusedAdam), descend(keras.optimizers.Adam), strict=True):
         np.testing.assert_allclose(fused, plain, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_every_fast_form_has_the_gradients_of_procedure_1(rng, shared, training):
+    layer = kc.CapsuleLayer(8, 4, share_weights=shared)
+    u = tf.constant(rng.normal(0, 0.3, (2, 1024, 3)), "float32")
+    upstream = rng.normal(size=(2, 8, 4)).astype("float32")
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(u)
+        fast = layer(u, training=training) * upstream
+        printed = dynamic_routing(predictions(u, layer.kernel), 3)[0] * upstream
+    for source in (u, layer.kernel):
+        assert relative_error(tape.gradient(fast, source), tape.gradient(printed, source)) < 1e-4

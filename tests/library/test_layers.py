@@ -12,7 +12,7 @@ from keras_capsnet.metrics import CapsuleAccuracy
 
 
 @pytest.mark.parametrize("routings", [1, 3])
-def test_row_03_couplings_sum_to_one_over_the_parents(routings, rng):
+def test_couplings_sum_to_one_over_the_parents(routings, rng):
     u = rng.normal(size=(2, 7, 3)).astype("float32")
     _, c = kc.CapsuleLayer(5, 4, routings)(u, return_couplings=True)
     np.testing.assert_allclose(np.sum(c, axis=2), np.ones((2, 7)), rtol=1e-5)
@@ -22,7 +22,7 @@ def test_row_03_couplings_sum_to_one_over_the_parents(routings, rng):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("size", ["zero", "tiny", "huge"])
-def test_row_08_extreme_vectors_stay_finite(dtype, size):
+def test_extreme_vectors_stay_finite(dtype, size):
     value = {"zero": 0.0, "tiny": 1e-7 if dtype == "float16" else 1e-30}.get(size)
     s = tf.fill((1, 2, 4), tf.constant(tf.as_dtype(dtype).max if value is None else value, dtype))
     for function in (kc.squash, kc.Length(dtype=dtype)):
@@ -38,7 +38,7 @@ def test_row_08_extreme_vectors_stay_finite(dtype, size):
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
 @pytest.mark.parametrize("value", [0.0, 6e4])
 @pytest.mark.parametrize("leaky", [False, True])
-def test_row_08_routing_extreme_vectors_stays_finite(policy, value, leaky):
+def test_routing_extreme_vectors_stays_finite(policy, value, leaky):
     layer, u = kc.CapsuleLayer(3, 4, leaky=leaky, dtype=policy), tf.fill((2, 50, 4), value)
     with tf.GradientTape() as tape:
         tape.watch(u)

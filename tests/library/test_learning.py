@@ -41,7 +41,7 @@ def held_out_logs(model, x, y, epochs):
     return model.compute_metrics(None, y[held_out], model(x[held_out]))
 
 
-def test_row_10_multi_hot_labels(small_digits, rng):
+def test_multi_hot_labels(small_digits, rng):
     numbers = 10 * rng.integers(4, size=2000) + rng.integers(4, size=2000)
     present = np.maximum(np.eye(4)[numbers // 10], np.eye(4)[numbers % 10])
     model = kc.CapsNet((7, 14, 1), 4, multi_label=True, decoder=False, **SMALL)
@@ -51,14 +51,14 @@ def test_row_10_multi_hot_labels(small_digits, rng):
 
 
 @pytest.mark.parametrize("classes", [2, 26, pytest.param(100, marks=pytest.mark.slow)])
-def test_row_12_any_number_of_classes(classes, small_digits, rng):
+def test_any_number_of_classes(classes, small_digits, rng):
     numbers = np.arange(min(400 * classes, 3000)) % classes
     model = kc.CapsNet((7, 14, 1), classes, decoder=False, **SMALL)
     logs = held_out_logs(model, pairs(small_digits, numbers, rng), numbers, epochs=5)
     assert logs["accuracy"] > {2: 0.9, 26: 0.3, 100: 0.05}[classes]
 
 
-def test_row_13_three_layers_start_at_a_useful_scale(digits):
+def test_three_layers_start_at_a_useful_scale(digits):
     x, y = digits[0][::500], digits[1][::500]
     model = kc.CapsNet((28, 28, 1), 10, hidden_capsules=[(32, 8), (16, 8)], decoder=False)
     with tf.GradientTape() as tape:
@@ -71,13 +71,13 @@ def test_row_13_three_layers_start_at_a_useful_scale(digits):
         assert 1e-3 < np.linalg.norm(gradient) < 1e3
 
 
-def test_row_13_three_layers_learn(small_digits):
+def test_three_layers_learn(small_digits):
     model = kc.CapsNet((7, 7, 1), 10, hidden_capsules=[(16, 4), (12, 4)], decoder=False, **SMALL)
     assert held_out_logs(model, *small_digits, epochs=4)["accuracy"] > 0.6
 
 
 @pytest.mark.slow
-def test_row_14_no_seed_stays_at_chance_on_colour_photos(rng):
+def test_no_seed_stays_at_chance_on_colour_photos(rng):
     """Crops of two photos: from their left halves to train, and from their right halves to test."""
     photos = [image[::4, ::4] / np.float32(255) for image in load_sample_images().images]
     y = np.arange(80) % 2
@@ -111,7 +111,7 @@ def test_shared_weights_do_not_start_saturated(digits):
 
 
 @pytest.mark.parametrize("share_weights", [False, True])
-def test_row_18_signals_learn(share_weights, rng):
+def test_signals_learn(share_weights, rng):
     cycles = rng.integers(3, size=600)
     phase = np.linspace(0, 2 * np.pi, 186) * (8 + 8 * cycles[:, None]) + 7 * rng.random((600, 1))
     x = (np.sin(phase) + 0.3 * rng.normal(size=phase.shape))[..., None].astype("float32")

@@ -33,7 +33,7 @@ def changed_by_a_step(model, x, y):
 ALL_LAYERS = {"conv1", "primary_capsules", "class_capsules", "decoder"}
 
 
-def test_row_11_no_decoder_is_an_option():
+def test_no_decoder_is_an_option():
     assert kc.CapsNet((28, 28, 1), 10, decoder=False).count_params() == 6_804_224
     x, y = tiny.data()
     model = tiny.model(decoder=False)
@@ -43,7 +43,7 @@ def test_row_11_no_decoder_is_an_option():
         model.reconstruct(x)
 
 
-def test_row_11_couplings_are_a_method():
+def test_couplings_are_a_method():
     c = tiny.model(hidden_capsules=[(5, 2)]).couplings(tiny.data(7)[0], batch_size=4)
     assert c.shape == (7, 5, 3)
     np.testing.assert_allclose(c.sum(axis=2), 1, rtol=1e-5)
@@ -75,7 +75,7 @@ def test_a_signal_model_matches_the_equations():
     assert relative_error(model(x), reference.length(expected)) < 1e-4
 
 
-def test_row_07_a_small_input_is_explained():
+def test_a_small_input_is_explained():
     with pytest.raises(ValueError, match='17×17.*padding="same".*conv_kernel_size'):
         kc.CapsNet((16, 16, 1), 10)
     for shape, padding in (((17, 17, 1), "valid"), ((16, 16, 1), "same")):
@@ -86,7 +86,7 @@ def test_row_07_a_small_input_is_explained():
 @pytest.mark.parametrize(
     ("shape", "classes", "strides"), [((224, 224, 3), 5, 8), ((48, 48, 3), 68, 2)]
 )
-def test_row_15_colour_photos_through_arguments(shape, classes, strides):
+def test_colour_photos_through_arguments(shape, classes, strides):
     model = kc.CapsNet(shape, classes, conv_filters=8, conv_strides=strides, primary_types=2)
     x, y = tiny.data(2, shape, classes)
     assert model.decoder.count_params() < 10_000_000
@@ -94,7 +94,7 @@ def test_row_15_colour_photos_through_arguments(shape, classes, strides):
     assert model.reconstruct(x).shape == x.shape
 
 
-def test_row_16_an_impossible_model_is_refused_before_allocation():
+def test_an_impossible_model_is_refused_before_allocation():
     with (
         mock.patch.object(keras.Layer, "add_weight", side_effect=AssertionError("allocated")),
         pytest.raises(ValueError, match=r"359,552 primary.* 9,0\d\d,.* GB.*conv_strides"),
@@ -118,7 +118,7 @@ def test_the_size_check_counts_exactly(overrides):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_row_17_a_backbone(frozen):
+def test_a_backbone_trains_unless_frozen(frozen):
     backbone = small_backbone()
     backbone.trainable = not frozen
     changed = changed_by_a_step(tiny.model(backbone=backbone), *tiny.data())
@@ -132,7 +132,7 @@ def test_a_backbone_may_return_a_vector():
 
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("with_backbone", [False, True])
-def test_row_17_a_new_head(freeze, with_backbone):
+def test_a_new_head_keeps_the_lower_layers(freeze, with_backbone):
     old = tiny.model(backbone=small_backbone() if with_backbone else None, class_names=list("abc"))
     old.layers[1].trainable = False
     weights = tiny.randomize(old) if not with_backbone else old.get_weights()
@@ -156,7 +156,7 @@ def test_a_new_head_explains_overrides_that_do_not_fit():
         tiny.model().with_new_classes(5, hidden_capsules=[(4, 2)])
 
 
-def test_row_18_padding_does_not_change_a_sequence(rng):
+def test_padding_does_not_change_a_sequence(rng):
     model = tiny.model(
         (None, 2), backbone=keras.layers.Masking(), share_weights=True, decoder=False
     )
@@ -167,7 +167,7 @@ def test_row_18_padding_does_not_change_a_sequence(rng):
     assert not model.couplings(batch)[0, 12:].any()
 
 
-def test_row_18_tokens_of_varying_length_train(rng):
+def test_tokens_of_varying_length_train(rng):
     embedding = keras.layers.Embedding(9, 4, mask_zero=True, name="words")
     model = tiny.model(
         (None,), backbone=embedding, share_weights=True, decoder=False, value_range=None
@@ -179,16 +179,6 @@ def test_row_18_tokens_of_varying_length_train(rng):
     logs = model.fit(iter(batches), steps_per_epoch=3, shuffle=False, verbose=0).history
     assert np.isfinite(logs["loss"]).all()
     assert (embedding.get_weights()[0] != before).any(axis=1).tolist() == [False] + [True] * 8
-
-
-def test_token_numbers_survive_mixed_precision():
-    embedding = keras.layers.Embedding(3000, 4, dtype="mixed_bfloat16")
-    model = tiny.model(
-        (4,), backbone=embedding, decoder=False, value_range=None, dtype="mixed_bfloat16"
-    )
-    tiny.randomize(model)
-    scores = tiny.array(model(np.array([[2049] * 4, [2050] * 4], "float32")))
-    assert not np.array_equal(*scores)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def eager_model(optimizer="sgd", **overrides):
     return model
 
 
-def test_row_01_no_batch_size_in_the_model():
+def test_no_batch_size_in_the_model():
     x, y = tiny.data(103)
     model = tiny.model()
     model.compile()
@@ -62,7 +62,7 @@ def test_row_01_no_batch_size_in_the_model():
 
 @pytest.mark.filterwarnings("ignore:Your input ran out of data")
 @pytest.mark.parametrize("source", ["generator", "tf.data", "PyDataset"])
-def test_row_06_every_source_trains_alike(source):
+def test_every_source_trains_alike(source):
     x, y = tiny.data(8)
     expected, model = eager_model(), eager_model()
     expected.fit(**SOURCES["arrays"](x, tiny.one_hot(y)), shuffle=False, verbose=0)
@@ -73,7 +73,7 @@ def test_row_06_every_source_trains_alike(source):
 
 
 @pytest.mark.parametrize("kind", ["class_weight", "sample_weight"])
-def test_row_09_weights_apply_to_both_losses(kind):
+def test_weights_apply_to_both_losses(kind):
     x, y = tiny.data(6)
     weights = np.array([0.0, 1.0, 5.0])
     model = eager_model()

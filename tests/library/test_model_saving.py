@@ -18,7 +18,7 @@ import keras_capsnet as kc
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_row_05_a_new_process_loads_and_predicts(tmp_path):
+def test_a_new_process_loads_and_predicts(tmp_path):
     """The program also checks that the import leaves the environment and Keras's settings alone."""
     x, y = tiny.data()
     np.save(tmp_path / "x.npy", x)

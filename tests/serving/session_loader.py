@@ -116,10 +116,10 @@ class _Session:
         signature = self.signatures[name]
         outputs = dict(signature.outputs)
         fed, fetched = _to_tensor(batch), (c_void_p * len(outputs))()
-        feeds = (self.ports(signature.inputs.values()), byref(fed), 1)
+        batches = (self.ports(signature.inputs.values()), byref(fed), 1)
         fetches = (self.ports(outputs.values()), fetched, len(outputs))
         try:
-            _c_checked("SessionRun", self.session, None, *feeds, *fetches, None, 0, None)
+            _c_checked("SessionRun", self.session, None, *batches, *fetches, None, 0, None)
         finally:
             if isinstance(batch, list):
                 for string in _strings(fed):

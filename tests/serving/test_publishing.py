@@ -3,33 +3,27 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from forked import Forked
 from serving_samples import tiny_model
 
 import keras_capsnet as kc
 from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
-from keras_capsnet.serving import publish
+from keras_capsnet.serving import publish, warmup
 from keras_capsnet.serving.publish import publish_version
 
-# Exports once, then kills itself in the middle of a second export.
-KILLED_EXPORT = """
-import os, signal, sys
-from keras_capsnet.serving import warmup
-from serving_samples import kc, tiny_model
 
-model = tiny_model((12, 2))
-kc.export_saved_model(model, sys.argv[1])
-warmup.write_warmup = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-kc.export_saved_model(model, sys.argv[1])
-"""
+def export_twice_and_die_in_the_second(folder):
+    model = tiny_model((12, 2))
+    kc.export_saved_model(model, folder)
+    warmup.write_warmup = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    kc.export_saved_model(model, folder)
 
 
 def names(folder):
@@ -119,10 +113,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
 def test_a_killed_export_leaves_no_half_written_version(tmp_path):
-    search_path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-    command = [sys.executable, "-c", KILLED_EXPORT, tmp_path]
-    result = subprocess.run(command, env={**os.environ, "PYTHONPATH": search_path})
-    assert result.returncode == -signal.SIGKILL
+    Forked(export_twice_and_die_in_the_second, tmp_path).finish(-signal.SIGKILL)
     leftover, version = names(tmp_path)
     assert leftover.startswith(".")
     assert version == "1"

@@ -42,7 +42,7 @@ def model_results(folder):
     tiny.randomize(model)
     model.compile(keras.optimizers.SGD(0.1))
     model.test_on_batch(x[:4], y[:4])  # Keras first builds the loss, from shapes alone.
-    with mock.patch.object(type(model), "_encoder", side_effect=AssertionError("second pass")):
+    with mock.patch.object(type(model), "encoder", side_effect=AssertionError("second pass")):
         history = model.fit(x, y, batch_size=4, epochs=2, shuffle=False, verbose=0).history
     yield from history.items()
     yield from ((f"weight_{n}", weight) for n, weight in enumerate(model.get_weights()))

@@ -1,6 +1,4 @@
-"""Train on one device and under a strategy, and store both results. Usage: STRATEGY OUT"""
-
-import sys
+"""Train on one device and under a strategy, and store both results."""
 
 import keras
 import numpy as np
@@ -42,8 +40,8 @@ def leaves(tree, where=""):
         yield where, tree
 
 
-if __name__ == "__main__":
-    if sys.argv[1] == "mirrored":
+def main(strategy, out):
+    if strategy == "mirrored":
         (cpu,) = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
@@ -52,4 +50,4 @@ if __name__ == "__main__":
     else:
         chosen = tf.distribute.MultiWorkerMirroredStrategy()
     assert chosen.num_replicas_in_sync == 2
-    np.savez(sys.argv[2], **results(chosen))
+    np.savez(out, **results(chosen))

@@ -1,0 +1,79 @@
+"""Every use of another library's private API, each with its reason.
+
+The tests run on the oldest and the newest Keras, so a change there shows up here first.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return `layer` and all those inside it. The public `layers` is one level of models only."""
+    return list(layer._flatten_layers())
+
+
+def first_leaf(layer: keras.Layer) -> keras.Layer:
+    """Return the innermost layer that `layer` begins with. Plain layers do not list their own."""
+    inner = [each for each in layer._layers if not isinstance(each, keras.layers.InputLayer)]
+    return first_leaf(inner[0]) if inner else layer
+
+
+def track(model: keras.Model, layer: keras.Layer) -> None:
+    """Count `layer` among a functional model's own. Keras 3.10 tracks only those in its graph."""
+    if layer not in model._layers:
+        model._layers.append(layer)
+
+
+@contextmanager
+def summarising(model: keras.Model, layers: list[keras.Layer]) -> Iterator[None]:
+    """Have `summary` list `layers` too. It reads a functional model's graph, and not `layers`."""
+    graph = model._operations
+    vars(model)["_operations"] = [*graph, *layers]
+    try:
+        yield
+    finally:
+        vars(model)["_operations"] = graph
+
+
+def is_called_by_another(layer: keras.Layer) -> bool:
+    """Return, from inside `call`, whether an outer layer made the call. Nothing public tells."""
+    return layer._get_call_context().entry_layer is not layer
+
+
+def disable_tfds_bucket() -> None:
+    """Stop TFDS from asking a cloud bucket about each data set. Offline, it retries for minutes."""
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    gcs_utils._is_gcs_disabled = True
+
+
+class ReplicaSafeModel(keras.Model):
+    """A model that builds its loss and its metrics from one replica's part of the first batch.
+
+    Keras would average the replicas' parts. That fails on several workers, and whenever the first
+    batch does not divide evenly.
+    """
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        strategy = getattr(self, "distribute_strategy", None)  # TensorFlow's models have one.
+        if iterator is not None and strategy is not None and strategy.num_replicas_in_sync > 1:
+            *_, batches = next(iter(iterator))
+            data_batch = keras.tree.map_structure(
+                lambda part: strategy.experimental_local_results(part)[0], next(batches)
+            )
+            iterator = None
+        super()._maybe_symbolic_build(iterator=iterator, data_batch=data_batch)
+
+
+class HigherIsBetter:
+    """Tells `EarlyStopping` and `ModelCheckpoint` that a metric should rise."""
+
+    _direction = "up"
+
+
+def copy_direction(source: keras.Metric, target: keras.Metric) -> None:
+    """Pass on which way is better, from a metric to its wrapper."""
+    target._direction = getattr(source, "_direction", None)

@@ -1,0 +1,128 @@
+"""What the command line does, as functions.
+
+Each imports its own machinery, so that the package still loads without TensorFlow.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.arguments import one_of, positive_int, require_known
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.optimizers import scheduled_adam, starting_rate
+from keras_capsnet.presets import PRESETS
+from keras_capsnet.settings import DataSettings, Request, Selection, flags_of
+
+if TYPE_CHECKING:
+    from keras_capsnet.runs.folder import Run
+
+AnyPath = str | os.PathLike[str]
+
+
+def train(
+    dataset: AnyPath | None = None,
+    *,
+    out: AnyPath | None = None,
+    resume: bool = False,
+    **flags: Any,
+) -> "Run":
+    """Train, test and export a model as `keras-capsnet train` does, and return the run.
+
+    Args:
+        dataset: A path or a name, as on the command line. By default, the bundled digits.
+        out: The run folder. By default, a new one in runs/.
+        resume: Whether to continue from the last checkpoint in `out`.
+        **flags: The command's other flags, such as `epochs=3` or `no_report=True`.
+
+    Returns:
+        The run, with its `model`, `metrics`, `history` and `path`.
+    """
+    from keras_capsnet.training import job
+
+    request = Request(dataset=dataset, **flags)
+    run = job.run_for(request, Path(out) if out else None, resume)
+    job.train(request, run, resume)
+    return run
+
+
+def open_run(path: AnyPath) -> "Run":
+    """Return a stored run, with its `model`, `metrics` and `history`."""
+    from keras_capsnet.runs.folder import Run
+
+    run = Run(Path(path).expanduser())
+    _ = run.config  # Raises if this is no run.
+    return run
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    """Splits as `tf.data.Dataset`s of (pixels from 0 to 1, labels), ready for `model.fit`."""
+
+    #: Shuffled and augmented afresh in every epoch.
+    train: Any
+    #: `None` if nothing was held out.
+    validation: Any
+    test: Any
+    class_names: list[str]
+    input_shape: Shape
+    multi_label: bool
+
+
+def load_dataset(path: Any, **flags: Any) -> LoadedData:
+    """Read, split, resize and augment a data set as `train` does.
+
+    Args:
+        path: A path or a name, as for `train`. Or arrays in memory: `(x, y)`, or
+            `((x_train, y_train), (x_test, y_test))` as `keras.datasets` returns them.
+        **flags: The data flags of `train`, such as `image_size=64` or `batch_size=16`.
+            `preset="compact"` prepares and augments the pictures as that preset does.
+    """
+    from keras_capsnet.data.batches import Batches
+    from keras_capsnet.data.readers.arrays import read_memory
+    from keras_capsnet.data.selection import select, select_from
+    from keras_capsnet.training.resolve import resolve_data
+
+    require_known("load_dataset", flags, flags_of(DataSettings))
+    in_memory = isinstance(path, tuple)
+    request = Request(dataset="arrays" if in_memory else path, **flags)
+    selection = request.complete(Selection)
+    dataset = select_from(read_memory(path), selection) if in_memory else select(selection)
+    settings, samples = resolve_data(request, dataset)
+
+    *size, channels = samples["train"].picture_shape
+    size = [side - PRESETS[settings.preset].crop for side in size]
+    batches = {
+        split: Batches(each, settings.batch_size, (0, 1), tuple(size), settings.epoch_steps)
+        for split, each in samples.items()
+    }
+    return LoadedData(
+        train=batches["train"].every_epoch(settings),
+        validation=batches["validation"].in_order() if "validation" in batches else None,
+        test=batches["test"].in_order(),
+        class_names=dataset.class_names,
+        input_shape=(*size, channels),
+        multi_label=samples["train"].labels.ndim == 2,
+    )
+
+
+def preset_optimizer(name: str, model: Classifier, steps: int) -> Any:
+    """Return the optimizer with which `train` would give `model` that many `steps` of a preset.
+
+    Example:
+
+    >>> model = kc.CapsNet.from_preset("compact")
+    >>> model.compile(kc.preset_optimizer("compact", model, steps=1000))
+    >>> model.optimizer.weight_decay
+    0.05
+    """
+    preset = PRESETS[one_of("name", name, list(PRESETS))]
+    return scheduled_adam(
+        preset.rate_factor * starting_rate(model),
+        positive_int("steps", steps),
+        decay=preset.decay,
+        warm_up=preset.warm_up,
+        weight_decay=preset.weight_decay,
+        objects=getattr(model, "objects", 1),
+    )

@@ -1,0 +1,165 @@
+"""What each command calls, and what it prints. A command is the function of the same name."""
+
+import csv
+import io
+import json
+import logging
+import re
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from keras_capsnet.cli import tables
+from keras_capsnet.errors import UserError
+from keras_capsnet.experiments.budget import Reproduction
+from keras_capsnet.experiments.results import open_affnist, reproduce_all
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import class_names, copy_of
+from keras_capsnet.report.page import write_report
+from keras_capsnet.runs.evaluation import assess_model, ensemble_scores, predict_scores
+from keras_capsnet.runs.folder import Run, load_model
+from keras_capsnet.runs.held_out import distorted, held_out_samples
+from keras_capsnet.runs.prediction import find_pictures, input_batches
+from keras_capsnet.serving.litert import export_litert
+from keras_capsnet.serving.saved_model import export_saved_model
+from keras_capsnet.settings import FLAGS, Request
+from keras_capsnet.training import job, memory
+from keras_capsnet.training.cluster import is_chief, worker_count
+from keras_capsnet.training.loop import stopping_on_sigterm
+from keras_capsnet.values import SAMPLE
+
+log = logging.getLogger(__name__)
+
+_LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
+
+
+def run_command(options: Namespace) -> None:
+    """Run the command that `options` name, with the settings among them as its request."""
+    request = Request(**{name: value for name, value in vars(options).items() if name in FLAGS})
+    try:
+        globals()[options.command](options, request)
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        raise UserError(f"Out of memory. {memory.REMEDY}") from None
+
+
+def train(options: Namespace, request: Request) -> None:
+    run = job.run_for(request, options.out, options.resume)
+    to_resume = f"keras-capsnet train --out {shlex.quote(str(run.path))} --resume"
+    try:
+        with stopping_on_sigterm():
+            job.train(request, run, options.resume)
+    except KeyboardInterrupt:
+        log.info(f"Stopped. To continue:\n  {to_resume}" if run.is_occupied() else "Stopped.")
+        raise
+    except _LOST_WORKER as error:
+        raise UserError(
+            f"Lost touch with a worker ({error.message.splitlines()[0]}). "
+            f"To continue, start every worker with: {to_resume}"
+        ) from None
+    if is_chief():
+        print(tables.describe_run(run))
+        if run.config.settings.dataset == SAMPLE:
+            log.info("That was a sample. For all of MNIST: keras-capsnet train --dataset mnist")
+
+
+def evaluate(options: Namespace, request: Request) -> None:
+    models = [load_model(path) for path in options.runs]
+    if len({(*class_names(m), m.multi_label, m.objects) for m in models}) > 1:
+        raise UserError("The runs of an ensemble must have the same classes, in the same order.")
+    samples = held_out_samples(options.runs, models, request)
+    if options.distort:
+        samples = list(map(distorted, samples))
+    found = assess_model(models[0], ensemble_scores(models, samples), samples[0].labels)
+    print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
+
+
+def predict(options: Namespace, request: Request) -> None:
+    files = find_pictures(options.inputs)
+    model = load_model(options.run)
+    names = class_names(model)
+    _print_row(["file", "label", "score"])
+    for batch, inputs in input_batches(options.run, model, files):
+        scores = model.predict_on_batch(inputs)
+        for file, own, chosen in zip(batch, scores, np.asarray(model.present(scores)), strict=True):
+            ranked = np.argsort(-own, kind="stable")
+            answers = [(names[i], f"{own[i]:.4f}") for i in ranked[chosen[ranked]]]
+            for answer in answers or [("", "")]:
+                _print_row([file, *answer])
+
+
+def _print_row(cells: Iterable[str]) -> None:
+    row = io.StringIO()
+    csv.writer(row).writerow(map(as_text, cells))  # It quotes what its own "\r\n" ending holds.
+    print(row.getvalue().removesuffix("\r\n"))
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
+    is_formula = re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", cell) and not re.fullmatch(r"-\d+", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def export(options: Namespace, request: Request) -> None:
+    model = load_model(options.run)
+    if not isinstance(model, CapsNet):
+        raise UserError(f"{options.run} is a plain CNN. Only capsule networks can be exported.")
+    if options.algorithm == "fast" and None in model.primary_capsules.input.shape[1:]:
+        raise UserError(
+            "--algorithm fast needs inputs of one size. This model takes auto or direct."
+        )
+    if options.algorithm:
+        model = copy_of(model, algorithm=options.algorithm)
+    if options.format == "litert":
+        print(export_litert(model, options.to / "model.tflite"))
+    else:
+        print(export_saved_model(model, options.to))
+
+
+def report(options: Namespace, request: Request) -> None:
+    model, run, is_run = load_model(options.run), Run(options.run), options.run.is_dir()
+    if is_run and options.dataset and not options.to:
+        raise UserError("With --dataset, give --to FILE, so that the run keeps its own report.")
+    path = options.to or (run.report_file if is_run else options.run.with_suffix(".html"))
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--to must name an .html file, not {path}.")
+    (samples,) = held_out_samples([options.run], [model], request)
+    scores = predict_scores(model, samples)
+    evaluation = assess_model(model, scores, samples.labels)
+    title = f"{run.name} on {Path(options.dataset or run.config.settings.dataset).name}"
+    write_report(path, title, model, samples, scores, evaluation, run.history if is_run else {})
+    print(path)
+
+
+def reproduce(options: Namespace, request: Request) -> None:
+    if worker_count() > 1:
+        raise UserError("reproduce runs on one machine. Unset TF_CONFIG, or use train.")
+    if options.affnist and options.experiment != "affnist":
+        raise UserError("--affnist belongs to the experiment affnist.")
+    name, budget = options.experiment, options.budget
+    folder = options.out or Path("runs", f"{name}-{f'{budget:g}min' if budget else 'full'}")
+    reproduction = Reproduction(
+        name, folder, request, budget, options.rows, options.seeds, options.members
+    )
+    affnist = open_affnist(options.affnist) if options.affnist else None
+    reproduction.time_rows()
+
+    estimate = (
+        f"{reproduction.run_count} run(s) in {folder}: about "
+        f"{tables.duration(reproduction.seconds_left())} of training, and then testing."
+        f"{'' if budget else ' --budget MINUTES shortens it.'}"
+    )
+    if options.estimate:
+        print(estimate)
+        return
+    log.info(estimate)
+    try:
+        with stopping_on_sigterm():
+            results = reproduce_all(reproduction, affnist)
+    except KeyboardInterrupt:
+        log.info("Stopped. The same command continues from here.")
+        raise
+    print(json.dumps(results) if options.json else tables.describe_experiment(results))

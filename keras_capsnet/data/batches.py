@@ -1,0 +1,146 @@
+"""Batches for `fit`, `evaluate` and `predict`, through tf.data."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.data import augmentation
+from keras_capsnet.data.dataset import class_counts
+from keras_capsnet.data.pictures import centre, in_range
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.ops.device import as_written
+from keras_capsnet.ops.labels import has_parts
+from keras_capsnet.settings import DataSettings
+
+
+def without_autotuning(dataset: Any) -> Any:
+    """Return `dataset` with no autotuner behind its iterators.
+
+    Freeing an iterator waits for the autotuner's thread, which can sleep through the request to
+    stop. After an epoch of a few minutes, that leaves the machine idle for tens of seconds.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
+def balancing_weights(labels: np.ndarray) -> np.ndarray:
+    """Return sample weights with a mean of 1 under which every class counts the same."""
+    rarity = 1 / np.maximum(class_counts(labels, 0), 1)
+    if labels.ndim == 1:
+        weights = rarity[labels]
+    else:
+        present = labels.sum(axis=1)
+        without = 1 / max((present == 0).sum(), 1)
+        weights = np.where(present, labels @ rarity / np.maximum(present, 1), without)
+    return (weights / weights.mean()).astype("float32")
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Cuts samples into batches. Only a batch's pictures are read at a time."""
+
+    samples: Samples
+    batch_size: int
+    value_range: tuple[float, float] | None
+    #: Crop each picture to this height and width, about its centre, after any augmentation.
+    size: Shape | None = None
+    #: The batches in an epoch, if that is not one pass. The next epoch goes on from there.
+    epoch_steps: int = 0
+
+    @classmethod
+    def for_model(
+        cls, model: Any, samples: Samples, batch_size: int = 128, epoch_steps: int = 0
+    ) -> "Batches":
+        """Return batches in the range and of the size that a `Classifier` takes."""
+        return cls(samples, batch_size, model.value_range, model.input_shape[1:3], epoch_steps)
+
+    @property
+    def length(self) -> int:
+        """The number of samples in an epoch."""
+        return self.epoch_steps * self.batch_size if self.epoch_steps else len(self.samples)
+
+    @property
+    def steps(self) -> int:
+        """The number of batches, of which the last may be short."""
+        return -(-self.length // self.batch_size)
+
+    def in_order(self, rows: np.ndarray | None = None) -> Any:
+        """Return the samples as they are, or some of them."""
+        rows = np.arange(len(self.samples)) if rows is None else rows
+        return self._batches({"row": rows}, lambda x, _: x)
+
+    def every_epoch(self, settings: DataSettings) -> Any:
+        """Return a dataset that gives the next `epoch` each time it is iterated."""
+        numbers, spec = itertools.count(), self.epoch(settings, 0).element_spec
+        epochs = tf.data.Dataset.from_generator(
+            lambda: iter(self.epoch(settings, next(numbers))), output_signature=spec
+        )
+        return without_autotuning(epochs.apply(tf.data.experimental.assert_cardinality(self.steps)))
+
+    def epoch(self, settings: DataSettings, epoch: int, first_step: int = 0) -> Any:
+        """Return a shuffled and augmented epoch, from `first_step` on. The seed decides it all."""
+        shift = 0 if settings.scene else settings.shift  # A scene has moved its digits already.
+        flip, warp = settings.flip, settings.warp
+        weights = balancing_weights(self.samples.labels) if settings.class_weights else None
+        count = len(self.samples)
+        start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
+
+        def one_pass(number: int) -> dict[str, np.ndarray]:
+            rng = np.random.default_rng((settings.seed, number))
+            draws = {
+                "row": number * count + rng.permutation(count),
+                "offsets": rng.integers(-shift, shift + 1, (count, 2), "int32"),
+                "flipped": (rng.random(count) < 0.5) & flip,
+            }
+            if warp:
+                changes = rng.uniform(-warp, warp, (count, 2, 2)) * self._warp_limits()
+                draws["matrix"] = (np.eye(2) + changes).astype("float32")
+            if weights is not None:
+                draws["weight"] = weights[draws["row"] % count]
+            wanted = slice(max(start - number * count, 0), end - number * count)
+            return {name: values[wanted] for name, values in draws.items()}
+
+        def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
+            if warp:
+                x = augmentation.warp(x, draw["matrix"])
+            return augmentation.shift(augmentation.flip(x, draw["flipped"]), draw["offsets"])
+
+        passes = [one_pass(number) for number in range(start // count, -(-end // count))]
+        draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
+        return self._batches(draws, augment)
+
+    def _warp_limits(self) -> np.ndarray:
+        """Return factors that keep a shear from tilting the ends of a long picture out of it."""
+        height, width = self.samples.picture_shape[:2]
+        return np.minimum([[1, width / height], [height / width, 1]], 1)
+
+    def _batches(self, draws: dict[str, np.ndarray], augment: Callable[..., Tensor]) -> Any:
+        example = self.samples.read(np.arange(1))
+        leaves = tf.nest.flatten(example)
+
+        def read(rows: np.ndarray) -> list[np.ndarray]:
+            return list(tf.nest.flatten(self.samples.read(rows)))
+
+        def batch(draw: dict[str, Tensor]) -> tuple[Tensor, ...]:
+            found = tf.numpy_function(read, [draw["row"]], [a.dtype for a in leaves], False)
+            for tensor, leaf in zip(found, leaves, strict=True):
+                tensor.set_shape((None, *leaf.shape[1:]))
+            x, y = tf.nest.pack_sequence_as(example, found)
+            x = in_range(centre(augment(tf.cast(x, "float32"), draw), self.size), self.value_range)
+            if has_parts(y):
+                y = {**y, "parts": in_range(y["parts"], self.value_range)}
+            return (x, y, draw["weight"]) if "weight" in draw else (x, y)
+
+        # Under several workers, each takes its own slice of every batch.
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA
+        )
+        batches = tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size)
+        return without_autotuning(batches.map(as_written(batch)).prefetch(2).with_options(options))

@@ -1,0 +1,135 @@
+"""A data set as it was found, before its pictures are decoded or resized."""
+
+import hashlib
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from keras_capsnet.errors import UserError, some
+
+#: The names under which users keep each split.
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Pictures(Protocol):
+    """Pictures of any size, in a fixed order."""
+
+    #: The number of channels, or `None` if only decoding will tell.
+    channels: int | None
+
+    def take(self, rows: np.ndarray) -> "Pictures":
+        """Return the pictures at the ascending positions `rows`."""
+
+    def stream(self, problems: dict[int, str]) -> Any:
+        """Return a `tf.data.Dataset` of uint8 (height, width, channels).
+
+        An unreadable picture gives a placeholder, and an entry for its position in `problems`.
+        """
+
+    def identity(self) -> bytes:
+        """Return bytes that change when pictures are added, removed, replaced or reordered."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """One split: its pictures, and class numbers as (n,) or multi-hot rows as (n, classes)."""
+
+    pictures: Pictures
+    labels: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Split":
+        return Split(self.pictures.take(rows), self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The splits that a data set comes with, among "train", "validation" and "test"."""
+
+    splits: dict[str, Split]
+    class_names: list[str]
+
+    @classmethod
+    def from_names(
+        cls,
+        splits: Mapping[str, tuple[Pictures, Sequence[Collection[str]]]],
+        more: Iterable[str] = (),
+    ) -> "Dataset":
+        """Number the classes, given each picture's class names and any classes without pictures."""
+        rows = [row for _, labels in splits.values() for row in labels]
+        names = sorted({*more, *(name for row in rows for name in row)}, key=_class_order)
+        number = {name: i for i, name in enumerate(names)}
+        multi_label = any(len(row) != 1 for row in rows)
+
+        def encode(labels: Sequence[Collection[str]]) -> np.ndarray:
+            if not multi_label:
+                return np.array([number[name] for (name,) in labels], "int32")
+            hot = np.zeros((len(labels), len(names)), "uint8")
+            for row, present in zip(hot, labels, strict=True):
+                row[[number[name] for name in present]] = 1
+            return hot
+
+        return cls({split: Split(x, encode(y)) for split, (x, y) in splits.items()}, names)
+
+    @property
+    def multi_label(self) -> bool:
+        return any(split.labels.ndim == 2 for split in self.splits.values())
+
+    def fingerprint(self) -> str:
+        """Return a digest that tells whether two runs saw the same samples."""
+        digest = hashlib.sha256(ascii(self.class_names).encode())
+        for name, split in sorted(self.splits.items()):
+            digest.update(name.encode() + split.labels.astype("<i4").tobytes())
+            digest.update(split.pictures.identity())
+        return digest.hexdigest()
+
+    def with_classes(self, names: Sequence[str]) -> "Dataset":
+        """Number the classes as in `names`, and leave out single-label samples of other classes."""
+        number = {name: i for i, name in enumerate(names)}
+        new = np.array([number.get(name, -1) for name in self.class_names], "int32")
+
+        def renumber(split: Split) -> Split:
+            if split.labels.ndim == 1:
+                labels = new[split.labels]
+                return Split(split.pictures, labels).take(np.flatnonzero(labels >= 0))
+            hot = np.zeros((len(split.labels), len(names)), "uint8")
+            hot[:, new[new >= 0]] = split.labels[:, new >= 0]
+            return Split(split.pictures, hot)
+
+        return Dataset({name: renumber(split) for name, split in self.splits.items()}, list(names))
+
+
+def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return the number of samples in each class."""
+    return np.bincount(labels, minlength=classes) if labels.ndim == 1 else labels.sum(0, "int64")
+
+
+def require_trainable(labels: np.ndarray, class_names: Sequence[str]) -> None:
+    """Raise unless the training labels cover all the classes, and those are two or more."""
+    counts = class_counts(labels, len(class_names))
+    if empty := [repr(name) for name, n in zip(class_names, counts, strict=True) if n == 0]:
+        raise UserError(
+            f"These classes have no training pictures: {some(empty)}. Add some, correct the "
+            "labels, or list the classes that you want with `classes`."
+        )
+    if len(class_names) < 2:
+        raise UserError(
+            f"The data has a single class, {some(map(repr, class_names))}. A classifier needs at "
+            "least two. For a folder, give the one that holds the class folders."
+        )
+
+
+def clean_name(name: str) -> str:
+    """Return a name as it reads: macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def _class_order(name: str) -> tuple[float, str]:
+    """Sort whole numbers by value, ahead of other names."""
+    return (float(name) if name.removeprefix("-").isdecimal() else np.inf, name)

@@ -1,0 +1,78 @@
+"""The layers in front of the capsules: scaling, and the first convolution or a backbone."""
+
+from typing import Any
+
+import keras
+
+from keras_capsnet import _compat
+from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
+
+
+def unit_scaling(value_range: tuple[float, float] | None, dtype: Any) -> list[keras.Layer]:
+    """Return a layer that maps `value_range` onto 0 to 1, if one is needed."""
+    if value_range is None or value_range == (0, 1):
+        return []
+    low, high = value_range
+    return [keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)]
+
+
+def first_convolution(
+    rank: int, filters: int, kernel: int, stride: int, padding: str, algorithm: str, dtype: Any
+) -> keras.Layer:
+    """Return the paper's Conv1, for an input with `rank` spatial axes."""
+    # Glorot's scale falls with the number of filters, until stacked capsules start at length zero.
+    # This one is near the authors' σ of 0.05 for 9×9 pixels, whatever the number.
+    start = keras.initializers.VarianceScaling(scale=0.25)
+    options = {"activation": "relu", "kernel_initializer": start, "dtype": dtype, "name": "conv1"}
+    if rank == 1:
+        return FeatureConv1D(filters, kernel, stride, padding, **options)
+    algorithm = "direct" if algorithm == "direct" else "auto"
+    return FeatureConv(filters, kernel, stride, padding, algorithm=algorithm, **options)
+
+
+def backbone_features(backbone: keras.Layer, x: Tensor, dtype: Any) -> tuple[keras.Layer, Tensor]:
+    """Return the backbone as the model holds it, and its feature map or sequence of `x`."""
+    if not isinstance(backbone, keras.Layer):
+        raise ValueError(f"`backbone` must be a Keras model or layer. Received: {backbone!r}")
+    if len(x.shape) == 2 and isinstance(_compat.first_leaf(backbone), keras.layers.Embedding):
+        backbone, x = _taking_integers(backbone, x.shape[1:]), keras.ops.cast(x, "int32")
+    features = backbone(x)
+    if not keras.backend.is_keras_tensor(features) or len(features.shape) not in (2, 3, 4):
+        raise ValueError(
+            "`backbone` must return one feature map, sequence or vector for each sample. "
+            f"Received: a backbone that returns {features}"
+        )
+    if len(features.shape) == 2:  # A pooled vector is a sequence of one step.
+        features = keras.layers.Reshape((1, features.shape[-1]), dtype=dtype)(features)
+    return backbone, features
+
+
+def _taking_integers(layer: keras.Layer, shape: Shape) -> keras.Layer:
+    """A `Sequential` casts its input to its first layer's dtype, and half precision rounds ids."""
+    if not isinstance(layer, keras.Sequential):
+        return layer
+    first, *others = layer.layers
+    layers = [keras.Input(shape, dtype="int32"), _taking_integers(first, shape), *others]
+    return keras.Sequential(layers, layer.trainable, layer.name)
+
+
+def primary_window(features: Shape) -> tuple[int, int]:
+    """Return a primary kernel size and stride that suit a backbone's batch of `features`."""
+    shortest = min((size for size in features[1:-1] if size), default=3)
+    return min(3, shortest), 2 if shortest > 8 else 1
+
+
+def with_dtype(config: Any, dtype: Any) -> Any:
+    """Return a serialised backbone with every layer in it set to the policy `dtype`."""
+    if isinstance(config, list):
+        return [with_dtype(item, dtype) for item in config]
+    if not isinstance(config, dict):
+        return config
+    config = {key: with_dtype(value, dtype) for key, value in config.items()}
+    policy = keras.dtype_policies.get(dtype)
+    if "trainable" in config and "dtype" in config:  # A layer.
+        config["dtype"] = policy.name
+    elif "batch_shape" in config and keras.backend.is_float_dtype(config["dtype"]):  # An input.
+        config["dtype"] = policy.variable_dtype
+    return config

@@ -1,0 +1,73 @@
+"""What can be known of a model from its unbuilt layers, before any weight is allocated."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.initializers import TYPICAL_INPUTS
+from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.primary_cap import PrimaryCap
+
+#: The default limit of a model's parameters.
+MAX_PARAMETERS = 250_000_000
+
+# Each parameter needs a weight, a gradient and Adam's two averages, in float32.
+_BYTES_A_PARAMETER = 16
+
+
+def require_room(input_shape: Shape, kernel: int, stride: int, primary_kernel: int) -> None:
+    """Raise unless the first and the primary convolution both fit on an input without padding."""
+    sizes, smallest = input_shape[:-1], (primary_kernel - 1) * stride + kernel
+    if any(size and size < smallest for size in sizes):
+        raise ValueError(
+            f"An input of shape {input_shape} is too small: the smallest that these kernels fit "
+            f"is {'×'.join([str(smallest)] * len(sizes))}, with the channels as the last axis. "
+            'Resize or pad the input, pass `padding="same"`, or choose a smaller '
+            "`conv_kernel_size` and `primary_kernel_size`."
+        )
+
+
+def require_within(limit: int | None, layers: Sequence[keras.Layer], shape: Shape) -> None:
+    """Raise if a chain of unbuilt `layers` on a batch of `shape` would exceed `limit` weights."""
+    total, cause, remedy = 0, "", "Use smaller images"
+    for layer in layers:
+        total += _parameters(layer, shape)
+        shape = layer.compute_output_shape(shape)
+        if isinstance(layer, PrimaryCap):
+            cause = f"The input gives {shape[1] or layer.n_channels:,} primary capsules. "
+            remedy += (
+                ", larger `conv_strides` or `primary_strides`, fewer `primary_types`, a "
+                "`backbone` that downsamples, or `share_weights=True`"
+            )
+    if limit is not None and total > limit:
+        raise ValueError(
+            f"{cause}The model would have {total:,} parameters, and need "
+            f"{_BYTES_A_PARAMETER * total / 1e9:.1f} GB for weights, gradients and Adam alone. "
+            f"The limit is max_parameters={limit:,}. {remedy}; or raise `max_parameters`."
+        )
+
+
+def capsules_after(layers: Sequence[keras.Layer], shape: Shape) -> int:
+    """Return how many capsules a chain of `layers` ends in, or a typical number if that varies."""
+    for layer in layers:
+        shape = layer.compute_output_shape(shape)
+    return int(shape[1] or TYPICAL_INPUTS)
+
+
+def _parameters(layer: keras.Layer, shape: Shape) -> int:
+    """Return how many weights `layer` will have, once it is built for an input of `shape`."""
+    if isinstance(layer, keras.layers.Dense):
+        return int((shape[-1] + 1) * layer.units)
+    if isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D):
+        return int((math.prod(layer.kernel_size) * shape[-1] + 1) * layer.filters)
+    if isinstance(layer, keras.layers.BatchNormalization):
+        return int(4 * shape[-1])
+    if isinstance(layer, PrimaryCap) and isinstance(layer.kernel_size, int):
+        taps = layer.kernel_size ** (len(shape) - 2)
+        return int((taps * shape[-1] + 1) * layer.n_channels * layer.dim_capsule)
+    if isinstance(layer, CapsuleLayer):
+        matrices = 1 if layer.share_weights else shape[1] or 1
+        return int(layer.num_capsule * layer.dim_capsule * (matrices * shape[2] + layer.use_bias))
+    return 0

@@ -1,0 +1,79 @@
+"""Stacks of ordinary layers: the stems in front of capsules, the plain CNNs and the decoder."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.layers.feature_conv import FeatureConv, FeaturePool
+from keras_capsnet.layers.shared_norm import SharedNorm
+from keras_capsnet.presets import Step
+
+# A "shrink" step halves a picture until it is as if no side were longer than this.
+_SHRUNK_SIDE = 32
+
+# The paper's decoder has 1,024 weights for each value that it draws. Larger inputs are drawn at a
+# lower resolution and interpolated, which caps that layer at 8.4 million weights.
+_MAX_DRAWN_VALUES = 8192
+
+
+def stack_layers(
+    steps: Sequence[Step], input_shape: Shape, dtype: Any, algorithm: str = "auto"
+) -> Iterator[keras.Layer]:
+    """Yield the layers that a preset's `steps` describe."""
+    convolutions = 0
+    for kind, size, kernel, stride in steps:
+        match kind:
+            case "block":
+                yield from _block(int(size), kernel, stride, dtype)
+            case "shrink":
+                side = max(_SHRUNK_SIDE, *(each or 0 for each in input_shape[:-1]))
+                for _ in range(math.ceil(math.log2(side / _SHRUNK_SIDE))):
+                    yield from _block(int(size), kernel, 2, dtype)
+            case "conv":
+                convolutions += 1
+                options = {"algorithm": algorithm, "dtype": dtype, "name": f"conv{convolutions}"}
+                yield FeatureConv(int(size), kernel, stride, "same", activation="relu", **options)
+            case "pool":
+                yield FeaturePool(padding="same", data_format="channels_last", dtype=dtype)
+            case "average":
+                yield keras.layers.GlobalAveragePooling2D("channels_last", True, dtype=dtype)
+            case "flatten":
+                yield keras.layers.Flatten("channels_last", dtype=dtype)
+            case "dense":
+                yield keras.layers.Dense(int(size), "relu", dtype=dtype)
+            case "dropout":
+                yield keras.layers.Dropout(size, dtype=dtype)
+            case _:
+                raise ValueError(f"A stack has no step of the kind {kind!r}.")
+
+
+def _block(filters: int, kernel: int, stride: int, dtype: Any) -> Iterator[keras.Layer]:
+    yield FeatureConv(filters, kernel, stride, "same", algorithm="direct", dtype=dtype)
+    yield SharedNorm(momentum=0.9, dtype=dtype)
+    yield keras.layers.ReLU(dtype=dtype)
+
+
+def decoder_layers(
+    widths: Sequence[int], input_shape: Shape, bounded: bool, dtype: Any
+) -> Iterator[keras.Layer]:
+    """Yield dense layers of these `widths`, and one that draws: from 0 to 1 if `bounded`."""
+    if None in input_shape:
+        raise ValueError(
+            "The decoder draws inputs of one size. Pass `decoder=False` for inputs of varying "
+            f"size. Received: input_shape={input_shape}"
+        )
+    *sizes, channels = input_shape
+    while math.prod(sizes) * channels > _MAX_DRAWN_VALUES and max(sizes, default=1) > 1:
+        sizes = [-(-size // 2) for size in sizes]
+    for width in widths:
+        yield keras.layers.Dense(width, "relu", dtype=dtype)
+    activation = "sigmoid" if bounded else None
+    yield keras.layers.Dense(math.prod(sizes) * channels, activation, dtype=dtype)
+    if (*sizes, channels) != input_shape:  # A signal is resized as an image with one row.
+        yield keras.layers.Reshape((1, *sizes, channels)[-3:], dtype=dtype)
+        size = (1, *input_shape)[-3:-1]
+        yield keras.layers.Resizing(*size, data_format="channels_last", dtype=dtype)
+    yield keras.layers.Reshape(input_shape, dtype=dtype)

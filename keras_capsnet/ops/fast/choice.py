@@ -1,0 +1,92 @@
+"""Which method is fastest, by shape, batch, dtype and device. Nothing here computes a result."""
+
+import math
+from typing import NamedTuple
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.device import on_cpu, on_tensorflow
+from keras_capsnet.ops.fast.routing import PairPredictions, Predictions, SharedPredictions
+from keras_capsnet.ops.fast.toom_cook import tiling
+from keras_capsnet.ops.geometry import Axis
+from keras_capsnet.ops.vectors import dtype_of
+
+# What it costs to transform one number, in multiply-adds of a large matrix product.
+# `benchmarks/convolution.py` shows how well they predict the winner.
+_KERNEL_COST = 70
+_DATA_COST = 120
+
+# An estimated saving of less than a fifth is lost to transposes.
+_WORTHWHILE = 0.8
+
+# Up to this many numbers, the patches of one image are worth laying out as a matrix.
+_MAX_PATCH_VALUES = 2**20
+
+# XLA takes a second or two to compile routing's kernels, and longer the more terms their sums have.
+_FUSED_MIN_PAIRS = 8192
+_FUSED_MAX_TERMS = 256
+
+
+class ConvolutionChoice(NamedTuple):
+    #: "stock", "patches" or "toom-cook".
+    method: str
+    #: If the batch's size is not known yet, the size from which Toom-Cook takes over; else 0.
+    toom_cook_from: int = 0
+
+
+def choose_convolution(
+    algorithm: str, x: Tensor, axes: tuple[Axis, Axis], filters: int
+) -> ConvolutionChoice:
+    """Turn a layer's `algorithm` into a method for x, which is (B, H, W, C)."""
+    batch, height, width, channels = x.shape
+    if algorithm == "direct" or height is None or width is None:
+        return ConvolutionChoice("stock")
+    if algorithm == "fast":
+        return ConvolutionChoice("toom-cook")
+    # Half precision and the TF32 of GPUs are too coarse for Toom-Cook.
+    if not on_cpu() or dtype_of(x) not in ("float32", "float64"):
+        return ConvolutionChoice("stock")
+
+    break_even = break_even_batch(axes, channels, filters)
+    if isinstance(batch, int) and batch >= break_even:
+        return ConvolutionChoice("toom-cook")
+    method = "patches" if _patches_pay(axes, channels, filters) else "stock"
+    decide_later = not isinstance(batch, int) and on_tensorflow() and break_even < math.inf
+    return ConvolutionChoice(method, int(break_even) if decide_later else 0)
+
+
+def break_even_batch(axes: tuple[Axis, Axis], channels: int, filters: int) -> float:
+    """Return the smallest batch at which Toom-Cook wins on a CPU; infinity if it never does.
+
+    It saves a fixed amount on each image, and pays once for the transformed kernel.
+    """
+    products = math.prod(tiling(axis).products for axis in axes)
+    tiles = math.prod(tiling(axis).tiles for axis in axes)
+    direct = math.prod(axis.outputs * axis.taps for axis in axes) * channels * filters
+    fast = products * tiles * (channels * filters + _DATA_COST * (channels + filters))
+    if fast >= _WORTHWHILE * direct:
+        return math.inf
+    return math.ceil(_KERNEL_COST * products * channels * filters / (direct - fast))
+
+
+def _patches_pay(axes: tuple[Axis, Axis], channels: int, filters: int) -> bool:
+    """Copying the patches pays if they are few, and each is used by many filters.
+
+    With many channels it pays only on small batches, so Toom-Cook must take over for large ones.
+    """
+    if channels > 4 and break_even_batch(axes, channels, filters) == math.inf:
+        return False
+    values = math.prod(axis.outputs * axis.taps for axis in axes) * channels
+    return values <= _MAX_PATCH_VALUES and filters >= 128
+
+
+def choose_predictions(u: Tensor, w: Tensor, shared: bool, training: bool) -> Predictions:
+    """Return the form of the predictions û = W u that routes fastest."""
+    if shared:
+        return SharedPredictions(u, w)
+    parents, inputs, _, input_dim = w.shape
+    fusing_pays = parents * inputs >= _FUSED_MIN_PAIRS and parents * input_dim <= _FUSED_MAX_TERMS
+    if training and fusing_pays and on_tensorflow() and on_cpu():
+        from keras_capsnet.ops.fast.fused_routing import FusedPairPredictions
+
+        return FusedPairPredictions(u, w)
+    return PairPredictions(u, w)

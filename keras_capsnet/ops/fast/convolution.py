@@ -1,0 +1,79 @@
+"""Three ways to compute one convolution: the back end's own, by patches, and by Toom-Cook."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.device import on_two_or_more
+from keras_capsnet.ops.fast.choice import choose_convolution
+from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
+from keras_capsnet.ops.geometry import Axis, gather_pixels
+from keras_capsnet.ops.vectors import dtype_of
+
+
+def convolve(
+    x: Tensor,
+    kernel: Tensor,
+    strides: tuple[int, int],
+    padding: str,
+    algorithm: str = "auto",
+    finish: Callable[[Tensor], Tensor] = lambda y: y,
+) -> Tensor:
+    """Return `finish` of the cross-correlation of (B, H, W, C) with a `Conv2D` kernel.
+
+    A `Conv1D` kernel counts as one row.
+
+    The matrix-product methods keep the batch next to the channels. `finish`, which may mix
+    nothing but channels, runs before they return to (B, H, W, C). The transposes between two
+    such convolutions then meet, and the graph optimiser removes both.
+    """
+    *taps, _, filters = (1, *kernel.shape)[-4:]
+    rows, columns = (Axis(x.shape[i + 1], taps[i], strides[i], padding) for i in (0, 1))
+    choice = choose_convolution(algorithm, x, (rows, columns), filters)
+    if choice.method == "stock" and not choice.toom_cook_from:
+        return finish(_stock(x, kernel, (rows, columns)))
+
+    x = ops.transpose(x, (1, 2, 0, 3))
+
+    def by(method: str) -> Callable[[], Tensor]:
+        return lambda: _METHODS[method](x, kernel, (rows, columns))
+
+    if choice.toom_cook_from:
+        y = ops.cond(ops.shape(x)[2] >= choice.toom_cook_from, by("toom-cook"), by(choice.method))
+    else:
+        y = by(choice.method)()
+    y = ops.reshape(finish(y), (rows.outputs, columns.outputs, -1, filters))
+    return ops.transpose(y, (2, 0, 1, 3))
+
+
+def _stock(images: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    weights = ops.reshape(ops.cast(kernel, dtype_of(images)), (1, *kernel.shape)[-4:])
+    options = ((axes[0].stride, axes[1].stride), axes[0].padding, "channels_last")
+    return on_two_or_more(lambda some: ops.conv(some, weights, *options), images)
+
+
+def _by_stock(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    y = _stock(ops.transpose(x, (2, 0, 1, 3)), kernel, axes)
+    return ops.reshape(ops.transpose(y, (1, 2, 0, 3)), (-1, kernel.shape[-1]))
+
+
+def _by_toom_cook(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    y = ops.reshape(toom_cook_conv(x, kernel, axes), (-1, kernel.shape[-1]))
+    return ops.cast(y, dtype_of(x))
+
+
+def _by_patches(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Lay every patch out as a row, and multiply them all by the kernel at once."""
+    rows, columns = (axis.windows(axis.taps, axis.stride, axis.outputs) for axis in axes)
+    channels, filters = kernel.shape[-2:]
+    positions, taps = len(rows) * len(columns), axes[0].taps * axes[1].taps
+    x = ops.reshape(x, (*x.shape[:2], -1))
+    patches = gather_pixels(x, rows[:, None, :, None], columns[None, :, None, :])
+    patches = ops.transpose(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
+    patches = ops.reshape(patches, (-1, taps * channels))
+    return ops.matmul(patches, ops.reshape(kernel, (-1, filters)))
+
+
+# Each takes x as (H, W, B, C), and returns (rows·columns·B, filters).
+_METHODS = {"stock": _by_stock, "patches": _by_patches, "toom-cook": _by_toom_cook}

@@ -1,0 +1,143 @@
+"""`ops/routing.py` without its largest tensor, the predictions û.
+
+Axes are named j (parent), b (sample), i (input capsule), D (parent dimension) and d (input
+dimension). The long axis i stays innermost and the softmax runs over the outermost axis j, so
+that every step vectorises.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from keras import ops
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.ops.fast.derived import derive
+from keras_capsnet.ops.vectors import squash, widen
+
+
+class Predictions(Protocol):
+    """The prediction vectors û(j|i) = W(ij) u(i), as the three sums that routing takes of them.
+
+    Each sum is linear in û, so it can be taken of u and W directly.
+    """
+
+    parents: int
+
+    def total(self) -> Tensor:
+        """Return Σi û(j|i), as (j, b, D)."""
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        """Return Σi c(ij) û(j|i), as (j, b, D), for c as (j, b, i)."""
+
+    def agreement(self, v: Tensor) -> Tensor:
+        """Return û(j|i) · v(j), as (j, b, i), for v as (j, b, D)."""
+
+
+def route(
+    u_hat: Predictions, iterations: int, bias: Tensor | None = None, leaky: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Return the parents v as (j, b, D) and the last couplings c as (j, b, i).
+
+    The logits start at zero, so the first couplings are one number, and `c` is that number
+    if there is a single iteration. The last agreement is never used, so it is left out.
+    """
+
+    def activate(s: Tensor) -> Tensor:
+        return squash(s if bias is None else s + ops.expand_dims(bias, 1))
+
+    c = 1 / (u_hat.parents + leaky)
+    v = activate(c * u_hat.total())
+    b = None
+    for _ in range(iterations - 1):
+        agreement = u_hat.agreement(v)
+        b = agreement if b is None else b + agreement
+        c = _softmax_over_parents(b, leaky)
+        v = activate(u_hat.weighted_sum(c))
+    return v, c
+
+
+def _softmax_over_parents(b: Tensor, leaky: bool) -> Tensor:
+    """Softmax over axis 0. `leaky` adds a none-of-the-above logit of zero and drops its share."""
+    peak = ops.max(ops.stop_gradient(b), axis=0, initial=0.0 if leaky else -math.inf)
+    weights = ops.exp(b - peak)
+    total = ops.sum(weights, axis=0)
+    if leaky:
+        total = total + ops.exp(-peak)
+    return weights * (1.0 / total)
+
+
+def _by_component(w: Tensor) -> Tensor:
+    """Lay (j, i, D, d) out as (d, j, D, i)."""
+    return ops.transpose(widen(w), (3, 0, 2, 1))
+
+
+class PairPredictions:
+    """Predictions with one matrix for each pair: u is (b, i, d) and w is (j, i, D, d).
+
+    The sums take one component of u at a time. No intermediate is then larger than the
+    couplings, and each is still in the processor's cache when it is used.
+    """
+
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.parents, self.inputs, self.dim, _ = w.shape
+        self.u = ops.unstack(ops.transpose(u, (2, 0, 1)))  # d times (b, i)
+        self.w = ops.unstack(derive(_by_component, w))  # d times (j, D, i)
+
+    def total(self) -> Tensor:
+        flat = [ops.reshape(w, (-1, self.inputs)) for w in self.w]
+        s = _sum_over_inputs(self.u, flat)
+        return ops.transpose(ops.reshape(s, (-1, self.parents, self.dim)), (1, 0, 2))
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return _sum_over_inputs(self.spread(c), self.w)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return self.contract([ops.matmul(v, w) for w in self.w])
+
+    def spread(self, c: Tensor) -> Sequence[Tensor]:
+        """Return c times each component of u."""
+        return [c * u for u in self.u]
+
+    def contract(self, terms: Sequence[Tensor]) -> Tensor:
+        """Return the sum of each term times its component of u."""
+        return add_all(term * u for term, u in zip(terms, self.u, strict=True))
+
+
+def _sum_over_inputs(us: Sequence[Tensor], ws: Sequence[Tensor]) -> Tensor:
+    return add_all(_times_transposed(u, w) for u, w in zip(us, ws, strict=True))
+
+
+def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    if on_tensorflow():  # It would copy `b` to transpose it, and copy its gradient back.
+        import tensorflow as tf
+
+        return tf.matmul(a, b, transpose_b=True)
+    return ops.matmul(a, ops.swapaxes(b, -1, -2))
+
+
+def add_all(terms: Iterable[Tensor]) -> Tensor:
+    """Return the sum of tensors, without the zero that `sum` would start from."""
+    return functools.reduce(operator.add, terms)
+
+
+class SharedPredictions:
+    """Predictions with one matrix for each parent: u is (b, i, d) and w is (j, 1, D, d)."""
+
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.parents = w.shape[0]
+        self.u = ops.transpose(u, (0, 2, 1))  # (b, d, i)
+        self.w = ops.squeeze(widen(w), 1)
+
+    def total(self) -> Tensor:
+        return ops.einsum("jDd,bd->jbD", self.w, ops.sum(self.u, axis=2))
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        mixed = _times_transposed(ops.swapaxes(c, 0, 1), self.u)
+        return ops.einsum("jDd,bjd->jbD", self.w, mixed)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.swapaxes(ops.matmul(ops.einsum("jDd,jbD->bjd", self.w, v), self.u), 0, 1)

@@ -1,0 +1,197 @@
+"""The table of presets: for each name, a network, how its pictures are prepared, and a schedule.
+
+Adding a row here is all that a new preset takes. A run stores what it took from its row, so
+retuning one changes new runs only. This module imports nothing heavy, because `--help` reads it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+
+class Step(NamedTuple):
+    """One step in a stack of ordinary layers. `models/stacks.py` builds them.
+
+    block:    a padded convolution with `size` filters, batch normalisation and ReLU
+    shrink:   a block of stride 2 for each time that the picture's side doubles beyond 32
+    conv:     a padded convolution with `size` filters, and ReLU
+    pool:     2×2 max pooling
+    average:  the mean over all positions
+    flatten:  all positions as one vector
+    dense:    a dense layer of `size` units, and ReLU
+    dropout:  drops the share `size` in training
+    """
+
+    kind: str
+    size: float = 0
+    kernel: int = 3
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A network and the way to train it. A field that is named like a setting is its default."""
+
+    #: Arguments of `CapsNet`. A plain CNN takes only `input_shape` and `objects` from them.
+    network: Mapping[str, Any] = field(default_factory=dict)
+    #: Layers in the place of the first convolution. Their widths scale with `conv_filters`.
+    stem: Sequence[Step] = ()
+    #: If given, the model is a `Baseline` of these layers, and has no capsules.
+    cnn: Sequence[Step] = ()
+
+    dataset: str = "mnist-sample"
+    #: The side to which pictures are resized. With `None` the data decides, and whatever depends
+    #: on the size is fitted to it: the first convolution, the shift and the reconstruction weight.
+    side: int | None = None
+    #: "pairs" lays each picture over another, and "placed" moves it about a larger canvas.
+    scene: str = ""
+    #: How much smaller than a picture the model's patch of it is.
+    crop: int = 0
+    #: `None` for an eighth of the side. With a `crop`, half of it makes the patches random.
+    shift: int | None = 2
+    flip: bool = False
+    warp: float = 0.0
+
+    #: The rate follows a "cosine", or the "paper"'s exponential decay.
+    decay: str = "paper"
+    #: The share of the steps in which the rate climbs to the top of its cosine.
+    warm_up: float = 0.0
+    #: A multiple of the model's own starting rate.
+    rate_factor: float = 1.0
+    weight_decay: float = 0.0
+    #: Small data gets more `epochs`, until it has had `min_steps`.
+    epochs: int = 8
+    min_steps: int = 225
+
+
+_POOL, _AVERAGE, _FLATTEN = Step("pool"), Step("average"), Step("flatten")
+
+_MNIST = Preset({"input_shape": (28, 28, 1)})
+_MULTIMNIST = Preset({"input_shape": (36, 36, 1), "objects": 2}, side=28, scene="pairs", shift=4)
+_AFFNIST = Preset({"input_shape": (40, 40, 1)}, side=28, scene="placed", shift=0)
+
+_SMALL = {"conv_filters": 32, "primary_types": 12, "decoder_widths": (128, 128)}
+_QUICK = Preset(decay="cosine", warm_up=0.1, rate_factor=5, weight_decay=0.05, min_steps=500)
+
+# Few primary capsules on good features learn more in a minute than many on one convolution.
+_COMPACT = replace(
+    _QUICK,
+    network={**_SMALL, "input_shape": (28, 28, 1), "primary_strides": 2},
+    stem=[
+        Step("block", 32, kernel=5, stride=2),
+        Step("shrink", 32),
+        Step("block", 48),
+        Step("block", 64),
+        Step("block", 96, stride=2),
+    ],
+    warp=0.15,
+    epochs=13,
+)
+
+# With one matrix for all positions, what is learned in one place holds in every other.
+_AFFINE = replace(
+    _QUICK,
+    network={
+        **_SMALL,
+        "input_shape": (40, 40, 1),
+        "primary_strides": 1,
+        "padding": "same",
+        "share_weights": True,
+    },
+    stem=[
+        Step("block", 32, kernel=5, stride=2),
+        Step("block", 48),
+        _POOL,
+        Step("block", 64),
+        Step("block", 96),
+    ],
+    side=28,
+    scene="placed",
+    shift=0,
+    epochs=7,
+)
+
+PRESETS = {
+    # The paper's networks.
+    "mnist": _MNIST,
+    "multimnist": replace(_MULTIMNIST, rate_factor=2.5),
+    "affnist": _AFFNIST,
+    "cifar10": Preset(
+        {
+            "input_shape": (24, 24, 3),
+            "standardize": True,
+            "primary_types": 64,
+            "leaky": True,
+            "decoder": False,
+        },
+        dataset="cifar10",
+        side=32,
+        crop=8,
+        shift=4,
+        flip=True,
+    ),
+    "smallnorb": Preset(
+        {"input_shape": (32, 32, 1), "num_classes": 5, "standardize": True},
+        dataset="smallnorb",
+        side=48,
+        crop=16,
+        shift=8,
+    ),
+    "svhn": Preset(
+        {
+            "input_shape": (32, 32, 3),
+            "conv_filters": 64,
+            "primary_types": 16,
+            "primary_dim": 6,
+            "capsule_dim": 8,
+        },
+        dataset="svhn_cropped",
+        side=32,
+    ),
+    # Our small networks.
+    "compact": _COMPACT,
+    "affine": _AFFINE,
+    # A photo's subject may be anywhere, so the capsules see features averaged over all of it.
+    "photos": Preset(
+        {"input_shape": (48, 48, 3), "conv_filters": 32, "decoder": False},
+        stem=[
+            Step("block", 32, kernel=5, stride=2),
+            _POOL,
+            Step("block", 64),
+            _POOL,
+            Step("block", 96),
+            _AVERAGE,
+        ],
+        shift=None,
+        decay="cosine",
+        epochs=20,
+        min_steps=500,
+    ),
+    # The paper's plain CNNs. It gives no rate of dropout. Of the affNIST network it gives only
+    # the pooling, the dropout, and a size like that of the capsule network.
+    "mnist-cnn": replace(
+        _MNIST,
+        side=28,
+        cnn=[
+            *(Step("conv", 256, 5), Step("conv", 256, 5), Step("conv", 128, 5), _FLATTEN),
+            *(Step("dense", 328), Step("dense", 192), Step("dropout", 0.5)),
+        ],
+    ),
+    "multimnist-cnn": replace(
+        _MULTIMNIST,
+        cnn=[
+            *(Step("conv", 512, 9), _POOL, Step("conv", 256, 5), _POOL, _FLATTEN),
+            Step("dense", 1024),
+        ],
+    ),
+    "affnist-cnn": replace(
+        _AFFNIST,
+        cnn=[
+            *(Step("conv", 64, 5), _POOL, Step("conv", 128, 5), _POOL, _FLATTEN),
+            *(Step("dense", 1024), Step("dropout", 0.5)),
+        ],
+    ),
+    # The small networks' stems, with a plain convolution as wide as their primary capsules.
+    "compact-cnn": replace(_COMPACT, cnn=[*_COMPACT.stem, Step("block", 96, stride=2), _FLATTEN]),
+    "affine-cnn": replace(_AFFINE, cnn=[*_AFFINE.stem, Step("block", 96), _AVERAGE, _FLATTEN]),
+}

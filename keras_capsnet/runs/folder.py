@@ -1,0 +1,231 @@
+"""The folder that holds a run."""
+
+import csv
+import dataclasses
+import json
+import logging
+import platform
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+import numpy as np
+import tensorflow as tf
+
+import keras_capsnet
+from keras_capsnet.atomic import DRAFT_PREFIX, replacing
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.baseline import Baseline
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.presets import PRESETS
+from keras_capsnet.runs.checkpoints import Checkpoints
+from keras_capsnet.runs.migrations import migrated
+from keras_capsnet.settings import Settings
+from keras_capsnet.version import RUN_FORMAT
+
+log = logging.getLogger(__name__)
+
+# With more classes, metrics.json lists a confusion matrix's cells that are not zero.
+_MAX_DENSE_CLASSES = 256
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """What defines a run: its settings, the samples that it saw, and its model."""
+
+    settings: Settings
+    data_fingerprint: str
+    model: dict[str, Any]
+
+    def build_model(self) -> Classifier:
+        """Return the run's model, untrained."""
+        try:
+            return (Baseline if "experiment" in self.model else CapsNet).from_config(self.model)
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"Keras {keras.__version__} cannot build the model in config.json. Install the "
+                f"versions that the file lists, or newer. {str(error).splitlines()[-1]}"
+            ) from None
+
+
+class Run:
+    """A run's folder. `model`, `metrics` and `history` read its results."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.resolve().name
+        self.config_file = path / "config.json"
+        self.metrics_file = path / "metrics.json"
+        self.model_file = path / "model.keras"
+        self.report_file = path / "report.html"
+        self.trained_on_file = path / "trained_on.npy"
+        self.saved_models = path / "saved_model"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @classmethod
+    def named_after(cls, dataset: str, resume: bool) -> "Run":
+        """Return the first free of runs/NAME, runs/NAME-2, ...; to resume, the last one in use."""
+        name = Path(dataset.split(":")[0] if not Path(dataset).exists() else dataset).stem
+        last, free, number = None, cls(Path("runs", name)), 1
+        while free.is_occupied():
+            number += 1
+            last, free = free, cls(Path("runs", f"{name}-{number}"))
+        return last if resume and last else free
+
+    def is_occupied(self) -> bool:
+        return self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*"))
+
+    def require_free(self) -> None:
+        if self.config_file.exists():
+            raise UserError(
+                f"{self.path} holds a run. Continue it with `resume=True`, or give another `out`."
+            )
+        if self.is_occupied():
+            raise UserError(f"{self.path} is not empty, and is no run. Give another `out`.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainers out, and clear away what a killed one was writing."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}.") from None
+        with lock:
+            for folder in (self.path, self.checkpoints.folder, self.saved_models):
+                for draft in folder.glob(f"{DRAFT_PREFIX}*"):
+                    shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+            yield
+
+    @property
+    def config(self) -> RunConfig:
+        """The contents of config.json, in today's format."""
+        if not self.config_file.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no config.json.")
+        try:
+            stored = json.loads(self.config_file.read_bytes())
+            if not (novelty := _novelty(stored)):
+                stored = migrated(stored)
+                settings = Settings(**stored["settings"])
+                return RunConfig(settings, stored["data_fingerprint"], stored["model"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"{self.config_file} is damaged: {error!r}") from None
+        raise UserError(
+            f"{self.path} was made by a newer version: it has {novelty}. "
+            "Upgrade to a newer keras_capsnet to open it."
+        )
+
+    def write_config(self, config: RunConfig) -> None:
+        versions = {
+            module.__name__: module.__version__ for module in (keras_capsnet, keras, tf, np)
+        }
+        stored = {
+            "format_version": RUN_FORMAT,
+            "versions": {**versions, "python": platform.python_version()},
+            **dataclasses.asdict(config),
+        }
+        write_json(self.config_file, stored)
+
+    def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:
+        with replacing(self.path / "history.csv") as draft, draft.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """Each logged value over the finished epochs, as in the `history` that `fit` returns."""
+        path = self.path / "history.csv"
+        if not path.exists():
+            return {}
+        try:
+            with path.open(newline="", encoding="utf-8-sig") as file:
+                rows = list(csv.DictReader(file))
+            return {name: [float(row[name]) for row in rows] for name in (rows[0] if rows else ())}
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    def write_model(self, model: Classifier) -> None:
+        with replacing(self.model_file) as draft:
+            model.save(draft)
+
+    def write_metrics(self, metrics: Mapping[str, Any]) -> None:
+        test = dict(metrics["test"])
+        if len(test["classes"]) > _MAX_DENSE_CLASSES and not test["multi_label"]:
+            matrix = np.array(test.pop("confusion_matrix"))
+            cells = np.column_stack([np.argwhere(matrix), matrix[matrix > 0]])
+            test["confusion_cells"] = cells.tolist()
+        write_json(self.metrics_file, {**metrics, "test": test})
+
+    def write_trained_on(self, samples: Samples) -> None:
+        with replacing(self.trained_on_file) as draft, draft.open("wb") as file:
+            np.save(file, samples.digests())
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json, or nothing if the run has not finished."""
+        try:
+            return dict(json.loads(self.metrics_file.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    @cached_property
+    def model(self) -> Classifier:
+        """The finished model, or else the model as of the last checkpoint. It is read once."""
+        config = self.config
+        has_gone_on = self.checkpoints.last_step() > self.metrics.get("steps", 0)
+        if self.model_file.exists() and not has_gone_on:
+            return load_model(self.model_file)
+        checkpoint = self.checkpoints.latest()
+        if checkpoint is None:
+            raise UserError(
+                f"{self.path} has no model or checkpoint yet. Train it with `resume=True`."
+            )
+        log.warning(f"{self.path} is unfinished. Using step {checkpoint.progress.step:,}.")
+        model = config.build_model()
+        checkpoint.restore(model)
+        return model
+
+
+def _novelty(config: Mapping[str, Any]) -> str:
+    """Name something in a config.json that this release does not know, if there is anything."""
+    if config["format_version"] > RUN_FORMAT:
+        return f"the format {config['format_version']}"
+    if unknown := config["settings"].keys() - {f.name for f in dataclasses.fields(Settings)}:
+        return f"the setting {min(unknown)!r}"
+    preset = config["settings"]["preset"]
+    return "" if preset in PRESETS else f"the preset {preset!r}"
+
+
+def load_model(path: Path) -> Classifier:
+    """Load the model of a run folder, or a `.keras` file."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    if path.is_dir():
+        return Run(path).model
+    if path.suffix != ".keras":
+        raise UserError(f"{path} is neither a run folder nor a .keras file.")
+    try:
+        model = keras.saving.load_model(path, compile=False)
+    except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
+        raise UserError(f"{path} is damaged, or cannot be loaded here: {error}") from None
+    if not isinstance(model, Classifier):
+        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet.")
+    return model
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Replace a JSON file whole."""
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n")

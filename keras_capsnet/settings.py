@@ -1,0 +1,239 @@
+"""What can be asked of a run, and what that resolves to.
+
+A `Request` holds only what the user gave. `Settings` hold a value for everything, and are what a
+run stores. `training/resolve.py` turns the one into the other.
+
+Each field below is the one declaration of a flag of `train` and of a keyword of `kc.train`. Its
+value comes from the request, or else from the preset's field of the same name, or else from the
+default here. This module imports nothing heavy, because `--help` reads it.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass
+from typing import Any, TypeVar
+
+from keras_capsnet import values
+from keras_capsnet.arguments import ALGORITHMS, require_known
+from keras_capsnet.errors import UserError
+from keras_capsnet.presets import PRESETS
+from keras_capsnet.values import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
+
+
+@dataclass(frozen=True)
+class Flag:
+    kind: Kind
+    help: str
+    #: `MISSING` if the data or the model decides.
+    default: Any
+    #: How the data or the model decides, or bends the default, in words.
+    rule: str = ""
+    #: The argument of `CapsNet` that gets the value.
+    argument: str = ""
+    #: Whether the value may change when a run is resumed.
+    is_free: bool = False
+
+    @property
+    def is_off(self) -> bool:
+        """Whether the default stands for "not used", and is no value that could be given."""
+        return self.default in (MISSING, "", ()) or not self.kind.allowed(self.default)
+
+
+def _flag(kind: Kind, text: str, default: Any = MISSING, **options: Any) -> Any:
+    metadata = {"flag": Flag(kind, text, default, **options)}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+_RATE_FACTORS = ", ".join(
+    f"{preset.rate_factor:g} for {name}"
+    for name, preset in PRESETS.items()
+    if preset.rate_factor != 1 and not preset.cnn
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which samples to use."""
+
+    dataset: str = _flag(
+        values.NAME_OR_PATH,
+        "the data: a folder of class folders or of IDX files, a CSV of file and label, an .npz, "
+        "affNIST's .mat files, or a TensorFlow Datasets name such as mnist",
+        values.SAMPLE,
+        is_free=True,
+    )
+    data_dir: str = _flag(
+        values.PATH,
+        "where TensorFlow Datasets keeps its files, or where a CSV's pictures are",
+        "",
+        is_free=True,
+    )
+    classes: Sequence[str] = _flag(values.NAMES, "use only these classes, in this order", ())
+    label_separator: str = _flag(
+        values.TEXT, "what divides several labels in one CSV cell, if not ; or |", ""
+    )
+    skip_unreadable: bool = _flag(SWITCH, "leave out files that cannot be read", False)
+    validation_split: float = _flag(
+        values.SHARE_OR_ZERO,
+        "the share held out for validation, if the data has no such split",
+        0.1,
+    )
+    test_split: float = _flag(
+        values.SHARE, "the share held out for the test, if the data has no such split", 0.2
+    )
+    split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(Selection):
+    """How pictures become batches."""
+
+    preset: str = _flag(
+        values.choice(PRESETS),
+        "a network with its data preparation and schedule",
+        rule="compact for pictures of up to 64 pixels, photos for larger ones, and mnist for the "
+        "data sets mnist and mnist-sample",
+    )
+    image_size: list[int] = _flag(
+        values.SIZE, "resize pictures to this", rule="their own size up to 64 pixels, and else 48"
+    )
+    channels: int = _flag(values.choice([1, 3]), "grey or colour", rule="as in the data")
+    batch_size: int = _flag(
+        COUNT, "samples in a step, over all devices", rule="128, or 32 for small data"
+    )
+    epoch_steps: int = _flag(COUNT, "batches in an epoch, instead of one pass over the data", 0)
+    shift: int = _flag(
+        NATURAL, "move pictures by up to this many pixels", rule="photos: an eighth of the side"
+    )
+    flip: bool = _flag(values.ON_OR_OFF, "mirror half of the pictures")
+    warp: float = _flag(values.WARP, "stretch, shear and rotate pictures by up to this share")
+    class_weights: bool = _flag(SWITCH, "weigh samples so that every class counts the same", False)
+    test_pairs: int = _flag(COUNT, "for multimnist, the pairs made of each test digit", 1)
+    seed: int = _flag(NATURAL, "decides the first weights, the order and the augmentation", 0)
+    scene: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """The network."""
+
+    routings: int = _flag(COUNT, "routing iterations", 3, argument="routings")
+    no_decoder: bool = _flag(SWITCH, "train without reconstruction", False)
+    reconstruction_weight: float = _flag(
+        NON_NEGATIVE,
+        "how much the decoder's error counts in the loss",
+        0.0005,
+        rule="less for pictures of over 784 values, in presets that take any size",
+        argument="reconstruction_weight",
+    )
+    conv_filters: int = _flag(
+        COUNT, "the first convolution's filters", 256, argument="conv_filters"
+    )
+    primary_types: int = _flag(
+        COUNT, "primary capsules at each position", 32, argument="primary_types"
+    )
+    share_weights: bool = _flag(
+        SWITCH,
+        "use one matrix for each class, for very many classes",
+        False,
+        argument="share_weights",
+    )
+    scale_primary: bool = _flag(
+        SWITCH,
+        "divide the primary convolution by its types, as the authors' code does",
+        False,
+        argument="scale_primary",
+    )
+    class_bias: bool = _flag(
+        SWITCH, "give class capsules a bias, as the authors' code does", False, argument="use_bias"
+    )
+    algorithm: str = _flag(
+        values.choice(ALGORITHMS), "how convolutions are computed", "auto", argument="algorithm"
+    )
+    precision: str = _flag(
+        values.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
+        "the precision in which the layers compute",
+        "float32",
+    )
+    init_from: str = _flag(
+        values.PATH, "start from the lower layers of this run folder or .keras file", ""
+    )
+    freeze: bool = _flag(SWITCH, "keep the layers of `init_from` fixed", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ModelSettings, DataSettings):
+    """The schedule, and what the run writes."""
+
+    epochs: int = _flag(COUNT, "passes over the data", rule="more for small data", is_free=True)
+    stop_at: float = _flag(
+        values.ACCURACY, "end once the validation accuracy reaches this", 0.0, is_free=True
+    )
+    learning_rate: float = _flag(
+        POSITIVE,
+        "Adam's highest rate",
+        rule=f"0.001, times {_RATE_FACTORS}; less for few classes or large pictures",
+    )
+    decay_steps: float = _flag(
+        POSITIVE, "let the rate fall by 4% in this many steps, instead of as in the preset", 0.0
+    )
+    weight_decay: float = _flag(NON_NEGATIVE, "shrink the weights at each step, as AdamW does")
+    devices: int = _flag(
+        COUNT, "train on this many GPUs. For several machines, set TF_CONFIG", 1, is_free=True
+    )
+    checkpoint_minutes: float = _flag(
+        NON_NEGATIVE, "minutes between checkpoints within an epoch", 3.0, is_free=True
+    )
+    tensorboard: bool = _flag(SWITCH, "write TensorBoard logs into the run", False, is_free=True)
+    no_report: bool = _flag(SWITCH, "do not write report.html", False, is_free=True)
+    decay: str
+    warm_up: float
+
+    def resumed_with(self, request: "Request") -> "Settings":
+        """Return these settings with the requested ones, unless that would make it another run."""
+        stored = {name: getattr(self, name) for name in request.given}
+        if conflicts := [
+            f"`{name}` was {stored[name] or 'not set'} and is now {value}"
+            for name, value in request.given.items()
+            if not FLAGS[name].is_free and value != stored[name]
+        ]:
+            raise UserError(
+                f"Cannot resume with other settings: {'; '.join(conflicts)}. Leave that out to "
+                "continue, or start a new run with another `out`."
+            )
+        return dataclasses.replace(self, **request.given)
+
+
+def flags_of(group: type) -> dict[str, Flag]:
+    """Return the flags among a class of settings, by name."""
+    return {f.name: f.metadata["flag"] for f in dataclasses.fields(group) if f.metadata}
+
+
+FLAGS = flags_of(Settings)
+
+Group = TypeVar("Group", bound=Selection)
+
+
+class Request:
+    """What the user asked for: the flags that were given, checked, and nothing else."""
+
+    def __init__(self, **flags: Any) -> None:
+        require_known("A run", flags, FLAGS)
+        self.given: dict[str, Any] = {}
+        for name, value in flags.items():
+            try:
+                if value is not None:
+                    self.given[name] = FLAGS[name].kind(value)
+            except ValueError as error:
+                raise UserError(f"`{name}`: {error}.") from None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Return a flag's value if it was given."""
+        return self.given.get(name, default)
+
+    def complete(self, group: type[Group], decided: Mapping[str, Any] | None = None) -> Group:
+        """Return `group` with the values that were `decided`, given, in the preset or default."""
+        chosen = {**self.given, **(decided or {})}
+        chosen = {**(vars(PRESETS[chosen["preset"]]) if "preset" in chosen else {}), **chosen}
+        names = {field.name for field in dataclasses.fields(group)}
+        return group(**{name: value for name, value in chosen.items() if name in names})

@@ -1,0 +1,50 @@
+"""Refusing a run that cannot fit in memory. Out of memory, TensorFlow often just aborts."""
+
+import math
+
+import keras
+import psutil
+
+from keras_capsnet import _compat
+from keras_capsnet.errors import UserError
+from keras_capsnet.ops.device import on_cpu
+from keras_capsnet.training.resolve import Resolved
+
+REMEDY = "Lower `batch_size` or `image_size`, or use a machine with more memory."
+
+# A step holds each layer's output, and about as much again for gradients and temporary copies.
+_BYTES_AN_OUTPUT = 2 * 4
+# Each weight gains a gradient and Adam's two averages.
+_BYTES_A_WEIGHT = 3 * 4
+
+
+def require_enough(job: Resolved) -> None:
+    """Raise if a low estimate of one training step is more than the process can get."""
+    settings, model = job.settings, job.model
+    batch = settings.batch_size
+    if not settings.epoch_steps:
+        batch = min(batch, len(job.samples["train"]))
+    outputs = sum(map(_output_values, _compat.all_layers(model)))
+    needed = batch * outputs * _BYTES_AN_OUTPUT + model.count_params() * _BYTES_A_WEIGHT
+    if on_cpu() and needed > (available := _available_bytes()):
+        raise UserError(
+            f"Out of memory: a step on {batch:,} pictures needs at least {needed / 1e9:.1f} GB, "
+            f"and {available / 1e9:.1f} GB is available. {REMEDY}"
+        )
+
+
+def _output_values(layer: keras.Layer) -> int:
+    """Return the size of one sample's output, for a layer that is one step in a model's graph."""
+    if isinstance(layer, keras.Model) or not layer.trainable:
+        return 0
+    outputs = keras.tree.flatten(getattr(layer, "output", []))
+    return sum(math.prod(size or 1 for size in output.shape[1:]) for output in outputs)
+
+
+def _available_bytes() -> int:
+    available = psutil.virtual_memory().total + psutil.swap_memory().total
+    if hasattr(psutil, "RLIMIT_AS"):  # `ulimit -v`, which cluster schedulers often set.
+        process = psutil.Process()
+        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            available = min(available, limit - process.memory_info().vms)
+    return int(available)

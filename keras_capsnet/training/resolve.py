@@ -1,0 +1,230 @@
+"""From a request to complete settings, with the samples and the model that they describe.
+
+The data is resolved first, because it decides the preset. The model then decides the learning rate.
+"""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.data.dataset import Dataset, require_trainable
+from keras_capsnet.data.preparing import prepare, staged, usual_size
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.data.selection import select
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.baseline import Baseline
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.optimizers import starting_rate
+from keras_capsnet.presets import PRESETS
+from keras_capsnet.runs.folder import Run, load_model
+from keras_capsnet.settings import FLAGS, DataSettings, Request, Selection, Settings
+from keras_capsnet.values import SAMPLE, SWITCH
+
+log = logging.getLogger(__name__)
+
+# Pictures with no side over the first size keep theirs. Larger ones are resized to the second.
+_LARGEST_KEPT = 64
+_PHOTO_SIZE = (48, 48)
+
+# Small data sets get smaller batches and more epochs, so that they see enough steps.
+_SMALL_DATA = 2000
+_MOST_EPOCHS = 100
+
+# The paper's first kernel, and the number of values in its pictures.
+_PAPER_KERNEL, _PAPER_VALUES = 9, 784
+
+# The first convolution's stride keeps its output within this width. The paper's is 20.
+_MAX_FEATURE_WIDTH = 24
+
+#: The flags that are arguments of `CapsNet`, and its names for them.
+_ARGUMENTS = {name: flag.argument for name, flag in FLAGS.items() if flag.argument}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """All that a run needs before its first step."""
+
+    settings: Settings
+    dataset: Dataset
+    samples: Mapping[str, Samples]
+    model: Classifier
+
+
+def resolve(request: Request) -> Resolved:
+    """Decide all that a new run's `request` leaves open."""
+    base = _base_model(request)
+    _require_consistent(request)
+    dataset = select(request.complete(Selection))
+    if request.get("stop_at") and "validation" not in dataset.splits:
+        raise UserError("`stop_at` needs validation samples: raise `validation_split`.")
+    data, samples = resolve_data(request, dataset, base)
+
+    keras.utils.set_random_seed(data.seed)
+    model = _new_model(request.given, data.preset, dataset, samples["train"].picture_shape, base)
+
+    preset, config = PRESETS[data.preset], model.get_config()
+    count = len(samples["train"])
+    needed = math.ceil(preset.min_steps / (data.epoch_steps or math.ceil(count / data.batch_size)))
+    decided = {
+        **vars(data),
+        **{n: config.get(a, 0) for n, a in _ARGUMENTS.items() if FLAGS[n].kind is not SWITCH},
+        "epochs": request.get("epochs", min(max(preset.epochs, needed), _MOST_EPOCHS)),
+        "learning_rate": request.get("learning_rate", preset.rate_factor * starting_rate(model)),
+    }
+    return Resolved(request.complete(Settings, decided), dataset, samples, model)
+
+
+def resolve_again(request: Request, run: Run) -> Resolved:
+    """Return a stored run as it was resolved. The presets are not consulted again."""
+    config = run.config
+    settings = config.settings.resumed_with(request)
+    dataset = select(settings)
+    if dataset.fingerprint() != config.data_fingerprint:
+        raise UserError(
+            f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
+            "trained on. Restore them, or start a new run with `init_from` and another `out`."
+        )
+    if settings.stop_at and "validation" not in dataset.splits:
+        raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
+    size, skip = tuple(settings.image_size), settings.skip_unreadable
+    decoded = prepare(dataset.splits, size, settings.channels, skip)
+    samples = staged(decoded, settings, len(dataset.class_names))
+
+    keras.utils.set_random_seed(settings.seed)
+    if settings.init_from and not run.checkpoints.paths():  # Its first weights are not in the run.
+        base, shape = _base_model(Request(init_from=settings.init_from)), (*size, settings.channels)
+        flags = {**vars(settings), "no_decoder": not config.model["decoder"]}
+        model = _new_model(flags, settings.preset, dataset, shape, base)
+    else:
+        model = config.build_model()
+    return Resolved(settings, dataset, samples, model)
+
+
+def resolve_data(
+    request: Request, dataset: Dataset, base: CapsNet | None = None
+) -> tuple[DataSettings, dict[str, Samples]]:
+    """Choose the preset and the size, decode the pictures, and fit the batches to them."""
+    own_size = usual_size(dataset.splits["train"]) or _PHOTO_SIZE
+    is_small = max(own_size) <= _LARGEST_KEPT
+    name = request.get("preset") or _default_preset(request.complete(Selection), is_small, base)
+    preset = PRESETS[name]
+
+    size = (preset.side, preset.side) if preset.side else own_size if is_small else _PHOTO_SIZE
+    asked = (*request.get("image_size", size), request.get("channels"))
+    height, width, channels = asked if base is None else base.picture_shape
+    if (height, width) != own_size:
+        log.info(
+            f"Resizing pictures of about {own_size[0]}×{own_size[1]} to {height}×{width} "
+            "(height×width). `image_size` sets the size."
+        )
+    if min(height, width) <= preset.crop:
+        raise UserError(f"{name} needs an `image_size` of over {preset.crop}.")
+    decoded = prepare(dataset.splits, (height, width), channels, request.get("skip_unreadable"))
+    require_trainable(decoded["train"].labels, dataset.class_names)
+
+    eighth = min(height, width) // 8
+    shift = eighth if preset.shift is None else preset.shift
+    decided = {
+        "preset": name,
+        "image_size": [height, width],
+        "channels": decoded["train"].picture_shape[-1],
+        "batch_size": request.get("batch_size", 32 if len(decoded["train"]) < _SMALL_DATA else 128),
+        "shift": request.get("shift", shift if preset.side else min(shift, eighth)),
+    }
+    settings = request.complete(DataSettings, decided)
+    return settings, staged(decoded, settings, len(dataset.class_names))
+
+
+def _default_preset(selection: Selection, is_small: bool, base: CapsNet | None) -> str:
+    if base is not None:  # It brings the model, and takes only the preset's schedule.
+        return "mnist" if base.backbone is None else "photos"
+    if selection.dataset in ("mnist", SAMPLE):  # The paper's data gets the paper's network.
+        return "mnist"
+    return "compact" if is_small else "photos"
+
+
+def _new_model(
+    flags: Mapping[str, Any], name: str, dataset: Dataset, shape: Shape, base: CapsNet | None
+) -> Classifier:
+    """Build the preset `name` for pictures of `shape`, or a model on the lower layers of `base`."""
+    preset, classes = PRESETS[name], len(dataset.class_names)
+    options = {
+        **{a: flags[n] for n, a in _ARGUMENTS.items() if flags.get(n, False) is not False},
+        "class_names": dataset.class_names,
+        "dtype": flags.get("precision", FLAGS["precision"].default),
+    }
+    try:
+        if preset.cnn:
+            if dataset.multi_label:
+                raise UserError(f"The preset {name} needs one label a picture.")
+            return Baseline(name.removesuffix("-cnn"), shape, classes, **options)
+        options["multi_label"] = dataset.multi_label
+        if flags.get("no_decoder") or flags.get("reconstruction_weight"):
+            options["decoder"] = not flags.get("no_decoder")
+        if base is not None:
+            return base.with_new_classes(classes, freeze=flags.get("freeze", False), **options)
+        if preset.side is None:
+            options = {**_fitted_to(shape, has_stem=bool(preset.stem)), **options}
+        shape = (shape[0] - preset.crop, shape[1] - preset.crop, shape[2])
+        return CapsNet.from_preset(name, input_shape=shape, num_classes=classes, **options)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def _fitted_to(shape: Shape, has_stem: bool) -> dict[str, Any]:
+    """Return the paper's arguments for 28×28×1, and their nearest equivalent for other shapes."""
+    # The error is a sum over pixels, and would drown the margin loss on larger pictures.
+    weight = FLAGS["reconstruction_weight"].default * min(_PAPER_VALUES / math.prod(shape), 1)
+    if has_stem:
+        return {"reconstruction_weight": weight}
+    longest, shortest = max(shape[:2]), min(shape[:2])
+    stride = max(math.ceil((longest - _PAPER_KERNEL + 1) / _MAX_FEATURE_WIDTH), 1)
+    kernel = max(_PAPER_KERNEL, stride)
+    return {
+        "reconstruction_weight": weight,
+        "conv_kernel_size": kernel,
+        "conv_strides": stride,
+        "padding": "valid" if shortest >= (_PAPER_KERNEL - 1) * stride + kernel else "same",
+    }
+
+
+def _require_consistent(request: Request) -> None:
+    """Raise for flags that contradict each other, or that the preset would ignore."""
+    if request.get("no_decoder") and request.get("reconstruction_weight"):
+        raise UserError("`reconstruction_weight` needs the decoder: drop it or `no_decoder`.")
+    if request.get("freeze") and not request.get("init_from"):
+        raise UserError("`freeze` keeps the layers of `init_from` fixed, so it needs that too.")
+    name = request.get("preset", "mnist")
+    preset, unused = PRESETS[name], []
+    if preset.cnn:
+        unused += ["no_decoder", *(each for each in _ARGUMENTS if each != "algorithm")]
+    if preset.scene:
+        unused += ["flip", "warp", "class_weights" if preset.scene == "pairs" else "shift"]
+    if given := [f"`{each}`" for each in unused if request.get(each)]:
+        raise UserError(f"The preset {name} does not take {', '.join(given)}.")
+
+
+def _base_model(request: Request) -> CapsNet | None:
+    """Return the trained model that the request wants to start from, if it suits the request."""
+    if not (path := request.get("init_from")):
+        return None
+    base = load_model(Path(path))
+    if request.get("preset"):
+        raise UserError("`init_from` brings its own model: drop `preset`.")
+    if not isinstance(base, CapsNet):
+        raise UserError(f"{path} is a plain CNN. `init_from` takes a capsule network.")
+    *size, channels = base.picture_shape
+    if len(size) != 2 or None in size:
+        raise UserError(f"{path} does not take pictures of one size.")
+    fixed = {name: base.get_config()[name] for name in ("conv_filters", "primary_types")}
+    for name, value in {**fixed, "image_size": size, "channels": channels}.items():
+        if request.get(name, value) != value:
+            raise UserError(f"{path} was built with `{name}={value!r}`: drop the flag.")
+    return base

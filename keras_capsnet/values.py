@@ -1,0 +1,94 @@
+"""The kinds of value that settings take, typed as text or passed from Python."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+#: The name of the digits that come with the package.
+SAMPLE = "mnist-sample"
+
+_LARGEST_SIDE = 1024
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Converts a value, and says what was expected if that fails."""
+
+    #: What stands for the value in `--help`.
+    placeholder: str
+    expected: str
+    convert: Callable[[Any], Any]
+    allowed: Callable[[Any], bool] = lambda value: True
+    choices: tuple[Any, ...] = ()
+
+    def __call__(self, value: Any) -> Any:
+        try:
+            if self.allowed(converted := self.convert(value)):
+                return converted
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"expected {self.expected}, not {value!r}")
+
+
+def whole(least: int) -> Kind:
+    """Return the kind of whole numbers from `least` up."""
+    expected = f"a whole number from {least} up"
+    return Kind("N", expected, lambda value: int(str(value)), lambda n: least <= n < 2**31)
+
+
+def choice(choices: Iterable[Any]) -> Kind:
+    """Return the kind whose values are `choices`."""
+    known = {str(each): each for each in choices}
+    return Kind(
+        "{" + ",".join(known) + "}",
+        f"one of {', '.join(known)}",
+        lambda value: known.get(str(value)),
+        lambda value: value is not None,
+        tuple(known.values()),
+    )
+
+
+def _size(value: Any) -> list[int]:
+    """Read 64, "48x64" or (48, 64) as height and width."""
+    sides = value if isinstance(value, list | tuple) else re.split("[xX×,]", str(value))
+    return [int(str(side)) for side in sides] * (2 if len(sides) == 1 else 1)
+
+
+def _absolute(value: Any) -> str:
+    return str(Path(value).expanduser().resolve())
+
+
+def _name_or_path(value: Any) -> str:
+    """Return a path in a form that holds from any folder, and a name as it is."""
+    is_path = value != SAMPLE and Path(value).expanduser().exists()
+    return _absolute(value) if is_path else str(os.fspath(value))
+
+
+def _names(value: Any) -> list[str]:
+    return [] if isinstance(value, str) else [str(name) for name in value]
+
+
+COUNT, NATURAL = whole(1), whole(0)
+POSITIVE = Kind("X", "a number above 0", float, lambda x: 0 < x < math.inf)
+NON_NEGATIVE = Kind("X", "a number from 0 up", float, lambda x: 0 <= x < math.inf)
+SHARE = Kind("F", "a fraction between 0 and 1, such as 0.2", float, lambda x: 0 < x < 1)
+SHARE_OR_ZERO = Kind("F", "a fraction from 0 to below 1, such as 0.1", float, lambda x: 0 <= x < 1)
+ACCURACY = Kind("F", "a fraction up to 1, such as 0.99", float, lambda x: 0 < x <= 1)
+WARP = Kind("F", "a number from 0 to below 0.5, such as 0.15", float, lambda x: 0 <= x < 0.5)
+SIZE = Kind(
+    "H[xW]",
+    f"a size such as 64 or 48x64, with sides up to {_LARGEST_SIDE}",
+    _size,
+    lambda sides: len(sides) == 2 and all(1 <= side <= _LARGEST_SIDE for side in sides),
+)
+TEXT = Kind("TEXT", "text", lambda value: value, lambda value: isinstance(value, str))
+PATH = Kind("PATH", "a path", _absolute)
+NAME_OR_PATH = Kind("NAME|PATH", "a name or a path", _name_or_path)
+NAMES = Kind("NAME", "a list of names", _names, bool)
+#: A flag without a value, and one that has a negative form too.
+SWITCH = Kind("", "True or False", lambda value: value, lambda value: isinstance(value, bool))
+ON_OR_OFF = Kind("", "True or False", lambda value: value, SWITCH.allowed)

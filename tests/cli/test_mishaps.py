@@ -1,0 +1,126 @@
+"""What goes wrong around a run, and the one message that each case must get."""
+
+import csv
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import keras_capsnet as kc
+from keras_capsnet.data import picture_files
+from keras_capsnet.runs.evaluation import assess
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.training import job, memory
+
+
+@pytest.fixture
+def base_with_dropout(tmp_path):
+    inner = keras.Sequential([keras.layers.Conv2D(2, 3, 2), keras.layers.Dropout(0.5)])
+    backbone = keras.Sequential([inner, keras.layers.GaussianNoise(0.1)])
+    model = kc.CapsNet((8, 8, 1), 2, 1, backbone=backbone, primary_types=1, decoder=False)
+    model.save(tmp_path / "base.keras")
+    return tmp_path / "base.keras"
+
+
+def test_random_layers_in_a_backbone_resume_exactly(base_with_dropout, small_digits, tmp_path):
+    flags = {"init_from": base_with_dropout, "epochs": 2, "validation_split": 0, "no_report": True}
+    run = kc.train(small_digits, out=tmp_path / "run", **flags)
+    unbroken = run.model.get_weights()
+    for stale in (run.checkpoints.paths()[:1], run.checkpoints.paths()):  # In the middle; at 0.
+        for path in (*stale, run.metrics_file, run.model_file):
+            path.unlink()
+        np.testing.assert_equal(kc.train(out=run.path, resume=True).model.get_weights(), unbroken)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--batch-size", 100_000, "--epoch-steps", 1],
+        ["--image-size", 1024, "--preset", "compact", "--batch-size", 8, "--classes", 0, 1],
+    ],
+)
+def test_a_run_that_cannot_fit_is_refused(cli, small_digits, tmp_path, monkeypatch, flags):
+    monkeypatch.setattr(memory, "_available_bytes", lambda: 500_000_000)
+    result = cli("train", "--dataset", small_digits, "--out", tmp_path / "run", *flags, status=2)
+    assert "Out of memory" in result.err and "--batch-size or --image-size" in result.err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("error", [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "")])
+def test_running_out_of_memory_later_names_the_remedy(cli, tmp_path, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(job, "train", fail)
+    assert "Out of memory. Lower --batch-size" in cli("train", "--out", tmp_path, status=2).err
+
+
+def test_a_picture_too_large_for_the_memory_gives_a_reason(cli, trained, monkeypatch):
+    def fail(_):
+        raise MemoryError
+
+    monkeypatch.setattr(picture_files, "_eight_bits", fail)
+    result = cli("predict", trained.run, trained.data / "=zero/00.png", status=2)
+    assert "00.png: out of memory. Scale it down" in result.err
+
+
+@pytest.mark.slow
+def test_a_closed_pipe_stops_as_sigterm_does(tiny, small_digits, tmp_path):
+    flags = [*tiny, "--dataset", small_digits, "--out", tmp_path, "--epochs", "99"]
+    command = [sys.executable, "-m", "keras_capsnet_launcher", "train", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        next(line for line in process.stdout if line.startswith(b"Augmentation"))
+        process.stdout.close()
+        assert process.wait(300) == 128 + signal.SIGTERM
+    assert 0 < Run(tmp_path).checkpoints.last_step() < 99
+
+
+@pytest.mark.parametrize("format_1", [False, True])
+def test_training_pictures_among_other_data_are_counted(cli, trained, tmp_path, format_1):
+    run, copy = (shutil.copytree(f, tmp_path / f.name) for f in (trained.run, trained.data))
+    if format_1:
+        Run(run).trained_on_file.unlink()
+    Image.new("L", (28, 28), 99).save(copy / "=zero/new.png")
+    assert "trained on 87 of these 121 pictures" in cli("evaluate", run, "--dataset", copy).err
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs any byte in a name")
+def test_odd_names_are_quoted_or_refused(cli, trained, tmp_path):
+    odd = shutil.copy(trained.data / "=zero/00.png", tmp_path / "a\rb.png")
+    rows = list(csv.reader(io.StringIO(cli("predict", trained.run, odd).out, newline="")))
+    assert [row[0] for row in rows] == ["file", str(odd)]
+    latin = tmp_path / os.fsdecode(b"caf\xe9")
+    assert "not UTF-8" in cli("export", trained.run, "--to", latin, status=2).err
+    assert "not UTF-8" in cli("train", "--out", latin, status=2).err
+    assert not latin.exists()
+
+
+def test_the_fast_algorithm_is_refused_for_a_variable_length(cli, tmp_path):
+    model = kc.CapsNet((None, 2), 2, share_weights=True, decoder=False, conv_filters=2)
+    model.save(tmp_path / "m.keras")
+    result = cli("export", tmp_path / "m.keras", "--to", tmp_path, "--algorithm", "fast", status=2)
+    assert "inputs of one size" in result.err
+
+
+def test_metrics_grow_with_the_samples_and_not_with_the_square_of_the_classes(tmp_path):
+    labels, names = np.arange(2000), list(map(str, range(2000)))
+    answers = np.eye(2000, dtype=bool)[np.where(labels == 7, 3, labels)]
+    Run(tmp_path).write_metrics({"test": assess(answers, labels, names, False)})
+    assert (tmp_path / "metrics.json").stat().st_size < 1_000_000
+    cells = json.loads((tmp_path / "metrics.json").read_text())["test"]["confusion_cells"]
+    assert len(cells) == 2000 and cells[6:8] == [[6, 6, 1], [7, 3, 1]]
+
+
+def test_the_version(cli, capfd):
+    with pytest.raises(SystemExit, match="0"):
+        cli("--version")
+    assert capfd.readouterr().out == f"keras-capsnet {kc.__version__}\n"

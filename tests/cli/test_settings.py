@@ -1,0 +1,105 @@
+"""One table of presets, one declaration of each flag, and the same from Python."""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_capsnet as kc
+from keras_capsnet.cli.parser import build_parser, in_flags
+from keras_capsnet.errors import UserError
+from keras_capsnet.presets import PRESETS, Preset, Step
+from keras_capsnet.settings import FLAGS, Request
+from keras_capsnet.training.resolve import resolve
+
+
+def train_help(capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args(["train", "--help"])
+    return " ".join(capsys.readouterr().out.split())
+
+
+def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
+    monkeypatch.setitem(PRESETS, "compact", dataclasses.replace(PRESETS["compact"], warp=0.321))
+    assert "(default: 0; compact: 0.321)" in train_help(capsys)
+
+
+def test_the_declared_defaults_are_those_of_capsnet():
+    parameters = inspect.signature(kc.CapsNet.__init__).parameters
+    for flag in (flag for flag in FLAGS.values() if flag.argument):
+        assert flag.default == parameters[flag.argument].default, flag.argument
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_request_resolves_to_a_value_for_every_setting(name, small_digits):
+    small = {} if PRESETS[name].cnn else {"conv_filters": 2, "primary_types": 1, "no_decoder": True}
+    size = {"image_size": 4} if PRESETS[name].cnn else {}
+    settings = resolve(Request(dataset=small_digits, preset=name, **small, **size)).settings
+    assert None not in vars(settings).values()
+    assert (settings.scene, settings.flip) == (PRESETS[name].scene, PRESETS[name].flip)
+
+
+def test_a_row_in_the_table_is_a_whole_preset(monkeypatch):
+    network = {"input_shape": (8, 8, 1), "capsule_dim": 5, "decoder": False}
+    monkeypatch.setitem(PRESETS, "mine", Preset(network, [Step("block", 6)], weight_decay=0.5))
+    model = kc.CapsNet.from_preset("mine")
+    assert (model.backbone.output_shape[-1], model.class_capsules.dim_capsule) == (6, 5)
+    assert kc.preset_optimizer("mine", model, 9).weight_decay == 0.5
+
+
+def test_only_the_command_line_spells_flags():
+    package = Path(kc.__file__).parent
+    spelt = re.compile(r"(?<![\w-])--(?!help)[a-z]")
+    others = [path for path in package.rglob("*.py") if path.parent.name != "cli"]
+    assert [path.name for path in others if spelt.search(path.read_text("utf-8"))] == []
+    message = "`image_size=[4, 6]` `flip=False` `resume=True` `batch_size` `decoder=False`"
+    assert in_flags(message) == "--image-size 4x6 --no-flip --resume --batch-size `decoder=False`"
+
+
+@pytest.mark.parametrize(
+    "flags", [{"epochs": 2.5}, {"flip": "no"}, {"classes": "cat"}, {"image_size": (1, 2, 3)}]
+)
+def test_keywords_are_checked_as_flags_are(flags):
+    with pytest.raises(UserError, match=f"`{next(iter(flags))}`: expected"):
+        kc.train(**flags)
+
+
+def test_a_presets_rate_warms_up_and_then_follows_a_cosine():
+    model = kc.CapsNet.from_preset("compact", conv_filters=2)
+    optimizer, rates = kc.preset_optimizer("compact", model, 100), []
+    for step in (0, 5, 10, 55, 100):
+        optimizer.iterations.assign(step)
+        rates.append(float(optimizer.learning_rate))
+    assert rates == pytest.approx([0, 0.0025, 0.005, 0.0025, 0], abs=1e-8)
+
+
+def test_the_library_trains_as_the_command_does(small_digits, tmp_path):
+    flags = {"preset": "compact", "image_size": 12, "classes": ["0", "1"], "batch_size": 8}
+    small = {"conv_filters": 2, "primary_types": 1}
+    run = kc.train(
+        small_digits, out=tmp_path, epochs=2, no_decoder=True, no_report=True, **small, **flags
+    )
+    assert kc.open_run(tmp_path).metrics["test_accuracy"] == run.metrics["test_accuracy"]
+
+    data = kc.load_dataset(small_digits, **flags)
+    keras.utils.set_random_seed(0)
+    model = kc.CapsNet.from_preset(
+        "compact", input_shape=data.input_shape, num_classes=2, decoder=False, **small
+    )
+    model.compile(kc.preset_optimizer("compact", model, steps=2 * len(data.train)))
+    history = model.fit(data.train, validation_data=data.validation, epochs=2, verbose=0).history
+    assert data.class_names == run.model.class_names
+    for name in ("loss", "val_loss"):
+        assert history[name] == pytest.approx(run.history[name], rel=1e-4)
+
+
+def test_arrays_in_memory_load_as_a_file_does(digits):
+    x, y, x_test, y_test = (array[:100] for array in digits)
+    data = kc.load_dataset(((x, y), (x_test, y_test)), preset="affine", batch_size=100)
+    assert data.input_shape == (40, 40, 1)
+    np.testing.assert_array_equal(next(iter(data.test))[1], y_test)
+    assert len(kc.load_dataset((x, y), validation_split=0, batch_size=1).train) in range(75, 85)
