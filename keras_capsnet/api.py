@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_capsnet.aliases import Shape
 from keras_capsnet.arguments import one_of, positive_int, require_known
+from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import scheduled_adam, starting_rate
 from keras_capsnet.presets import PRESETS
@@ -85,6 +86,8 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     from keras_capsnet.training.resolve import resolve_data
 
     require_known("load_dataset", flags, flags_of(DataSettings))
+    if flags.get("folds"):
+        raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
     in_memory = isinstance(path, tuple)
     request = Request(dataset="arrays" if in_memory else path, **flags)
     selection = request.complete(Selection)

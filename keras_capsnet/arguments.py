@@ -9,6 +9,9 @@ from typing import Any
 #: The ways to compute a convolution. `PrimaryCap` explains them.
 ALGORITHMS = ("auto", "direct", "fast")
 
+#: What a pretrained network may expect of its pixels. `CapsNet.from_backbone` explains them.
+PIXEL_SCALES = ("auto", "unit", "bytes", "signed", "imagenet", "caffe")
+
 
 def require_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:
     """Raise for a keyword that `owner` does not take, and suggest the nearest one."""

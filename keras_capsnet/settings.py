@@ -14,7 +14,7 @@ from dataclasses import MISSING, dataclass
 from typing import Any, TypeVar
 
 from keras_capsnet import values
-from keras_capsnet.arguments import ALGORITHMS, require_known
+from keras_capsnet.arguments import ALGORITHMS, PIXEL_SCALES, require_known
 from keras_capsnet.errors import UserError
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.values import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
@@ -81,6 +81,10 @@ class Selection:
     test_split: float = _flag(
         values.SHARE, "the share held out for the test, if the data has no such split", 0.2
     )
+    folds: int = _flag(
+        values.whole(2), "cross-validate: test on each of this many shares of all the samples", 0
+    )
+    ignore_groups: bool = _flag(SWITCH, "split a table without regard to its group column", False)
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
 
 
@@ -95,7 +99,9 @@ class DataSettings(Selection):
         "data sets mnist and mnist-sample",
     )
     image_size: list[int] = _flag(
-        values.SIZE, "resize pictures to this", rule="their own size up to 64 pixels, and else 48"
+        values.SIZE,
+        "resize pictures to this",
+        rule="their own size up to 64 pixels, and else 48; with a backbone, its own or 224",
     )
     channels: int = _flag(values.choice([1, 3]), "grey or colour", rule="as in the data")
     batch_size: int = _flag(
@@ -155,6 +161,18 @@ class ModelSettings:
         "the precision in which the layers compute",
         "float32",
     )
+    backbone: str = _flag(
+        values.NAME_OR_PATH,
+        "put the capsules on a frozen pretrained network: a KerasHub preset such as "
+        "hf://facebook/dinov2-small, a keras.applications name, or a .keras file",
+        "",
+    )
+    backbone_pixels: str = _flag(
+        values.choice(PIXEL_SCALES),
+        "what the backbone expects, if it does not say: 0 to 1, 0 to 255, -1 to 1, ImageNet's "
+        "mean and deviation, or Caffe's BGR",
+        "auto",
+    )
     init_from: str = _flag(
         values.PATH, "start from the lower layers of this run folder or .keras file", ""
     )
@@ -169,6 +187,13 @@ class Settings(ModelSettings, DataSettings):
     stop_at: float = _flag(
         values.ACCURACY, "end once the validation accuracy reaches this", 0.0, is_free=True
     )
+    keep_best: bool = _flag(SWITCH, "keep the epoch that is best on validation data", False)
+    patience: int = _flag(
+        COUNT, "end after this many epochs without a better one; implies `keep_best`", 0
+    )
+    fine_tune: bool = _flag(SWITCH, "after the epochs on a frozen backbone, train it too", False)
+    fine_tune_epochs: int = _flag(COUNT, "the epochs of fine-tuning", 3, is_free=True)
+    fine_tune_rate: float = _flag(POSITIVE, "the highest rate in fine-tuning", 2e-5)
     learning_rate: float = _flag(
         POSITIVE,
         "Adam's highest rate",
@@ -188,6 +213,10 @@ class Settings(ModelSettings, DataSettings):
     no_report: bool = _flag(SWITCH, "do not write report.html", False, is_free=True)
     decay: str
     warm_up: float
+
+    @property
+    def needs_validation(self) -> bool:
+        return bool(self.stop_at or self.keep_best)
 
     def resumed_with(self, request: "Request") -> "Settings":
         """Return these settings with the requested ones, unless that would make it another run."""

@@ -20,9 +20,9 @@ from keras_capsnet.experiments.results import open_affnist, reproduce_all
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import class_names, copy_of
 from keras_capsnet.report.page import write_report
-from keras_capsnet.runs.evaluation import assess_model, ensemble_scores, predict_scores
+from keras_capsnet.runs.evaluation import assess_model
 from keras_capsnet.runs.folder import Run, load_model
-from keras_capsnet.runs.held_out import distorted, held_out_samples
+from keras_capsnet.runs.held_out import held_out_scores
 from keras_capsnet.runs.prediction import find_pictures, input_batches
 from keras_capsnet.serving.litert import export_litert
 from keras_capsnet.serving.saved_model import export_saved_model
@@ -70,10 +70,8 @@ def evaluate(options: Namespace, request: Request) -> None:
     models = [load_model(path) for path in options.runs]
     if len({(*class_names(m), m.multi_label, m.objects) for m in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
-    samples = held_out_samples(options.runs, models, request)
-    if options.distort:
-        samples = list(map(distorted, samples))
-    found = assess_model(models[0], ensemble_scores(models, samples), samples[0].labels)
+    samples, scores = held_out_scores(options.runs, models, request, options.distort)
+    found = assess_model(models[0], scores, samples.labels)
     print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
 
 
@@ -81,14 +79,22 @@ def predict(options: Namespace, request: Request) -> None:
     files = find_pictures(options.inputs)
     model = load_model(options.run)
     names = class_names(model)
-    _print_row(["file", "label", "score"])
+    more = [f"score_{name}" for name in names] if options.all_scores else []
+    if is_calibrated := options.all_scores and model.calibration is not None:
+        more += ["probability", "unfamiliar"]
+    _print_row(["file", "label", "score", *more])
     for batch, inputs in input_batches(options.run, model, files):
-        scores = model.predict_on_batch(inputs)
-        for file, own, chosen in zip(batch, scores, np.asarray(model.present(scores)), strict=True):
-            ranked = np.argsort(-own, kind="stable")
-            answers = [(names[i], f"{own[i]:.4f}") for i in ranked[chosen[ranked]]]
-            for answer in answers or [("", "")]:
-                _print_row([file, *answer])
+        found = model.assess(inputs)
+        present = np.asarray(model.present(found["scores"]))
+        for row, (file, scores) in enumerate(zip(batch, found["scores"], strict=True)):
+            ranked = np.argsort(-scores, kind="stable")
+            for i in list(ranked[present[row, ranked]]) or [None]:
+                cells = [file, "", ""] if i is None else [file, names[i], f"{scores[i]:.4f}"]
+                cells += [f"{score:.4f}" for score in scores] if more else []
+                if is_calibrated:
+                    cells.append("" if i is None else f"{found['probabilities'][row, i]:.4f}")
+                    cells.append(str(found["unfamiliar"][row]).lower())
+                _print_row(cells)
 
 
 def _print_row(cells: Iterable[str]) -> None:
@@ -126,8 +132,7 @@ def report(options: Namespace, request: Request) -> None:
     path = options.to or (run.report_file if is_run else options.run.with_suffix(".html"))
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--to must name an .html file, not {path}.")
-    (samples,) = held_out_samples([options.run], [model], request)
-    scores = predict_scores(model, samples)
+    samples, scores = held_out_scores([options.run], [model], request)
     evaluation = assess_model(model, scores, samples.labels)
     title = f"{run.name} on {Path(options.dataset or run.config.settings.dataset).name}"
     write_report(path, title, model, samples, scores, evaluation, run.history if is_run else {})

@@ -79,6 +79,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
+    text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
+    add("--all-scores", action="store_true", help=text)
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,14 @@ def describe_run(run: Run) -> str:
     metrics = run.metrics
     test = metrics["test"]
     lines = [f"Test accuracy: {test['accuracy']:.2%} of {test['samples']:,}"]
+    if folds := metrics.get("folds"):
+        each = ", ".join(f"{fold['test_accuracy']:.2%}" for fold in folds)
+        spread = f"{metrics['fold_mean']:.2%} ± {metrics['fold_std']:.2%}"
+        lines.append(f"Mean and standard deviation of {len(folds)} folds: {spread} ({each})")
+    if "macro_f1" in test:  # A finished run of format 1 has none.
+        lines.append(_summary(test))
+    if run.config.settings.keep_best:
+        lines.append(f"Kept epoch {metrics['kept_epoch']} of {metrics['epochs']}")
     if "object_accuracy" in test:
         lines.append(f"Each object by itself: {test['object_accuracy']:.2%}")
     lines.append(f"Run folder: {run.path}")
@@ -34,6 +42,12 @@ def describe_run(run: Run) -> str:
     if metrics["saved_model"]:
         lines.append(f"SavedModel: {run.path / metrics['saved_model']}")
     return "\n".join(lines)
+
+
+def _summary(test: Mapping[str, Any]) -> str:
+    names = {"macro_f1": "macro-F1", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}
+    figures = [f"{text} {test[name]:.4f}" for name, text in names.items() if test[name] is not None]
+    return "; ".join(["95% interval {:.2%} to {:.2%}".format(*test["accuracy_interval"]), *figures])
 
 
 def describe(report: Mapping[str, Any]) -> str:
@@ -62,10 +76,11 @@ def describe(report: Mapping[str, Any]) -> str:
         ]
         rows = [[names[i], names[j], n] for n, i, j in sorted(cells, reverse=True)[:20]]
         confusion = table(["true", "predicted", "count"], rows)
+    summary = f"{_summary(report)}\n" if "macro_f1" in report else ""
     meaning = " (all labels right)" if report["multi_label"] else ""
     each = f"; each object: {report['object_accuracy']:.2%}" if "object_accuracy" in report else ""
     return (
-        f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n\n"
+        f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n{summary}\n"
         f"{table(['class', *ratios, 'support'], scores)}\n\n{title}\n{confusion}"
     )
 

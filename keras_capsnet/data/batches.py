@@ -88,7 +88,7 @@ class Batches:
         shift = 0 if settings.scene else settings.shift  # A scene has moved its digits already.
         flip, warp = settings.flip, settings.warp
         weights = balancing_weights(self.samples.labels) if settings.class_weights else None
-        count = len(self.samples)
+        count, shape = len(self.samples), self.samples.picture_shape
         start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
 
         def one_pass(number: int) -> dict[str, np.ndarray]:
@@ -98,7 +98,7 @@ class Batches:
                 "offsets": rng.integers(-shift, shift + 1, (count, 2), "int32"),
                 "flipped": (rng.random(count) < 0.5) & flip,
             }
-            if warp:
+            if warp and len(shape) == 3:
                 changes = rng.uniform(-warp, warp, (count, 2, 2)) * self._warp_limits()
                 draws["matrix"] = (np.eye(2) + changes).astype("float32")
             if weights is not None:
@@ -132,7 +132,9 @@ class Batches:
             for tensor, leaf in zip(found, leaves, strict=True):
                 tensor.set_shape((None, *leaf.shape[1:]))
             x, y = tf.nest.pack_sequence_as(example, found)
-            x = in_range(centre(augment(tf.cast(x, "float32"), draw), self.size), self.value_range)
+            if x.dtype == tf.uint8:  # A backbone's features go in as they are.
+                x = centre(augment(tf.cast(x, "float32"), draw), self.size)
+                x = in_range(x, self.value_range)
             if has_parts(y):
                 y = {**y, "parts": in_range(y["parts"], self.value_range)}
             return (x, y, draw["weight"]) if "weight" in draw else (x, y)

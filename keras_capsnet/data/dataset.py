@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +27,9 @@ class Pictures(Protocol):
     def take(self, rows: np.ndarray) -> "Pictures":
         """Return the pictures at the ascending positions `rows`."""
 
+    def then(self, other: Any) -> "Pictures":
+        """Return these pictures followed by `other`, which the same reader found."""
+
     def stream(self, problems: dict[int, str]) -> Any:
         """Return a `tf.data.Dataset` of uint8 (height, width, channels).
 
@@ -43,9 +46,17 @@ class Split:
 
     pictures: Pictures
     labels: np.ndarray
+    #: For each picture, the patient, video or the like that it must not be parted from.
+    groups: np.ndarray | None = None
+
+    def then(self, other: "Split") -> "Split":
+        groups = None if self.groups is None else np.r_[self.groups, other.groups]
+        labels = np.concatenate([self.labels, other.labels])
+        return Split(self.pictures.then(other.pictures), labels, groups)
 
     def take(self, rows: np.ndarray) -> "Split":
-        return Split(self.pictures.take(rows), self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Split(self.pictures.take(rows), self.labels[rows], groups)
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,8 @@ class Dataset:
         for name, split in sorted(self.splits.items()):
             digest.update(name.encode() + split.labels.astype("<i4").tobytes())
             digest.update(split.pictures.identity())
+            if split.groups is not None:
+                digest.update(ascii(split.groups.tolist()).encode())
         return digest.hexdigest()
 
     def with_classes(self, names: Sequence[str]) -> "Dataset":
@@ -97,10 +110,10 @@ class Dataset:
         def renumber(split: Split) -> Split:
             if split.labels.ndim == 1:
                 labels = new[split.labels]
-                return Split(split.pictures, labels).take(np.flatnonzero(labels >= 0))
+                return replace(split, labels=labels).take(np.flatnonzero(labels >= 0))
             hot = np.zeros((len(split.labels), len(names)), "uint8")
             hot[:, new[new >= 0]] = split.labels[:, new >= 0]
-            return Split(split.pictures, hot)
+            return replace(split, labels=hot)
 
         return Dataset({name: renumber(split) for name, split in self.splits.items()}, list(names))
 

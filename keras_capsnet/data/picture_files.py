@@ -105,6 +105,9 @@ class PictureFiles:
     def take(self, rows: np.ndarray) -> "PictureFiles":
         return PictureFiles(self.root, [self.names[row] for row in rows])
 
+    def then(self, other: "PictureFiles") -> "PictureFiles":
+        return PictureFiles(self.root, [*self.names, *other.names])
+
     def stream(self, problems: dict[int, str]) -> Any:
         def read(row: int) -> np.ndarray:
             try:

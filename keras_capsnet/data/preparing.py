@@ -62,7 +62,7 @@ def prepare(
     unreadable: list[str] = []
     for name, split in splits.items():
         if isinstance(split.pictures, PictureArray) and split.pictures.pixels.shape[1:] == shape:
-            prepared[name] = Samples(split.pictures.pixels, split.labels)
+            prepared[name] = Samples(split.pictures.pixels, split.labels, split.groups)
             continue
         problems: dict[int, str] = {}
         stores.append(PictureStore(shape))
@@ -70,7 +70,8 @@ def prepare(
             for rows, pixels in fitted_batches(split.pictures, shape, problems):
                 stores[-1].append(pixels)
                 bar.update(len(rows))
-        prepared[name] = Samples(stores[-1], np.delete(split.labels, list(problems), axis=0))
+        kept = split.take(np.delete(np.arange(len(split.labels)), list(problems)))
+        prepared[name] = Samples(stores[-1], kept.labels, kept.groups)
         unreadable += problems.values()
 
     if unreadable:

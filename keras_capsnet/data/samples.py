@@ -13,11 +13,13 @@ class Samples:
 
     Args:
         pictures: uint8 pixels as (n, height, width, channels), in an array or a `PictureStore`.
+            A frozen backbone's features, as (n, width), stand in for them.
         labels: Class numbers as (n,), or multi-hot rows as (n, classes).
+        groups: As in `Split`.
     """
 
-    def __init__(self, pictures: Any, labels: np.ndarray) -> None:
-        self.pictures, self._labels = pictures, labels
+    def __init__(self, pictures: Any, labels: np.ndarray, groups: np.ndarray | None = None) -> None:
+        self.pictures, self._labels, self.groups = pictures, labels, groups
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -41,11 +43,24 @@ class Samples:
         kind = "float32" if self._labels.ndim == 2 else "int32"
         return self.pictures[rows], self._labels[rows].astype(kind)
 
+    def take(self, rows: np.ndarray) -> "Samples":
+        """Return some of the samples, without copying their pictures."""
+        return Samples(_Rows(self.pictures, rows), self._labels[rows])
+
     def digests(self) -> np.ndarray:
         """Return a number for each stored picture, by which it can be recognised elsewhere."""
         pictures = (self.pictures[np.array([row])] for row in range(len(self._labels)))
         digests = (hashlib.sha256(picture.tobytes()).digest()[:8] for picture in pictures)
         return np.frombuffer(b"".join(digests), "<u8")
+
+
+class _Rows:
+    def __init__(self, pictures: Any, rows: np.ndarray) -> None:
+        self._pictures, self._rows = pictures, rows
+        self.shape = (len(rows), *pictures.shape[1:])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self._pictures[self._rows[rows]])
 
 
 def as_samples(images: Any, labels: Any) -> Samples:

@@ -1,13 +1,16 @@
 """Choosing a data set's classes, and holding samples out for validation and testing."""
 
-import hashlib
+import functools
+import itertools
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from keras_capsnet.data.dataset import Dataset, Split, class_counts, clean_name, require_trainable
+from keras_capsnet.data.holding_out import held_out
 from keras_capsnet.data.picture_files import PictureFiles
 from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.errors import UserError, some
@@ -22,16 +25,29 @@ def select(selection: Selection) -> Dataset:
     counts = sum(class_counts(s.labels, len(dataset.class_names)) for s in dataset.splits.values())
     if lone := [repr(dataset.class_names[i]) for i in np.flatnonzero(counts == 1)]:
         log.warning(f"These classes have a single picture. Are they slips? {some(lone)}")
-    return select_from(dataset, selection)
+    if selection.folds and len(dataset.splits) > 1:
+        log.info(f"The folds are drawn from all splits together: {', '.join(dataset.splits)}.")
+    selected = select_from(dataset, selection)
+    if (groups := selected.splits["train"].groups) is not None:
+        log.info(f"Each group stays within one split. {len(set(groups)):,} groups are to train on.")
+    return selected
 
 
 def select_from(dataset: Dataset, selection: Selection) -> Dataset:
     """Return the classes and splits that `selection` chooses from `dataset`."""
     if selection.classes:
         dataset = _only(dataset, [clean_name(name) for name in selection.classes])
-    dataset = with_all_splits(
-        dataset, selection.validation_split, selection.test_split, selection.split_seed
-    )
+    if selection.ignore_groups:
+        splits = {name: replace(split, groups=None) for name, split in dataset.splits.items()}
+        dataset = Dataset(splits, dataset.class_names)
+    if selection.folds:  # They are drawn later, from one pool of all the samples.
+        splits_in_order = (split for _, split in sorted(dataset.splits.items()))
+        pool = functools.reduce(Split.then, splits_in_order)
+        dataset = Dataset({"train": pool}, dataset.class_names)
+    else:
+        _require_whole_groups(dataset)
+        shares = (selection.validation_split, selection.test_split)
+        dataset = with_all_splits(dataset, *shares, selection.split_seed)
     require_trainable(dataset.splits["train"].labels, dataset.class_names)
     return dataset
 
@@ -69,40 +85,32 @@ def with_all_splits(dataset: Dataset, validation: float, test: float, seed: int)
     splits["train"] = dataset.splits["train"]
     for name, share in (("test", test), ("validation", validation)):
         if name not in splits and share > 0:
-            splits["train"], held_out = _hold_out(splits["train"], share, f"{seed} {name}")
-            if len(held_out.labels):
-                splits[name] = held_out
+            splits["train"], held = _hold_out(splits["train"], share, f"{seed} {name}")
+            if len(held.labels):
+                splits[name] = held
     if "test" not in splits:
+        if splits["train"].groups is not None:
+            raise UserError(
+                "No group can be held out for testing, because each has the only pictures of some "
+                "class. Add groups. If the column means something else, pass `ignore_groups=True`."
+            )
         raise UserError("Too few pictures to hold some out for testing. Add more to each class.")
     return Dataset(splits, dataset.class_names)
 
 
 def _hold_out(split: Split, share: float, salt: str) -> tuple[Split, Split]:
-    """Hold out `share` of each class: at least one sample, and never its last."""
-    strata = split.labels if split.labels.ndim == 1 else _rarest_class(split.labels)
-    held, lots = np.zeros(len(strata), bool), _lots(split, salt)
-    for stratum in np.unique(strata):
-        rows = sorted(np.flatnonzero(strata == stratum), key=lots.__getitem__)
-        held[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
-    if split.labels.ndim == 2:  # A class may also be spread thinly over the strata of others.
-        for column in split.labels.T:
-            if column.any() and not column[~held].any():
-                held[column.argmax()] = False
-    return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
-
-
-def _lots(split: Split, salt: str) -> list[bytes]:
-    """Draw a lot for each sample from its name, or else its position.
-
-    Unlike a shuffle, this leaves most samples in their split when others are added, and is the
-    same in every release of NumPy. Stored runs depend on it.
-    """
+    """Return what stays and what is held out. A file's lot goes by its name, else by position."""
     keys = [str(row) for row in range(len(split.labels))]
     if isinstance(split.pictures, PictureFiles):
         keys = [clean_name(str(PurePosixPath(n).with_suffix(""))) for n in split.pictures.names]
-    return [hashlib.sha256(f"{salt} {key!a}".encode()).digest() for key in keys]
+    held = held_out(split.labels, split.groups, keys, share, salt)
+    return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
 
 
-def _rarest_class(multi_hot: np.ndarray) -> np.ndarray:
-    order = np.argsort(multi_hot.sum(axis=0), kind="stable")
-    return np.where(multi_hot.any(axis=1), order[multi_hot[:, order].argmax(axis=1)], -1)
+def _require_whole_groups(dataset: Dataset) -> None:
+    groups = [set(s.groups.tolist()) for s in dataset.splits.values() if s.groups is not None]
+    if torn := sorted({name for a, b in itertools.combinations(groups, 2) for name in a & b}):
+        raise UserError(
+            f"These groups have pictures in several splits: {some(map(repr, torn))}. Correct the "
+            "split column, or drop it. If the groups may be parted, pass `ignore_groups=True`."
+        )

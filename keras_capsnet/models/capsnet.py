@@ -1,6 +1,7 @@
 """The capsule network."""
 
 import functools
+import os
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.standardize import Standardize
 from keras_capsnet.losses import MarginLoss, ReconstructionLoss
-from keras_capsnet.models import front, replicas, sizing
+from keras_capsnet.models import front, frozen, pretrained, replicas, sizing
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.stacks import decoder_layers, stack_layers
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
@@ -254,6 +255,34 @@ class CapsNet(Classifier):
             chosen.setdefault("crop_from", [side + preset.crop for side in size])
         return cls(**chosen)
 
+    @classmethod
+    def from_backbone(
+        cls,
+        source: str | os.PathLike[str],
+        num_classes: int,
+        image_size: int | Sequence[int] | None = None,
+        pixels: str = "auto",
+        **overrides: Any,
+    ) -> "CapsNet":
+        """Return capsules on a frozen pretrained network. The model takes pixels from 0 to 1.
+
+        Args:
+            source: A KerasHub preset such as `"hf://facebook/dinov2-small"`, a name from
+                `keras.applications`, or a `.keras` file.
+            num_classes: The number of class capsules.
+            image_size: One side, or `(height, width)`. By default the network's own, or 224.
+            pixels: What the network expects, if it does not say: `"unit"` (0 to 1), `"bytes"`
+                (0 to 255), `"signed"` (−1 to 1), `"imagenet"` or `"caffe"`.
+            **overrides: Arguments of `CapsNet`.
+        """
+        size = arguments.per_axis("image_size", image_size, 2) if image_size else None
+        one_of("pixels", pixels, arguments.PIXEL_SCALES)
+        if arguments.bounds(overrides.get("value_range", (0, 1))) != (0, 1):
+            raise ValueError("This model takes pixels from 0 to 1: drop `value_range`.")
+        backbone = pretrained.load_backbone(os.fspath(source), size, pixels)
+        chosen = {"backbone": backbone, "decoder": False, **overrides}
+        return cls(backbone.input_shape[1:], num_classes, **chosen)
+
     # Training. Keras calls `Classifier.compute_loss`, which adds `_with_other_losses` to the
     # margin loss. Every back end does so, and there is no custom training step.
 
@@ -364,6 +393,27 @@ class CapsNet(Classifier):
 
         return _predict(self._view("decode", graph), [capsules, labels], batch_size)
 
+    def reconstruction_errors(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
+        """Return how badly each input is drawn from the model's own answer, or 0 if it cannot be.
+
+        The squared error is divided by how much the input itself varies, so that a faint picture
+        does not pass for a well-drawn one.
+        """
+        if self.decoder is None or self.objects > 1:
+            return ops.zeros_like(scores[:, 0])
+        low, high = self.value_range or (0, 1)
+        target, axes = (images - low) / (high - low), tuple(range(1, len(images.shape)))
+        drawn = self._draw([capsules, ops.cast(self.present(scores), "float32")])
+        error = ops.mean(ops.square(target - drawn), axes)
+        return error / (ops.var(target, axes) + 1e-6)
+
+    def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        def graph() -> tuple[Tensor, Tensor]:
+            errors = self.reconstruction_errors(self.input, self.class_capsules.output, self.output)
+            return self.input, [self.output, errors]
+
+        return tuple(self._view("evidence", graph).predict(self._checked(x), verbose=0))
+
     def _draw(self, capsules_and_labels: list[Tensor]) -> Tensor:
         """Decode the labelled capsules, on a scale of 0 to 1."""
         masked = Mask(dtype=self.dtype_policy)(capsules_and_labels)
@@ -395,7 +445,8 @@ class CapsNet(Classifier):
                 the shapes of the copied weights alone.
         """
         config = self.get_config()
-        config.update(num_classes=num_classes, class_names=None, frozen=(), quantized={}, name=None)
+        config.update(num_classes=num_classes, class_names=None, frozen=(), name=None)
+        config.update(quantized={}, calibration=None)
         if self.objects > 1:
             config.update(objects=1, multi_label=False)
         if overrides.get("dtype", config["dtype"]) != config["dtype"]:
@@ -442,10 +493,11 @@ class CapsNet(Classifier):
             config["backbone"] = keras.saving.deserialize_keras_object(
                 config["backbone"], custom_objects
             )
-        frozen = config.pop("frozen", [])
+            frozen.refreeze(config["backbone"])
+        frozen_names = config.pop("frozen", [])
         model = super().from_config(config)
         for layer in model.layers:
-            if layer.name in frozen:
+            if layer.name in frozen_names:
                 layer.trainable = False
         return model
 

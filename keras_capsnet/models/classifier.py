@@ -1,21 +1,27 @@
 """What capsule networks and plain CNNs share: classes, `compile`, the loss and input checks."""
 
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat, arguments
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
 from keras_capsnet.models import replicas
+from keras_capsnet.models.calibration import ENOUGH_SAMPLES, Calibration
 from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
-from keras_capsnet.ops.labels import labels_of
-from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
+from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.optimizers import paper_decay, paper_period, starting_rate
 from keras_capsnet.version import MODEL_FORMAT
+
+log = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound="Classifier")
 
@@ -37,6 +43,8 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
             given["validation_data"] = self._checked(validation)
         if method is keras.Model.fit and self.compiled:
             require_settable_rate(self.optimizer, given.get("callbacks"))
+        if method in (keras.Model.fit, keras.Model.train_on_batch):
+            self.calibration = None  # It was fitted to the weights that are about to change.
         return method(*call.args, **call.kwargs)
 
     return checked
@@ -73,6 +81,7 @@ class Classifier(_compat.ReplicaSafeModel):
                 )
             class_names = tuple(map(str, class_names))
         self._class_names = class_names
+        self.calibration: Calibration | None = None
         self._checked = InputChecks(value_range, self.num_classes)
 
     @classmethod
@@ -103,6 +112,66 @@ class Classifier(_compat.ReplicaSafeModel):
         best = ops.expand_dims(ops.top_k(scores, self.objects)[1], -1)
         return ops.any(ops.equal(best, ops.arange(self.num_classes, dtype="int32")), axis=1)
 
+    def calibrate(self, x: Any, y: Any = None) -> None:
+        """Fit `probabilities` and `unfamiliar` on samples that the model was not trained on.
+
+        The result is saved and exported with the model. Further training discards it.
+
+        Args:
+            x: Inputs, as for `predict`. Or batches of (inputs, labels), without `y`.
+            y: Integer, one-hot or multi-hot labels.
+        """
+        if y is None:
+            if not isinstance(x, Iterable) or hasattr(x, "shape"):
+                raise ValueError(
+                    "Calibration needs labels: pass (x, y), or batches that hold both."
+                )
+            parts = [(*self._evidence(batch[0]), self._truth(batch[1])) for batch in x]
+            scores, errors, truth = map(np.concatenate, zip(*parts, strict=True))
+        else:
+            (scores, errors), truth = self._evidence(x), self._truth(y)
+        if len(truth) != len(scores):
+            raise ValueError(f"There are {len(scores)} inputs, but {len(truth)} labels.")
+        if len(truth) < ENOUGH_SAMPLES:
+            log.warning(
+                f"Calibrating on only {len(truth)} samples: that is too few for more than rough "
+                f"probabilities and flags. Reliable ones take {ENOUGH_SAMPLES} or more."
+            )
+        self.calibration = Calibration.fit(scores, errors, truth, self.multi_label)
+
+    def probabilities(self, x: Any) -> np.ndarray:
+        """Return each class's probability. They sum to 1, unless the model is multi-label."""
+        self._require_calibration()
+        return self.assess(x)["probabilities"]
+
+    def unfamiliar(self, x: Any) -> np.ndarray:
+        """Return, for each input, whether it is unlike 95% of those given to `calibrate`."""
+        self._require_calibration()
+        return self.assess(x)["unfamiliar"]
+
+    def assess(self, x: Any) -> dict[str, np.ndarray]:
+        """Return `scores` and, if calibrated, `probabilities` and `unfamiliar`, in one pass."""
+        scores, errors = self._evidence(x)
+        found = {"scores": scores}
+        if self.calibration is not None:
+            found["probabilities"] = self.calibration.probabilities(scores)
+            found["unfamiliar"] = self.calibration.unfamiliar(scores, errors)
+        return {name: ops.convert_to_numpy(values) for name, values in found.items()}
+
+    def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores, and each input's reconstruction error."""
+        scores = self.predict(x, verbose=0)
+        return scores, np.zeros(len(scores), "float32")
+
+    def _truth(self, y: Any) -> np.ndarray:
+        self._checked(None, y)
+        rows = as_multi_hot(labels_of(y, self.num_classes), self.num_classes, "float32")
+        return np.asarray(ops.convert_to_numpy(rows))
+
+    def _require_calibration(self) -> None:
+        if self.calibration is None:
+            raise ValueError("Call `calibrate(x, y)` first, with held-out data, after training.")
+
     def compile(
         self,
         optimizer: Any = "auto",
@@ -128,7 +197,8 @@ class Classifier(_compat.ReplicaSafeModel):
                 auto_scale_loss: As in `keras.Model.compile`.
         """
         if optimizer == "auto":
-            optimizer = FusedAdam(paper_decay(starting_rate(self), paper_period(self.objects)))
+            rate = paper_decay(starting_rate(self), paper_period(self.objects))
+            optimizer = keras.optimizers.Adam(rate)
         self._start_tracking()
         super().compile(
             optimizer,
@@ -210,15 +280,17 @@ class Classifier(_compat.ReplicaSafeModel):
             "dtype": self.dtype_policy.name,
             "name": self.name,
             **({"quantized": quantized} if quantized else {}),
+            **({"calibration": dataclasses.asdict(self.calibration)} if self.calibration else {}),
         }
 
     @classmethod
     def from_config(cls: type[Model], config: dict[str, Any], custom_objects: Any = None) -> Model:
         config = dict(config)
-        quantized = config.pop("quantized", {})
+        quantized, calibration = config.pop("quantized", {}), config.pop("calibration", None)
         if config.pop("format_version", 1) > MODEL_FORMAT:
             raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
         model = cls(**config)
+        model.calibration = calibration and Calibration(**calibration)
         for number, policy in quantized.items():
             model._dense_layers()[int(number)].dtype_policy = policy
         return model

@@ -5,6 +5,7 @@ Images are in the model's `value_range`, as for `predict`. Nothing here touches 
 
 from keras_capsnet.report.capsules import perturbations, reconstructions, separations
 from keras_capsnet.report.couplings import coupling_maps
+from keras_capsnet.report.curves import precision_recall_curves, roc_curves
 from keras_capsnet.report.filters import feature_maps
 from keras_capsnet.report.results import confusion_matrix, learning_curves, worst_mistakes
 
@@ -14,7 +15,9 @@ __all__ = [
     "feature_maps",
     "learning_curves",
     "perturbations",
+    "precision_recall_curves",
     "reconstructions",
+    "roc_curves",
     "separations",
     "worst_mistakes",
 ]

@@ -60,7 +60,13 @@ def write_report(
         "confusion": _draw(
             report.confusion_matrix, evaluation["confusion_matrix"], class_names(model)
         ),
-        "mistakes": _draw(report.worst_mistakes, model, pictures(worst), samples.labels[worst]),
+        "mistakes": _draw(
+            report.worst_mistakes, model, pictures(worst), samples.labels[worst], scores[worst]
+        ),
+        "roc": _draw(report.roc_curves, scores, samples.labels, class_names(model)),
+        "precision": _draw(
+            report.precision_recall_curves, scores, samples.labels, class_names(model)
+        ),
         "reconstructions": _draw(report.reconstructions, model, examples),
         "separations": _draw(report.separations, model, examples),
         "perturbations": _draw(report.perturbations, model, examples[0]),

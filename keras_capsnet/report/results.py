@@ -85,10 +85,14 @@ def worst_rows(model: Classifier, scores: np.ndarray, labels: Any) -> np.ndarray
     return wrong[np.argsort(-lead[wrong], kind="stable")][:MISTAKES]
 
 
-def worst_mistakes(model: Classifier, images: Any, labels: Any) -> Figure:
-    """Show the 16 most confident mistakes, each with its true class and the model's answer."""
+def worst_mistakes(model: Classifier, images: Any, labels: Any, scores: Any = None) -> Figure:
+    """Show the 16 most confident mistakes, each with its true class and the model's answer.
+
+    `scores` stand in for the model's own, such as those from cross-validation.
+    """
     images = checked_images(model, images)
-    scores, truth = model.predict(images, verbose=0), as_truth(model, labels)
+    scores = model.predict(images, verbose=0) if scores is None else np.asarray(scores)
+    truth = as_truth(model, labels)
     if len(truth) != len(images):
         raise ValueError(f"There are {len(images)} images, but {len(truth)} labels.")
     rows = worst_rows(model, scores, truth)

@@ -4,6 +4,8 @@ import dataclasses
 import json
 import logging
 import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
 
 log = logging.getLogger(__name__)
+
+_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError)
 
 
 @dataclass
@@ -27,6 +31,13 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     #: Each logged value, summed over the samples of the unfinished epoch.
     totals: dict[str, float] = field(default_factory=dict)
+    #: Once fine-tuning has begun, the number of epochs before it.
+    frozen_epochs: int = 0
+
+    def best_epoch(self) -> int:
+        """Return the epoch with the best validation accuracy. The lower loss settles a tie."""
+        best = max(self.history, key=lambda row: (row["val_accuracy"], -row["val_loss"]))
+        return int(best["epoch"])
 
 
 @dataclass(frozen=True)
@@ -36,13 +47,14 @@ class Checkpoint:
     optimizer: list[np.ndarray]
     #: The state of each random layer. Format 1 did not keep them.
     seeds: list[np.ndarray]
+    #: The weights of the best epoch so far, if the run keeps that one.
+    best: list[np.ndarray]
 
     def restore(self, model: keras.Model) -> None:
-        """Put the state into a model like the one that it came from, compiled or not."""
+        """Put the state into a compiled model like the one that it came from."""
         try:
             model.set_weights(self.weights)
-            if model.compiled:
-                model.optimizer.set_weights(self.optimizer)
+            model.optimizer.set_weights(self.optimizer)
         except ValueError as error:
             raise UserError(f"The checkpoint does not fit the run's model: {error}") from None
         for number, state in enumerate(_seed_states(model)):
@@ -50,6 +62,12 @@ class Checkpoint:
             state.assign(
                 self.seeds[number] if self.seeds else [state.numpy()[0], self.progress.step]
             )
+
+
+def set_last_weights(model: keras.Model, weights: Sequence[np.ndarray]) -> None:
+    """Set all weights, or just the head's. While a backbone is frozen, checkpoints leave it out."""
+    for variable, value in zip(model.weights[-len(weights) :], weights, strict=True):
+        variable.assign(value)
 
 
 def _seed_states(model: keras.Model) -> list[keras.Variable]:
@@ -72,12 +90,12 @@ class Checkpoints:
         """Return the step in the newest file's name, or 0."""
         return max((int(path.stem.removeprefix("step-")) for path in self.paths()), default=0)
 
-    def save(self, model: keras.Model, progress: Progress) -> None:
+    def save(self, model: keras.Model, progress: Progress, best: Sequence[np.ndarray] = ()) -> None:
         state = {"weights": model.weights, "optimizer": model.optimizer.variables}
-        state["seeds"] = _seed_states(model)
+        state.update(seeds=_seed_states(model), best=best)
         # `savez` converts the variables one at a time, so the state is never copied whole.
         variables = {f"{k}_{i}": v for k, group in state.items() for i, v in enumerate(group)}
-        if not all(np.isfinite(variable.numpy()).all() for variable in variables.values()):
+        if not all(np.isfinite(np.asarray(variable)).all() for variable in variables.values()):
             raise FloatingPointError("the weights are no longer finite")
         path = self.folder / f"step-{progress.step:09d}.npz"
         with replacing(path) as draft, draft.open("wb") as file:
@@ -87,12 +105,19 @@ class Checkpoints:
         for stale in paths[:position] + paths[position + 2 :]:
             stale.unlink()
 
+    def progress(self) -> Progress:
+        """Return how far the newest whole checkpoint is, without reading its weights."""
+        for path in self.paths():
+            with suppress(*_DAMAGE), np.load(path) as archive:
+                return Progress(**json.loads(str(archive["progress"])))
+        return Progress()
+
     def latest(self) -> Checkpoint | None:
         """Return the newest checkpoint that is whole, or `None` if none was ever written."""
         for path in self.paths():
             try:
                 return _read(path)
-            except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            except _DAMAGE as error:
                 log.warning(f"The checkpoint {path} is truncated or damaged ({error}).")
         if self.paths():
             raise UserError(
@@ -110,4 +135,6 @@ def _read(path: Path) -> Checkpoint:
             return [archive[f"{name}_{i}"] for i in range(count)]
 
         progress = Progress(**json.loads(str(archive["progress"])))
-        return Checkpoint(progress, group("weights"), group("optimizer"), group("seeds"))
+        return Checkpoint(
+            progress, group("weights"), group("optimizer"), group("seeds"), group("best")
+        )

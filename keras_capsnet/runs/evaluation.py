@@ -1,6 +1,6 @@
-"""Accuracy, per-class precision and recall, and the confusion matrix."""
+"""The figures of a test: accuracy and its interval, F1, AUC, and the confusion matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ def assess_model(model: Classifier, scores: np.ndarray, labels: np.ndarray) -> d
     """Compare a model's answers with labels. With several objects, also count each by itself."""
     predicted = np.asarray(model.present(scores))
     report = assess(predicted, labels, class_names(model), model.multi_label)
+    report = {**report, **_summary_figures(report, scores, labels)}
     if model.objects > 1:
         report["object_accuracy"] = float((predicted * labels).sum() / max(labels.sum(), 1))
     return report
@@ -64,6 +65,44 @@ def assess(
         ],
         "confusion_matrix": confusion.tolist(),
     }
+
+
+def _summary_figures(
+    report: Mapping[str, Any], scores: np.ndarray, labels: np.ndarray
+) -> dict[str, Any]:
+    """Return the means over the classes, as scikit-learn defines them, and Wilson's interval."""
+    from scipy.stats import binomtest
+    from sklearn.metrics import roc_auc_score
+
+    samples, classes = report["samples"], report["classes"]
+    interval = binomtest(round(report["accuracy"] * samples), samples).proportion_ci(0.95, "wilson")
+    truth = labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(len(classes))
+    mixed = [i for i, each in enumerate(classes) if 0 < each["support"] < samples]
+    if report["multi_label"]:  # Each class is a task of its own, with the answers yes and no.
+        f1s = [each["f1"] or 0.0 for each in classes]
+        counts = np.array(report["confusion_matrix"])[mixed]
+        recalls = list((counts.diagonal(0, 1, 2) / counts.sum(axis=2)).ravel())
+    else:
+        f1s, recalls = ([each[name] for each in classes] for name in ("f1", "recall"))
+    return {
+        "accuracy_interval": [float(interval.low), float(interval.high)],
+        "macro_f1": _mean(f1s),
+        "balanced_accuracy": _mean(recalls),
+        "auc": _mean([roc_auc_score(truth[:, i], scores[:, i]) for i in mixed]),
+    }
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:
+    """Return how far the top probability is from the share of right answers, on average."""
+    confidence = probabilities.max(axis=1)
+    gaps = confidence - (probabilities.argmax(axis=1) == labels)
+    by_bin = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), gaps)
+    return float(np.abs(by_bin).sum() / len(labels))
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
 
 
 def _ratio(part: int, whole: int) -> float | None:

@@ -6,6 +6,7 @@ import json
 import logging
 import platform
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,13 +21,13 @@ import tensorflow as tf
 
 import keras_capsnet
 from keras_capsnet.atomic import DRAFT_PREFIX, replacing
-from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.pretrained import INSTALL_HUB, is_hub_missing, loading_problem
 from keras_capsnet.presets import PRESETS
-from keras_capsnet.runs.checkpoints import Checkpoints
+from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
 from keras_capsnet.runs.migrations import migrated
 from keras_capsnet.settings import Settings
 from keras_capsnet.version import RUN_FORMAT
@@ -49,7 +50,9 @@ class RunConfig:
         """Return the run's model, untrained."""
         try:
             return (Baseline if "experiment" in self.model else CapsNet).from_config(self.model)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, ImportError) as error:
+            if is_hub_missing(error):
+                raise UserError(f"This run has a KerasHub backbone. {INSTALL_HUB}") from None
             raise UserError(
                 f"Keras {keras.__version__} cannot build the model in config.json. Install the "
                 f"versions that the file lists, or newer. {str(error).splitlines()[-1]}"
@@ -67,6 +70,10 @@ class Run:
         self.model_file = path / "model.keras"
         self.report_file = path / "report.html"
         self.trained_on_file = path / "trained_on.npy"
+        self.start_file = path / "start.npz"
+        self.folds_file = path / "folds.npy"
+        self.fold_scores_file = path / "fold_scores.npy"
+        self.features = path / "features"
         self.saved_models = path / "saved_model"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
@@ -82,6 +89,10 @@ class Run:
             number += 1
             last, free = free, cls(Path("runs", f"{name}-{number}"))
         return last if resume and last else free
+
+    def fold(self, number: int) -> "Run":
+        """Return the folder with one fold's checkpoints and history."""
+        return Run(self.path / f"fold-{number}")
 
     def is_occupied(self) -> bool:
         return self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*"))
@@ -103,7 +114,8 @@ class Run:
         except filelock.Timeout:
             raise UserError(f"Another process is training in {self.path}.") from None
         with lock:
-            for folder in (self.path, self.checkpoints.folder, self.saved_models):
+            folds = (*self.path.glob("fold-*"), *self.path.glob("fold-*/checkpoints"))
+            for folder in (self.path, self.checkpoints.folder, self.saved_models, *folds):
                 for draft in folder.glob(f"{DRAFT_PREFIX}*"):
                     shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
             yield
@@ -168,9 +180,20 @@ class Run:
             test["confusion_cells"] = cells.tolist()
         write_json(self.metrics_file, {**metrics, "test": test})
 
-    def write_trained_on(self, samples: Samples) -> None:
-        with replacing(self.trained_on_file) as draft, draft.open("wb") as file:
-            np.save(file, samples.digests())
+    def write_start(self, model: Classifier) -> None:
+        with replacing(self.start_file) as draft, draft.open("wb") as file:
+            np.savez(file, *model.weights)
+
+    def starting_model(self) -> Classifier:
+        """Return the model with the weights that it began with, if the run keeps them."""
+        model = self.config.build_model()
+        if self.start_file.exists():
+            try:
+                with np.load(self.start_file) as archive:
+                    model.set_weights(list(archive.values()))
+            except (zipfile.BadZipFile, EOFError, ValueError) as error:
+                raise UserError(f"{self.start_file} is damaged: {error}") from None
+        return model
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -183,7 +206,7 @@ class Run:
     @cached_property
     def model(self) -> Classifier:
         """The finished model, or else the model as of the last checkpoint. It is read once."""
-        config = self.config
+        _ = self.config  # Raises if this is no run, or one from a newer release.
         has_gone_on = self.checkpoints.last_step() > self.metrics.get("steps", 0)
         if self.model_file.exists() and not has_gone_on:
             return load_model(self.model_file)
@@ -193,8 +216,8 @@ class Run:
                 f"{self.path} has no model or checkpoint yet. Train it with `resume=True`."
             )
         log.warning(f"{self.path} is unfinished. Using step {checkpoint.progress.step:,}.")
-        model = config.build_model()
-        checkpoint.restore(model)
+        model = self.starting_model()
+        set_last_weights(model, checkpoint.best or checkpoint.weights)
         return model
 
 
@@ -219,10 +242,16 @@ def load_model(path: Path) -> Classifier:
     try:
         model = keras.saving.load_model(path, compile=False)
     except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
-        raise UserError(f"{path} is damaged, or cannot be loaded here: {error}") from None
+        raise UserError(loading_problem(path, error)) from None
     if not isinstance(model, Classifier):
         raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet.")
     return model
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    """Replace an `.npy` file whole."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, array)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -16,6 +16,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import select_from, test_split
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.runs.evaluation import ensemble_scores
 from keras_capsnet.runs.folder import Run, RunConfig
 from keras_capsnet.settings import Request, Selection
 
@@ -23,6 +24,25 @@ log = logging.getLogger(__name__)
 
 #: For each model, its run's config, or `None` for a bare `.keras` file.
 Configs = Sequence[RunConfig | None]
+
+
+def held_out_scores(
+    paths: Sequence[Path], models: Sequence[Classifier], request: Request, distort: bool = False
+) -> tuple[Samples, np.ndarray]:
+    """Return test samples, and the scores that the models give them together."""
+    samples = held_out_samples(paths, models, request)
+    if isinstance(samples[0], _AllFolds):
+        log.info("Each sample is scored by the model of the fold that held it out.")
+        files = [Run(path).fold_scores_file for path in paths]
+        if not all(map(Path.exists, files)) or distort:
+            raise UserError("Without other data, only finished runs with folds can be evaluated.")
+        return samples[0], np.mean([np.load(file) for file in files], axis=0)
+    samples = list(map(distorted, samples)) if distort else samples
+    return samples[0], ensemble_scores(models, samples)
+
+
+class _AllFolds(Samples):
+    """A cross-validated run's own data. The model that it kept has seen all of it."""
 
 
 def held_out_samples(
@@ -46,6 +66,8 @@ def held_out_samples(
 
     def at(shape: Shape) -> Samples:
         decoded = prepare({"test": split}, shape[:-1], shape[-1], skip)
+        if own and own.folds:
+            return _AllFolds(decoded["test"].pictures, decoded["test"].labels)
         return (staged(decoded, own, len(names)) if own else decoded)["test"]
 
     by_shape = {shape: at(shape) for shape in set(shapes)}
@@ -61,8 +83,8 @@ def distorted(samples: Samples) -> Samples:
     """Return the affNIST-like test set made of the same digits. It is the same for every run."""
     if not isinstance(samples, Placed):
         raise UserError(
-            "`distort` needs the folder of a run that placed digits on a canvas (the preset "
-            "affine, affnist or their CNNs), and digits that are not on one yet."
+            "`distort` needs the folder of a run that placed digits on a canvas (`preset=affine`, "
+            "affnist or their CNNs), and digits that are not on one yet."
         )
     return Placed(samples, (0,), distort=True)
 
@@ -99,7 +121,7 @@ def _test_split(configs: Configs, names: Sequence[str], request: Request) -> tup
         )
     for same in found:
         if isinstance(same, Dataset):
-            return same.splits["test"], own
+            return same.splits.get("test", same.splits["train"]), own
     raise UserError(
         f"{place} has changed since training, so its held-out samples cannot be told from the "
         "rest. metrics.json has the run's own results; `dataset` takes new data."

@@ -7,7 +7,7 @@ _SCENES_OF_1 = {"multimnist": "pairs", "affnist": "placed", "affine": "placed"}
 _WARM_UPS_OF_COSINES_OF_1 = {"photos": 0.0, "compact": 0.1, "affine": 0.1}
 
 # What a missing or null setting meant in format 1, where today's default does not say it.
-_UNSET_IN_1 = {"flip": False, "warp": 0.0, "weight_decay": 0.0}
+_UNSET_IN_1 = {"flip": False, "warp": 0.0, "weight_decay": 0.0, "ignore_groups": True}
 
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:

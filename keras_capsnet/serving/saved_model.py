@@ -16,7 +16,8 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
 
     The version appears whole or not at all, and never replaces another. Its signatures are
     `serving_default` for arrays, `encoded` for image files and `explain` for capsules and
-    reconstructions. It loads without this package. `docs/deploy.md` has the details.
+    reconstructions. A calibrated model also has `assess`. It loads without this package.
+    `docs/deploy.md` has the details.
 
     Args:
         model: A `CapsNet`, on the TensorFlow back end.

@@ -37,7 +37,13 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
     def explain(images: Tensor) -> dict[str, Tensor]:
         return _explain(model, encode(_checked_images(model, images)))
 
+    def assess(images: Tensor) -> dict[str, Tensor]:
+        images = _checked_images(model, images)
+        return _assess(model, images, encode(images))
+
     specs: dict[Callable[..., Any], Any] = {serving_default: arrays, explain: arrays}
+    if model.calibration is not None:
+        specs[assess] = arrays
     if _takes_pictures(model):
         specs[encoded] = files
     return {
@@ -124,6 +130,18 @@ def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
         outputs["present"] = model.present(scores)
         outputs["labels"] = tf.where(outputs["present"], names, "")
     return outputs
+
+
+def _assess(model: Any, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
+    outputs = _classify(model, capsules)
+    errors = model.reconstruction_errors(
+        tf.cast(images, model.variable_dtype), capsules, outputs["scores"]
+    )
+    return {
+        **outputs,
+        "probabilities": model.calibration.probabilities(outputs["scores"]),
+        "unfamiliar": model.calibration.unfamiliar(outputs["scores"], errors),
+    }
 
 
 def _explain(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:

@@ -1,24 +1,25 @@
-"""A run from start to end: resolve, restore, train, test and export."""
+"""A run from start to end: resolve, train, test and export."""
 
 import importlib.util
 import logging
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from keras_capsnet.atomic import require_utf8
+from keras_capsnet.data.holding_out import fold_roles
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.classifier import Classifier, copy_of
-from keras_capsnet.report.page import write_report
-from keras_capsnet.runs.checkpoints import Progress
-from keras_capsnet.runs.evaluation import assess_model, predict_scores
-from keras_capsnet.runs.folder import Run, RunConfig
-from keras_capsnet.serving.saved_model import export_saved_model
-from keras_capsnet.settings import Request, Selection
+from keras_capsnet.runs.folder import Run, RunConfig, write_array
+from keras_capsnet.settings import Request, Selection, Settings
 from keras_capsnet.training import memory
 from keras_capsnet.training.cluster import Cluster, is_chief
-from keras_capsnet.training.loop import Loop, compile_for
+from keras_capsnet.training.features import frozen_features
+from keras_capsnet.training.folds import cross_validate, with_roles
 from keras_capsnet.training.resolve import Resolved, resolve, resolve_again
+from keras_capsnet.training.results import Tested, finish
+from keras_capsnet.training.stages import train_model
 
 log = logging.getLogger(__name__)
 
@@ -36,89 +37,96 @@ def train(request: Request, run: Run, resume: bool) -> None:
         run.require_free()
     # TensorFlow's devices are fixed by its first computation, so this comes before the data.
     cluster = Cluster(request.get("devices", 1 if is_new else run.config.settings.devices))
+    if cluster.workers > 1 and (request.get("backbone") or request.get("folds")):
+        raise UserError("`backbone` and `folds` run on one machine. Unset TF_CONFIG.")
     if request.get("tensorboard") and importlib.util.find_spec("tensorboard") is None:
         raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
 
     job = resolve(request) if is_new else resolve_again(request, run)
+    roles = _fold_roles(job, run, is_new) if job.settings.folds else None
     _announce(job)
     memory.require_enough(job)
-    with cluster.strategy.scope():
-        model = copy_of(job.model) if cluster.replicas > 1 else job.model
-        compile_for(model, job.settings, len(job.samples["train"]))
 
     with run.locked() if cluster.is_chief else nullcontext():
-        if is_new and cluster.is_chief:
+        if not is_new:
+            _require_resumable(run, job.settings)
+        elif cluster.is_chief:
             run.require_free()  # Another trainer may have come and gone while the data was read.
-        progress = _restore(run, model, job.settings.epochs, cluster) if resume else Progress()
         if cluster.is_chief:
-            run.write_config(RunConfig(job.settings, job.dataset.fingerprint(), model.get_config()))
-            run.write_trained_on(job.samples["train"])
-        Loop(model, job.samples, job.settings, run, cluster, progress).train()
-        if cluster.is_chief:
-            _finish(run, job, model, progress)
+            _record(run, job, roles)
+        if job.settings.backbone:
+            job = replace(job, features=frozen_features(job.model, job.samples, run.features))
+
+        tested = None
+        if roles is not None:  # The last row is for the model that is kept. It has no test split.
+            tested = Tested(job.samples["train"], *cross_validate(job, roles[:-1], run, cluster))
+            write_array(run.fold_scores_file, tested.scores)
+            job = with_roles(job, roles[-1])
+            log.info("The model to keep, on the samples of all folds")
+        trained = train_model(job, run, cluster)
+        is_written = run.metrics.get("steps") == trained.progress.step and run.model_file.exists()
+        if cluster.is_chief and not is_written:
+            finish(run, job, trained, tested)
     cluster.gather(0)  # A worker that left early would bring the chief down.
+
+    if job.settings.preset == "photos" and not (job.settings.backbone or job.settings.init_from):
+        log.info(
+            "On photos, a pretrained backbone is usually far more accurate. Install the hub extra, "
+            "and try `backbone='hf://facebook/dinov2-small'`."
+        )
+
+
+def _fold_roles(job: Resolved, run: Run, is_new: bool) -> np.ndarray:
+    """A run keeps its folds, because another release of scikit-learn might draw others."""
+    if not is_new and run.folds_file.exists():
+        return np.asarray(np.load(run.folds_file))
+    return fold_roles(job.samples["train"], job.settings, job.dataset.class_names)
 
 
 def _announce(job: Resolved) -> None:
     settings, model, samples = job.settings, job.model, job.samples
     sizes = [f"{len(samples[s]):,} {s}" for s in ("train", "validation", "test") if s in samples]
+    if settings.folds:
+        sizes = [f"{len(samples['train']):,} in {settings.folds} folds"]
     kind = "classes, several a picture" if model.multi_label else "classes"
     epochs = "epoch" if settings.epochs == 1 else "epochs"
     log.info(
         f"Data: {', '.join(sizes)}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, job.dataset.class_names))}\n"
-        f"Model: {settings.init_from or settings.preset}, {model.count_params():,} parameters; "
-        f"{settings.epochs} {epochs} in batches of {settings.batch_size}, "
-        f"at a learning rate of up to {settings.learning_rate:.2g}"
+        f"Model: {settings.backbone or settings.init_from or settings.preset}, "
+        f"{model.count_params():,} parameters; {settings.epochs} {epochs} in batches of "
+        f"{settings.batch_size}, at a learning rate of up to {settings.learning_rate:.2g}"
     )
-    if not settings.scene:
+    if not settings.scene and (settings.fine_tune or not settings.backbone):
         shift, warp, flip = settings.shift, settings.warp, settings.flip
         log.info(f"Augmentation: `{shift=}` `{warp=:g}` `{flip=}`")
 
 
-def _restore(run: Run, model: Classifier, epochs: int, cluster: Cluster) -> Progress:
-    """Put the last checkpoint into `model`, and return how far the run had come."""
-    checkpoint = run.checkpoints.latest()
-    progress = checkpoint.progress if checkpoint else Progress()
-    if len(set(cluster.gather(progress.step))) > 1:
-        raise UserError(f"The workers see different checkpoints. They must all share {run.path}.")
-    begun = len(progress.history) + bool(progress.step_in_epoch)
-    if epochs < begun:
-        raise UserError(f"`epochs` is {epochs}, but {run.path} has reached epoch {begun}.")
-    if checkpoint is None and run.model_file.exists():
+def _require_resumable(run: Run, settings: Settings) -> None:
+    """Raise unless the run can go on to the lengths in `settings`."""
+    if not run.checkpoints.paths() and run.model_file.exists():
         raise UserError(
             f"{run.path} holds a finished model but no checkpoint to continue from. "
             f"To train on from its layers, start a new run with `init_from={str(run.path)!r}`."
         )
-    if checkpoint:
-        checkpoint.restore(model)
-        log.info(f"Resuming from step {progress.step:,}.")
-    else:
-        log.info("There is no checkpoint yet: starting afresh.")
-    return progress
+    for each in (*map(run.fold, range(1, settings.folds + 1)), run):
+        progress = each.checkpoints.progress()
+        begun = len(progress.history) + bool(progress.step_in_epoch) - progress.frozen_epochs
+        name = "fine_tune_epochs" if progress.frozen_epochs else "epochs"
+        if (wanted := getattr(settings, name)) < begun:
+            raise UserError(f"`{name}` is {wanted}, but {each.path} has reached epoch {begun}.")
+        if progress.frozen_epochs and settings.epochs != run.config.settings.epochs:
+            raise UserError(f"{each.path} has begun fine-tuning. Raise `fine_tune_epochs` instead.")
 
 
-def _finish(run: Run, job: Resolved, trained: Classifier, progress: Progress) -> None:
-    """Save, export and test. The metrics are written last, and mark the run as finished."""
-    if run.metrics.get("steps") == progress.step and run.model_file.exists():
-        return
-    model, test = copy_of(trained), job.samples["test"]  # The chief can use this copy alone.
-    run.write_history(progress.history)
-    run.write_model(model)
-    version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
-    scores = predict_scores(model, test)
-    evaluation = assess_model(model, scores, test.labels)
-    if not job.settings.no_report:
-        title = f"{run.name} on {Path(job.settings.dataset).name}"
-        write_report(run.report_file, title, model, test, scores, evaluation, run.history)
-    run.write_metrics(
-        {
-            "test_accuracy": evaluation["accuracy"],
-            "validation_accuracy": progress.history[-1].get("val_accuracy"),
-            "train_seconds": round(progress.seconds, 1),
-            "epochs": len(progress.history),
-            "steps": progress.step,
-            "saved_model": version and version.relative_to(run.path).as_posix(),
-            "test": evaluation,
-        }
-    )
+def _record(run: Run, job: Resolved, roles: np.ndarray | None) -> None:
+    """Write all that resuming needs, apart from the data."""
+    settings, model = job.settings, job.model
+    run.write_config(RunConfig(settings, job.dataset.fingerprint(), model.get_config()))
+    is_needed_again = settings.backbone or settings.folds
+    if is_needed_again and not run.start_file.exists():
+        run.write_start(model)
+    if roles is not None:
+        write_array(run.folds_file, roles)
+    if not run.trained_on_file.exists():
+        write_array(run.trained_on_file, job.samples["train"].digests())

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_capsnet.data.batches import Batches
@@ -73,7 +74,10 @@ def compile_for(model: Classifier, settings: Settings, samples: int) -> None:
 
 
 class Loop(keras.callbacks.Callback):
-    """Calls `fit` for one epoch at a time, so that any epoch can start in its middle."""
+    """Calls `fit` for one epoch at a time, so that any epoch can start in its middle.
+
+    It calls Keras's own methods, because `Batches` need none of the checks that users' data gets.
+    """
 
     def __init__(
         self,
@@ -83,14 +87,19 @@ class Loop(keras.callbacks.Callback):
         run: Run,
         cluster: Cluster,
         progress: Progress,
+        best: list[np.ndarray],
     ) -> None:
         super().__init__()
         self.set_model(model)
         self.settings, self.run, self.cluster, self.progress = settings, run, cluster, progress
-        self.batches = {
-            name: Batches.for_model(model, each, settings.batch_size, settings.epoch_steps)
-            for name, each in samples.items()
-        }
+        size = (settings.batch_size, settings.epoch_steps)
+        self.batches = Batches.for_model(model, samples["train"], *size)
+        self.validation = None
+        if "validation" in samples:
+            self.validation = Batches.for_model(model, samples["validation"], *size).in_order()
+        #: With `keep_best`, this list is filled with the weights of the best epoch so far.
+        self.best = best
+        self.last_epoch = progress.frozen_epochs + settings.epochs
         self._received = self._stop_signal = 0
         self._clock = self._saved_at = time.monotonic()
 
@@ -98,7 +107,7 @@ class Loop(keras.callbacks.Callback):
         """Train to the last epoch. A signal ends it after the current step, with a checkpoint."""
         try:
             with _handling((signal.SIGINT, signal.SIGTERM), self._receive):
-                while len(self.progress.history) < self.settings.epochs and not self._is_done():
+                while not self._is_done():
                     self._train_epoch()
         except FloatingPointError as error:
             raise UserError(
@@ -117,18 +126,25 @@ class Loop(keras.callbacks.Callback):
             raise Stopped(self._stop_signal)
 
     def _is_done(self) -> bool:
-        history, wanted = self.progress.history, self.settings.stop_at
-        return bool(wanted and history and history[-1]["val_accuracy"] >= wanted)
+        """Return whether the epochs or the patience are used up, or the accuracy is reached."""
+        progress, settings, epoch = self.progress, self.settings, len(self.progress.history)
+        if epoch >= self.last_epoch or epoch == progress.frozen_epochs or progress.step_in_epoch:
+            return epoch >= self.last_epoch
+        if settings.stop_at and progress.history[-1]["val_accuracy"] >= settings.stop_at:
+            return True
+        if not settings.patience:
+            return False
+        return epoch - max(progress.best_epoch(), progress.frozen_epochs) >= settings.patience
 
     def _fit(self) -> None:
-        batches, epoch = self.batches["train"], len(self.progress.history)
+        batches, epoch = self.batches, len(self.progress.history)
         if (first := self.progress.step_in_epoch) == batches.steps:
             return
         data = batches.epoch(self.settings, epoch, first)
         self._earlier = (self._samples_seen(), dict(self.progress.totals))
-        title = f"Epoch {epoch + 1}/{self.settings.epochs}"
+        title = f"Epoch {epoch + 1}/{self.last_epoch}"
         with progress_bar(title, batches.steps, "step", first) as self._bar:
-            self.model.fit(data, shuffle=False, verbose=0, callbacks=[self])
+            keras.Model.fit(self.model, data, shuffle=False, verbose=0, callbacks=[self])
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.cluster.replicas > 1:
@@ -149,10 +165,10 @@ class Loop(keras.callbacks.Callback):
             self._save()
 
     def _validate(self) -> dict[str, float]:
-        if self._stop_signal or "validation" not in self.batches:
+        if self._stop_signal or self.validation is None:
             return {}
-        data = self.batches["validation"].in_order()
-        logs = self.model.evaluate(data, verbose=0, callbacks=[self], return_dict=True)
+        options = {"verbose": 0, "callbacks": [self], "return_dict": True}
+        logs = keras.Model.evaluate(self.model, self.validation, **options)
         return {f"val_{name}": logs[name] for name in (*_MEANS, "f1") if name in logs}
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -166,9 +182,9 @@ class Loop(keras.callbacks.Callback):
         self._count_time()
         progress.history.append({"epoch": epoch, **values, "seconds": round(progress.seconds, 1)})
         progress.step_in_epoch, progress.totals = 0, {}
-        log.info(
-            f"Epoch {epoch}/{self.settings.epochs}, {progress.seconds:.0f} s: {_describe(values)}"
-        )
+        if self.settings.keep_best and progress.best_epoch() == epoch:
+            self.best[:] = self.model.get_weights()
+        log.info(f"Epoch {epoch}/{self.last_epoch}, {progress.seconds:.0f} s: {_describe(values)}")
         if self.settings.tensorboard and self.cluster.is_chief:
             writer = tf.summary.create_file_writer(str(self.run.path / "tensorboard"))
             with writer.as_default(progress.step):
@@ -179,7 +195,7 @@ class Loop(keras.callbacks.Callback):
     def _save(self) -> None:
         self._count_time()
         if self.cluster.is_chief:
-            self.run.checkpoints.save(self.model, self.progress)
+            self.run.checkpoints.save(self.model, self.progress, self.best)
             if self.progress.history:
                 self.run.write_history(self.progress.history)
         self._saved_at = time.monotonic()
@@ -189,7 +205,7 @@ class Loop(keras.callbacks.Callback):
         self.progress.seconds += self._clock - then
 
     def _samples_seen(self) -> int:
-        batches = self.batches["train"]
+        batches = self.batches
         return min(self.progress.step_in_epoch * batches.batch_size, batches.length)
 
     def _means(self) -> dict[str, float]:

@@ -24,8 +24,11 @@ def require_enough(job: Resolved) -> None:
     batch = settings.batch_size
     if not settings.epoch_steps:
         batch = min(batch, len(job.samples["train"]))
-    outputs = sum(map(_output_values, _compat.all_layers(model)))
-    needed = batch * outputs * _BYTES_AN_OUTPUT + model.count_params() * _BYTES_A_WEIGHT
+    learning = [x for x in _compat.all_layers(model) if x.trainable or settings.fine_tune]
+    weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    needed = (
+        batch * sum(map(_output_values, learning)) * _BYTES_AN_OUTPUT + weights * _BYTES_A_WEIGHT
+    )
     if on_cpu() and needed > (available := _available_bytes()):
         raise UserError(
             f"Out of memory: a step on {batch:,} pictures needs at least {needed / 1e9:.1f} GB, "
@@ -35,7 +38,7 @@ def require_enough(job: Resolved) -> None:
 
 def _output_values(layer: keras.Layer) -> int:
     """Return the size of one sample's output, for a layer that is one step in a model's graph."""
-    if isinstance(layer, keras.Model) or not layer.trainable:
+    if isinstance(layer, keras.Model):
         return 0
     outputs = keras.tree.flatten(getattr(layer, "output", []))
     return sum(math.prod(size or 1 for size in output.shape[1:]) for output in outputs)

@@ -6,7 +6,7 @@ The data is resolved first, because it decides the preset. The model then decide
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,16 @@ _MAX_FEATURE_WIDTH = 24
 #: The flags that are arguments of `CapsNet`, and its names for them.
 _ARGUMENTS = {name: flag.argument for name, flag in FLAGS.items() if flag.argument}
 
+# The flags that mean nothing without another.
+_NEEDS = {
+    "freeze": "init_from",
+    "backbone_pixels": "backbone",
+    "fine_tune": "backbone",
+    "fine_tune_epochs": "fine_tune",
+    "fine_tune_rate": "fine_tune",
+}
+_NOT_WITH_A_BACKBONE = ("preset", "init_from", "conv_filters", "reconstruction_weight")
+
 
 @dataclass(frozen=True)
 class Resolved:
@@ -54,28 +64,35 @@ class Resolved:
     settings: Settings
     dataset: Dataset
     samples: Mapping[str, Samples]
+    #: Untrained. Each stage and each fold trains a copy.
     model: Classifier
+    #: The samples as a frozen backbone sees them, once the job has computed that.
+    features: Mapping[str, Samples] = field(default_factory=dict)
 
 
 def resolve(request: Request) -> Resolved:
     """Decide all that a new run's `request` leaves open."""
-    base = _base_model(request)
     _require_consistent(request)
+    base = _base_model(request)
     dataset = select(request.complete(Selection))
-    if request.get("stop_at") and "validation" not in dataset.splits:
-        raise UserError("`stop_at` needs validation samples: raise `validation_split`.")
+    if request.get("backbone"):  # Before the pictures are decoded, because it sets their size.
+        base = _on_backbone(request.given, dataset)
+    for name in filter(request.get, ("stop_at", "keep_best", "patience")):
+        if "validation" not in dataset.splits and not request.get("folds"):
+            raise UserError(f"`{name}` needs validation samples: raise `validation_split`.")
     data, samples = resolve_data(request, dataset, base)
 
     keras.utils.set_random_seed(data.seed)
     model = _new_model(request.given, data.preset, dataset, samples["train"].picture_shape, base)
 
     preset, config = PRESETS[data.preset], model.get_config()
-    count = len(samples["train"])
+    count = len(samples["train"]) * (1 - 1 / data.folds if data.folds else 1)
     needed = math.ceil(preset.min_steps / (data.epoch_steps or math.ceil(count / data.batch_size)))
     decided = {
         **vars(data),
         **{n: config.get(a, 0) for n, a in _ARGUMENTS.items() if FLAGS[n].kind is not SWITCH},
         "epochs": request.get("epochs", min(max(preset.epochs, needed), _MOST_EPOCHS)),
+        "keep_best": bool(request.get("keep_best") or request.get("patience")),
         "learning_rate": request.get("learning_rate", preset.rate_factor * starting_rate(model)),
     }
     return Resolved(request.complete(Settings, decided), dataset, samples, model)
@@ -91,14 +108,18 @@ def resolve_again(request: Request, run: Run) -> Resolved:
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with `init_from` and another `out`."
         )
-    if settings.stop_at and "validation" not in dataset.splits:
+    if settings.stop_at and "validation" not in dataset.splits and not settings.folds:
         raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
     size, skip = tuple(settings.image_size), settings.skip_unreadable
     decoded = prepare(dataset.splits, size, settings.channels, skip)
     samples = staged(decoded, settings, len(dataset.class_names))
 
     keras.utils.set_random_seed(settings.seed)
-    if settings.init_from and not run.checkpoints.paths():  # Its first weights are not in the run.
+    if run.start_file.exists() or run.checkpoints.paths():
+        model = run.starting_model()
+    elif settings.backbone:  # It was stopped before it had stored its first weights.
+        model = _on_backbone({**vars(settings), "conv_filters": False}, dataset)
+    elif settings.init_from:
         base, shape = _base_model(Request(init_from=settings.init_from)), (*size, settings.channels)
         flags = {**vars(settings), "no_decoder": not config.model["decoder"]}
         model = _new_model(flags, settings.preset, dataset, shape, base)
@@ -154,12 +175,9 @@ def _new_model(
     flags: Mapping[str, Any], name: str, dataset: Dataset, shape: Shape, base: CapsNet | None
 ) -> Classifier:
     """Build the preset `name` for pictures of `shape`, or a model on the lower layers of `base`."""
-    preset, classes = PRESETS[name], len(dataset.class_names)
-    options = {
-        **{a: flags[n] for n, a in _ARGUMENTS.items() if flags.get(n, False) is not False},
-        "class_names": dataset.class_names,
-        "dtype": flags.get("precision", FLAGS["precision"].default),
-    }
+    preset, classes, options = PRESETS[name], len(dataset.class_names), _options(flags, dataset)
+    if flags.get("backbone") and base is not None:
+        return base
     try:
         if preset.cnn:
             if dataset.multi_label:
@@ -176,6 +194,33 @@ def _new_model(
         return CapsNet.from_preset(name, input_shape=shape, num_classes=classes, **options)
     except ValueError as error:
         raise UserError(str(error)) from None
+
+
+def _on_backbone(flags: Mapping[str, Any], dataset: Dataset) -> CapsNet:
+    keras.utils.set_random_seed(flags.get("seed", FLAGS["seed"].default))
+    try:
+        model = CapsNet.from_backbone(
+            flags["backbone"],
+            len(dataset.class_names),
+            flags.get("image_size"),
+            flags.get("backbone_pixels", "auto"),
+            multi_label=dataset.multi_label,
+            **_options(flags, dataset),
+        )
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    if flags.get("channels", channels := model.input_shape[-1]) != channels:
+        raise UserError(f"{flags['backbone']} takes {channels} channel(s): drop `channels`.")
+    return model
+
+
+def _options(flags: Mapping[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """Return the arguments of a model that follow from the flags and the classes."""
+    return {
+        **{a: flags[n] for n, a in _ARGUMENTS.items() if flags.get(n, False) is not False},
+        "class_names": dataset.class_names,
+        "dtype": flags.get("precision", FLAGS["precision"].default),
+    }
 
 
 def _fitted_to(shape: Shape, has_stem: bool) -> dict[str, Any]:
@@ -199,14 +244,22 @@ def _require_consistent(request: Request) -> None:
     """Raise for flags that contradict each other, or that the preset would ignore."""
     if request.get("no_decoder") and request.get("reconstruction_weight"):
         raise UserError("`reconstruction_weight` needs the decoder: drop it or `no_decoder`.")
-    if request.get("freeze") and not request.get("init_from"):
-        raise UserError("`freeze` keeps the layers of `init_from` fixed, so it needs that too.")
+    for flag, needed in _NEEDS.items():
+        if request.get(flag) and not request.get(needed):
+            raise UserError(f"`{flag}` has no effect without `{needed}`.")
+    if request.get("folds") and request.get("test_split"):
+        raise UserError("With `folds`, every sample is tested once: drop `test_split`.")
+    if request.get("backbone"):
+        if given := [f"`{each}`" for each in _NOT_WITH_A_BACKBONE if request.get(each)]:
+            raise UserError(f"`backbone` brings its own network: drop {', '.join(given)}.")
+        if not request.get("fine_tune") and any(map(request.get, ("shift", "flip", "warp"))):
+            raise UserError("Frozen features are computed once, so augmentation needs `fine_tune`.")
     name = request.get("preset", "mnist")
     preset, unused = PRESETS[name], []
     if preset.cnn:
         unused += ["no_decoder", *(each for each in _ARGUMENTS if each != "algorithm")]
     if preset.scene:
-        unused += ["flip", "warp", "class_weights" if preset.scene == "pairs" else "shift"]
+        unused += ["folds", "flip", "warp", "class_weights" if preset.scene == "pairs" else "shift"]
     if given := [f"`{each}`" for each in unused if request.get(each)]:
         raise UserError(f"The preset {name} does not take {', '.join(given)}.")
 

@@ -25,7 +25,7 @@ def stored(request, small_digits, tmp_path, monkeypatch):
 
 
 def test_model_and_checkpoint_give_the_stored_results(cli, stored):
-    assert cli("evaluate", stored.path, "--json").json() == stored.metrics["test"]
+    assert cli("evaluate", stored.path, "--json").json().items() >= stored.metrics["test"].items()
     weights = stored.model.get_weights()
     stored.model_file.unlink()
     for saved, restored in zip(weights, Run(stored.path).model.get_weights(), strict=True):

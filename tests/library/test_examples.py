@@ -15,7 +15,7 @@ import keras_capsnet as kc
 PACKAGE = Path(kc.__file__).parent
 DOCS = Path(__file__).parents[2] / "docs"
 WITH_EXAMPLES = [
-    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").splits)
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
     for path in sorted(PACKAGE.rglob("*.py"))
     if ">>>" in path.read_text(encoding="utf-8")
 ]
@@ -31,7 +31,16 @@ def test_docstring_examples(module):
 
 @pytest.mark.parametrize(
     "page",
-    ["library", "keras", "backbone", "sequences", "capsnet-keras", "filters", "report", "experiments"],
+    [
+        "library",
+        "keras",
+        "backbone",
+        "sequences",
+        "capsnet-keras",
+        "filters",
+        "report",
+        "experiments",
+    ],
 )
 def test_page_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

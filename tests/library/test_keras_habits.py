@@ -192,8 +192,8 @@ def test_new_classes_in_another_dtype_change_the_whole_model(dtype):
 
 def test_the_rows_of_the_summary_add_up():
     model, lines = tiny.model(), []
-    model.summary(print_fn=lambda text, **_: lines.append(text), line_length=100)
-    rows = re.findall(r"([\d,]+) [│|]$", "".join(lines), re.MULTILINE)
+    model.summary(print_fn=lambda text, **_: lines.append(text))
+    rows = re.findall(r"([\d,]+) [│|]\n", "\n".join(lines))
     assert "decoder" in "".join(lines)
     assert sum(int(row.replace(",", "")) for row in rows) == model.count_params()
     assert model.layers.count(model.decoder) == 1

@@ -61,7 +61,7 @@ def browser(tmp_path_factory):
 
 def test_every_run_has_a_page_and_names_stay_text(run):
     texts = figure_texts(run / "report.html")
-    assert len(texts.keys() - {"The worst mistakes"}) == 6
+    assert len(texts.keys() - {"The worst mistakes"}) == 8
     assert {NAMES[0], NAMES[1], "四 &"} <= texts["Confusion matrix"]
     assert not re.search(r'(src|href)="(?!data:)|<b>', (run / "report.html").read_text("utf-8"))
 

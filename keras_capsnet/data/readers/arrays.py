@@ -33,6 +33,11 @@ class PictureArray:
     def take(self, rows: np.ndarray) -> "PictureArray":
         return self if len(rows) == len(self.pixels) else PictureArray(self.pixels[rows])
 
+    def then(self, other: "PictureArray") -> "PictureArray":
+        if self.pixels.shape[1:] != other.pixels.shape[1:]:
+            raise UserError("The splits cannot be pooled, because their arrays differ in shape.")
+        return PictureArray(np.concatenate([self.pixels, other.pixels]))
+
     def stream(self, problems: dict[int, str]) -> Any:
         signature = tf.TensorSpec(self.pixels.shape[1:], tf.uint8)
         return tf.data.Dataset.from_generator(self.pixels.__iter__, output_signature=signature)

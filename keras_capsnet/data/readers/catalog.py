@@ -31,6 +31,9 @@ class _CatalogPictures:
         pairs = tf.data.Dataset.zip(self.dataset, wanted).filter(lambda _, keep: keep)
         return _CatalogPictures(pairs.map(lambda image, _: image), self.channels, self.name)
 
+    def then(self, other: "_CatalogPictures") -> "_CatalogPictures":
+        return _CatalogPictures(self.dataset.concatenate(other.dataset), self.channels, self.name)
+
     def stream(self, problems: dict[int, str]) -> Any:
         return self.dataset
 

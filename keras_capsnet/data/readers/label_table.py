@@ -24,6 +24,7 @@ _TITLE_ROWS = 20
 _FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path")
 _LABEL = re.compile(r"(label|class|classe|category|categorie|tag|target)s?(name)?\d*")
 _SPLIT = re.compile(r"split|set|subset")
+_GROUP = re.compile(r"groups?(id|name)?")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Row:
     file: str
     labels: list[str]
     split: str | None
+    group: str | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class _Columns:
     labels: list[int]
     split: int | None = None
     guessed_label: str | None = None
+    group: int | None = None
 
 
 class _Layout(NamedTuple):
@@ -120,11 +123,14 @@ def _layout(
 
 def _header(cells: list[str]) -> _Columns | None:
     words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-    files, labels, splits = (
+    files, labels, splits, groups = (
         [i for i, word in enumerate(words) if pattern.fullmatch(word)]
-        for pattern in (_FILE, _LABEL, _SPLIT)
+        for pattern in (_FILE, _LABEL, _SPLIT, _GROUP)
     )
     others = [i for i, word in enumerate(words) if word and i not in files + splits]
+    if not labels and others == groups:  # A lone column is the label, whatever its name.
+        groups = []
+    others = [i for i in others if i not in groups]
     # "label1" and "label2" are two labels, but "label" and "class name" may be one said twice.
     if len({words[i].rstrip("0123456789") for i in labels}) > 1:
         labels = [i for i in labels if words[i] == "label"]
@@ -132,7 +138,8 @@ def _header(cells: list[str]) -> _Columns | None:
     if len(files) != 1 or not (labels or len(others) == 1):
         return None
     guessed = None if labels else cells[others[0]]
-    return _Columns(len(cells), files[0], labels or others, splits[0] if splits else None, guessed)
+    split, group = (found[0] if found else None for found in (splits, groups))
+    return _Columns(len(cells), files[0], labels or others, split, guessed, group)
 
 
 def _row(path: Path, columns: _Columns, line: int, cells: list[str]) -> Row:
@@ -144,5 +151,5 @@ def _row(path: Path, columns: _Columns, line: int, cells: list[str]) -> Row:
     if any("\n" in cell or "\r" in cell for i, cell in enumerate(cells) if i in columns.labels):
         raise UserError(f"{path}, line {line}: a label spans several lines. Is a quote left open?")
     cells = cells + [""] * columns.count
-    split = None if columns.split is None else cells[columns.split]
-    return Row(line, cells[columns.file], [cells[i] for i in columns.labels], split)
+    split, group = (None if i is None else cells[i] for i in (columns.split, columns.group))
+    return Row(line, cells[columns.file], [cells[i] for i in columns.labels], split, group)

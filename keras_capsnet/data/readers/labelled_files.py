@@ -6,7 +6,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from keras_capsnet.data.dataset import SPLIT_NAMES, Dataset
 from keras_capsnet.data.picture_files import PictureFiles, is_picture
@@ -25,6 +28,7 @@ def read_labelled_files(path: Path, root: Path, separator: str) -> Dataset:
     divide = re.compile(re.escape(separator) if separator else "[;|]").split
     labels: dict[str, set[str]] = defaultdict(set)
     splits: dict[str, str] = {}
+    groups: dict[str, str] = {}
     first_line: dict[str, int] = {}
     missing, unlabelled = [], []
     for row in read_table(path, lambda cell: is_picture(root / cell)):
@@ -34,6 +38,8 @@ def read_labelled_files(path: Path, root: Path, separator: str) -> Dataset:
             continue
         if splits.setdefault(name, _split(path, row)) != _split(path, row):
             raise UserError(f"{path}, line {row.line}: {row.file!r} is in two splits.")
+        if row.group is not None:  # "P01" and "p01" are one patient. A blank cell stands alone.
+            groups[name] = row.group.casefold() or groups.get(name, f"file {name}")
         found = {label.strip() for cell in row.labels for label in divide(cell)} - {""}
         labels[name] |= found
         for label in found:
@@ -59,11 +65,15 @@ def read_labelled_files(path: Path, root: Path, separator: str) -> Dataset:
             f"several labels: {some(several, 5)}"
         )
 
-    grouped = {}
+    by_split = {}
     for split in sorted(set(splits.values())):
         names = sorted(name for name in labels if splits[name] == split)
-        grouped[split] = (PictureFiles(root, names), [labels[name] for name in names])
-    return Dataset.from_names(grouped)
+        by_split[split] = (PictureFiles(root, names), [labels[name] for name in names])
+    dataset = Dataset.from_names(by_split)
+    for split, (pictures, _) in by_split.items() if groups else ():
+        own = np.array([groups[name] for name in pictures.names])
+        dataset.splits[split] = replace(dataset.splits[split], groups=own)
+    return dataset
 
 
 def _on_disk(root: Path, cell: str) -> str | None:

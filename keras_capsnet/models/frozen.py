@@ -1,0 +1,42 @@
+"""Taking a model apart at its pretrained backbone: the features, the head, and what may learn."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsnet import _compat
+
+
+def feature_extractor(model: keras.Model) -> keras.Model:
+    """Return the backbone of a `from_backbone` model, up to the features before standardising."""
+    return keras.Model(model.backbone.input, model.backbone.layers[-1].input)
+
+
+def head_of(model: Any, mean: np.ndarray, variance: np.ndarray) -> Any:
+    """Return a copy of all that follows `feature_extractor`, for features with these statistics.
+
+    Its weights are the last ones of the whole model, in the same order.
+    """
+    standard = keras.layers.BatchNormalization.from_config(model.backbone.layers[-1].get_config())
+    on_features = {"input_shape": mean.shape, "backbone": standard, "value_range": None}
+    head = type(model).from_config({**model.get_config(), **on_features})
+    head.set_weights(model.get_weights()[-len(head.weights) :])
+    # The floor keeps a feature that hardly varies in training from being magnified later.
+    standard.set_weights([mean, variance + 0.01 * variance.mean()])
+    return head
+
+
+def unfreeze(model: keras.Model) -> None:
+    """Let the backbone learn, except its batch normalisation, which small batches would upset."""
+    for layer in _compat.all_layers(model.backbone):
+        layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
+
+
+def refreeze(backbone: keras.Layer) -> None:
+    """Freeze again the layers of frozen networks that, like KerasHub's, do not save their own."""
+    for network in _compat.all_layers(backbone):
+        is_frozen = isinstance(network, keras.Model) and not network.trainable
+        if is_frozen and "layers" not in network.get_config():
+            for layer in _compat.all_layers(network):
+                layer.trainable = False

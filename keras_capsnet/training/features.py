@@ -1,0 +1,80 @@
+"""A frozen backbone's features: computed once, kept on disk, and read a batch at a time."""
+
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_capsnet.data.batches import Batches
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.frozen import feature_extractor
+from keras_capsnet.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+_BATCH = 16
+
+
+class FeatureFile:
+    """Stands in for a float32 array of (samples, width), without the memory."""
+
+    def __init__(self, path: Path, count: int, width: int) -> None:
+        self.path, self.shape = path, (count, width)
+        self.row_bytes = 4 * width
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        features = np.empty((len(rows), self.shape[1]), "<f4")
+        with self.path.open("rb", buffering=0) as file:
+            for vector, row in zip(features, rows, strict=True):
+                file.seek(int(row) * self.row_bytes)
+                file.readinto(vector.data)
+        return features
+
+
+def frozen_features(
+    model: Classifier, samples: Mapping[str, Samples], folder: Path
+) -> dict[str, Samples]:
+    """Return the features of each split, with its labels. What `folder` holds is not redone."""
+    extractor, features = feature_extractor(model), {}
+    folder.mkdir(exist_ok=True)
+    for name, each in samples.items():
+        file = FeatureFile(folder / f"{name}.f32", len(each), extractor.output_shape[-1])
+        _complete(file, extractor, Batches.for_model(model, each, _BATCH))
+        features[name] = Samples(file, each.labels)
+    return features
+
+
+def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> None:
+    count = file.shape[0]
+    with file.path.open("ab") as output:
+        if (done := output.tell() // file.row_bytes) >= count:
+            return
+        done -= done % _BATCH  # A killed run may have left half a batch.
+        output.truncate(done * file.row_bytes)
+        title = f"Features of the {file.path.stem} split"
+        with progress_bar(title, count, "picture", done) as bar:
+            for pictures, _ in batches.in_order(np.arange(done, count)):
+                vectors = np.asarray(extractor.predict_on_batch(pictures), "<f4")
+                if not np.isfinite(vectors).all():
+                    raise UserError(
+                        "The backbone's features are not finite. Check `backbone_pixels`."
+                    )
+                output.write(vectors.tobytes())
+                output.flush()
+                bar.update(len(vectors))
+    log.info(f"Computed the features of {count:,} pictures ({file.path.stem}).")
+
+
+def moments(features: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's mean and variance."""
+    total = squares = np.zeros(features.picture_shape)
+    for rows in np.array_split(np.arange(len(features)), math.ceil(len(features) / 1024)):
+        vectors = features.read(rows)[0].astype("float64")
+        total, squares = total + vectors.sum(axis=0), squares + (vectors**2).sum(axis=0)
+    mean = total / len(features)
+    return mean, np.maximum(squares / len(features) - mean**2, 0)

@@ -1,0 +1,89 @@
+"""What a run writes after its last step: the calibrated model, its export, report and metrics."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_capsnet.data.batches import Batches
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import copy_of
+from keras_capsnet.report.page import write_report
+from keras_capsnet.runs.checkpoints import set_last_weights
+from keras_capsnet.runs.evaluation import assess_model, calibration_error, predict_scores
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.serving.saved_model import export_saved_model
+from keras_capsnet.training.resolve import Resolved
+from keras_capsnet.training.stages import Trained
+
+log = logging.getLogger(__name__)
+
+
+class Tested(NamedTuple):
+    """Held-out pictures, the scores that they got, and what else belongs in metrics.json."""
+
+    samples: Samples
+    scores: np.ndarray
+    figures: dict[str, Any]
+
+
+def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> None:
+    """Write the results. The metrics come last, and mark the run as finished.
+
+    `tested` is what cross-validation found. Without it, the model is tested on its test split.
+    """
+    progress, calibrated_on = trained.progress, _calibrate(trained)
+    if tested is None:
+        test = trained.samples["test"]
+        tested = Tested(job.samples["test"], predict_scores(trained.model, test), {})
+        if trained.model.calibration and not trained.model.multi_label:
+            probabilities = np.asarray(trained.model.calibration.probabilities(tested.scores))
+            tested.figures["calibration_error"] = calibration_error(probabilities, test.labels)
+
+    model = trained.model
+    if model.input_shape != job.model.input_shape:  # The head goes back onto its backbone.
+        model = copy_of(job.model, calibration=model.get_config().get("calibration"))
+        set_last_weights(model, trained.model.get_weights())
+    run.write_history(progress.history)
+    run.write_model(model)
+    version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
+    evaluation = assess_model(model, tested.scores, tested.samples.labels)
+    if not job.settings.no_report:
+        title = f"{run.name} on {Path(job.settings.dataset).name}"
+        results = (tested.samples, tested.scores, evaluation, run.history)
+        write_report(run.report_file, title, model, *results)
+
+    kept = progress.best_epoch() if job.settings.keep_best else len(progress.history)
+    run.write_metrics(
+        {
+            "test_accuracy": evaluation["accuracy"],
+            "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
+            "train_seconds": round(progress.seconds, 1),
+            "epochs": len(progress.history),
+            "kept_epoch": kept,
+            "steps": progress.step,
+            "calibrated_on": calibrated_on,
+            **tested.figures,
+            "saved_model": version and version.relative_to(run.path).as_posix(),
+            "test": evaluation,
+        }
+    )
+
+
+def _calibrate(trained: Trained) -> int:
+    """Calibrate on the validation split, if it is large enough. Return the samples used."""
+    validation = trained.samples.get("validation")
+    count = len(validation) if validation else 0
+    if validation is None or count < FEWEST_SAMPLES:
+        log.info(
+            f"The model is not calibrated: {count} validation samples are too few for "
+            f"probabilities. It takes {FEWEST_SAMPLES}, and {ENOUGH_SAMPLES} for reliable ones. "
+            "Add pictures, or raise `validation_split`."
+        )
+        return 0
+    batches = Batches.for_model(trained.model, validation)
+    trained.model.calibrate(batches.in_order(), validation.labels)
+    return count

@@ -1,0 +1,214 @@
+"""Runs on a pretrained backbone. All but one test use a tiny untrained one."""
+
+import csv
+import json
+import shutil
+import sys
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import keras_capsnet as kc
+from keras_capsnet.cli.main import main
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.training import features, loop
+
+COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
+SMALL = ["--primary-types", 4, "--routings", 2, "--epochs", 3, "--batch-size", 16, "--no-report"]
+
+
+def save(path, *layers, shape=(None, None, 3)):
+    keras.Sequential([keras.Input(shape), *layers]).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Thirty noisy JPEG photos of each colour, a backbone, and the flags to train on them."""
+    root, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for name, colour in COLOURS.items():
+        (root / "data" / name).mkdir(parents=True)
+        for i in range(30):
+            pixels = np.clip(rng.normal(colour, 30) + rng.normal(0, 20, (20, 24, 3)), 0, 255)
+            Image.fromarray(pixels.astype("uint8")).save(root / "data" / name / f"{i}.jpg")
+    keras.utils.set_random_seed(0)
+    layers = keras.layers.Conv2D(8, 3), keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)
+    backbone = save(root / "net.keras", *layers, shape=(8, 8, 3))
+    flags = ["train", "--dataset", root / "data", "--backbone", backbone, *SMALL]
+    return SimpleNamespace(root=root, data=root / "data", backbone=backbone, flags=flags)
+
+
+@pytest.fixture(scope="module")
+def folded(photos):
+    """A cross-validated run, whose backbone's file is gone."""
+    backbone = shutil.copy(photos.backbone, photos.root / "gone.keras")
+    flags = [*photos.flags[:-1], "--backbone", backbone, "--folds", 3, "--validation-split", 0.3]
+    assert main([*map(str, flags), "--out", str(photos.root / "run")]) == 0
+    backbone.unlink()
+    return Run(photos.root / "run")
+
+
+def test_folds_test_every_sample_once_and_keep_the_backbone_frozen(folded, photos, cli):
+    metrics, roles = folded.metrics, np.load(folded.folds_file)
+    accuracies = [fold["test_accuracy"] for fold in metrics["folds"]]
+    assert ((roles == 2).sum(axis=0) == 1).all() and not (roles[-1] == 2).any()
+    assert [each["support"] for each in metrics["test"]["classes"]] == [30, 30, 30]
+    assert metrics["test_accuracy"] == pytest.approx(np.mean(accuracies))
+    assert metrics["fold_std"] == pytest.approx(np.std(accuracies, ddof=1))
+    assert metrics["test_accuracy"] > 0.9
+    assert cli("evaluate", folded.path, "--json").json() == metrics["test"]
+    assert "ROC curves" in folded.report_file.read_text("utf-8")
+    original = keras.saving.load_model(photos.backbone).get_weights()
+    np.testing.assert_equal(folded.model.get_weights()[: len(original)], original)
+
+
+def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded, photos, cli):
+    rows = list(
+        csv.DictReader(cli("predict", folded.path, photos.data, "--all-scores").out.split())
+    )
+    assert list(rows[0])[3:] == [*(f"score_{c}" for c in COLOURS), "probability", "unfamiliar"]
+    assert np.mean([row["label"] in row["file"].split("/")[-2] for row in rows]) > 0.9
+    served = tf.saved_model.load(str(folded.saved_models / "1")).signatures
+    answer = served["encoded"](tf.stack([tf.io.read_file(row["file"]) for row in rows]))
+    assert [label.decode() for label in answer["label"].numpy()] == [row["label"] for row in rows]
+    scores = [[float(row[f"score_{name}"]) for name in COLOURS] for row in rows]
+    np.testing.assert_allclose(answer["scores"], scores, atol=2e-3)
+
+    x = np.random.default_rng(0).random((5, 8, 8, 3), "float32")
+    assessed = served["assess"](tf.constant(x))
+    np.testing.assert_allclose(assessed["probabilities"], folded.model.probabilities(x), atol=1e-4)
+    np.testing.assert_array_equal(assessed["unfamiliar"], folded.model.unfamiliar(x))
+
+
+def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path, monkeypatch):
+    run = Run(shutil.copytree(folded.path, tmp_path / "run"))
+    for path in (run.metrics_file, run.model_file, run.fold(2).checkpoints.paths()[0]):
+        path.unlink()
+    shutil.rmtree(run.checkpoints.folder)
+    with (run.features / "train.f32").open("r+b") as file:
+        file.truncate(2000)  # In the middle of the 63rd picture.
+    computed, real = [], features.Batches.in_order
+
+    def in_order(self, rows=None):
+        computed.extend([] if rows is None else rows)
+        return real(self, rows)
+
+    monkeypatch.setattr(features.Batches, "in_order", in_order)
+    assert (
+        "Mean and standard deviation of 3 folds" in cli("train", "--out", run.path, "--resume").out
+    )
+    assert computed == list(range(48, 90))
+    assert run.metrics["test"] == folded.metrics["test"]
+    np.testing.assert_allclose(
+        run.model.get_weights()[-1], folded.model.get_weights()[-1], atol=1e-5
+    )
+
+
+def test_fine_tuning_follows_at_a_lower_rate_and_resumes_exactly(photos, cli, tmp_path):
+    flags = ["--out", tmp_path, "--fine-tune", "--fine-tune-epochs", 2, "--validation-split", 0]
+    assert "too few for probabilities" in cli(*photos.flags, *flags).err
+    run, original = Run(tmp_path), keras.saving.load_model(photos.backbone).get_weights()
+    weights, rates = run.model.get_weights(), run.history["learning_rate"]
+    assert len(rates) == 5 and 0 < rates[3] <= 2e-5 < rates[0]
+    assert 0 < np.abs(weights[0] - original[0]).max() < 1e-3
+    np.testing.assert_equal(weights[2:6], original[2:])  # Batch normalisation stays frozen.
+    assert run.metrics["test_accuracy"] > 0.9
+
+    for path in (run.metrics_file, run.checkpoints.paths()[0]):
+        path.unlink()
+    assert (
+        "--fine-tune-epochs"
+        in cli("train", "--out", tmp_path, "--resume", "--epochs", 9, status=2).err
+    )
+    cli("train", "--out", tmp_path, "--resume")
+    np.testing.assert_equal(Run(tmp_path).model.get_weights(), weights)
+
+
+def test_the_best_epoch_is_kept_and_patience_survives_a_resume(photos, cli, tmp_path, monkeypatch):
+    script, seen = [(0.5, 1), (0.7, 2), (0.7, 1), (0.7, 3), (0.6, 0), (0.9, 0)], {}
+
+    def validate(self):
+        epoch = len(self.progress.history)
+        seen[epoch + 1] = self.model.get_weights()
+        return dict(zip(("val_accuracy", "val_loss"), script[epoch], strict=True))
+
+    monkeypatch.setattr(loop.Loop, "_validate", validate)
+    cli(*photos.flags, "--out", tmp_path, "--patience", 2, "--epochs", 4)
+    assert "Kept epoch 3 of 5" in cli("train", "--out", tmp_path, "--resume", "--epochs", 6).out
+    assert json.loads((tmp_path / "metrics.json").read_text())["validation_accuracy"] == 0.7
+    np.testing.assert_equal(Run(tmp_path).model.get_weights()[-1], seen[3][-1])
+
+
+def test_a_wrong_backbone_gets_one_message_before_any_work(photos, cli, tmp_path, monkeypatch):
+    def offline(**_):
+        raise Exception("URL fetch failure")
+
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    monkeypatch.setattr(keras.applications, "VGG16", offline)
+    (tmp_path / "cut.keras").write_bytes(b"PK")
+    for source, more, remedy in [
+        ("hf://facebook/dinov2-small", [], 'pip install ".[hub]"'),
+        ("MobilNetV2", [], "Did you mean MobileNetV2?"),
+        ("vgg16", [], "Check the network"),
+        ("absent.keras", [], "does not exist"),
+        (tmp_path / "cut.keras", [], "damaged"),
+        (save(tmp_path / "flat.keras", keras.layers.Dense(2), shape=(5,)), [], "one picture"),
+        (photos.backbone, ["--image-size", 16], "8×8 only: drop --image-size"),
+        (photos.backbone, ["--channels", 1], "drop --channels"),
+    ]:
+        flags = ["--dataset", photos.data, "--backbone", source, "--out", tmp_path / "run", *more]
+        assert remedy in cli("train", *flags, status=2).err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("family", ["vgg16", "mobilenet_v2", "densenet", "efficientnet"])
+def test_an_applications_own_normalisation_is_inside_the_model(family, monkeypatch, rng):
+    def identity(input_shape, **_):
+        return keras.Sequential([keras.Input(input_shape), keras.layers.Identity()])
+
+    identity.__module__ = getattr(keras.applications, family).preprocess_input.__module__
+    monkeypatch.setattr(keras.applications, "VGG16", identity)
+    x = rng.random((2, 4, 4, 3), "float32")
+    expected = getattr(keras.applications, family).preprocess_input(255 * x).mean(axis=(1, 2))
+    found = kc.CapsNet.from_backbone("VGG16", 2, image_size=4).backbone(x)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("class_token", [False, True])
+def test_a_transformer_gives_its_class_token_or_else_its_mean(class_token, tmp_path, rng):
+    layers = [keras.layers.Conv2D(3, 4, 4), keras.layers.Reshape((-1, 3))]
+    layers += [keras.layers.ZeroPadding1D((1, 0)), keras.layers.Dense(3, bias_initializer="ones")]
+    path = save(tmp_path / "vit.keras", *layers[: 4 if class_token else 2], shape=(12, 8, 3))
+    x = rng.random((2, 12, 8, 3), "float32")
+    tokens = keras.saving.load_model(path)(x).numpy()
+    expected = tokens[:, 0] if class_token else tokens.mean(axis=1)
+    np.testing.assert_allclose(kc.CapsNet.from_backbone(path, 2).backbone(x), expected, atol=1e-5)
+
+
+def test_a_run_on_photos_suggests_a_backbone(photos, cli, tiny, tmp_path):
+    flags = ["--preset", "photos", "--image-size", 8, "--epochs", 1, "--validation-split", 0]
+    result = cli("train", *tiny, "--dataset", photos.data, "--out", tmp_path, *flags)
+    assert "--backbone 'hf://" in result.err.splitlines()[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.exports
+def test_a_real_backbone_from_the_hub(photos, cli, tmp_path):
+    pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
+    flags = ["--dataset", photos.data, "--out", tmp_path, "--image-size", 32, *SMALL]
+    assert "Check its name" in cli("train", *flags, "--backbone", "hf://a/b/c", status=2).err
+    cli("train", *flags, "--backbone", "hf://timm/resnet18.a1_in1k")
+    run, file = Run(tmp_path), photos.data / "red/0.jpg"
+    assert run.metrics["test_accuracy"] > 0.9
+    assert len(run.model.trainable_weights) == 3
+    white = run.model.backbone.layers[1](np.ones((1, 1, 1, 3), "float32"))
+    np.testing.assert_allclose(np.ravel(white), [2.249, 2.429, 2.64], atol=1e-3)
+    served = tf.saved_model.load(str(run.saved_models / "1")).signatures["encoded"]
+    score = float(cli("predict", tmp_path, file).out.split(",")[-1])
+    assert np.max(served(tf.io.read_file(str(file))[None])["scores"]) == pytest.approx(
+        score, abs=1e-3
+    )
