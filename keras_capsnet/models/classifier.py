@@ -18,7 +18,7 @@ from keras_capsnet.models import replicas
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, Calibration
 from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
-from keras_capsnet.optimizers import paper_decay, paper_period, starting_rate
+from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
 from keras_capsnet.version import MODEL_FORMAT
 
 log = logging.getLogger(__name__)
@@ -198,7 +198,7 @@ class Classifier(_compat.ReplicaSafeModel):
         """
         if optimizer == "auto":
             rate = paper_decay(starting_rate(self), paper_period(self.objects))
-            optimizer = keras.optimizers.Adam(rate)
+            optimizer = FusedAdam(rate)
         self._start_tracking()
         super().compile(
             optimizer,

@@ -121,6 +121,7 @@ def resolve_again(request: Request, run: Run) -> Resolved:
         model = _on_backbone({**vars(settings), "conv_filters": False}, dataset)
     elif settings.init_from:
         base, shape = _base_model(Request(init_from=settings.init_from)), (*size, settings.channels)
+        keras.utils.set_random_seed(settings.seed)
         flags = {**vars(settings), "no_decoder": not config.model["decoder"]}
         model = _new_model(flags, settings.preset, dataset, shape, base)
     else:

@@ -1,5 +1,6 @@
 """The fused training kernels against the plain ones, which other tests hold to float64 NumPy."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +8,7 @@ from reference import relative_error
 
 import keras_capsnet as kc
 from keras_capsnet.ops.routing import dynamic_routing, predictions
+from keras_capsnet.optimizers import FusedAdam
 
 
 @pytest.mark.parametrize("batch", [0, 3])
@@ -30,6 +32,21 @@ def test_fused_routing_keeps_values_and_gradients(rng, batch):
 
     for fused, plain in zip(trace(True), trace(False), strict=True):
         np.testing.assert_allclose(fused, plain, atol=1e-5 * np.abs(plain).max(initial=0))
+
+
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "clipnorm": 1.0}, {"amsgrad": True}])
+def test_fused_adam_takes_the_steps_of_adam(rng, options):
+    start, gradients = rng.normal(size=(5, 7)), rng.normal(size=(20, 5, 7)).astype("float32")
+
+    def descend(kind):
+        optimizer = kind(keras.optimizers.schedules.ExponentialDecay(0.01, 5, 0.5), **options)
+        weight = keras.Variable(start, dtype="float32")
+        for gradient in gradients:
+            optimizer.apply([tf.constant(gradient)], [weight])
+        return [variable.numpy() for variable in (weight, *optimizer.variables)]
+
+    for fused, plain in zip(descend(FusedAdam), descend(keras.optimizers.Adam), strict=True):
+        np.testing.assert_allclose(fused, plain, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("shared", [False, True])
