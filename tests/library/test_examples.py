@@ -34,6 +34,7 @@ def test_docstring_examples(module):
     [
         "library",
         "keras",
+        "confidence",
         "backbone",
         "sequences",
         "capsnet-keras",
