@@ -355,13 +355,13 @@ class CapsNet(Classifier):
 
     def encode(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the class capsules, as `(samples, num_classes, capsule_dim)`."""
-        return _predict(self.encoder(), self._checked(x), batch_size)
+        return _predict(self.encoder(), self._check_data(x), batch_size)
 
     def couplings(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
         below = self._layers_below_classes()[-1].output
         view = self._view("couplings", lambda: (self.input, Couplings(self.class_capsules)(below)))
-        return _predict(view, self._checked(x), batch_size)
+        return _predict(view, self._check_data(x), batch_size)
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
         """Redraw the inputs from the labelled capsules, or else from the predicted ones."""
@@ -383,7 +383,7 @@ class CapsNet(Classifier):
             )
         if labels is None:
             labels = np.linalg.norm(capsules, axis=-1).argmax(axis=-1)
-        self._checked(None, ops.convert_to_numpy(labels))
+        self._check_data(None, ops.convert_to_numpy(labels))
         labels = ops.convert_to_numpy(as_multi_hot(labels, self.num_classes, "float32"))
 
         def graph() -> tuple[Tensor, Tensor]:
@@ -412,7 +412,7 @@ class CapsNet(Classifier):
             errors = self.reconstruction_errors(self.input, self.class_capsules.output, self.output)
             return self.input, [self.output, errors]
 
-        return tuple(self._view("evidence", graph).predict(self._checked(x), verbose=0))
+        return tuple(self._view("evidence", graph).predict(self._check_data(x), verbose=0))
 
     def _draw(self, capsules_and_labels: list[Tensor]) -> Tensor:
         """Decode the labelled capsules, on a scale of 0 to 1."""

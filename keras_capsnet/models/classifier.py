@@ -3,25 +3,22 @@
 import dataclasses
 import functools
 import inspect
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
-import numpy as np
 from keras import ops
 
-from keras_capsnet import _compat, arguments
+from keras_capsnet import arguments
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
 from keras_capsnet.models import replicas
-from keras_capsnet.models.calibration import ENOUGH_SAMPLES, Calibration
+from keras_capsnet.models.calibration import Calibration
+from keras_capsnet.models.confidence import Calibratable
 from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
-from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.ops.labels import labels_of
 from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
 from keras_capsnet.version import MODEL_FORMAT
-
-log = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound="Classifier")
 
@@ -36,11 +33,11 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
     def checked(self: "Classifier", *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(method).bind(self, *args, **kwargs)
         given = call.arguments
-        given["x"] = self._checked(given.get("x"), given.get("y"))
+        given["x"] = self._check_data(given.get("x"), given.get("y"))
         if isinstance(validation := given.get("validation_data"), list | tuple):
-            self._checked(*validation[:2])
+            self._check_data(*validation[:2])
         elif validation is not None:
-            given["validation_data"] = self._checked(validation)
+            given["validation_data"] = self._check_data(validation)
         if method is keras.Model.fit and self.compiled:
             require_settable_rate(self.optimizer, given.get("callbacks"))
         if method in (keras.Model.fit, keras.Model.train_on_batch):
@@ -50,7 +47,7 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-class Classifier(_compat.ReplicaSafeModel):
+class Classifier(Calibratable):
     """A model with one score from 0 to 1 for each class. `CapsNet` documents the arguments."""
 
     def __init__(
@@ -81,8 +78,7 @@ class Classifier(_compat.ReplicaSafeModel):
                 )
             class_names = tuple(map(str, class_names))
         self._class_names = class_names
-        self.calibration: Calibration | None = None
-        self._checked = InputChecks(value_range, self.num_classes)
+        self._check_data = InputChecks(value_range, self.num_classes)
 
     @classmethod
     def _refuse_unknown(cls, given: Mapping[str, Any]) -> None:
@@ -93,7 +89,7 @@ class Classifier(_compat.ReplicaSafeModel):
     @property
     def value_range(self) -> tuple[float, float] | None:
         """The lowest and highest input value, or `None` if there are no bounds."""
-        return self._checked.value_range
+        return self._check_data.value_range
 
     @property
     def class_names(self) -> list[str] | None:
@@ -111,66 +107,6 @@ class Classifier(_compat.ReplicaSafeModel):
             return ops.greater(scores, THRESHOLD)
         best = ops.expand_dims(ops.top_k(scores, self.objects)[1], -1)
         return ops.any(ops.equal(best, ops.arange(self.num_classes, dtype="int32")), axis=1)
-
-    def calibrate(self, x: Any, y: Any = None) -> None:
-        """Fit `probabilities` and `unfamiliar` on samples that the model was not trained on.
-
-        The result is saved and exported with the model. Further training discards it.
-
-        Args:
-            x: Inputs, as for `predict`. Or batches of (inputs, labels), without `y`.
-            y: Integer, one-hot or multi-hot labels.
-        """
-        if y is None:
-            if not isinstance(x, Iterable) or hasattr(x, "shape"):
-                raise ValueError(
-                    "Calibration needs labels: pass (x, y), or batches that hold both."
-                )
-            parts = [(*self._evidence(batch[0]), self._truth(batch[1])) for batch in x]
-            scores, errors, truth = map(np.concatenate, zip(*parts, strict=True))
-        else:
-            (scores, errors), truth = self._evidence(x), self._truth(y)
-        if len(truth) != len(scores):
-            raise ValueError(f"There are {len(scores)} inputs, but {len(truth)} labels.")
-        if len(truth) < ENOUGH_SAMPLES:
-            log.warning(
-                f"Calibrating on only {len(truth)} samples: that is too few for more than rough "
-                f"probabilities and flags. Reliable ones take {ENOUGH_SAMPLES} or more."
-            )
-        self.calibration = Calibration.fit(scores, errors, truth, self.multi_label)
-
-    def probabilities(self, x: Any) -> np.ndarray:
-        """Return each class's probability. They sum to 1, unless the model is multi-label."""
-        self._require_calibration()
-        return self.assess(x)["probabilities"]
-
-    def unfamiliar(self, x: Any) -> np.ndarray:
-        """Return, for each input, whether it is unlike 95% of those given to `calibrate`."""
-        self._require_calibration()
-        return self.assess(x)["unfamiliar"]
-
-    def assess(self, x: Any) -> dict[str, np.ndarray]:
-        """Return `scores` and, if calibrated, `probabilities` and `unfamiliar`, in one pass."""
-        scores, errors = self._evidence(x)
-        found = {"scores": scores}
-        if self.calibration is not None:
-            found["probabilities"] = self.calibration.probabilities(scores)
-            found["unfamiliar"] = self.calibration.unfamiliar(scores, errors)
-        return {name: ops.convert_to_numpy(values) for name, values in found.items()}
-
-    def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the scores, and each input's reconstruction error."""
-        scores = self.predict(x, verbose=0)
-        return scores, np.zeros(len(scores), "float32")
-
-    def _truth(self, y: Any) -> np.ndarray:
-        self._checked(None, y)
-        rows = as_multi_hot(labels_of(y, self.num_classes), self.num_classes, "float32")
-        return np.asarray(ops.convert_to_numpy(rows))
-
-    def _require_calibration(self) -> None:
-        if self.calibration is None:
-            raise ValueError("Call `calibrate(x, y)` first, with held-out data, after training.")
 
     def compile(
         self,

@@ -7,24 +7,21 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import keras
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.data.dataset import Dataset, require_trainable
 from keras_capsnet.data.preparing import prepare, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import select
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import starting_rate
 from keras_capsnet.presets import PRESETS
-from keras_capsnet.runs.folder import Run, load_model
+from keras_capsnet.runs.folder import Run
 from keras_capsnet.settings import FLAGS, DataSettings, Request, Selection, Settings
+from keras_capsnet.training.building import ARGUMENTS, base_model, new_model, on_backbone
 from keras_capsnet.values import SAMPLE, SWITCH
 
 log = logging.getLogger(__name__)
@@ -36,15 +33,6 @@ _PHOTO_SIZE = (48, 48)
 # Small data sets get smaller batches and more epochs, so that they see enough steps.
 _SMALL_DATA = 2000
 _MOST_EPOCHS = 100
-
-# The paper's first kernel, and the number of values in its pictures.
-_PAPER_KERNEL, _PAPER_VALUES = 9, 784
-
-# The first convolution's stride keeps its output within this width. The paper's is 20.
-_MAX_FEATURE_WIDTH = 24
-
-#: The flags that are arguments of `CapsNet`, and its names for them.
-_ARGUMENTS = {name: flag.argument for name, flag in FLAGS.items() if flag.argument}
 
 # The flags that mean nothing without another.
 _NEEDS = {
@@ -73,24 +61,24 @@ class Resolved:
 def resolve(request: Request) -> Resolved:
     """Decide all that a new run's `request` leaves open."""
     _require_consistent(request)
-    base = _base_model(request)
+    base = base_model(request)
     dataset = select(request.complete(Selection))
     if request.get("backbone"):  # Before the pictures are decoded, because it sets their size.
-        base = _on_backbone(request.given, dataset)
+        base = on_backbone(request.given, dataset)
     for name in filter(request.get, ("stop_at", "keep_best", "patience")):
         if "validation" not in dataset.splits and not request.get("folds"):
             raise UserError(f"`{name}` needs validation samples: raise `validation_split`.")
     data, samples = resolve_data(request, dataset, base)
 
     keras.utils.set_random_seed(data.seed)
-    model = _new_model(request.given, data.preset, dataset, samples["train"].picture_shape, base)
+    model = new_model(request.given, data.preset, dataset, samples["train"].picture_shape, base)
 
     preset, config = PRESETS[data.preset], model.get_config()
     count = len(samples["train"]) * (1 - 1 / data.folds if data.folds else 1)
     needed = math.ceil(preset.min_steps / (data.epoch_steps or math.ceil(count / data.batch_size)))
     decided = {
         **vars(data),
-        **{n: config.get(a, 0) for n, a in _ARGUMENTS.items() if FLAGS[n].kind is not SWITCH},
+        **{n: config.get(a, 0) for n, a in ARGUMENTS.items() if FLAGS[n].kind is not SWITCH},
         "epochs": request.get("epochs", min(max(preset.epochs, needed), _MOST_EPOCHS)),
         "keep_best": bool(request.get("keep_best") or request.get("patience")),
         "learning_rate": request.get("learning_rate", preset.rate_factor * starting_rate(model)),
@@ -118,12 +106,12 @@ def resolve_again(request: Request, run: Run) -> Resolved:
     if run.start_file.exists() or run.checkpoints.paths():
         model = run.starting_model()
     elif settings.backbone:  # It was stopped before it had stored its first weights.
-        model = _on_backbone({**vars(settings), "conv_filters": False}, dataset)
+        model = on_backbone(vars(settings), dataset)
     elif settings.init_from:
-        base, shape = _base_model(Request(init_from=settings.init_from)), (*size, settings.channels)
+        base, shape = base_model(Request(init_from=settings.init_from)), (*size, settings.channels)
         keras.utils.set_random_seed(settings.seed)
         flags = {**vars(settings), "no_decoder": not config.model["decoder"]}
-        model = _new_model(flags, settings.preset, dataset, shape, base)
+        model = new_model(flags, settings.preset, dataset, shape, base)
     else:
         model = config.build_model()
     return Resolved(settings, dataset, samples, model)
@@ -172,75 +160,6 @@ def _default_preset(selection: Selection, is_small: bool, base: CapsNet | None) 
     return "compact" if is_small else "photos"
 
 
-def _new_model(
-    flags: Mapping[str, Any], name: str, dataset: Dataset, shape: Shape, base: CapsNet | None
-) -> Classifier:
-    """Build the preset `name` for pictures of `shape`, or a model on the lower layers of `base`."""
-    preset, classes, options = PRESETS[name], len(dataset.class_names), _options(flags, dataset)
-    if flags.get("backbone") and base is not None:
-        return base
-    try:
-        if preset.cnn:
-            if dataset.multi_label:
-                raise UserError(f"The preset {name} needs one label a picture.")
-            return Baseline(name.removesuffix("-cnn"), shape, classes, **options)
-        options["multi_label"] = dataset.multi_label
-        if flags.get("no_decoder") or flags.get("reconstruction_weight"):
-            options["decoder"] = not flags.get("no_decoder")
-        if base is not None:
-            return base.with_new_classes(classes, freeze=flags.get("freeze", False), **options)
-        if preset.side is None:
-            options = {**_fitted_to(shape, has_stem=bool(preset.stem)), **options}
-        shape = (shape[0] - preset.crop, shape[1] - preset.crop, shape[2])
-        return CapsNet.from_preset(name, input_shape=shape, num_classes=classes, **options)
-    except ValueError as error:
-        raise UserError(str(error)) from None
-
-
-def _on_backbone(flags: Mapping[str, Any], dataset: Dataset) -> CapsNet:
-    keras.utils.set_random_seed(flags.get("seed", FLAGS["seed"].default))
-    try:
-        model = CapsNet.from_backbone(
-            flags["backbone"],
-            len(dataset.class_names),
-            flags.get("image_size"),
-            flags.get("backbone_pixels", "auto"),
-            multi_label=dataset.multi_label,
-            **_options(flags, dataset),
-        )
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    if flags.get("channels", channels := model.input_shape[-1]) != channels:
-        raise UserError(f"{flags['backbone']} takes {channels} channel(s): drop `channels`.")
-    return model
-
-
-def _options(flags: Mapping[str, Any], dataset: Dataset) -> dict[str, Any]:
-    """Return the arguments of a model that follow from the flags and the classes."""
-    return {
-        **{a: flags[n] for n, a in _ARGUMENTS.items() if flags.get(n, False) is not False},
-        "class_names": dataset.class_names,
-        "dtype": flags.get("precision", FLAGS["precision"].default),
-    }
-
-
-def _fitted_to(shape: Shape, has_stem: bool) -> dict[str, Any]:
-    """Return the paper's arguments for 28×28×1, and their nearest equivalent for other shapes."""
-    # The error is a sum over pixels, and would drown the margin loss on larger pictures.
-    weight = FLAGS["reconstruction_weight"].default * min(_PAPER_VALUES / math.prod(shape), 1)
-    if has_stem:
-        return {"reconstruction_weight": weight}
-    longest, shortest = max(shape[:2]), min(shape[:2])
-    stride = max(math.ceil((longest - _PAPER_KERNEL + 1) / _MAX_FEATURE_WIDTH), 1)
-    kernel = max(_PAPER_KERNEL, stride)
-    return {
-        "reconstruction_weight": weight,
-        "conv_kernel_size": kernel,
-        "conv_strides": stride,
-        "padding": "valid" if shortest >= (_PAPER_KERNEL - 1) * stride + kernel else "same",
-    }
-
-
 def _require_consistent(request: Request) -> None:
     """Raise for flags that contradict each other, or that the preset would ignore."""
     if request.get("no_decoder") and request.get("reconstruction_weight"):
@@ -258,27 +177,8 @@ def _require_consistent(request: Request) -> None:
     name = request.get("preset", "mnist")
     preset, unused = PRESETS[name], []
     if preset.cnn:
-        unused += ["no_decoder", *(each for each in _ARGUMENTS if each != "algorithm")]
+        unused += ["no_decoder", *(each for each in ARGUMENTS if each != "algorithm")]
     if preset.scene:
         unused += ["folds", "flip", "warp", "class_weights" if preset.scene == "pairs" else "shift"]
     if given := [f"`{each}`" for each in unused if request.get(each)]:
         raise UserError(f"The preset {name} does not take {', '.join(given)}.")
-
-
-def _base_model(request: Request) -> CapsNet | None:
-    """Return the trained model that the request wants to start from, if it suits the request."""
-    if not (path := request.get("init_from")):
-        return None
-    base = load_model(Path(path))
-    if request.get("preset"):
-        raise UserError("`init_from` brings its own model: drop `preset`.")
-    if not isinstance(base, CapsNet):
-        raise UserError(f"{path} is a plain CNN. `init_from` takes a capsule network.")
-    *size, channels = base.picture_shape
-    if len(size) != 2 or None in size:
-        raise UserError(f"{path} does not take pictures of one size.")
-    fixed = {name: base.get_config()[name] for name in ("conv_filters", "primary_types")}
-    for name, value in {**fixed, "image_size": size, "channels": channels}.items():
-        if request.get(name, value) != value:
-            raise UserError(f"{path} was built with `{name}={value!r}`: drop the flag.")
-    return base

@@ -77,6 +77,7 @@ def test_an_ensemble_sums_lengths(reproduce, cli, tmp_path):
     assert (results["members"], results["paper_members"]) == (2, 7)
 
 
+@pytest.mark.slow
 def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     images = affnist_like(np.rint(digits[2][:9, ..., 0] * 255).astype("uint8"))
     fields = {"image": images.reshape(9, -1).T, "label_int": digits[3][:9]}

@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -13,6 +15,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_own_images(cli, tiny, write_digit_folders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pets = write_digit_folders(tmp_path / "pets", {0: "cats", 1: "dogs"})

@@ -59,6 +59,7 @@ def assert_same(run, other, tolerance=0.0):
         np.testing.assert_allclose(a[column], b[column], rtol=1e-4, err_msg=column)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_path, rng):
     versions = tmp_path / "saved_model"
     in_export = -(-KILLS // 4)

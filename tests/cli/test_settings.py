@@ -77,6 +77,7 @@ def test_a_presets_rate_warms_up_and_then_follows_a_cosine():
     assert rates == pytest.approx([0, 0.0025, 0.005, 0.0025, 0], abs=1e-8)
 
 
+@pytest.mark.slow
 def test_the_library_trains_as_the_command_does(small_digits, tmp_path):
     flags = {"preset": "compact", "image_size": 12, "classes": ["0", "1"], "batch_size": 8}
     small = {"conv_filters": 2, "primary_types": 1}

@@ -79,7 +79,9 @@ def test_a_run_from_a_newer_version_is_refused(cli, stored, key, value):
         assert "made by a newer version" in cli(*command, status=2).err
 
 
-@pytest.mark.parametrize("name", ["run_format_1_compact", "run_format_2"])
+@pytest.mark.parametrize(
+    "name", ["run_format_1_compact", pytest.param("run_format_2", marks=pytest.mark.slow)]
+)
 def test_a_run_resumes_with_its_own_schedule_after_its_preset_is_retuned(
     cli, name, small_digits, tmp_path, monkeypatch
 ):

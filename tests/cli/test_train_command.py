@@ -153,9 +153,12 @@ def test_several_labels_from_a_csv(cli, tiny, tmp_path, rng):
 
 
 @pytest.mark.parametrize(
-    "precision", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
+    "precision",
+    [
+        "mixed_float16",
+        pytest.param("mixed_bfloat16", marks=[pytest.mark.slow, pytest.mark.exports]),
+    ],
 )
-@pytest.mark.exports
 def test_mixed_precision_learns_and_resumes(cli, tiny, small_digits, tmp_path, precision):
     flags = ["--dataset", small_digits, "--precision", precision, "--batch-size", 33]
     cli("train", *tiny, *flags, "--out", tmp_path, "--epochs", 1)

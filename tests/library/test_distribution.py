@@ -22,6 +22,7 @@ def assert_same(path, alone):
             np.testing.assert_allclose(together[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_devices_match_one(alone, tmp_path):
     Forked(distributed_fit.main, "mirrored", tmp_path / "result").finish()
     assert_same(tmp_path / "result", alone)

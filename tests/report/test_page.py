@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import shutil
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,6 +15,7 @@ from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.report.page import write_report
 from keras_capsnet.runs.evaluation import assess_model, predict_scores
+from keras_capsnet.training import results
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
 
@@ -35,7 +37,9 @@ def run(digits, tmp_path_factory):
     x, y = (array[digits[1] < 3][:90] for array in digits[:2])
     np.savez(root / "data.npz", x=x, y=np.array(NAMES)[y])
     flags = ["--conv-filters=8", "--primary-types=2", "--epochs=2", "--batch-size=8"]
-    assert main(["train", f"--dataset={root / 'data.npz'}", f"--out={root / 'run'}", *flags]) == 0
+    flags += [f"--dataset={root / 'data.npz'}", f"--out={root / 'run'}", "--preset=mnist"]
+    with mock.patch.object(results, "export_saved_model", return_value=None):
+        assert main(["train", *flags]) == 0
     return root / "run"
 
 

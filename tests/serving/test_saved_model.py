@@ -1,7 +1,6 @@
 """Exports, as TensorFlow's session loader runs them."""
 
 import gc
-import subprocess
 import sys
 
 import keras
@@ -287,17 +286,3 @@ def test_other_models_and_diverged_ones_are_refused(tmp_path):
     with pytest.raises(UserError, match="NaN"):
         kc.export_saved_model(model, tmp_path / "models")
     assert not list(tmp_path.iterdir())
-
-
-def test_another_back_end_is_told_what_to_do_without_loading_tensorflow(tmp_path, monkeypatch):
-    pytest.importorskip("jax")
-    monkeypatch.setenv("KERAS_BACKEND", "jax")
-    script = (
-        "import sys; sys.modules['tensorflow'] = None; import keras_capsnet as kc;"
-        "model = kc.CapsNet((20, 20, 1), 2, conv_filters=2, primary_types=1, decoder=False);"
-        "kc.export_saved_model(model, sys.argv[1])"
-    )
-    result = subprocess.run(
-        [sys.executable, "-c", script, tmp_path], capture_output=True, text=True
-    )
-    assert "UserError: Exporting needs the TensorFlow back end" in result.stderr

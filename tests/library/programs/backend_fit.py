@@ -48,6 +48,8 @@ def model_results(folder):
     yield from ((f"weight_{n}", weight) for n, weight in enumerate(model.get_weights()))
     yield "couplings", model.couplings(x)
     yield "reconstruction", model.reconstruct(x, y)
+    model.calibrate(x, y)
+    yield "probabilities", model.probabilities(x)
     model.save(folder / "model.keras")
     yield "scores", model.predict(x, verbose=0)
 
@@ -58,4 +60,8 @@ def results(folder):
 
 if __name__ == "__main__":
     np.savez(Path(sys.argv[1]) / "results.npz", **results(Path(sys.argv[1])))
+    try:
+        kc.export_saved_model(tiny.model(decoder=False), sys.argv[1])
+    except ValueError as error:
+        print(type(error).__name__, error)
     print(keras.backend.backend(), sys.modules["tensorflow"])
