@@ -29,6 +29,9 @@ from keras_capsnet.ops.labels import as_multi_hot, has_parts
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.version import MODEL_FORMAT
 
+# The variance that is allowed for a pixel which the decoder draws as fully black or white.
+_LEAST_DOUBT = 0.03
+
 # Each model's views. As attributes, Keras would count them among its layers and save them.
 _VIEWS: "weakref.WeakKeyDictionary[CapsNet, dict[str, keras.Model]]" = weakref.WeakKeyDictionary()
 
@@ -396,15 +399,16 @@ class CapsNet(Classifier):
     def reconstruction_errors(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
         """Return how badly each input is drawn from the model's own answer, or 0 if it cannot be.
 
-        The squared error is divided by how much the input itself varies, so that a faint picture
-        does not pass for a well-drawn one.
+        A pixel's squared error counts more where the decoder is sure of black or white. The mean is
+        divided by the input's variance, so that a faint picture does not pass for a well-drawn one.
         """
         if self.decoder is None or self.objects > 1:
             return ops.zeros_like(scores[:, 0])
         low, high = self.value_range or (0, 1)
         target, axes = (images - low) / (high - low), tuple(range(1, len(images.shape)))
         drawn = self._draw([capsules, ops.cast(self.present(scores), "float32")])
-        error = ops.mean(ops.square(target - drawn), axes)
+        doubt = 1.0 if self.value_range is None else drawn * (1 - drawn) + _LEAST_DOUBT
+        error = ops.mean(ops.square(target - drawn) / doubt, axes)
         return error / (ops.var(target, axes) + 1e-6)
 
     def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
