@@ -82,7 +82,7 @@ class Selection:
         values.SHARE, "the share held out for the test, if the data has no such split", 0.2
     )
     folds: int = _flag(
-        values.whole(2), "cross-validate: test on each of this many shares of all the samples", 0
+        values.whole(2), "use this many folds for cross-validation, instead of one test split", 0
     )
     ignore_groups: bool = _flag(SWITCH, "split a table without regard to its group column", False)
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
@@ -169,8 +169,8 @@ class ModelSettings:
     )
     backbone_pixels: str = _flag(
         values.choice(PIXEL_SCALES),
-        "what the backbone expects, if it does not say: 0 to 1, 0 to 255, -1 to 1, ImageNet's "
-        "mean and deviation, or Caffe's BGR",
+        "what the backbone expects, if it does not say: unit is 0 to 1, bytes 0 to 255, signed -1 "
+        "to 1, imagenet its mean and deviation, and caffe BGR less that mean",
         "auto",
     )
     init_from: str = _flag(
@@ -191,7 +191,9 @@ class Settings(ModelSettings, DataSettings):
     patience: int = _flag(
         COUNT, "end after this many epochs without a better one; implies `keep_best`", 0
     )
-    fine_tune: bool = _flag(SWITCH, "after the epochs on a frozen backbone, train it too", False)
+    fine_tune: bool = _flag(
+        SWITCH, "after the epochs on a frozen backbone, train it too", False, is_free=True
+    )
     fine_tune_epochs: int = _flag(COUNT, "the epochs of fine-tuning", 3, is_free=True)
     fine_tune_rate: float = _flag(POSITIVE, "the highest rate in fine-tuning", 2e-5)
     learning_rate: float = _flag(
@@ -217,6 +219,11 @@ class Settings(ModelSettings, DataSettings):
     @property
     def needs_validation(self) -> bool:
         return bool(self.stop_at or self.keep_best)
+
+    @property
+    def keeps_start(self) -> bool:
+        """Whether the first weights are needed again, for a frozen backbone or the next fold."""
+        return bool(self.backbone or self.folds)
 
     def resumed_with(self, request: "Request") -> "Settings":
         """Return these settings with the requested ones, unless that would make it another run."""

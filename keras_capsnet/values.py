@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ class Kind:
                 return converted
         except (TypeError, ValueError):
             pass
-        raise ValueError(f"expected {self.expected}, not {value!r}")
+        raise ValueError(f"expected {self.expected}, not {reprlib.repr(value)}")
 
 
 def whole(least: int) -> Kind:

@@ -20,7 +20,7 @@ from keras_capsnet.experiments.results import open_affnist, reproduce_all
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import class_names, copy_of
 from keras_capsnet.report.page import write_report
-from keras_capsnet.runs.evaluation import assess_model
+from keras_capsnet.runs.evaluation import model_figures
 from keras_capsnet.runs.folder import Run, load_model
 from keras_capsnet.runs.held_out import held_out_scores
 from keras_capsnet.runs.prediction import find_pictures, input_batches
@@ -71,7 +71,7 @@ def evaluate(options: Namespace, request: Request) -> None:
     if len({(*class_names(m), m.multi_label, m.objects) for m in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
     samples, scores = held_out_scores(options.runs, models, request, options.distort)
-    found = assess_model(models[0], scores, samples.labels)
+    found = model_figures(models[0], scores, samples.labels)
     print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
 
 
@@ -79,21 +79,25 @@ def predict(options: Namespace, request: Request) -> None:
     files = find_pictures(options.inputs)
     model = load_model(options.run)
     names = class_names(model)
-    more = [f"score_{name}" for name in names] if options.all_scores else []
-    if is_calibrated := options.all_scores and model.calibration is not None:
-        more += ["probability", "unfamiliar"]
-    _print_row(["file", "label", "score", *more])
+    is_calibrated = options.all_scores and model.calibration is not None
+    header = ["file", "label", "score"]
+    header += [f"score_{name}" for name in names] if options.all_scores else []
+    if is_calibrated:
+        header += ["probability", *(f"probability_{name}" for name in names), "unfamiliar"]
+    _print_row(header)
     for batch, inputs in input_batches(options.run, model, files):
         found = model.assess(inputs)
         present = np.asarray(model.present(found["scores"]))
-        for row, (file, scores) in enumerate(zip(batch, found["scores"], strict=True)):
-            ranked = np.argsort(-scores, kind="stable")
-            for i in list(ranked[present[row, ranked]]) or [None]:
-                cells = [file, "", ""] if i is None else [file, names[i], f"{scores[i]:.4f}"]
-                cells += [f"{score:.4f}" for score in scores] if more else []
+        for row, file in enumerate(batch):
+            scores = [f"{score:.4f}" for score in found["scores"][row]]
+            ranked = np.argsort(-found["scores"][row], kind="stable")
+            for i in list(ranked[present[row, ranked]]) or [None]:  # A row for each label.
+                cells = [file, "", ""] if i is None else [file, names[i], scores[i]]
+                cells += scores if options.all_scores else []
                 if is_calibrated:
-                    cells.append("" if i is None else f"{found['probabilities'][row, i]:.4f}")
-                    cells.append(str(found["unfamiliar"][row]).lower())
+                    chances = [f"{chance:.4f}" for chance in found["probabilities"][row]]
+                    cells += ["" if i is None else chances[i], *chances]
+                    cells += [str(found["unfamiliar"][row]).lower()]
                 _print_row(cells)
 
 
@@ -133,7 +137,7 @@ def report(options: Namespace, request: Request) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--to must name an .html file, not {path}.")
     samples, scores = held_out_scores([options.run], [model], request)
-    evaluation = assess_model(model, scores, samples.labels)
+    evaluation = model_figures(model, scores, samples.labels)
     title = f"{run.name} on {Path(options.dataset or run.config.settings.dataset).name}"
     write_report(path, title, model, samples, scores, evaluation, run.history if is_run else {})
     print(path)

@@ -51,7 +51,7 @@ def _summary(test: Mapping[str, Any]) -> str:
 
 
 def describe(report: Mapping[str, Any]) -> str:
-    """Lay out what `evaluation.assess` returns."""
+    """Lay out what `evaluation.answer_figures` returns."""
     classes, matrix = report["classes"], report["confusion_matrix"]
     ratios = ("precision", "recall", "f1")
     scores = [

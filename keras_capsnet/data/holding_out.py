@@ -15,7 +15,7 @@ from keras_capsnet.settings import Settings
 ROLES = ("train", "validation", "test")
 
 
-def held_out(
+def to_hold_out(
     labels: np.ndarray, groups: np.ndarray | None, keys: Sequence[str], share: float, salt: str
 ) -> np.ndarray:
     """Mark `share` of each class: at least one sample, and never its last. `keys` name them."""
@@ -42,7 +42,9 @@ def _held_out_groups(labels: np.ndarray, groups: np.ndarray, share: float, salt:
     for _, group in sorted(zip(_lots(names.tolist(), salt), range(len(names)), strict=True)):
         own = class_counts(labels[members[group]], len(total))
         distances = [np.sum((each - share * total) ** 2) for each in (taken + own, taken)]
-        is_wanted = distances[0] < distances[1] or ((own > 0) & (taken == 0)).any()
+        # A class's first group may be up to three times its share, rather than there being none.
+        is_first = ((own > 0) & (taken == 0)).any() and (own <= 3 * share * total).all()
+        is_wanted = distances[0] < distances[1] or is_first
         if is_wanted and (taken + own < total)[own > 0].all():
             taken, held[members[group]] = taken + own, True
     return held
@@ -75,7 +77,7 @@ def fold_roles(samples: Samples, settings: Settings, class_names: Sequence[str])
         own[fold_of == fold] = ROLES.index("test")
         if share := settings.validation_split:
             keys, their_groups = list(map(str, rest)), None if groups is None else groups[rest]
-            held = held_out(labels[rest], their_groups, keys, share, f"{seed} validation {fold}")
+            held = to_hold_out(labels[rest], their_groups, keys, share, f"{seed} validation {fold}")
             own[rest[held]] = ROLES.index("validation")
         counts = class_counts(labels[own == 0], len(class_names))
         if lone := [repr(name) for name, n in zip(class_names, counts, strict=True) if n == 0]:

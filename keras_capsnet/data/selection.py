@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from keras_capsnet.data.dataset import Dataset, Split, class_counts, clean_name, require_trainable
-from keras_capsnet.data.holding_out import held_out
+from keras_capsnet.data.holding_out import to_hold_out
 from keras_capsnet.data.picture_files import PictureFiles
 from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.errors import UserError, some
@@ -103,7 +103,7 @@ def _hold_out(split: Split, share: float, salt: str) -> tuple[Split, Split]:
     keys = [str(row) for row in range(len(split.labels))]
     if isinstance(split.pictures, PictureFiles):
         keys = [clean_name(str(PurePosixPath(n).with_suffix(""))) for n in split.pictures.names]
-    held = held_out(split.labels, split.groups, keys, share, salt)
+    held = to_hold_out(split.labels, split.groups, keys, share, salt)
     return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
 
 

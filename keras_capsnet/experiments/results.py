@@ -16,7 +16,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import test_split
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.budget import Reproduction
-from keras_capsnet.runs.evaluation import assess_model, ensemble_scores
+from keras_capsnet.runs.evaluation import ensemble_scores, model_figures
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.held_out import distorted, held_out_samples
 from keras_capsnet.settings import Request
@@ -80,7 +80,7 @@ def _trial(
 
         def score(data: Samples) -> dict[str, Any]:
             scores = ensemble_scores(models, [data] * len(models))
-            return assess_model(models[0], scores, data.labels)
+            return model_figures(models[0], scores, data.labels)
 
         test = score(samples) if len(runs) > 1 else test
         if isinstance(samples, Placed):

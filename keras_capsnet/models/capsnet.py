@@ -301,15 +301,21 @@ class CapsNet(Classifier):
     def _with_other_losses(
         self, loss: Tensor, x: Tensor, y: Tensor, lengths: Tensor, weights: Tensor, training: bool
     ) -> Tensor:
-        """Return margin loss + `reconstruction_weight` × squared error, and log the two apart."""
-        samples = ops.shape(lengths)[0]
+        """Return the margin `loss` + `reconstruction_weight` × squared error, and log both."""
+        samples, capsules = ops.shape(lengths)[0], self.readout.capsules_behind(lengths)
+        # Keras has divided `loss` among the replicas, and added the regularizers' penalties.
         penalties = sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self.losses)
-        capsules = self.readout.capsules_behind(lengths)
         self.margin_tracker.update_state(loss * replicas.count() - penalties, samples)
         if self.decoder is None:
             return loss
-        if capsules is None:
+        if capsules is None:  # `lengths` are not from the latest forward pass.
             capsules = self.encoder()(x, training=training)
+        error = self.reconstruction_weight * self._squared_error(x, y, capsules, weights)
+        self.reconstruction_tracker.update_state(error * replicas.count(), samples)
+        return loss + error
+
+    def _squared_error(self, x: Tensor, y: Tensor, capsules: Tensor, weights: Tensor) -> Tensor:
+        """Draw the true class's capsule, and compare that with the input on a scale of 0 to 1."""
         if has_parts(y):  # Each object is drawn from its own capsule, and compared with itself.
             pixels, labels = y["parts"], ops.unstack(y["classes"], axis=1)
         else:
@@ -318,9 +324,7 @@ class CapsNet(Classifier):
         low, high = self.value_range or (0, 1)
         target = (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
         target = ops.reshape(target, (-1, len(labels), *self.input_shape[1:]))
-        error = self.reconstruction_weight * ReconstructionLoss()(target, drawn, weights)
-        self.reconstruction_tracker.update_state(error * replicas.count(), samples)
-        return loss + error
+        return ReconstructionLoss()(target, drawn, weights)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         decoder_learns = self.decoder is not None and self.decoder.trainable

@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import json
 import logging
+import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -18,6 +19,9 @@ from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.errors import UserError
 
 log = logging.getLogger(__name__)
+
+#: The name of the backbones that are made here.
+NAME = "pretrained"
 
 #: The side of the pictures for a network that takes any size. Most were trained on it.
 USUAL_SIDE = 224
@@ -57,7 +61,9 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
     Its last layer standardises the features, once `frozen.head_of` has given it their statistics.
     """
     if source.lower().endswith(".keras") and "://" not in source:
-        network, normalisation = _from_file(Path(source).expanduser())
+        network, normalisation = _from_file(Path(source).expanduser(), pixels)
+    elif Path(source, "checkpoints").is_dir() or Path(source, "metrics.json").is_file():
+        raise UserError(f"{source} is a run. To start from its model, use `init_from`.")
     elif source.lower() in _applications():
         network, normalisation = _from_applications(source, size)
     else:
@@ -75,7 +81,7 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
         x = dict.fromkeys(named, x)
     features = _pooled(source, network(x), images.shape[1:3])
     standard = keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-12)
-    backbone = keras.Model(images, standard(features), name="pretrained")
+    backbone = keras.Model(images, standard(features), name=NAME)
     backbone.trainable = False
     return backbone
 
@@ -123,7 +129,7 @@ def _is_grid(tokens: int, size: Shape) -> bool:
     )
 
 
-def _from_file(path: Path) -> tuple[keras.Model, Normalisation]:
+def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
     if not path.is_file():
         raise UserError(f"The backbone {path} does not exist.")
     try:
@@ -134,11 +140,17 @@ def _from_file(path: Path) -> tuple[keras.Model, Normalisation]:
         raise UserError(f"{path} is a capsule network. To start from it, use `init_from`.")
     if getattr(getattr(network.layers[-1], "activation", None), "__name__", "") == "softmax":
         log.warning(f"{path} ends in class probabilities. Its layers below give better features.")
-    first = _compat.first_leaf(network)
-    scales_bytes = isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.1
-    pixels = "bytes" if scales_bytes else "unit"
-    log.info(f"Unless `backbone_pixels` says otherwise, {path.name} gets pixels as {pixels!r}.")
-    return network, NORMALISATIONS[pixels]
+    if pixels != "auto":
+        return network, NORMALISATIONS[pixels]
+    first, name = _compat.first_leaf(network), re.sub("[-_]", "", network.name.lower())
+    if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.1:
+        way, normalisation = "from 0 to 255", NORMALISATIONS["bytes"]
+    elif family := max(filter(name.startswith, _applications()), key=len, default=""):
+        way, normalisation = f"as {family} does", _normalisation_of(_applications()[family])
+    else:
+        way, normalisation = "from 0 to 1", NORMALISATIONS["unit"]
+    log.info(f"{path.name} gets its pixels {way}. If it expects others, set `backbone_pixels`.")
+    return network, normalisation
 
 
 def is_hub_missing(error: Exception) -> bool:
@@ -171,11 +183,15 @@ def _from_applications(name: str, size: Shape | None) -> tuple[keras.Model, Norm
             f"Cannot download the weights of {name}. Check the network, or save the model as a "
             f".keras file on another machine and give that. {error}"
         ) from None
-    # Each family's `preprocess_input` is linear, so three colours tell what it does.
+    return network, _normalisation_of(build)
+
+
+def _normalisation_of(build: Callable[..., keras.Model]) -> Normalisation:
+    """Each family's `preprocess_input` is linear, so three colours tell what it does."""
     preprocess = sys.modules[build.__module__].preprocess_input
     colours = np.array([[0, 0, 0], [255, 255, 255], [255, 0, 0]], "float32")
     black, white, red = preprocess(colours[None, None])[0, 0]
-    return network, Normalisation(white - black, black, is_bgr=bool(red[0] == black[0]))
+    return Normalisation(white - black, black, is_bgr=bool(red[0] == black[0]))
 
 
 def _from_hub(preset: str, size: Shape | None) -> tuple[keras.Model, Normalisation]:

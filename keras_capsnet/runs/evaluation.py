@@ -20,17 +20,17 @@ def ensemble_scores(models: Sequence[Classifier], samples: Sequence[Samples]) ->
     return np.mean([predict_scores(*pair) for pair in zip(models, samples, strict=True)], axis=0)
 
 
-def assess_model(model: Classifier, scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def model_figures(model: Classifier, scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     """Compare a model's answers with labels. With several objects, also count each by itself."""
     predicted = np.asarray(model.present(scores))
-    report = assess(predicted, labels, class_names(model), model.multi_label)
+    report = answer_figures(predicted, labels, class_names(model), model.multi_label)
     report = {**report, **_summary_figures(report, scores, labels)}
     if model.objects > 1:
         report["object_accuracy"] = float((predicted * labels).sum() / max(labels.sum(), 1))
     return report
 
 
-def assess(
+def answer_figures(
     predicted: np.ndarray, labels: np.ndarray, names: Sequence[str], multi_label: bool
 ) -> dict[str, Any]:
     """Compare boolean answers, as (samples, classes), with labels.

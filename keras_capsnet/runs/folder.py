@@ -186,13 +186,17 @@ class Run:
 
     def starting_model(self) -> Classifier:
         """Return the model with the weights that it began with, if the run keeps them."""
-        model = self.config.build_model()
-        if self.start_file.exists():
+        config = self.config
+        model = config.build_model()
+        if config.settings.keeps_start:
             try:
                 with np.load(self.start_file) as archive:
                     model.set_weights(list(archive.values()))
-            except (zipfile.BadZipFile, EOFError, ValueError) as error:
-                raise UserError(f"{self.start_file} is damaged: {error}") from None
+            except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+                raise UserError(
+                    f"{self.start_file} is missing or damaged, and the checkpoints need it. "
+                    "Restore it, or start a new run."
+                ) from None
         return model
 
     @property

@@ -1,5 +1,6 @@
 """The model that flags ask for: a preset, a trained model with new classes, or a backbone."""
 
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,15 +8,19 @@ from typing import Any
 
 import keras
 
+from keras_capsnet import _compat
 from keras_capsnet.aliases import Shape
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.errors import UserError
+from keras_capsnet.models import pretrained
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.folder import load_model
 from keras_capsnet.settings import FLAGS, Request
+
+log = logging.getLogger(__name__)
 
 # The paper's first kernel, and the number of values in its pictures.
 _PAPER_KERNEL, _PAPER_VALUES = 9, 784
@@ -43,7 +48,12 @@ def new_model(
         if flags.get("no_decoder") or flags.get("reconstruction_weight"):
             options["decoder"] = not flags.get("no_decoder")
         if base is not None:
-            return base.with_new_classes(classes, freeze=flags.get("freeze", False), **options)
+            model = base.with_new_classes(classes, freeze=flags.get("freeze", False), **options)
+            if model.backbone is not None and model.backbone.name == pretrained.NAME:
+                log.info("The pretrained backbone stays frozen: a head's rate would ruin it.")
+                for layer in _compat.all_layers(model.backbone):
+                    layer.trainable = False
+            return model
         if preset.side is None:
             options = {**_fitted_to(shape, has_stem=bool(preset.stem)), **options}
         shape = (shape[0] - preset.crop, shape[1] - preset.crop, shape[2])

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.holding_out import ROLES
-from keras_capsnet.runs.evaluation import assess_model, predict_scores
+from keras_capsnet.runs.evaluation import model_figures, predict_scores
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.cluster import Cluster
 from keras_capsnet.training.resolve import Resolved
-from keras_capsnet.training.stages import train_model
+from keras_capsnet.training.stages import Stages
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +35,16 @@ def cross_validate(
     """Train a model for each row of `roles`. Return every sample's scores, and the figures."""
     scores, folds = np.zeros((roles.shape[1], job.model.num_classes), "float32"), []
     for number, own in enumerate(roles, 1):
-        log.info(f"Fold {number} of {len(roles)}")
-        model, samples, progress = train_model(with_roles(job, own), run.fold(number), cluster)
+        fold = with_roles(job, own)
+        log.info(f"Fold {number} of {len(roles)}: {fold.sizes()}")
+        model, samples, progress, _ = Stages(fold, run.fold(number), cluster).train()
         scores[own == ROLES.index("test")] = found = predict_scores(model, samples["test"])
-        evaluation = assess_model(model, found, samples["test"].labels)
+        evaluation = model_figures(model, found, samples["test"].labels)
         figures = {name: evaluation[name] for name in _FIGURES}
         figures["test_accuracy"] = figures.pop("accuracy")
-        folds.append({"fold": number, "epochs": len(progress.history), **figures})
+        folds.append(
+            {"fold": number, "epochs": len(progress.history), "steps": progress.step, **figures}
+        )
         log.info(f"Fold {number}: {evaluation['accuracy']:.2%} of {evaluation['samples']:,}")
     accuracies = [fold["test_accuracy"] for fold in folds]
     spread = {"fold_mean": statistics.mean(accuracies), "fold_std": statistics.stdev(accuracies)}

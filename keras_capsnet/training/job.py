@@ -19,14 +19,18 @@ from keras_capsnet.training.features import frozen_features
 from keras_capsnet.training.folds import cross_validate, with_roles
 from keras_capsnet.training.resolve import Resolved, resolve, resolve_again
 from keras_capsnet.training.results import Tested, finish
-from keras_capsnet.training.stages import train_model
+from keras_capsnet.training.stages import Stages
 
 log = logging.getLogger(__name__)
 
 
 def run_for(request: Request, out: Path | None, resume: bool) -> Run:
     """Return the folder `out`, or else one in runs/ that is named after the data."""
-    return Run(out) if out else Run.named_after(request.complete(Selection).dataset, resume)
+    return (
+        Run(out.expanduser())
+        if out
+        else Run.named_after(request.complete(Selection).dataset, resume)
+    )
 
 
 def train(request: Request, run: Run, resume: bool) -> None:
@@ -62,10 +66,9 @@ def train(request: Request, run: Run, resume: bool) -> None:
             tested = Tested(job.samples["train"], *cross_validate(job, roles[:-1], run, cluster))
             write_array(run.fold_scores_file, tested.scores)
             job = with_roles(job, roles[-1])
-            log.info("The model to keep, on the samples of all folds")
-        trained = train_model(job, run, cluster)
-        is_written = run.metrics.get("steps") == trained.progress.step and run.model_file.exists()
-        if cluster.is_chief and not is_written:
+            log.info(f"The model to keep, on the samples of all folds: {job.sizes()}")
+        trained = Stages(job, run, cluster).train()
+        if cluster.is_chief:
             finish(run, job, trained, tested)
     cluster.gather(0)  # A worker that left early would bring the chief down.
 
@@ -84,14 +87,16 @@ def _fold_roles(job: Resolved, run: Run, is_new: bool) -> np.ndarray:
 
 
 def _announce(job: Resolved) -> None:
-    settings, model, samples = job.settings, job.model, job.samples
-    sizes = [f"{len(samples[s]):,} {s}" for s in ("train", "validation", "test") if s in samples]
-    if settings.folds:
-        sizes = [f"{len(samples['train']):,} in {settings.folds} folds"]
+    settings, model = job.settings, job.model
+    sizes = (
+        f"{len(job.samples['train']):,} in {settings.folds} folds"
+        if settings.folds
+        else job.sizes()
+    )
     kind = "classes, several a picture" if model.multi_label else "classes"
     epochs = "epoch" if settings.epochs == 1 else "epochs"
     log.info(
-        f"Data: {', '.join(sizes)}; {'×'.join(map(str, model.input_shape[1:]))}; "
+        f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, job.dataset.class_names))}\n"
         f"Model: {settings.backbone or settings.init_from or settings.preset}, "
         f"{model.count_params():,} parameters; {settings.epochs} {epochs} in batches of "
@@ -115,7 +120,8 @@ def _require_resumable(run: Run, settings: Settings) -> None:
         name = "fine_tune_epochs" if progress.frozen_epochs else "epochs"
         if (wanted := getattr(settings, name)) < begun:
             raise UserError(f"`{name}` is {wanted}, but {each.path} has reached epoch {begun}.")
-        if progress.frozen_epochs and settings.epochs != run.config.settings.epochs:
+        is_changed = settings.epochs != run.config.settings.epochs or not settings.fine_tune
+        if progress.frozen_epochs and is_changed:
             raise UserError(f"{each.path} has begun fine-tuning. Raise `fine_tune_epochs` instead.")
 
 
@@ -123,8 +129,7 @@ def _record(run: Run, job: Resolved, roles: np.ndarray | None) -> None:
     """Write all that resuming needs, apart from the data."""
     settings, model = job.settings, job.model
     run.write_config(RunConfig(settings, job.dataset.fingerprint(), model.get_config()))
-    is_needed_again = settings.backbone or settings.folds
-    if is_needed_again and not run.start_file.exists():
+    if settings.keeps_start and not run.start_file.exists():
         run.write_start(model)
     if roles is not None:
         write_array(run.folds_file, roles)

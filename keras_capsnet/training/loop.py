@@ -97,14 +97,17 @@ class Loop(keras.callbacks.Callback):
         self.validation = None
         if "validation" in samples:
             self.validation = Batches.for_model(model, samples["validation"], *size).in_order()
-        #: With `keep_best`, this list is filled with the weights of the best epoch so far.
+        #: With `keep_best`, the weights of the best epoch so far.
         self.best = best
         self.last_epoch = progress.frozen_epochs + settings.epochs
         self._received = self._stop_signal = 0
         self._clock = self._saved_at = time.monotonic()
 
-    def train(self) -> None:
-        """Train to the last epoch. A signal ends it after the current step, with a checkpoint."""
+    def train(self) -> list[np.ndarray]:
+        """Train to the end, and return the weights to keep.
+
+        A signal ends it after the current step, with a checkpoint.
+        """
         try:
             with _handling((signal.SIGINT, signal.SIGTERM), self._receive):
                 while not self._is_done():
@@ -115,6 +118,7 @@ class Loop(keras.callbacks.Callback):
                 f"in {self.run.path} are from before that. Start a new run with a lower "
                 "`learning_rate`."
             ) from None
+        return self.best or list(self.model.get_weights())
 
     def _train_epoch(self) -> None:
         self._fit()
@@ -128,8 +132,10 @@ class Loop(keras.callbacks.Callback):
     def _is_done(self) -> bool:
         """Return whether the epochs or the patience are used up, or the accuracy is reached."""
         progress, settings, epoch = self.progress, self.settings, len(self.progress.history)
-        if epoch >= self.last_epoch or epoch == progress.frozen_epochs or progress.step_in_epoch:
-            return epoch >= self.last_epoch
+        if epoch >= self.last_epoch:
+            return True
+        if progress.step_in_epoch or epoch == progress.frozen_epochs:
+            return False  # An epoch is half done, or this stage has not finished one yet.
         if settings.stop_at and progress.history[-1]["val_accuracy"] >= settings.stop_at:
             return True
         if not settings.patience:
@@ -183,7 +189,7 @@ class Loop(keras.callbacks.Callback):
         progress.history.append({"epoch": epoch, **values, "seconds": round(progress.seconds, 1)})
         progress.step_in_epoch, progress.totals = 0, {}
         if self.settings.keep_best and progress.best_epoch() == epoch:
-            self.best[:] = self.model.get_weights()
+            self.best = self.model.get_weights()
         log.info(f"Epoch {epoch}/{self.last_epoch}, {progress.seconds:.0f} s: {_describe(values)}")
         if self.settings.tensorboard and self.cluster.is_chief:
             writer = tf.summary.create_file_writer(str(self.run.path / "tensorboard"))

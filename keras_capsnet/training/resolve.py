@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import keras
 
 from keras_capsnet.data.dataset import Dataset, require_trainable
+from keras_capsnet.data.holding_out import ROLES
 from keras_capsnet.data.preparing import prepare, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import select
@@ -57,6 +58,10 @@ class Resolved:
     #: The samples as a frozen backbone sees them, once the job has computed that.
     features: Mapping[str, Samples] = field(default_factory=dict)
 
+    def sizes(self) -> str:
+        """Return the number of samples in each split, in words."""
+        return ", ".join(f"{len(self.samples[s]):,} {s}" for s in ROLES if s in self.samples)
+
 
 def resolve(request: Request) -> Resolved:
     """Decide all that a new run's `request` leaves open."""
@@ -90,6 +95,8 @@ def resolve_again(request: Request, run: Run) -> Resolved:
     """Return a stored run as it was resolved. The presets are not consulted again."""
     config = run.config
     settings = config.settings.resumed_with(request)
+    if settings.fine_tune and not settings.backbone:
+        raise UserError(f"`fine_tune` needs a `backbone`, and {run.path} has none.")
     dataset = select(settings)
     if dataset.fingerprint() != config.data_fingerprint:
         raise UserError(

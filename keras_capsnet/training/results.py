@@ -13,7 +13,7 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import copy_of
 from keras_capsnet.report.page import write_report
 from keras_capsnet.runs.checkpoints import set_last_weights
-from keras_capsnet.runs.evaluation import assess_model, calibration_error, predict_scores
+from keras_capsnet.runs.evaluation import calibration_error, model_figures, predict_scores
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training.resolve import Resolved
@@ -35,7 +35,11 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
 
     `tested` is what cross-validation found. Without it, the model is tested on its test split.
     """
-    progress, calibrated_on = trained.progress, _calibrate(trained)
+    progress = trained.progress
+    done = {"steps": progress.step, **(tested.figures if tested else {})}
+    if run.model_file.exists() and all(run.metrics.get(name) == done[name] for name in done):
+        return  # It was resumed, and had nothing left to train.
+    calibrated_on = _calibrate(trained)
     if tested is None:
         test = trained.samples["test"]
         tested = Tested(job.samples["test"], predict_scores(trained.model, test), {})
@@ -44,13 +48,13 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
             tested.figures["calibration_error"] = calibration_error(probabilities, test.labels)
 
     model = trained.model
-    if model.input_shape != job.model.input_shape:  # The head goes back onto its backbone.
+    if trained.is_head:  # It goes back onto its backbone.
         model = copy_of(job.model, calibration=model.get_config().get("calibration"))
         set_last_weights(model, trained.model.get_weights())
     run.write_history(progress.history)
     run.write_model(model)
     version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
-    evaluation = assess_model(model, tested.scores, tested.samples.labels)
+    evaluation = model_figures(model, tested.scores, tested.samples.labels)
     if not job.settings.no_report:
         title = f"{run.name} on {Path(job.settings.dataset).name}"
         results = (tested.samples, tested.scores, evaluation, run.history)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import keras
-import numpy as np
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
@@ -24,57 +23,67 @@ log = logging.getLogger(__name__)
 
 
 class Trained(NamedTuple):
-    """The weights that a run keeps, in an uncompiled model, and the splits as that reads them.
-
-    If the backbone stayed frozen, the model is the head alone, and the splits are features.
-    """
+    """The weights that a run keeps, in an uncompiled model, and the splits as that reads them."""
 
     model: Classifier
     samples: Mapping[str, Samples]
     progress: Progress
+    #: If the backbone stayed frozen, the model is only the head, and the splits are features.
+    is_head: bool
 
 
-def train_model(job: Resolved, run: Run, cluster: Cluster) -> Trained:
-    """Train from the run's last checkpoint, if it has one, to the end."""
-    settings, checkpoint = job.settings, _last_checkpoint(run, cluster)
-    progress = checkpoint.progress if checkpoint else Progress()
-    best = checkpoint.best if checkpoint else []
-    head = frozen.head_of(job.model, *moments(job.features["train"])) if job.features else None
+class Stages:
+    """Trains one model, from its run's last checkpoint if there is one."""
 
-    def fresh(model: Classifier) -> Classifier:
-        keras.utils.set_random_seed(settings.seed)  # For its dropout.
-        with cluster.strategy.scope():
+    def __init__(self, job: Resolved, run: Run, cluster: Cluster) -> None:
+        self.job, self.run, self.cluster = job, run, cluster
+        self.checkpoint = _last_checkpoint(run, cluster)
+        self.progress = self.checkpoint.progress if self.checkpoint else Progress()
+        #: The weights to keep, as of the last finished epoch or stage.
+        self.kept = self.checkpoint.best if self.checkpoint else []
+
+    def train(self) -> Trained:
+        job, settings, progress = self.job, self.job.settings, self.progress
+        first, samples = job.model, job.samples
+        if job.features:
+            first, samples = frozen.head_of(first, *moments(job.features["train"])), job.features
+        if not progress.frozen_epochs:  # Or else the checkpoint is from the second stage.
+            self._fit(self._copy(first), samples, settings)
+        if settings.fine_tune:
+            self._fine_tune()
+
+        is_head = bool(job.features) and (
+            not settings.fine_tune
+            or (settings.keep_best and progress.best_epoch() <= progress.frozen_epochs)
+        )
+        model = copy_of(first if is_head else job.model)  # The chief can use this copy alone.
+        model.set_weights(self.kept)
+        return Trained(model, samples if is_head else job.samples, progress, is_head)
+
+    def _fine_tune(self) -> None:
+        model, settings = self._copy(self.job.model), _for_fine_tuning(self.job.settings)
+        frozen.unfreeze(model)
+        if not self.progress.frozen_epochs:
+            set_last_weights(model, self.kept)
+            self.progress.frozen_epochs = len(self.progress.history)
+        log.info(f"Fine-tuning the backbone, at a rate of up to {settings.learning_rate:.2g}.")
+        self._fit(model, self.job.samples, settings)
+
+    def _copy(self, model: Classifier) -> Classifier:
+        keras.utils.set_random_seed(self.job.settings.seed)  # For its dropout.
+        with self.cluster.strategy.scope():
             return copy_of(model)
 
-    def run_stage(
-        model: Classifier, samples: Mapping[str, Samples], settings: Settings, resumes: bool
-    ) -> list[np.ndarray]:
-        """Train, and return the weights to keep."""
-        with cluster.strategy.scope():
+    def _fit(self, model: Classifier, samples: Mapping[str, Samples], settings: Settings) -> None:
+        with self.cluster.strategy.scope():
             compile_for(model, settings, len(samples["train"]))
-        if checkpoint and resumes:
-            checkpoint.restore(model)
-        Loop(model, samples, settings, run, cluster, progress, best).train()
-        return best or model.get_weights()
-
-    was_fine_tuning = bool(progress.frozen_epochs)
-    if not was_fine_tuning:
-        kept = run_stage(fresh(head or job.model), job.features or job.samples, settings, True)
-    if settings.fine_tune:
-        model = fresh(job.model)
-        frozen.unfreeze(model)
-        if not was_fine_tuning:
-            set_last_weights(model, kept)
-            progress.frozen_epochs = len(progress.history)
-        log.info(f"Fine-tuning the backbone, at a rate of up to {settings.fine_tune_rate:.2g}.")
-        kept = run_stage(model, job.samples, _for_fine_tuning(settings), was_fine_tuning)
-
-    if head is not None and len(kept) == len(head.weights):
-        head.set_weights(kept)
-        return Trained(head, job.features, progress)
-    model = copy_of(job.model)  # It belongs to no strategy, so the chief can use it alone.
-    model.set_weights(kept)
-    return Trained(model, job.samples, progress)
+        if self.checkpoint:  # It belongs to the first stage that runs.
+            self.checkpoint.restore(model)
+            self.checkpoint = None
+        best = self.kept if settings.keep_best else []
+        self.kept = Loop(
+            model, samples, settings, self.run, self.cluster, self.progress, best
+        ).train()
 
 
 def _for_fine_tuning(settings: Settings) -> Settings:

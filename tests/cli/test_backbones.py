@@ -15,7 +15,9 @@ from PIL import Image
 import keras_capsnet as kc
 from keras_capsnet.cli.main import main
 from keras_capsnet.runs.folder import Run
+from keras_capsnet.settings import Request
 from keras_capsnet.training import features, loop
+from keras_capsnet.training.resolve import resolve
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 SMALL = ["--learning-rate", 0.05, "--routings", 1, "--epochs", 3, "--batch-size", 16, "--no-report"]
@@ -70,7 +72,12 @@ def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded,
     rows = list(
         csv.DictReader(cli("predict", folded.path, photos.data, "--all-scores").out.split())
     )
-    assert list(rows[0])[3:] == [*(f"score_{c}" for c in COLOURS), "probability", "unfamiliar"]
+    assert list(rows[0])[3:] == [
+        *(f"score_{c}" for c in COLOURS),
+        "probability",
+        *(f"probability_{c}" for c in COLOURS),
+        "unfamiliar",
+    ]
     assert np.mean([row["label"] in row["file"].split("/")[-2] for row in rows]) > 0.9
     served = tf.saved_model.load(str(folded.saved_models / "1")).signatures
     answer = served["encoded"](tf.stack([tf.io.read_file(row["file"]) for row in rows]))
@@ -86,9 +93,9 @@ def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded,
 
 def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path, monkeypatch):
     run = Run(shutil.copytree(folded.path, tmp_path / "run"))
-    for path in (run.metrics_file, run.model_file, run.fold(2).checkpoints.paths()[0]):
-        path.unlink()
-    shutil.rmtree(run.checkpoints.folder)
+    run.write_metrics({**run.metrics, "folds": [], "test_accuracy": 0})  # As if they had gone on.
+    run.fold(2).checkpoints.paths()[0].unlink()
+    shutil.rmtree(run.fold(3).path)
     with (run.features / "train.f32").open("r+b") as file:
         file.truncate(2000)  # In the middle of the 63rd picture.
     computed, real = [], features.Batches.in_order
@@ -102,15 +109,28 @@ def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path
         "Mean and standard deviation of 3 folds" in cli("train", "--out", run.path, "--resume").out
     )
     assert computed[:42] == list(range(48, 90))
-    assert run.metrics["test"] == folded.metrics["test"]
+    assert run.metrics["folds"] == folded.metrics["folds"]
     np.testing.assert_allclose(
         run.model.get_weights()[-1], folded.model.get_weights()[-1], atol=1e-5
     )
 
 
+def test_a_run_that_lost_its_backbone_is_not_resumed(folded, cli, tmp_path):
+    run = Run(shutil.copytree(folded.path, tmp_path / "run"))
+    run.start_file.unlink()
+    assert "start.npz is missing" in cli("train", "--out", run.path, "--resume", status=2).err
+    assert run.model_file.read_bytes() == folded.model_file.read_bytes()
+
+
+def test_starting_from_such_a_run_leaves_its_backbone_frozen(folded, photos):
+    model = resolve(Request(dataset=photos.data, init_from=folded.path)).model
+    assert len(model.trainable_weights) == 3
+
+
 def test_fine_tuning_follows_at_a_lower_rate_and_resumes_exactly(photos, cli, tmp_path):
-    flags = ["--out", tmp_path, "--fine-tune", "--fine-tune-epochs", 2, "--validation-split", 0]
-    assert "too few for probabilities" in cli(*photos.flags, *flags).err
+    result = cli(*photos.flags, "--out", tmp_path, "--validation-split", 0)
+    assert "too few for probabilities" in result.err
+    cli("train", "--out", tmp_path, "--resume", "--fine-tune", "--fine-tune-epochs", 2)
     run, original = Run(tmp_path), keras.saving.load_model(photos.backbone).get_weights()
     weights, rates = run.model.get_weights(), run.history["learning_rate"]
     assert len(rates) == 5 and 0 < rates[3] <= 2e-5 < rates[0]
@@ -143,6 +163,17 @@ def test_the_best_epoch_is_kept_and_patience_survives_a_resume(photos, cli, tmp_
     np.testing.assert_equal(Run(tmp_path).model.get_weights()[-1], seen[3][-1])
 
 
+def test_fine_tuning_that_does_worse_is_not_kept(photos, cli, tmp_path, monkeypatch):
+    def validate(self):
+        return {"val_accuracy": 1 / (1 + len(self.progress.history)), "val_loss": 0}
+
+    monkeypatch.setattr(loop.Loop, "_validate", validate)
+    flags = ["--out", tmp_path, "--epochs", 1, "--fine-tune", "--patience", 1]
+    assert "Kept epoch 1 of 2" in cli(*photos.flags, *flags).out
+    original = keras.saving.load_model(photos.backbone).get_weights()
+    np.testing.assert_equal(Run(tmp_path).model.get_weights()[0], original[0])
+
+
 def test_a_wrong_backbone_gets_one_message_before_any_work(photos, cli, tmp_path, monkeypatch):
     def offline(**_):
         raise Exception("URL fetch failure")
@@ -166,16 +197,18 @@ def test_a_wrong_backbone_gets_one_message_before_any_work(photos, cli, tmp_path
 
 
 @pytest.mark.parametrize("family", ["vgg16", "mobilenet_v2", "densenet", "efficientnet"])
-def test_an_applications_own_normalisation_is_inside_the_model(family, monkeypatch, rng):
+def test_an_applications_own_normalisation_is_inside_the_model(family, monkeypatch, rng, tmp_path):
     def identity(input_shape, **_):
-        return keras.Sequential([keras.Input(input_shape), keras.layers.Identity()])
+        return keras.Sequential([keras.Input(input_shape), keras.layers.Identity()], name="vgg16")
 
     identity.__module__ = getattr(keras.applications, family).preprocess_input.__module__
     monkeypatch.setattr(keras.applications, "VGG16", identity)
     x = rng.random((2, 4, 4, 3), "float32")
     expected = getattr(keras.applications, family).preprocess_input(255 * x).mean(axis=(1, 2))
-    found = kc.CapsNet.from_backbone("VGG16", 2, image_size=4).backbone(x)
-    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+    identity((4, 4, 3)).save(tmp_path / "saved.keras")
+    for source in ("VGG16", tmp_path / "saved.keras"):
+        found = kc.CapsNet.from_backbone(source, 2, image_size=4).backbone(x)
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("class_token", [False, True])

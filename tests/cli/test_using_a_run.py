@@ -12,7 +12,7 @@ from PIL import Image
 
 from keras_capsnet.cli.commands import as_text
 from keras_capsnet.cli.tables import describe
-from keras_capsnet.runs.evaluation import assess
+from keras_capsnet.runs.evaluation import answer_figures
 
 
 def predictions(result):
@@ -21,7 +21,7 @@ def predictions(result):
 
 def test_assess_by_hand():
     scores = np.eye(3)[[0, 0, 1, 1, 0]]
-    report = assess(
+    report = answer_figures(
         scores == scores.max(1, keepdims=True),
         np.array([0, 0, 0, 1, 2]),
         ["a", "b", "c"],
@@ -39,13 +39,13 @@ def test_assess_several_labels_by_hand():
         np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.1]]),
         np.array([[1, 0], [1, 1], [0, 0]]),
     )
-    report = assess(scores > 0.5, labels, ["a", "b"], multi_label=True)
+    report = answer_figures(scores > 0.5, labels, ["a", "b"], multi_label=True)
     assert report["accuracy"] == 1 / 3
     assert report["confusion_matrix"] == [[[1, 0], [1, 1]], [[1, 1], [0, 1]]]
 
 
 def test_many_classes_show_the_commonest_mistakes():
-    report = assess(
+    report = answer_figures(
         np.eye(40, dtype=bool)[[7, 7]], np.array([3, 3]), list(map(str, range(40))), False
     )
     assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]

@@ -78,3 +78,15 @@ def test_a_lone_group_column_is_the_label_and_torn_groups_are_refused(tmp_path):
     rows = [(*row, f"p{i // 4}", "train" if i < 6 else "test") for i, row in enumerate(rows)]
     with pytest.raises(UserError, match="several splits: 'p1'"):
         select(Selection(dataset=table(tmp_path, "file,label,group,split", rows)))
+
+
+def test_a_column_that_sounds_like_a_group_is_pointed_out(tmp_path, caplog):
+    rows = [(f"{i}.png", "ab"[i % 2], str(i)) for i in range(10)]
+    select(Selection(dataset=table(tmp_path, "file,label,Patient ID", rows)))
+    assert "keep each 'Patient ID' within one split" in caplog.text
+
+
+def test_half_of_the_groups_is_no_validation_split(tmp_path):
+    rows = [(f"{i}.png", "ab"[i % 2], str(i % 6)) for i in range(30)]
+    splits = select(Selection(dataset=table(tmp_path, "file,label,group", rows))).splits
+    assert {name: len(split.labels) for name, split in splits.items()} == {"train": 20, "test": 10}

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from keras_capsnet import report
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.runs.evaluation import assess_model, calibration_error
+from keras_capsnet.runs.evaluation import calibration_error, model_figures
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -74,7 +74,7 @@ def test_the_figures_are_those_of_scikit_learn(classes, multi_label, rng):
     scores = np.float32(0.7 * rng.random((200, classes)) + 0.3 * truth).round(2)
     scores += 1e-4 * np.arange(1, classes + 1, dtype="float32")  # Ties within a class only.
     model = tiny.model(num_classes=classes, multi_label=multi_label, decoder=False)
-    found = assess_model(model, scores, labels)
+    found = model_figures(model, scores, labels)
     answers = scores > 0.5 if multi_label else scores.argmax(axis=1)
     tasks = zip(labels.T, answers.T, strict=True) if multi_label else [(labels, answers)]
     expected = {
@@ -98,5 +98,5 @@ def test_the_figures_are_those_of_scikit_learn(classes, multi_label, rng):
 
 
 def test_a_test_set_of_one_class_has_no_auc(rng):
-    found = assess_model(tiny.model(decoder=False), rng.random((5, 3)), np.zeros(5, int))
+    found = model_figures(tiny.model(decoder=False), rng.random((5, 3)), np.zeros(5, int))
     assert found["auc"] is None and found["balanced_accuracy"] == found["accuracy"]

@@ -14,7 +14,7 @@ import keras_capsnet as kc
 from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.report.page import write_report
-from keras_capsnet.runs.evaluation import assess_model, predict_scores
+from keras_capsnet.runs.evaluation import model_figures, predict_scores
 from keras_capsnet.training import results
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
@@ -113,7 +113,7 @@ def test_other_models(arguments, classes, absent, rng, tmp_path):
     labels = np.eye(classes, dtype="uint8")[labels] if model.multi_label else labels
     samples = Samples(rng.integers(0, 256, (len(labels), *model.input_shape[1:]), "uint8"), labels)
     scores, page = predict_scores(model, samples), tmp_path / "report.html"
-    write_report(page, "other", model, samples, scores, assess_model(model, scores, labels), {})
+    write_report(page, "other", model, samples, scores, model_figures(model, scores, labels), {})
     assert str(classes - 1) in figure_texts(page)["Confusion matrix"]
     assert "First-layer filters" in figure_texts(page)
     assert (absent or 'type="range"') in page.read_text("utf-8")

@@ -25,6 +25,7 @@ _FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path")
 _LABEL = re.compile(r"(label|class|classe|category|categorie|tag|target)s?(name)?\d*")
 _SPLIT = re.compile(r"split|set|subset")
 _GROUP = re.compile(r"groups?(id|name)?")
+_GROUP_LIKE = re.compile(r"(patient|subject|person|video|lesion|study|case)(id|name)?")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class _Columns:
     split: int | None = None
     guessed_label: str | None = None
     group: int | None = None
+    #: The heading of a column that sounds like a group, and is not used as one.
+    group_like: str | None = None
 
 
 class _Layout(NamedTuple):
@@ -73,6 +76,8 @@ def read_table(path: Path, names_a_picture: Callable[[str], bool]) -> Iterator[R
     delimiter, best = max(layouts.items(), key=lambda item: item[1].has_picture)
     if best.columns.guessed_label:
         log.info(f"Taking the labels from the column {best.columns.guessed_label!r}.")
+    if like := best.columns.group_like:
+        log.warning(f"To keep each {like!r} within one split, rename that column to 'group'.")
     for line, cells in _records(path, text, delimiter):
         if line >= best.first_line:
             # A note may span lines, but one that holds a picture's name has swallowed other rows.
@@ -138,8 +143,10 @@ def _header(cells: list[str]) -> _Columns | None:
     if len(files) != 1 or not (labels or len(others) == 1):
         return None
     guessed = None if labels else cells[others[0]]
+    alike = (cells[i] for i in others if labels and not groups and _GROUP_LIKE.fullmatch(words[i]))
+    like = next(alike, None)
     split, group = (found[0] if found else None for found in (splits, groups))
-    return _Columns(len(cells), files[0], labels or others, split, guessed, group)
+    return _Columns(len(cells), files[0], labels or others, split, guessed, group, like)
 
 
 def _row(path: Path, columns: _Columns, line: int, cells: list[str]) -> Row:
