@@ -38,6 +38,8 @@ class Preset:
     stem: Sequence[Step] = ()
     #: If given, the model is a `Baseline` of these layers, and has no capsules.
     cnn: Sequence[Step] = ()
+    #: Whether the row is only a schedule, which a run gets by naming a pretrained backbone.
+    needs_backbone: bool = False
 
     dataset: str = "mnist-sample"
     #: The side to which pictures are resized. With `None` the data decides, and whatever depends
@@ -164,6 +166,16 @@ PRESETS = {
         ],
         shift=None,
         decay="cosine",
+        epochs=20,
+        min_steps=500,
+    ),
+    # Capsules on a pretrained network's features. Tuned on those of ResNet-18 for CIFAR-10.
+    "backbone": Preset(
+        needs_backbone=True,
+        shift=None,
+        decay="cosine",
+        rate_factor=10,
+        weight_decay=0.5,
         epochs=20,
         min_steps=500,
     ),

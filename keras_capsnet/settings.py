@@ -93,7 +93,7 @@ class DataSettings(Selection):
     """How pictures become batches."""
 
     preset: str = _flag(
-        values.choice(PRESETS),
+        values.choice(name for name, preset in PRESETS.items() if not preset.needs_backbone),
         "a network with its data preparation and schedule",
         rule="compact for pictures of up to 64 pixels, photos for larger ones, and mnist for the "
         "data sets mnist and mnist-sample",
@@ -109,7 +109,9 @@ class DataSettings(Selection):
     )
     epoch_steps: int = _flag(COUNT, "batches in an epoch, instead of one pass over the data", 0)
     shift: int = _flag(
-        NATURAL, "move pictures by up to this many pixels", rule="photos: an eighth of the side"
+        NATURAL,
+        "move pictures by up to this many pixels",
+        rule="photos, backbone: an eighth of the side",
     )
     flip: bool = _flag(values.ON_OR_OFF, "mirror half of the pictures")
     warp: float = _flag(values.WARP, "stretch, shear and rotate pictures by up to this share")

@@ -244,7 +244,8 @@ class CapsNet(Classifier):
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)
         """
-        preset = PRESETS[one_of("name", name, [n for n in PRESETS if not PRESETS[n].cnn])]
+        names = [key for key, row in PRESETS.items() if not (row.cnn or row.needs_backbone)]
+        preset = PRESETS[one_of("name", name, names)]
         chosen = {"num_classes": 10, **preset.network, **overrides}
         if preset.stem:
             shape = arguments.picture_shape(chosen["input_shape"])

@@ -10,7 +10,7 @@ from keras_capsnet import _compat
 
 def feature_extractor(model: keras.Model) -> keras.Model:
     """Return the backbone of a `from_backbone` model, up to the features before standardising."""
-    return keras.Model(model.backbone.input, model.backbone.layers[-1].input)
+    return keras.Model(model.backbone.input, model.backbone.layers[-2].input)
 
 
 def head_of(model: Any, mean: np.ndarray, variance: np.ndarray) -> Any:
@@ -18,8 +18,9 @@ def head_of(model: Any, mean: np.ndarray, variance: np.ndarray) -> Any:
 
     Its weights are the last ones of the whole model, in the same order.
     """
-    standard = keras.layers.BatchNormalization.from_config(model.backbone.layers[-1].get_config())
-    on_features = {"input_shape": mean.shape, "backbone": standard, "value_range": None}
+    standard, dropout = (type(x).from_config(x.get_config()) for x in model.backbone.layers[-2:])
+    front = keras.Sequential([standard, dropout])
+    on_features = {"input_shape": mean.shape, "backbone": front, "value_range": None}
     head = type(model).from_config({**model.get_config(), **on_features})
     head.set_weights(model.get_weights()[-len(head.weights) :])
     # The floor keeps a feature that hardly varies in training from being magnified later.

@@ -26,6 +26,10 @@ NAME = "pretrained"
 #: The side of the pictures for a network that takes any size. Most were trained on it.
 USUAL_SIDE = 224
 
+# Without dropout, capsules learn a few hundred pictures' features by heart. Narrow features get
+# less of it, so that enough are left.
+_DROPOUT, _KEPT_FEATURES = 0.7, 100
+
 _PREPROCESSOR = "preprocessor_config.json"
 _PATCH_SIDES = (2, 4, 7, 8, 14, 16, 32)
 
@@ -58,7 +62,8 @@ NORMALISATIONS = {
 def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") -> keras.Model:
     """Return a frozen model from pixels of 0 to 1 to features. `CapsNet.from_backbone` has more.
 
-    Its last layer standardises the features, once `frozen.head_of` has given it their statistics.
+    It ends in a layer that standardises the features, once `frozen.head_of` has given it their
+    statistics, and in dropout.
     """
     if source.lower().endswith(".keras") and "://" not in source:
         network, normalisation = _from_file(Path(source).expanduser(), pixels)
@@ -81,7 +86,8 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
         x = dict.fromkeys(named, x)
     features = _pooled(source, network(x), images.shape[1:3])
     standard = keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-12)
-    backbone = keras.Model(images, standard(features), name=NAME)
+    dropout = keras.layers.Dropout(max(min(1 - _KEPT_FEATURES / features.shape[-1], _DROPOUT), 0.0))
+    backbone = keras.Model(images, dropout(standard(features)), name=NAME)
     backbone.trainable = False
     return backbone
 

@@ -72,7 +72,7 @@ def train(request: Request, run: Run, resume: bool) -> None:
             finish(run, job, trained, tested)
     cluster.gather(0)  # A worker that left early would bring the chief down.
 
-    if job.settings.preset == "photos" and not (job.settings.backbone or job.settings.init_from):
+    if job.settings.preset == "photos" and not job.settings.init_from:
         log.info(
             "On photos, a pretrained backbone is usually far more accurate. Install the hub extra, "
             "and try `backbone='hf://facebook/dinov2-small'`."

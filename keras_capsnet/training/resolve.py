@@ -16,6 +16,7 @@ from keras_capsnet.data.preparing import prepare, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import select
 from keras_capsnet.errors import UserError
+from keras_capsnet.models import pretrained
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import starting_rate
@@ -161,7 +162,9 @@ def resolve_data(
 
 def _default_preset(selection: Selection, is_small: bool, base: CapsNet | None) -> str:
     if base is not None:  # It brings the model, and takes only the preset's schedule.
-        return "mnist" if base.backbone is None else "photos"
+        if base.backbone is None:
+            return "mnist"
+        return "backbone" if base.backbone.name == pretrained.NAME else "photos"
     if selection.dataset in ("mnist", SAMPLE):  # The paper's data gets the paper's network.
         return "mnist"
     return "compact" if is_small else "photos"

@@ -34,7 +34,7 @@ def test_the_declared_defaults_are_those_of_capsnet():
         assert flag.default == parameters[flag.argument].default, flag.argument
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", FLAGS["preset"].kind.choices)
 def test_a_request_resolves_to_a_value_for_every_setting(name, small_digits):
     small = {} if PRESETS[name].cnn else {"conv_filters": 2, "primary_types": 1, "no_decoder": True}
     size = {"image_size": 4} if PRESETS[name].cnn else {}
