@@ -14,6 +14,8 @@ REMEDY = "Lower `batch_size` or `image_size`, or use a machine with more memory.
 
 # A step holds each layer's output, and about as much again for gradients and temporary copies.
 _BYTES_AN_OUTPUT = 2 * 4
+# Augmenting and prefetching a batch copy its pixels several times.
+_BYTES_A_PIXEL = 5 * 4
 # Each weight gains a gradient and Adam's two averages.
 _BYTES_A_WEIGHT = 3 * 4
 
@@ -29,6 +31,8 @@ def require_enough(job: Resolved) -> None:
     needed = (
         batch * sum(map(_output_values, learning)) * _BYTES_AN_OUTPUT + weights * _BYTES_A_WEIGHT
     )
+    if settings.fine_tune or not settings.backbone:
+        needed += batch * math.prod(model.picture_shape) * _BYTES_A_PIXEL
     if on_cpu() and needed > (available := _available_bytes()):
         raise UserError(
             f"Out of memory: a step on {batch:,} pictures needs at least {needed / 1e9:.1f} GB, "
