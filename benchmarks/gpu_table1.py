@@ -20,7 +20,7 @@ from keras_capsnet.experiments.table import EXPERIMENTS, FULL_STEPS
 from keras_capsnet.settings import FLAGS
 
 ROWS = EXPERIMENTS["table1"].rows
-STAGES = 30
+STAGES = 50
 
 
 def run_row(name: str, mnist: Mapping[str, np.ndarray], args: argparse.Namespace) -> None:

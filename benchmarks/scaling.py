@@ -2,6 +2,7 @@
 
     python benchmarks/scaling.py steps             the paper's network, 1 and 10 epochs
     python benchmarks/scaling.py photos FOLDER     folders of 4,000 and 40,000 photos
+    python benchmarks/scaling.py backbone FOLDER   400 and 4,000 photos under ResNet-18
 
 The large folders are made of links to the photos in FOLDER's class folders.
 """
@@ -13,6 +14,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+PHOTOS = {
+    # A small model, so that the data's share of the memory shows.
+    "photos": ((4_000, 40_000), "--epochs 1 --conv-filters 16 --primary-types 2 --no-decoder"),
+    "backbone": ((400, 4_000), "--backbone hf://timm/resnet18.a1_in1k"),
+}
 
 
 def measure(title: str, run: Path, *flags: object) -> None:
@@ -41,11 +48,10 @@ def main(what: str, source: str = "") -> None:
             for epochs in (1, 10):
                 measure(f"{epochs} epochs", scratch / f"run{epochs}", "--epochs", epochs)
             return
-        for count in (4_000, 40_000):
+        counts, flags = PHOTOS[what]
+        for count in counts:
             data = link_photos(Path(source), scratch / f"photos{count}", count)
-            # A small model, so that the data's share of the memory shows.
-            flags = ("--epochs", 1, "--conv-filters", 16, "--primary-types", 2, "--no-decoder")
-            measure(f"{count:,} photos", scratch / f"run{count}", "--dataset", data, *flags)
+            measure(f"{count:,} photos", scratch / f"run{count}", "--dataset", data, *flags.split())
 
 
 if __name__ == "__main__":

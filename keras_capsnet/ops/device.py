@@ -31,6 +31,11 @@ def on_cpu() -> bool:
     return all(name.startswith("cpu") for name in keras.distribution.list_devices())
 
 
+def on_gpu_with_jax() -> bool:
+    """Return whether JAX computes on an accelerator: the one kind that has tuned methods."""
+    return keras.backend.backend() == "jax" and not on_cpu()
+
+
 @contextmanager
 def assuming(*, cpu: bool) -> Iterator[None]:
     """Fix the answer of `on_cpu` inside the block, to trace a graph for another machine."""

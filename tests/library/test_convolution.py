@@ -8,7 +8,7 @@ import reference
 import tensorflow as tf
 from reference import relative_error
 
-from keras_capsnet.ops.fast import choice
+from keras_capsnet.ops.fast import choice, convolution
 from keras_capsnet.ops.fast.choice import break_even_batch
 from keras_capsnet.ops.fast.convolution import convolve
 from keras_capsnet.ops.fast.derived import derived_from
@@ -76,6 +76,13 @@ def test_fast_matches_direct_on_the_papers_shape():
 def test_patches_match_direct(seed, monkeypatch):
     monkeypatch.setattr(choice, "break_even_batch", lambda *_: math.inf)
     monkeypatch.setattr(choice, "_patches_pay", lambda *_: True)
+    assert max(errors(random_case(seed), "auto")) < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_phases_match_direct(seed, monkeypatch):
+    phases = choice.ConvolutionChoice("phases")
+    monkeypatch.setattr(convolution, "choose_convolution", lambda *_: phases)
     assert max(errors(random_case(seed), "auto")) < 1e-5
 
 

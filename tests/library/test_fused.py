@@ -7,6 +7,7 @@ import tensorflow as tf
 from reference import relative_error
 
 import keras_capsnet as kc
+from keras_capsnet.ops.fast import choice
 from keras_capsnet.ops.routing import dynamic_routing, predictions
 from keras_capsnet.optimizers import FusedAdam
 
@@ -50,8 +51,9 @@ def test_fused_adam_takes_the_steps_of_adam(rng, options):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("training", [False, True])
-def test_every_fast_form_has_the_gradients_of_procedure_1(rng, shared, training):
+@pytest.mark.parametrize(("training", "gpu"), [(False, False), (True, False), (True, True)])
+def test_every_fast_form_has_the_gradients_of_procedure_1(rng, monkeypatch, shared, training, gpu):
+    monkeypatch.setattr(choice, "on_gpu_with_jax", lambda: gpu)
     layer = kc.CapsuleLayer(8, 4, share_weights=shared)
     u = tf.constant(rng.normal(0, 0.3, (2, 1024, 3)), "float32")
     upstream = rng.normal(size=(2, 8, 4)).astype("float32")

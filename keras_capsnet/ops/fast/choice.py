@@ -4,8 +4,13 @@ import math
 from typing import NamedTuple
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.device import on_cpu, on_tensorflow
-from keras_capsnet.ops.fast.routing import PairPredictions, Predictions, SharedPredictions
+from keras_capsnet.ops.device import on_cpu, on_gpu_with_jax, on_tensorflow
+from keras_capsnet.ops.fast.routing import (
+    FormedPredictions,
+    PairPredictions,
+    Predictions,
+    SharedPredictions,
+)
 from keras_capsnet.ops.fast.toom_cook import tiling
 from keras_capsnet.ops.geometry import Axis
 from keras_capsnet.ops.vectors import dtype_of
@@ -21,13 +26,19 @@ _WORTHWHILE = 0.8
 # Up to this many numbers, the patches of one image are worth laying out as a matrix.
 _MAX_PATCH_VALUES = 2**20
 
+# cuDNN is slow with a stride under a kernel as wide as this.
+_PHASES_TAPS = 7
+
+# A GPU is faster with û formed, up to this many numbers a sample. The paper's has 184,320.
+_MAX_FORMED_VALUES = 2**20
+
 # XLA takes a second or two to compile routing's kernels, and longer the more terms their sums have.
 _FUSED_MIN_PAIRS = 8192
 _FUSED_MAX_TERMS = 256
 
 
 class ConvolutionChoice(NamedTuple):
-    #: "stock", "patches" or "toom-cook".
+    #: "stock", "phases", "patches" or "toom-cook".
     method: str
     #: If the batch's size is not known yet, the size from which Toom-Cook takes over; else 0.
     toom_cook_from: int = 0
@@ -42,6 +53,8 @@ def choose_convolution(
         return ConvolutionChoice("stock")
     if algorithm == "fast":
         return ConvolutionChoice("toom-cook")
+    if on_gpu_with_jax() and all(axis.stride > 1 and axis.taps >= _PHASES_TAPS for axis in axes):
+        return ConvolutionChoice("phases")
     # Half precision and the TF32 of GPUs are too coarse for Toom-Cook.
     if not on_cpu() or dtype_of(x) not in ("float32", "float64"):
         return ConvolutionChoice("stock")
@@ -83,7 +96,9 @@ def choose_predictions(u: Tensor, w: Tensor, shared: bool, training: bool) -> Pr
     """Return the form of the predictions û = W u that routes fastest."""
     if shared:
         return SharedPredictions(u, w)
-    parents, inputs, _, input_dim = w.shape
+    parents, inputs, dim, input_dim = w.shape
+    if on_gpu_with_jax() and parents * inputs * dim <= _MAX_FORMED_VALUES:
+        return FormedPredictions(u, w)
     fusing_pays = parents * inputs >= _FUSED_MIN_PAIRS and parents * input_dim <= _FUSED_MAX_TERMS
     if training and fusing_pays and on_tensorflow() and on_cpu():
         from keras_capsnet.ops.fast.fused_routing import FusedPairPredictions

@@ -1,5 +1,6 @@
-"""Three ways to compute one convolution: the back end's own, by patches, and by Toom-Cook."""
+"""Ways to compute one convolution: the back end's own, by phases, by patches and by Toom-Cook."""
 
+import math
 from collections.abc import Callable
 
 from keras import ops
@@ -58,6 +59,27 @@ def _by_stock(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     return ops.reshape(ops.transpose(y, (1, 2, 0, 3)), (-1, kernel.shape[-1]))
 
 
+def _by_phases(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Stack each stride × stride block of pixels as channels, which leaves a stride of 1."""
+    kernel = ops.reshape(kernel, (1, *kernel.shape)[-4:])
+    taps = [-(-axis.taps // axis.stride) for axis in axes]
+    sizes = [axis.outputs + each - 1 for axis, each in zip(axes, taps, strict=True)]
+    strides = [axis.stride for axis in axes]
+    channels = math.prod(strides) * kernel.shape[2]
+
+    def blocks(array: Tensor, counts: list[int], before: list[int]) -> Tensor:
+        """Pad or cut the first two axes, and split them as (rows, columns, phase, phase, ...)."""
+        height, width = counts[0] * strides[0], counts[1] * strides[1]
+        array = ops.pad(array, ((before[0], height), (before[1], width), (0, 0), (0, 0)))
+        split = (counts[0], strides[0], counts[1], strides[1], -1, array.shape[-1])
+        return ops.swapaxes(ops.reshape(array[:height, :width], split), 1, 2)
+
+    x = ops.moveaxis(blocks(x, sizes, [axis.before for axis in axes]), 4, 2)
+    kernel = ops.reshape(blocks(kernel, taps, [0, 0]), (*taps, channels, -1))
+    rows, columns = (Axis(size, each, 1, "valid") for size, each in zip(sizes, taps, strict=True))
+    return _by_stock(ops.reshape(x, (*sizes, -1, channels)), kernel, (rows, columns))
+
+
 def _by_toom_cook(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     y = ops.reshape(toom_cook_conv(x, kernel, axes), (-1, kernel.shape[-1]))
     return ops.cast(y, dtype_of(x))
@@ -76,4 +98,9 @@ def _by_patches(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
 
 
 # Each takes x as (H, W, B, C), and returns (rows·columns·B, filters).
-_METHODS = {"stock": _by_stock, "patches": _by_patches, "toom-cook": _by_toom_cook}
+_METHODS = {
+    "stock": _by_stock,
+    "phases": _by_phases,
+    "patches": _by_patches,
+    "toom-cook": _by_toom_cook,
+}

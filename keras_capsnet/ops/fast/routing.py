@@ -16,6 +16,7 @@ from keras import ops
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.ops.fast.derived import derive
+from keras_capsnet.ops.routing import predictions
 from keras_capsnet.ops.vectors import squash, widen
 
 
@@ -68,6 +69,22 @@ def _softmax_over_parents(b: Tensor, leaky: bool) -> Tensor:
     if leaky:
         total = total + ops.exp(-peak)
     return weights * (1.0 / total)
+
+
+class FormedPredictions:
+    """û itself, for a device whose memory is fast enough: u is (b, i, d) and w is (j, i, D, d)."""
+
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.parents, self.u_hat = w.shape[0], predictions(u, widen(w))
+
+    def total(self) -> Tensor:
+        return ops.swapaxes(ops.sum(self.u_hat, axis=1), 0, 1)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return ops.einsum("jbi,bijD->jbD", c, self.u_hat)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.einsum("bijD,jbD->jbi", self.u_hat, v)
 
 
 def _by_component(w: Tensor) -> Tensor:
