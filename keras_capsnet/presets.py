@@ -8,6 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+#: How much the paper lets the reconstruction error count in the loss.
+PAPER_WEIGHT = 0.0005
+
 
 class Step(NamedTuple):
     """One step in a stack of ordinary layers. `models/stacks.py` builds them.
@@ -72,7 +75,21 @@ _MNIST = Preset({"input_shape": (28, 28, 1)})
 _MULTIMNIST = Preset({"input_shape": (36, 36, 1), "objects": 2}, side=28, scene="pairs", shift=4)
 _AFFNIST = Preset({"input_shape": (40, 40, 1)}, side=28, scene="placed", shift=0)
 
-_SMALL = {"conv_filters": 32, "primary_types": 12, "decoder_widths": (128, 128)}
+# At the paper's reconstruction weight, a run of minutes draws little more than a class's average.
+_DIGITS = Preset(
+    {"input_shape": (28, 28, 1), "reconstruction_weight": 0.03, "quick_decoder": True},
+    shift=1,
+    decay="cosine",
+    warm_up=0.1,
+    rate_factor=2,
+)
+
+_SMALL = {
+    "conv_filters": 32,
+    "primary_types": 12,
+    "decoder_widths": (128, 128),
+    "reconstruction_weight": 0.01,
+}
 _QUICK = Preset(decay="cosine", warm_up=0.1, rate_factor=5, weight_decay=0.05, min_steps=500)
 
 # Few primary capsules on good features learn more in a minute than many on one convolution.
@@ -91,6 +108,7 @@ _COMPACT = replace(
 )
 
 # With one matrix for all positions, what is learned in one place holds in every other.
+# The capsules then do not know where the digit is, so the decoder draws it in the middle.
 _AFFINE = replace(
     _QUICK,
     network={
@@ -99,6 +117,8 @@ _AFFINE = replace(
         "primary_strides": 1,
         "padding": "same",
         "share_weights": True,
+        "quick_decoder": True,
+        "centred_decoder": True,
     },
     stem=[
         Step("block", 32, kernel=5, stride=2),
@@ -150,6 +170,8 @@ PRESETS = {
         dataset="svhn_cropped",
         side=32,
     ),
+    # The paper's MNIST network, tuned to draw sharply after a minute.
+    "digits": _DIGITS,
     # Our small networks.
     "compact": _COMPACT,
     "affine": _AFFINE,

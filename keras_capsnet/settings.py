@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from keras_capsnet import values
 from keras_capsnet.arguments import ALGORITHMS, PIXEL_SCALES, require_known
 from keras_capsnet.errors import UserError
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.presets import PAPER_WEIGHT, PRESETS
 from keras_capsnet.values import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
 
 
@@ -95,8 +95,8 @@ class DataSettings(Selection):
     preset: str = _flag(
         values.choice(name for name, preset in PRESETS.items() if not preset.needs_backbone),
         "a network with its data preparation and schedule",
-        rule="compact for pictures of up to 64 pixels, photos for larger ones, and mnist for the "
-        "data sets mnist and mnist-sample",
+        rule="compact for pictures of up to 64 pixels, photos for larger ones, mnist for the "
+        "data set mnist, and digits for mnist-sample",
     )
     image_size: list[int] = _flag(
         values.SIZE,
@@ -130,7 +130,7 @@ class ModelSettings:
     reconstruction_weight: float = _flag(
         NON_NEGATIVE,
         "how much the decoder's error counts in the loss",
-        0.0005,
+        PAPER_WEIGHT,
         rule="less for pictures of over 784 values, in presets that take any size",
         argument="reconstruction_weight",
     )
@@ -176,7 +176,10 @@ class ModelSettings:
         "auto",
     )
     init_from: str = _flag(
-        values.PATH, "start from the lower layers of this run folder or .keras file", ""
+        values.NAME_OR_PATH,
+        "start from the lower layers of this run folder or .keras file, or of compact:mnist, the "
+        "digit model that comes with the package",
+        "",
     )
     freeze: bool = _flag(SWITCH, "keep the layers of `init_from` fixed", False)
 

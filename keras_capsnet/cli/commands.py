@@ -19,11 +19,10 @@ from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.experiments.results import open_affnist, reproduce_all
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import class_names, copy_of
-from keras_capsnet.report.page import write_report
-from keras_capsnet.runs.evaluation import model_figures
 from keras_capsnet.runs.folder import Run, load_model
-from keras_capsnet.runs.held_out import held_out_scores
+from keras_capsnet.runs.held_out import held_out_results
 from keras_capsnet.runs.prediction import find_pictures, input_batches
+from keras_capsnet.runs.reporting import report_run, write_demo
 from keras_capsnet.serving.litert import export_litert
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.settings import FLAGS, Request
@@ -70,8 +69,7 @@ def evaluate(options: Namespace, request: Request) -> None:
     models = [load_model(path) for path in options.runs]
     if len({(*class_names(m), m.multi_label, m.objects) for m in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
-    samples, scores = held_out_scores(options.runs, models, request, options.distort)
-    found = model_figures(models[0], scores, samples.labels)
+    *_, found = held_out_results(options.runs, models, request, options.distort)
     print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
 
 
@@ -134,13 +132,21 @@ def report(options: Namespace, request: Request) -> None:
     if is_run and options.dataset and not options.to:
         raise UserError("With --dataset, give --to FILE, so that the run keeps its own report.")
     path = options.to or (run.report_file if is_run else options.run.with_suffix(".html"))
+    _require_html(path)
+    results = held_out_results([options.run], [model], request)
+    report_run(path, run, model, *results, other_data=options.dataset)
+    print(path)
+
+
+def demo(options: Namespace, request: Request) -> None:
+    _require_html(options.to)
+    write_demo(options.to)
+    print(options.to)
+
+
+def _require_html(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--to must name an .html file, not {path}.")
-    samples, scores = held_out_scores([options.run], [model], request)
-    evaluation = model_figures(model, scores, samples.labels)
-    title = f"{run.name} on {Path(options.dataset or run.config.settings.dataset).name}"
-    write_report(path, title, model, samples, scores, evaluation, run.history if is_run else {})
-    print(path)
 
 
 def reproduce(options: Namespace, request: Request) -> None:

@@ -16,7 +16,7 @@ from keras_capsnet.presets import PRESETS, Preset
 from keras_capsnet.settings import FLAGS, DataSettings, ModelSettings, Selection, Settings, flags_of
 from keras_capsnet.version import __version__
 
-_RUN = "a run folder, or a .keras file"
+_RUN = "a run folder, a .keras file, or compact:mnist for the package's digit model"
 # The flags that messages name, beside the settings.
 _OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds")
 
@@ -34,6 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_flags in {
+        "demo": _demo,
         "train": _train,
         "evaluate": _evaluate,
         "predict": _predict,
@@ -48,6 +49,12 @@ def build_parser() -> argparse.ArgumentParser:
 def spelt(name: str) -> str:
     """Return the flag for the name of a setting."""
     return "--" + name.replace("_", "-")
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    """Write the report of a trained digit model, with no training and no network."""
+    text = "the page to write (default: demo.html)"
+    parser.add_argument("--to", type=Path, default=Path("demo.html"), metavar="FILE", help=text)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:

@@ -47,6 +47,8 @@ def describe_run(run: Run) -> str:
 def _summary(test: Mapping[str, Any]) -> str:
     names = {"macro_f1": "macro-F1", "balanced_accuracy": "balanced accuracy", "auc": "AUC"}
     figures = [f"{text} {test[name]:.4f}" for name, text in names.items() if test[name] is not None]
+    if "reconstruction_error" in test:
+        figures.append(f"reconstruction error {test['reconstruction_error']:.1f}")
     return "; ".join(["95% interval {:.2%} to {:.2%}".format(*test["accuracy_interval"]), *figures])
 
 

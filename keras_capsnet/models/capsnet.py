@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeGuard
 
 import keras
 import numpy as np
@@ -22,9 +22,10 @@ from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.standardize import Standardize
 from keras_capsnet.losses import MarginLoss, ReconstructionLoss
-from keras_capsnet.models import front, frozen, pretrained, replicas, sizing
+from keras_capsnet.models import front, frozen, pretrained, replicas, sizing, trained
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.stacks import decoder_layers, stack_layers
+from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.version import MODEL_FORMAT
@@ -51,6 +52,10 @@ class CapsNet(Classifier):
         routings: The number of routing iterations.
         decoder: Whether to train with reconstruction.
         decoder_widths: The widths of the decoder's hidden layers.
+        quick_decoder: Whether the decoder starts out dark, and more sensitive to its capsule. On
+            bright objects such as digits, it is then sharp after fewer steps.
+        centred_decoder: Whether the decoder draws the object in the middle, for capsules that do
+            not know its place. The drawing is then moved to the input's centre of mass.
         reconstruction_weight: The weight of the summed squared error, on a pixel scale of 0 to 1.
         value_range: The lowest and highest input value. `None` for unbounded signals or tokens.
         backbone: A Keras model or layer to use instead of the first convolution. It receives
@@ -100,6 +105,8 @@ class CapsNet(Classifier):
         *,
         decoder: bool = True,
         decoder_widths: Sequence[int] = (512, 1024),
+        quick_decoder: bool = False,
+        centred_decoder: bool = False,
         reconstruction_weight: float = 0.0005,
         value_range: Sequence[float] | None = (0, 1),
         backbone: keras.Layer | None = None,
@@ -140,6 +147,8 @@ class CapsNet(Classifier):
             "routings": positive_int("routings", routings),
             "decoder": bool(decoder),
             "decoder_widths": arguments.listed("decoder_widths", decoder_widths, "a list"),
+            "quick_decoder": bool(quick_decoder),
+            "centred_decoder": bool(centred_decoder),
             "value_range": arguments.bounds(value_range),
             "standardize": bool(standardize),
             "crop_from": _checked_frame(crop_from, shape),
@@ -169,6 +178,8 @@ class CapsNet(Classifier):
             raise ValueError(
                 f"`reconstruction_weight` must not be negative. Received: {reconstruction_weight=}"
             )
+        if centred_decoder and len(shape) != 3:
+            raise ValueError(f"`centred_decoder` needs pictures. Received: {input_shape=}")
         policy, bounds = keras.dtype_policies.get(dtype), config["value_range"]
 
         # The layers. None has weights yet, except a backbone, whose output the others must fit.
@@ -213,8 +224,8 @@ class CapsNet(Classifier):
         )
         layers.append(class_capsules)
         readout, mask = Readout(dtype=policy, name="lengths"), Mask(dtype=policy)
-        widths, bounded = config["decoder_widths"], bounds is not None
-        drawing = list(decoder_layers(widths, shape, bounded, policy)) if decoder else []
+        plan = (config["decoder_widths"], shape, bounds is not None, quick_decoder)
+        drawing = list(decoder_layers(*plan, policy)) if decoder else []
         sizing.require_within(max_parameters, [*layers, mask, *drawing], x.shape)
 
         # The graph, from images to lengths. The decoder stands beside it: only the loss runs it.
@@ -234,12 +245,16 @@ class CapsNet(Classifier):
         self._config = MappingProxyType(config)  # Keras would wrap a dict, and all that is in it.
 
     @classmethod
-    def from_preset(cls, name: str, **overrides: Any) -> "CapsNet":
-        """Return an untrained model. `overrides` are arguments of `CapsNet`.
+    def from_preset(cls, name: str, *, weights: str | None = None, **overrides: Any) -> "CapsNet":
+        """Return the network of a preset. `overrides` are arguments of `CapsNet`.
 
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
-        paper's networks. The others are small ones behind a stem of convolutions: `"compact"` for
-        small pictures, `"affine"` for digits in any place and pose, and `"photos"`.
+        paper's networks, and `"digits"` is the first of them with a decoder that learns sooner.
+        The others are small ones behind a stem of convolutions: `"compact"` for small pictures,
+        `"affine"` for digits in any place and pose, and `"photos"`.
+
+        The model is untrained, unless `weights` names some that come with the package:
+        `from_preset("compact", weights="mnist")` reads digits whose pixels run from 0 to 1.
 
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)
@@ -257,7 +272,10 @@ class CapsNet(Classifier):
             chosen = {"backbone": stem, "conv_filters": filters, **chosen}
         if preset.crop and all(size := arguments.picture_shape(chosen["input_shape"])[:2]):
             chosen.setdefault("crop_from", [side + preset.crop for side in size])
-        return cls(**chosen)
+        model = cls(**chosen)
+        if weights is not None:
+            trained.load_into(model, name, weights, overrides)
+        return model
 
     @classmethod
     def from_backbone(
@@ -311,21 +329,29 @@ class CapsNet(Classifier):
             return loss
         if capsules is None:  # `lengths` are not from the latest forward pass.
             capsules = self.encoder()(x, training=training)
-        error = self.reconstruction_weight * self._squared_error(x, y, capsules, weights)
+        error = self.reconstruction_weight * self.squared_error(x, y, capsules, weights)
         self.reconstruction_tracker.update_state(error * replicas.count(), samples)
         return loss + error
 
-    def _squared_error(self, x: Tensor, y: Tensor, capsules: Tensor, weights: Tensor) -> Tensor:
-        """Draw the true class's capsule, and compare that with the input on a scale of 0 to 1."""
+    def squared_error(
+        self, x: Tensor, y: Tensor, capsules: Tensor, weights: Tensor = None
+    ) -> Tensor:
+        """Return a batch's reconstruction error, on a scale of 0 to 1 and before its weight.
+
+        The true class's capsule is drawn. Squared errors are summed over a sample's pixels.
+        """
         if has_parts(y):  # Each object is drawn from its own capsule, and compared with itself.
             pixels, labels = y["parts"], ops.unstack(y["classes"], axis=1)
         else:
             pixels, labels = keras.tree.flatten(x)[0], [y]
-        drawn = ops.stack([self._draw([capsules, each]) for each in labels], axis=1)
-        low, high = self.value_range or (0, 1)
-        target = (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
-        target = ops.reshape(target, (-1, len(labels), *self.input_shape[1:]))
-        return ReconstructionLoss()(target, drawn, weights)
+        target = ops.reshape(self._to_unit(pixels), (-1, len(labels), *self.input_shape[1:]))
+        drawn = [self.redraw(target[:, i], capsules, each) for i, each in enumerate(labels)]
+        return ReconstructionLoss()(target, ops.stack(drawn, axis=1), weights)
+
+    def redraw(self, target: Tensor, capsules: Tensor, labels: Tensor) -> Tensor:
+        """Return the labelled capsules as drawings to compare with `target`, both from 0 to 1."""
+        drawn = self._draw(capsules, labels)
+        return moved_onto(drawn, target) if self._config["centred_decoder"] else drawn
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         decoder_learns = self.decoder is not None and self.decoder.trainable
@@ -374,7 +400,12 @@ class CapsNet(Classifier):
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
         """Redraw the inputs from the labelled capsules, or else from the predicted ones."""
         self._require_decoder()
-        return self.decode(self.encode(x, batch_size), labels, batch_size)
+        drawn = self.decode(self.encode(x, batch_size), labels, batch_size)
+        if not self._config["centred_decoder"]:
+            return drawn
+        targets = self._view("targets", lambda: (self.input, self._to_unit(self.input)))
+        moved = moved_onto(self._to_unit(drawn), _predict(targets, x, batch_size))
+        return np.asarray(ops.convert_to_numpy(self._from_unit(moved)))
 
     def decode(self, capsules: Any, labels: Any, batch_size: int | None = None) -> np.ndarray:
         """Draw an input, in `value_range`, from the labelled one of each sample's capsules.
@@ -396,12 +427,11 @@ class CapsNet(Classifier):
 
         def graph() -> tuple[Tensor, Tensor]:
             inputs = [keras.Input(expected), keras.Input((self.num_classes,))]
-            low, high = self.value_range or (0, 1)
-            return inputs, self._draw(inputs) * (high - low) + low
+            return inputs, self._from_unit(self._draw(*inputs))
 
         return _predict(self._view("decode", graph), [capsules, labels], batch_size)
 
-    def reconstruction_errors(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
+    def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
         """Return how badly each input is drawn from the model's own answer, or 0 if it cannot be.
 
         A pixel's squared error counts more where the decoder is sure of black or white. The mean is
@@ -409,24 +439,31 @@ class CapsNet(Classifier):
         """
         if self.decoder is None or self.objects > 1:
             return ops.zeros_like(scores[:, 0])
-        low, high = self.value_range or (0, 1)
-        target, axes = (images - low) / (high - low), tuple(range(1, len(images.shape)))
-        drawn = self._draw([capsules, ops.cast(self.present(scores), "float32")])
+        target, axes = self._to_unit(images), tuple(range(1, len(images.shape)))
+        drawn = self.redraw(target, capsules, ops.cast(self.present(scores), "float32"))
         doubt = 1.0 if self.value_range is None else drawn * (1 - drawn) + _LEAST_DOUBT
         error = ops.mean(ops.square(target - drawn) / doubt, axes)
         return error / (ops.var(target, axes) + 1e-6)
 
     def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         def graph() -> tuple[Tensor, Tensor]:
-            errors = self.reconstruction_errors(self.input, self.class_capsules.output, self.output)
+            errors = self.misfit(self.input, self.class_capsules.output, self.output)
             return self.input, [self.output, errors]
 
         return tuple(self._view("evidence", graph).predict(self._check_data(x), verbose=0))
 
-    def _draw(self, capsules_and_labels: list[Tensor]) -> Tensor:
+    def _draw(self, capsules: Tensor, labels: Tensor) -> Tensor:
         """Decode the labelled capsules, on a scale of 0 to 1."""
-        masked = Mask(dtype=self.dtype_policy)(capsules_and_labels)
+        masked = Mask(dtype=self.dtype_policy)([capsules, labels])
         return ops.cast(self._require_decoder()(masked), self.variable_dtype)
+
+    def _to_unit(self, pixels: Tensor) -> Tensor:
+        low, high = self.value_range or (0, 1)
+        return (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
+
+    def _from_unit(self, drawn: Tensor) -> Tensor:
+        low, high = self.value_range or (0, 1)
+        return drawn * (high - low) + low
 
     def _require_decoder(self) -> keras.Model:
         if self.decoder is None:
@@ -509,6 +546,11 @@ class CapsNet(Classifier):
             if layer.name in frozen_names:
                 layer.trainable = False
         return model
+
+
+def has_decoder(model: keras.Model) -> TypeGuard[CapsNet]:
+    """Return whether a model of any kind can draw its capsules."""
+    return isinstance(model, CapsNet) and model.decoder is not None
 
 
 def _checked_frame(crop_from: Any, input_shape: Shape) -> Shape | None:

@@ -18,6 +18,9 @@ _SHRUNK_SIDE = 32
 # lower resolution and interpolated, which caps that layer at 8.4 million weights.
 _MAX_DRAWN_VALUES = 8192
 
+# How a quick decoder starts. The sigmoid of −2 is 0.12, which is about MNIST's mean pixel.
+_QUICK_GAIN, _DARK = 4.0, -2.0
+
 
 def stack_layers(
     steps: Sequence[Step], input_shape: Shape, dtype: Any, algorithm: str = "auto"
@@ -57,9 +60,13 @@ def _block(filters: int, kernel: int, stride: int, dtype: Any) -> Iterator[keras
 
 
 def decoder_layers(
-    widths: Sequence[int], input_shape: Shape, bounded: bool, dtype: Any
+    widths: Sequence[int], input_shape: Shape, bounded: bool, quick: bool, dtype: Any
 ) -> Iterator[keras.Layer]:
-    """Yield dense layers of these `widths`, and one that draws: from 0 to 1 if `bounded`."""
+    """Yield dense layers of these `widths`, and one that draws: from 0 to 1 if `bounded`.
+
+    A `quick` decoder starts out dark, and with a first layer that is scaled for the few values
+    that masking leaves. Keras's default scale counts the zeros too.
+    """
     if None in input_shape:
         raise ValueError(
             "The decoder draws inputs of one size. Pass `decoder=False` for inputs of varying "
@@ -68,10 +75,14 @@ def decoder_layers(
     *sizes, channels = input_shape
     while math.prod(sizes) * channels > _MAX_DRAWN_VALUES and max(sizes, default=1) > 1:
         sizes = [-(-size // 2) for size in sizes]
-    for width in widths:
-        yield keras.layers.Dense(width, "relu", dtype=dtype)
+    for number, width in enumerate(widths):
+        gain = _QUICK_GAIN if quick and number == 0 else 1.0
+        start = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform")  # 1 is Glorot's.
+        yield keras.layers.Dense(width, "relu", kernel_initializer=start, dtype=dtype)
     activation = "sigmoid" if bounded else None
-    yield keras.layers.Dense(math.prod(sizes) * channels, activation, dtype=dtype)
+    grey = keras.initializers.Constant(_DARK if quick and bounded else 0.0)
+    values = math.prod(sizes) * channels
+    yield keras.layers.Dense(values, activation, bias_initializer=grey, dtype=dtype)
     if (*sizes, channels) != input_shape:  # A signal is resized as an image with one row.
         yield keras.layers.Reshape((1, *sizes, channels)[-3:], dtype=dtype)
         size = (1, *input_shape)[-3:-1]

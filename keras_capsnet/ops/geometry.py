@@ -1,4 +1,4 @@
-"""Where a kernel sits on its input, and gathering the pixels under it."""
+"""Places in a picture: where a kernel sits, the pixels under it, and where the ink is."""
 
 from dataclasses import dataclass
 
@@ -45,3 +45,20 @@ def gather_pixels(x: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
         pixels = ops.pad(pixels, ((0, 1), (0, 0)))
     index = np.where(inside, rows * width + columns, height * width)
     return ops.take(pixels, index.astype("int32"), axis=0)
+
+
+def moved_onto(centred: Tensor, pictures: Tensor) -> Tensor:
+    """Move each `centred` picture, by whole pixels, to the centre of mass of one of `pictures`.
+
+    Both are (B, H, W, C) and bright on black. What leaves the frame is lost.
+    """
+
+    def mover(other_axis: int) -> Tensor:
+        ink = ops.sum(pictures, axis=(other_axis, 3)) + 1e-6
+        places = np.arange(ink.shape[1], dtype="float32")
+        centre = ops.sum(ink * places, axis=1) / ops.sum(ink, axis=1)
+        offset = ops.reshape(ops.round(centre - len(places) // 2), (-1, 1, 1))
+        return ops.cast(ops.equal(offset, places[:, None] - places), centred.dtype)
+
+    rows_moved = ops.einsum("biy,byxc->bixc", mover(2), centred)
+    return ops.einsum("bjx,bixc->bijc", mover(1), rows_moved)

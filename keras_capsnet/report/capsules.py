@@ -2,63 +2,84 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.capsnet import CapsNet, has_decoder
+from keras_capsnet.models.classifier import class_names
 from keras_capsnet.report.drawing import (
     NotApplicable,
+    Tiles,
     as_rgb,
     checked_images,
-    literal,
+    listed,
     mosaic_figure,
 )
 
 #: What the paper adds to one dimension at a time.
 OFFSETS = np.linspace(-0.25, 0.25, 11)
 
+# A change is clear if this share of the pixels moves by this share of the way from black to white.
+_CLEAR_SHARE, _CLEAR_CHANGE = 0.03, 0.3
+
 # Orange and blue: they sum to white, and colour-blind readers can tell them apart.
 _COLOURS = np.array([[1.0, 0.5, 0.0], [0.0, 0.5, 1.0]])
 
 
-def reconstructions(model: Classifier, images: Any) -> Figure:
+def reconstructions(model: keras.Model, images: Any) -> Figure:
     """Show inputs above what the decoder draws from the capsules of the model's answer."""
-    model, images = with_decoder(model), checked_images(model, images)
+    return mosaic_figure(reconstruction_tiles(model, images))
+
+
+def reconstruction_tiles(model: keras.Model, images: Any) -> Tiles:
+    """Return a column for each picture: itself, and its drawing."""
+    model = with_decoder(model)
+    images = checked_images(model, images)
     capsules = model.encode(images)
     answers = np.asarray(model.present(np.linalg.norm(capsules, axis=-1)))
     if model.objects > 1:  # Its decoder draws one object at a time.
         drawn = _each_object(model, capsules)[1].max(axis=1)
     else:
-        drawn = model.decode(capsules, answers)
-    names = class_names(model)
-    titles = [literal(", ".join(names[i] for i in np.flatnonzero(row))) for row in answers]
-    tiles = as_rgb(np.stack([images, drawn]), model.value_range)
-    return mosaic_figure(tiles, ["input", "drawn"], titles)
+        drawn = model.reconstruct(images, answers.astype("float32"))
+    pictures = as_rgb(np.stack([images, drawn]), model.value_range)
+    return Tiles(pictures, ["input", "drawn"], [listed(model, row) for row in answers])
 
 
-def separations(model: Classifier, images: Any) -> Figure:
+def separations(model: keras.Model, images: Any) -> Figure:
     """Show overlapping objects, and the two longest capsules drawn in two colours and apart."""
-    model, images = with_decoder(model), checked_images(model, images)
+    return mosaic_figure(separation_tiles(model, images))
+
+
+def separation_tiles(model: keras.Model, images: Any) -> Tiles:
+    """Return a column for each picture: itself, both of its objects, and each alone."""
+    model = with_decoder(model)
+    images = checked_images(model, images)
     if model.objects != 2:
         raise NotApplicable("Only a model with `objects=2` separates two objects.")
     classes, drawn = _each_object(model, model.encode(images))
     grey = as_rgb(drawn, model.value_range).mean(axis=-1, keepdims=True)
     first, second = (grey[:, i] * _COLOURS[i] for i in (0, 1))
-    tiles = np.stack([as_rgb(images, model.value_range), first + second, first, second])
+    pictures = np.stack([as_rgb(images, model.value_range), first + second, first, second])
     names = class_names(model)
-    titles = [f"{literal(names[a])}, {literal(names[b])}" for a, b in classes]
-    return mosaic_figure(tiles, ["input", "both", "longest", "second"], titles)
+    titles = [f"{names[a]}, {names[b]}" for a, b in classes]
+    return Tiles(pictures, ["input", "both", "longest", "second"], titles)
 
 
-def perturbations(model: Classifier, image: Any) -> Figure:
+def perturbations(model: keras.Model, image: Any) -> Figure:
     """Show the paper's grid: each dimension of the longest capsule moved from -0.25 to 0.25."""
-    _, tiles = perturbed(model, image)
-    rows = [f"dimension {number}" for number in range(1, len(tiles) + 1)]
-    return mosaic_figure(tiles, rows, [f"{offset:+.2f}" for offset in OFFSETS], inches=0.5)
+    _, pictures = perturbed(model, image)
+    rows = [f"dimension {number}" for number in range(1, len(pictures) + 1)]
+    return mosaic_figure(Tiles(pictures, rows, [f"{each:+.2f}" for each in OFFSETS]), inches=0.5)
 
 
-def perturbed(model: Classifier, image: Any) -> tuple[int, np.ndarray]:
+def visible_dimensions(pictures: np.ndarray) -> np.ndarray:
+    """Return, for each row of `perturbed`, whether its two ends clearly differ."""
+    changes = np.abs(pictures[:, 0] - pictures[:, -1]).max(axis=-1)
+    return np.asarray((changes > _CLEAR_CHANGE).mean(axis=(1, 2)) >= _CLEAR_SHARE)
+
+
+def perturbed(model: keras.Model, image: Any) -> tuple[int, np.ndarray]:
     """Return the longest capsule's class, and RGB drawings for each dimension and offset."""
     model = with_decoder(model)
     (capsules,) = model.encode(checked_images(model, [image]))
@@ -68,9 +89,9 @@ def perturbed(model: Classifier, image: Any) -> tuple[int, np.ndarray]:
     return label, as_rgb(drawn.reshape(dim, len(OFFSETS), *drawn.shape[1:]), model.value_range)
 
 
-def with_decoder(model: Classifier) -> CapsNet:
+def with_decoder(model: keras.Model) -> CapsNet:
     """Return the model, if it can draw."""
-    if not isinstance(model, CapsNet) or model.decoder is None:
+    if not has_decoder(model):
         raise NotApplicable("This model has no decoder, so it cannot draw its capsules.")
     return model
 

@@ -1,81 +1,122 @@
-"""The figure of where routing sends each part of a picture."""
+"""What routing does with a picture: as numbers, and as a figure of where it sends each part."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.geometry import Axis
 from keras_capsnet.ops.routing import dynamic_routing, predictions
 from keras_capsnet.ops.vectors import widen
-from keras_capsnet.report.drawing import NotApplicable, as_rgb, checked_images, literal, new_figure
+from keras_capsnet.report.drawing import (
+    NotApplicable,
+    as_classifier,
+    as_rgb,
+    checked_images,
+    literal,
+    new_figure,
+)
 
-_MOST_CLASSES = 10
+# The colours span at least this share of an even coupling, so that noise looks pale.
+_LEAST_REACH = 0.2
 
 
-def coupling_shares(model: Classifier, image: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+class Routed(NamedTuple):
+    """The routing of one picture into the class capsules, iteration by iteration."""
+
+    #: The lengths of the capsules below, as (inputs,).
+    inputs: np.ndarray
+    #: As (iterations, inputs, classes).
+    couplings: np.ndarray
+    #: The lengths of the class capsules, as (iterations, classes).
+    lengths: np.ndarray
+
+
+def routed(model: Classifier, images: np.ndarray) -> list[Routed]:
+    """Route each picture once more, and keep what every iteration gives."""
+    layers = [layer for layer in model.layers if isinstance(layer, CapsuleLayer)]
+    if not layers:
+        raise NotApplicable("This model has no `CapsuleLayer`, so it does not route.")
+    layer, found = layers[-1], []
+    bias = widen(layer.bias) if layer.use_bias else 0.0
+    for u in _as_floats(keras.Model(model.input, keras.tree.flatten(layer.input)[0])(images)):
+        u_hat = predictions(u[None], keras.ops.cast(layer.kernel, "float32"))
+        steps = [dynamic_routing(u_hat, r + 1, bias, layer.leaky) for r in range(layer.routings)]
+        v, c = (np.concatenate(list(map(_as_floats, each))) for each in zip(*steps, strict=True))
+        found.append(Routed(np.linalg.norm(u, axis=-1), c, np.linalg.norm(v, axis=-1)))
+    return found
+
+
+def coupling_shares(model: keras.Model, image: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return how the primary capsules of one picture are routed, iteration by iteration.
 
     The first array is each position's mean coupling to each class, weighted by the lengths of its
     capsules, as (iterations, classes, rows, columns). The others are the pixel row of each row of
     positions, and the pixel column of each column.
     """
-    if not isinstance(model, CapsNet) or model.get_config()["hidden_capsules"]:
-        raise NotApplicable("No primary capsules are routed straight to this model's classes.")
+    model = as_classifier(model)
     images = checked_images(model, [image])
-    primary, routed = model.primary_capsules, model.class_capsules
-    features, u = keras.Model(model.input, [primary.input, primary.output])(images)
-    if len(features.shape) != 4 or u.shape[1] == primary.n_channels:
+    capsules = [each for each in model.layers if isinstance(each, PrimaryCap | CapsuleLayer)]
+    if len(capsules) != 2 or not isinstance(primary := capsules[0], PrimaryCap):
+        raise NotApplicable("No primary capsules are routed straight to this model's classes.")
+    features = keras.Model(model.input, primary.input)(images)
+    (picture,) = routed(model, images)
+    if len(features.shape) != 4 or len(picture.inputs) == primary.n_channels:
         raise NotApplicable("Each primary capsule stands for the whole picture, not for a place.")
-    rows, columns = (_centres(model, axis, images.shape, features.shape) for axis in (1, 2))
+    below = model.layers[: model.layers.index(primary) + 1]
+    rows, columns = (_centres(below, axis, images.shape, features.shape) for axis in (1, 2))
 
-    lengths = np.linalg.norm(_as_floats(u), axis=-1).reshape(len(rows), len(columns), -1, 1) + 1e-9
-    u_hat = predictions(widen(u), widen(routed.kernel))
-    bias, shares = widen(routed.bias) if routed.use_bias else 0.0, []
-    for iterations in range(1, routed.routings + 1):
-        _, c = dynamic_routing(u_hat, iterations, bias, routed.leaky)
-        c = _as_floats(c).reshape(*lengths.shape[:3], -1)
-        shares.append((c * lengths).sum(axis=2) / lengths.sum(axis=2))
-    return np.moveaxis(np.stack(shares), -1, 1), rows, columns
+    grid = (len(rows), len(columns), primary.n_channels)
+    weights = picture.inputs.reshape(*grid, 1) + 1e-9
+    c = picture.couplings.reshape(len(picture.couplings), *grid, -1)
+    return np.moveaxis((c * weights).sum(axis=3) / weights.sum(axis=2), -1, 1), rows, columns
 
 
-def coupling_maps(model: Classifier, image: Any) -> Figure:
+def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
     """Show where each class's coupling comes from: red above the even share, and blue below it.
 
-    There is a row for each iteration, and a column for each of the ten longest class capsules.
+    Beside the picture, there is a row for each iteration, and a column for each of the longest
+    class capsules. `classes` is their number.
     """
+    model = as_classifier(model)
     shares, rows, columns = coupling_shares(model, image)
     images = checked_images(model, [image])
-    scores, names = model.predict(images, verbose=0)[0], class_names(model)
-    shown = np.argsort(-scores, kind="stable")[:_MOST_CLASSES]
+    lengths, names = routed(model, images)[0].lengths, class_names(model)
+    shown = np.argsort(-lengths[-1], kind="stable")[:classes]
     even = shares[0].mean()
-    reach = max(np.abs(shares[:, shown] - even).max(), 1e-6)
-    backdrop = 1 - 0.7 * as_rgb(images[0], model.value_range).mean(axis=-1)
+    reach = max(np.abs(shares[:, shown] - even).max(), _LEAST_REACH * even)
+    picture = as_rgb(images[0], model.value_range)
+    height, width, _ = picture.shape
     down, across = (np.diff(c).mean() / 2 if len(c) > 1 else 2 for c in (rows, columns))
     extent = (columns[0] - across, columns[-1] + across, rows[-1] + down, rows[0] - down)
 
-    figure = new_figure(1.4 + 0.95 * len(shown), 0.6 + 0.95 * len(shares))
-    grid = figure.subplots(len(shares), len(shown), squeeze=False)
+    side = max(0.85, *(0.07 * len(literal(names[label])) for label in shown))
+    figure = new_figure(1.3 + side * (len(shown) + 1), 0.4 + (side + 0.2) * len(shares))
+    grid = figure.subplots(len(shares), 1 + len(shown), squeeze=False)
+    grid[0, 0].imshow(picture, interpolation="nearest")
+    grid[0, 0].set_title("input", fontsize=9)
+    for axes in grid[:, 0]:
+        axes.set_axis_off()
     style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": even - reach, "vmax": even + reach}
-    for (iteration, place), axes in np.ndenumerate(grid):
-        axes.imshow(backdrop, cmap="gray", vmin=0, vmax=1, interpolation="none")
-        share = shares[iteration, shown[place]]
-        heat = axes.imshow(share, extent=extent, alpha=0.75, interpolation="none", **style)
-        height, width = backdrop.shape
+    for (iteration, place), axes in np.ndenumerate(grid[:, 1:]):
+        label = shown[place]
+        axes.imshow(1 - picture.mean(axis=-1), "gray", vmin=0, vmax=1, interpolation="nearest")
+        share = shares[iteration, label]
+        heat = axes.imshow(share, extent=extent, alpha=0.75, interpolation="nearest", **style)
         axes.set(xticks=[], yticks=[], xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
-    for axes, label in zip(grid[0], shown, strict=True):
-        axes.set_title(f"{literal(names[label])}\n{scores[label]:.2f}", fontsize=8)
-    for iteration, axes in enumerate(grid[:, 0], 1):
-        axes.set_ylabel(f"iteration {iteration}", fontsize=8)
-    figure.colorbar(heat, ax=grid, label="coupling", shrink=0.8, pad=0.01)
+        axes.set_xlabel(f"length {lengths[iteration, label]:.2f}", fontsize=9, labelpad=2)
+        axes.set_title("" if iteration else literal(names[label]), fontsize=9)
+        axes.set_ylabel("" if place else f"iteration {iteration + 1}", fontsize=9)
+    figure.colorbar(heat, ax=grid, label="coupling", shrink=0.8, pad=0.02)
     return figure
 
 
-def _centres(model: CapsNet, axis: int, image: tuple[int, ...], features: Any) -> np.ndarray:
-    """Return the pixel at the middle of what each position sees, along one axis."""
+def _centres(layers: list[keras.Layer], axis: int, image: Any, features: Any) -> np.ndarray:
+    """Return the pixel at the middle of what each primary capsule sees, along one axis."""
 
     def through(layer: keras.Layer, size: int, positions: np.ndarray | None) -> np.ndarray:
         taps, stride = (np.broadcast_to(v, 2)[axis - 1] for v in (layer.kernel_size, layer.strides))
@@ -83,9 +124,10 @@ def _centres(model: CapsNet, axis: int, image: tuple[int, ...], features: Any) -
         positions = np.arange(window.outputs) if positions is None else positions
         return np.asarray(positions * stride - window.before + (taps - 1) / 2)
 
-    centres = through(model.primary_capsules, features[axis], None)
-    if model.backbone is None:
-        return through(model.get_layer("conv1"), image[axis], centres)
+    *front, primary = layers
+    centres = through(primary, features[axis], None)
+    if isinstance(front[-1], keras.layers.Conv2D) and front[-1].input.shape[axis] == image[axis]:
+        return through(front[-1], image[axis], centres)
     return np.asarray((centres + 0.5) * image[axis] / features[axis] - 0.5)
 
 

@@ -11,6 +11,8 @@ from keras_capsnet.report.drawing import NotApplicable, literal, new_figure
 # With more classes, those with the smallest area are drawn.
 _MOST_CURVES = 10
 
+_LEGEND: dict[str, Any] = {"ncols": 2, "fontsize": 9, "handlelength": 1, "columnspacing": 0.8}
+
 Curve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
 
 
@@ -55,12 +57,12 @@ def _figure(
         raise NotApplicable("A curve needs samples both with and without its class.")
     shown = sorted(sorted(curves, key=lambda i: curves[i][2])[:_MOST_CURVES])
 
-    figure = new_figure(6.4, 4)
+    figure = new_figure(3.8, 4 + 0.1 * len(shown))
     axes = figure.subplots()
     lines = [axes.plot(*curves[i][:2], linewidth=1.2)[0] for i in shown]
     texts = [f"{literal(i if names is None else names[i])}: {curves[i][2]:.3f}" for i in shown]
     title = area if len(shown) == len(curves) else f"the lowest {len(shown)} by {area}"
-    figure.legend(lines, texts, title=title, loc="outside right upper", frameon=False, fontsize=8)
+    figure.legend(lines, texts, title=title, loc="outside lower center", frameon=False, **_LEGEND)
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     axes.spines[["top", "right"]].set_visible(False)
     return figure

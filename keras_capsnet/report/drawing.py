@@ -1,14 +1,16 @@
 """What the figures share: pictures laid out as one mosaic, and names that stay text."""
 
+import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, class_names
 
 #: Larger pictures are shown at this size.
 LARGEST_SIDE = 96
@@ -21,8 +23,44 @@ class NotApplicable(ValueError):
     """The model lacks what a figure would show."""
 
 
+class ShownFigure(Figure):
+    """A figure that a notebook displays without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        content = io.BytesIO()
+        self.savefig(content, format="png")
+        return content.getvalue()
+
+
+class Tiles(NamedTuple):
+    """Small RGB pictures from 0 to 1, as (rows, columns, height, width, 3), and their names."""
+
+    pictures: np.ndarray
+    rows: Sequence[str] = ()
+    columns: Sequence[str] = ()
+
+
 def new_figure(width: float, height: float) -> Figure:
-    return Figure((width, height), layout="compressed")
+    return ShownFigure((width, height), layout="compressed")
+
+
+def as_classifier(model: keras.Model) -> Classifier:
+    """Return any Keras classifier as one of ours, over the same layers."""
+    if isinstance(model, Classifier):
+        return model
+    inputs, outputs = getattr(model, "inputs", None), getattr(model, "outputs", None)
+    if not inputs or not outputs or len(inputs) != 1 or len(outputs[0].shape) != 2:
+        raise NotApplicable(
+            "A figure needs a built Sequential or functional model, with one input and with a "
+            "score for each class as its first output."
+        )
+    return Classifier(inputs[0], outputs[0], None, None, False, 1, model.dtype_policy)
+
+
+def listed(model: Classifier, chosen: np.ndarray) -> str:
+    """Name the classes that are `chosen`, which is a boolean for each."""
+    names = class_names(model)
+    return ", ".join(names[i] for i in np.flatnonzero(chosen)) or "none"
 
 
 def literal(name: object) -> str:
@@ -58,33 +96,26 @@ def as_image(rgb: np.ndarray) -> Image.Image:
     return image
 
 
-def draw_mosaic(
-    axes: Axes, tiles: np.ndarray, rows: Sequence[str] = (), columns: Sequence[str] = ()
-) -> None:
-    """Draw RGB tiles, (rows, columns, height, width, 3), as one image with a tile for each unit."""
-    small = np.array([[np.asarray(as_image(tile)) for tile in row] for row in tiles])
+def draw_mosaic(axes: Axes, tiles: Tiles) -> None:
+    """Draw the tiles as one image, with a tile for each unit of the axes."""
+    small = np.array([[np.asarray(as_image(tile)) for tile in row] for row in tiles.pictures])
     framed = np.pad(small, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
     down, across, height, width, _ = framed.shape
     mosaic = framed.swapaxes(1, 2).reshape(down * height, across * width, 3)
     extent = (-0.5, across - 0.5, down - 0.5, -0.5)
-    axes.imshow(mosaic, extent=extent, aspect=height / width, interpolation="none")
-    axes.set_xticks(range(len(columns)), columns, fontsize=8)
-    axes.set_yticks(range(len(rows)), rows, fontsize=8)
+    axes.imshow(mosaic, extent=extent, aspect=height / width, interpolation="nearest")
+    titles = ["\n".join(map(literal, text.split("\n"))) for text in tiles.columns]
+    axes.set_xticks(range(len(titles)), titles, fontsize=9)
+    axes.set_yticks(range(len(tiles.rows)), tiles.rows, fontsize=9)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.set_frame_on(False)
 
 
-def mosaic_figure(
-    tiles: np.ndarray,
-    rows: Sequence[str] = (),
-    columns: Sequence[str] = (),
-    inches: float = _TILE_INCHES,
-) -> Figure:
+def mosaic_figure(tiles: Tiles, inches: float = _TILE_INCHES) -> Figure:
     """Return a figure of `draw_mosaic` alone."""
-    down, across, height, width, _ = tiles.shape
-    longest = max((len(line) for text in columns for line in text.splitlines()), default=0)
-    inches = max(inches, 0.065 * longest)
+    down, across, height, width, _ = tiles.pictures.shape
+    inches = max(inches, 0.075 * max((len(literal(text)) for text in tiles.columns), default=0))
     tall = inches * min(max(height / width, 0.3), 2)
-    figure = new_figure(1.2 + inches * across, 0.5 + tall * down)
-    draw_mosaic(figure.subplots(), tiles, rows, columns)
+    figure = new_figure(1.3 + inches * across, 0.5 + tall * down)
+    draw_mosaic(figure.subplots(), tiles)
     return figure

@@ -11,6 +11,8 @@ from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.report.drawing import (
     NotApplicable,
+    Tiles,
+    as_classifier,
     as_rgb,
     checked_images,
     draw_mosaic,
@@ -20,11 +22,12 @@ from keras_capsnet.report.drawing import (
 _ACROSS, _LINES = 12, 2
 
 
-def feature_maps(model: Classifier, image: Any) -> Figure:
+def feature_maps(model: keras.Model, image: Any) -> Figure:
     """Show the first convolution's 24 most active filters, each above its map of the picture.
 
     A map is the filter's positive response, without the bias.
     """
+    model = as_classifier(model)
     images = checked_images(model, [image])
     layers = (
         layer for layer in _compat.all_layers(model) if isinstance(layer, keras.layers.Conv2D)
@@ -49,8 +52,9 @@ def feature_maps(model: Classifier, image: Any) -> Figure:
         reaches = np.abs(kernels[line]).max(axis=(1, 2, 3), keepdims=True) + 1e-12
         filters = as_rgb(kernels[line] / reaches, (-1, 1))
         filters = filters.repeat(4, axis=1).repeat(4, axis=2)  # Keeps the gaps between them thin.
-        draw_mosaic(above, filters[None], ["filter"], [str(number) for number in line])
-        draw_mosaic(below, np.stack([as_rgb(maps[number], None) for number in line])[None], ["map"])
+        draw_mosaic(above, Tiles(filters[None], ["filter"], [str(number) for number in line]))
+        responses = np.stack([as_rgb(maps[number], None) for number in line])
+        draw_mosaic(below, Tiles(responses[None], ["map"]))
     return figure
 
 

@@ -1,27 +1,21 @@
-"""`report.html`: all the figures in one file that needs no network."""
+"""`report.html`: what its templates are filled with. The sentences are all in `templates/`."""
 
-import base64
-import io
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from keras_capsnet import report
 from keras_capsnet.atomic import replacing
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.capsnet import CapsNet, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.report.capsules import OFFSETS, perturbed
-from keras_capsnet.report.drawing import NotApplicable, as_image
-from keras_capsnet.report.results import as_truth, worst_rows
+from keras_capsnet.presets import PAPER_WEIGHT
+from keras_capsnet.report import capsules, embedding, findings, results
+from keras_capsnet.report.drawing import NotApplicable, as_rgb, listed, mosaic_figure
 
 _EXAMPLES = 10
 
@@ -29,61 +23,117 @@ _EXAMPLES = 10
 _SLIDER_BYTES = 1_500_000
 
 
-@dataclass(frozen=True)
-class _Drawn:
-    """A figure as a data URL, or the reason why there is none."""
+class Origin(NamedTuple):
+    """Where a model comes from, as far as that is known."""
 
-    url: str = ""
+    name: str
+    #: Its preset or backbone.
+    design: str = ""
+    trained_on: str = ""
+    #: The number of training samples.
+    samples: int = 0
+    #: The name of the test data, if that is not held out from `trained_on`.
+    tested_on: str = ""
+    folds: int = 0
+    history: Mapping[str, Sequence[float]] = {}
+
+
+class _Part(NamedTuple):
+    """Something to show, or the reason why there is nothing."""
+
+    value: Any = None
     reason: str = ""
 
 
 def write_report(
     path: Path,
-    title: str,
+    origin: Origin,
     model: Classifier,
     samples: Samples,
     scores: np.ndarray,
     evaluation: Mapping[str, Any],
-    history: Mapping[str, Sequence[float]],
 ) -> None:
     """Write the page for a model, given its `scores` on `samples` and their `evaluation`."""
-    batches = Batches.for_model(model, samples)
+    batches, labels, names = Batches.for_model(model, samples), samples.labels, class_names(model)
 
     def pictures(rows: np.ndarray) -> np.ndarray:
         return np.concatenate([x for x, _ in batches.in_order(rows).as_numpy_iterator()])
 
-    examples = pictures(_example_rows(as_truth(model, samples.labels)))
-    worst = worst_rows(model, scores, samples.labels)
+    truth = results.as_truth(model, labels)
+    rows = _example_rows(truth)
+    examples = pictures(rows)
+    worst = results.worst_rows(model, scores, labels)
     worst = worst if len(worst) else np.arange(1)
-    figures = {
-        "curves": _draw(report.learning_curves, history),
-        "confusion": _draw(
-            report.confusion_matrix, evaluation["confusion_matrix"], class_names(model)
-        ),
-        "mistakes": _draw(
-            report.worst_mistakes, model, pictures(worst), samples.labels[worst], scores[worst]
-        ),
-        "roc": _draw(report.roc_curves, scores, samples.labels, class_names(model)),
-        "precision": _draw(
-            report.precision_recall_curves, scores, samples.labels, class_names(model)
-        ),
-        "reconstructions": _draw(report.reconstructions, model, examples),
-        "separations": _draw(report.separations, model, examples),
-        "perturbations": _draw(report.perturbations, model, examples[0]),
-        "couplings": _draw(report.coupling_maps, model, examples[0]),
-        "filters": _draw(report.feature_maps, model, examples[0]),
+    mistakes = (model, pictures(worst), labels[worst], scores[worst])
+    curves = [
+        (name, report.learning_curves({k: v for k, v in origin.history.items() if k in pair}))
+        for name in results.curve_names(origin.history)
+        for pair in [(name, f"val_{name}")]
+    ]
+    parts = {
+        "confusion": _part(report.confusion_matrix, evaluation["confusion_matrix"], names),
+        "mistakes": _part(report.worst_mistakes, *mistakes),
+        "mistake_tiles": _part(results.mistake_tiles, *mistakes),
+        "roc": _part(report.roc_curves, scores, labels, names),
+        "precision": _part(report.precision_recall_curves, scores, labels, names),
+        "reconstructions": _part(capsules.reconstruction_tiles, model, examples),
+        "separations": _part(capsules.separation_tiles, model, examples),
+        "sliders": _part(_sliders, model, examples),
+        "perturbations": _part(report.perturbations, model, examples[0]),
+        "routing": _part(findings.routing_effect, model, examples),
+        "couplings": _part(report.coupling_maps, model, examples[0], model.objects + 1),
+        "filters": _part(report.feature_maps, model, examples[0]),
     }
-    template = files("keras_capsnet.report").joinpath("page.html").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        title=title,
-        parameters=model.count_params(),
+    first = {
+        "picture": as_rgb(examples[0], model.value_range),
+        "truth": listed(model, truth[rows[0]]),
+        "scores": sorted(zip(scores[rows[0]], names, strict=True), reverse=True)[:5],
+    }
+    page = _template().render(
+        origin=origin,
+        model=_facts(model),
         evaluation=evaluation,
-        figures=figures,
-        offsets=OFFSETS.round(2).tolist(),
-        sliders=_slider_pictures(model, examples) if figures["perturbations"].url else [],
+        confusions=findings.commonest_confusions(evaluation),
+        examples=len(examples),
+        first=first,
+        curves=curves,
+        offsets=capsules.OFFSETS.round(2).tolist(),
+        **parts,
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("keras_capsnet.report", "templates")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(
+        figure_url=embedding.figure_url,
+        picture_url=embedding.picture_url,
+        mosaic=mosaic_figure,
+        commas="{:,}".format,
+    )
+    return environment.get_template("page.html")
+
+
+def _part(function: Callable[..., Any], *arguments: Any) -> _Part:
+    try:
+        return _Part(function(*arguments))
+    except NotApplicable as error:
+        return _Part(reason=str(error))
+
+
+def _facts(model: Classifier) -> dict[str, Any]:
+    return {
+        "parameters": model.count_params(),
+        "classes": model.num_classes,
+        "shape": model.input_shape[1:],
+        "dimensions": model.class_capsules.dim_capsule if isinstance(model, CapsNet) else 0,
+        "weight": model.reconstruction_weight if has_decoder(model) else None,
+        "paper_weight": PAPER_WEIGHT,
+    }
 
 
 def _example_rows(truth: np.ndarray) -> np.ndarray:
@@ -92,39 +142,19 @@ def _example_rows(truth: np.ndarray) -> np.ndarray:
     return np.argsort(ranks, kind="stable")[:_EXAMPLES]
 
 
-def _draw(function: Callable[..., Figure], *arguments: Any) -> _Drawn:
-    try:
-        figure = function(*arguments)
-    except NotApplicable as error:
-        return _Drawn(reason=str(error))
-    content = io.BytesIO()
-    # The text is left to the browser, which has fonts for more scripts than Matplotlib.
-    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(content, format="svg", metadata={"Date": None})
-    return _Drawn(_data_url("image/svg+xml", content))
-
-
-def _slider_pictures(model: Classifier, examples: np.ndarray) -> list[dict[str, Any]]:
+def _sliders(model: Classifier, examples: np.ndarray) -> list[dict[str, Any]]:
     """Return, for some examples, a picture for every position of every slider."""
-
-    def encoded(rgb: np.ndarray) -> str:
-        content, image = io.BytesIO(), as_image(rgb)
-        if model.input_shape[-1] == 3:
-            image.save(content, "JPEG", quality=90)
-            return _data_url("image/jpeg", content)
-        image.convert("L").save(content, "PNG")
-        return _data_url("image/png", content)
-
     sliders: list[dict[str, Any]] = []
     for example in examples:
-        label, tiles = perturbed(model, example)
-        frames = [[encoded(tile) for tile in row] for row in tiles]
-        sliders.append({"name": class_names(model)[label], "frames": frames})
+        label, drawn = capsules.perturbed(model, example)
+        sliders.append(
+            {
+                "name": class_names(model)[label],
+                "input": embedding.picture_url(as_rgb(example, model.value_range)),
+                "frames": [list(map(embedding.picture_url, row)) for row in drawn],
+                "visible": int(capsules.visible_dimensions(drawn).sum()),
+            }
+        )
         if len(str(sliders)) > _SLIDER_BYTES:
             break
     return sliders
-
-
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

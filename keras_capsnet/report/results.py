@@ -5,17 +5,21 @@ from typing import Any
 
 import keras
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
 from keras_capsnet.report.drawing import (
     NotApplicable,
+    Tiles,
+    as_classifier,
     as_rgb,
     checked_images,
     draw_mosaic,
+    listed,
     literal,
     new_figure,
 )
@@ -26,12 +30,21 @@ _MOST_COUNTED, _MOST_NAMED = 20, 100
 #: The number of mistakes shown.
 MISTAKES = 16
 
+# A matrix with more filled cells than this is a bitmap, or its file would take megabytes.
+_MOST_VECTOR_CELLS = 5000
+
+_CURVES = (
+    ("margin_loss", "loss"),
+    ("reconstruction_error", "reconstruction_loss"),
+    ("accuracy",),
+    ("object_accuracy",),
+)
+
 
 def learning_curves(history: Mapping[str, Sequence[float]] | keras.callbacks.History) -> Figure:
     """Plot the losses and accuracies that `model.fit` returns, with their validation values."""
     history = getattr(history, "history", history)
-    wanted = ("margin_loss" if "margin_loss" in history else "loss", "reconstruction_loss")
-    names = [name for name in (*wanted, "accuracy", "object_accuracy") if name in history]
+    names = curve_names(history)
     if not names:
         raise NotApplicable("There is no finished epoch to plot.")
     figure = new_figure(3.2 * len(names), 2.8)
@@ -46,6 +59,12 @@ def learning_curves(history: Mapping[str, Sequence[float]] | keras.callbacks.His
     return figure
 
 
+def curve_names(history: Mapping[str, Sequence[float]]) -> list[str]:
+    """Return the values of a history that are worth a plot. Of two alike, the first is better."""
+    firsts = (next(filter(history.__contains__, alike), "") for alike in _CURVES)
+    return list(filter(None, firsts))
+
+
 def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
     """Draw counts with a row for each true class, as in `metrics.json`.
 
@@ -56,18 +75,25 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
     columns = rows
     if matrix.ndim == 3:
         matrix, columns = matrix.reshape(-1, 4)[:, [3, 2, 1]], ["found", "missed", "false alarm"]
-    height, width = (min(2.2 + 0.36 * count, 12) for count in matrix.shape)
-    figure = new_figure(width + 0.8, height)
+    margins = (0.6 + 0.07 * max(map(len, texts)) for texts in (columns, rows))
+    cells = (min(0.32 * max(count, 5), 12) for count in matrix.shape)
+    height, width = map(sum, zip(margins, cells, strict=True))
+    figure = new_figure(width, height)
     axes = figure.subplots()
     norm = PowerNorm(0.4, 0, max(matrix.max(), 1))  # Rare mistakes stay visible.
-    image = axes.imshow(matrix, "Blues", norm, aspect="auto", interpolation="none")
+    filled = np.argwhere(matrix)
+    squares = filled[:, None, ::-1] + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+    image = PolyCollection(list(squares), array=matrix[matrix != 0], cmap="Blues", norm=norm)
+    image.set_rasterized(len(filled) > _MOST_VECTOR_CELLS)
+    axes.add_collection(image)
+    axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
     if len(rows) <= _MOST_NAMED:
-        size = 9 if len(rows) <= _MOST_COUNTED else 6
+        size = 9 if len(rows) <= _MOST_COUNTED else 7
         turn = 90 if max(map(len, columns)) > 2 or size < 9 else 0
         axes.set_xticks(range(len(columns)), columns, fontsize=size, rotation=turn)
         axes.set_yticks(range(len(rows)), rows, fontsize=size)
     if len(rows) <= _MOST_COUNTED:
-        for row, column in np.argwhere(matrix):
+        for row, column in filled:
             colour = "white" if norm(matrix[row, column]) > 0.6 else "black"
             count = str(matrix[row, column])
             axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=8)
@@ -85,11 +111,22 @@ def worst_rows(model: Classifier, scores: np.ndarray, labels: Any) -> np.ndarray
     return wrong[np.argsort(-lead[wrong], kind="stable")][:MISTAKES]
 
 
-def worst_mistakes(model: Classifier, images: Any, labels: Any, scores: Any = None) -> Figure:
+def worst_mistakes(model: keras.Model, images: Any, labels: Any, scores: Any = None) -> Figure:
     """Show the 16 most confident mistakes, each with its true class and the model's answer.
 
     `scores` stand in for the model's own, such as those from cross-validation.
     """
+    pictures, _, titles = mistake_tiles(model, images, labels, scores)
+    lines = np.array_split(np.arange(len(titles)), -(-len(titles) // 8))
+    figure = new_figure(1.4 * len(lines[0]), 1.8 * len(lines))
+    for axes, line in zip(figure.subplots(len(lines), squeeze=False)[:, 0], lines, strict=True):
+        draw_mosaic(axes, Tiles(pictures[:, line], columns=[titles[i] for i in line]))
+    return figure
+
+
+def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = None) -> Tiles:
+    """Return one row of the worst mistakes, each titled with the truth and the answer."""
+    model = as_classifier(model)
     images = checked_images(model, images)
     scores = model.predict(images, verbose=0) if scores is None else np.asarray(scores)
     truth = as_truth(model, labels)
@@ -98,17 +135,9 @@ def worst_mistakes(model: Classifier, images: Any, labels: Any, scores: Any = No
     rows = worst_rows(model, scores, truth)
     if not len(rows):
         raise NotApplicable("The model makes no mistake on these samples.")
-    names, answers = class_names(model), np.asarray(model.present(scores))
-
-    def listed(chosen: np.ndarray) -> str:
-        return literal(", ".join(names[i] for i in np.flatnonzero(chosen)) or "none")
-
-    lines = np.array_split(rows, -(-len(rows) // 8))
-    figure = new_figure(1.3 * len(lines[0]), 1.7 * len(lines))
-    for axes, line in zip(figure.subplots(len(lines), squeeze=False)[:, 0], lines, strict=True):
-        titles = [f"{listed(truth[row])}\n→ {listed(answers[row])}" for row in line]
-        draw_mosaic(axes, as_rgb(images[line], model.value_range)[None], columns=titles)
-    return figure
+    answers = np.asarray(model.present(scores))
+    titles = [f"{listed(model, truth[row])}\n→ {listed(model, answers[row])}" for row in rows]
+    return Tiles(as_rgb(images[rows], model.value_range)[None], columns=titles)
 
 
 def as_truth(model: Classifier, labels: Any) -> np.ndarray:

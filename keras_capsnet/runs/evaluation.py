@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 
 
@@ -18,6 +19,17 @@ def predict_scores(model: Classifier, samples: Samples) -> np.ndarray:
 def ensemble_scores(models: Sequence[Classifier], samples: Sequence[Samples]) -> np.ndarray:
     """Return the mean length. It ranks classes as the paper's sum does, and suits a threshold."""
     return np.mean([predict_scores(*pair) for pair in zip(models, samples, strict=True)], axis=0)
+
+
+def reconstruction_figures(model: Classifier, samples: Samples) -> dict[str, float]:
+    """Return the mean squared error of a sample's drawing, if the model has a decoder."""
+    if not has_decoder(model):
+        return {}
+    total = sum(
+        len(x) * float(model.squared_error(x, y, model.encoder()(x)))
+        for x, y in Batches.for_model(model, samples).in_order()
+    )
+    return {"reconstruction_error": total / len(samples)}
 
 
 def model_figures(model: Classifier, scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:

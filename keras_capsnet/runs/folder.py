@@ -26,6 +26,7 @@ from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.pretrained import INSTALL_HUB, is_hub_missing, loading_problem
+from keras_capsnet.models.trained import SHIPPED
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
 from keras_capsnet.runs.migrations import migrated
@@ -236,8 +237,11 @@ def _novelty(config: Mapping[str, Any]) -> str:
 
 
 def load_model(path: Path) -> Classifier:
-    """Load the model of a run folder, or a `.keras` file."""
+    """Load the model of a run folder, a `.keras` file, or a name such as compact:mnist."""
     if not path.exists():
+        preset, _, weights = str(path).partition(":")
+        if (preset, weights) in SHIPPED:
+            return CapsNet.from_preset(preset, weights=weights)
         raise UserError(f"{path} does not exist.")
     if path.is_dir():
         return Run(path).model

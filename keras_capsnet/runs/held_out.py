@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import select_from, test_split
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.runs.evaluation import ensemble_scores
+from keras_capsnet.runs.evaluation import ensemble_scores, model_figures, reconstruction_figures
 from keras_capsnet.runs.folder import Run, RunConfig
 from keras_capsnet.settings import Request, Selection
 
@@ -26,19 +27,22 @@ log = logging.getLogger(__name__)
 Configs = Sequence[RunConfig | None]
 
 
-def held_out_scores(
+def held_out_results(
     paths: Sequence[Path], models: Sequence[Classifier], request: Request, distort: bool = False
-) -> tuple[Samples, np.ndarray]:
-    """Return test samples, and the scores that the models give them together."""
+) -> tuple[Samples, np.ndarray, dict[str, Any]]:
+    """Return test samples, the scores that the models give them together, and their figures."""
     samples = held_out_samples(paths, models, request)
     if isinstance(samples[0], _AllFolds):
         log.info("Each sample is scored by the model of the fold that held it out.")
         files = [Run(path).fold_scores_file for path in paths]
         if not all(map(Path.exists, files)) or distort:
             raise UserError("Without other data, only finished runs with folds can be evaluated.")
-        return samples[0], np.mean([np.load(file) for file in files], axis=0)
-    samples = list(map(distorted, samples)) if distort else samples
-    return samples[0], ensemble_scores(models, samples)
+        scores, drawing = np.mean([np.load(file) for file in files], axis=0), {}
+    else:
+        samples = list(map(distorted, samples)) if distort else samples
+        scores = ensemble_scores(models, samples)
+        drawing = reconstruction_figures(models[0], samples[0]) if len(models) == 1 else {}
+    return samples[0], scores, {**model_figures(models[0], scores, samples[0].labels), **drawing}
 
 
 class _AllFolds(Samples):

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.pictures import centre, fit_picture, in_range
-from keras_capsnet.layers.mask import Mask
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.models.input_checks import SLACK
@@ -35,7 +34,8 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
         return _classify(model, encode(_decoded(model, image_bytes)))
 
     def explain(images: Tensor) -> dict[str, Tensor]:
-        return _explain(model, encode(_checked_images(model, images)))
+        images = _checked_images(model, images)
+        return _explain(model, images, encode(images))
 
     def assess(images: Tensor) -> dict[str, Tensor]:
         images = _checked_images(model, images)
@@ -134,9 +134,7 @@ def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
 
 def _assess(model: Any, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
     outputs = _classify(model, capsules)
-    errors = model.reconstruction_errors(
-        tf.cast(images, model.variable_dtype), capsules, outputs["scores"]
-    )
+    errors = model.misfit(images, capsules, outputs["scores"])
     return {
         **outputs,
         "probabilities": model.calibration.probabilities(outputs["scores"]),
@@ -144,10 +142,11 @@ def _assess(model: Any, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _explain(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
+def _explain(model: CapsNet, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
     outputs = {"capsules": capsules}
     if model.decoder is not None:
-        drawn = model.decoder(Mask(dtype="float32")(capsules), training=False)
         low, high = model.value_range or (0, 1)
+        longest = tf.argmax(length(capsules), axis=-1)
+        drawn = model.redraw((images - low) / (high - low), capsules, longest)
         outputs["reconstruction"] = tf.cast(drawn, tf.float32) * (high - low) + low
     return outputs

@@ -16,7 +16,7 @@ from keras_capsnet.models import pretrained
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.presets import PAPER_WEIGHT, PRESETS, Preset
 from keras_capsnet.runs.folder import load_model
 from keras_capsnet.settings import FLAGS, Request
 
@@ -55,7 +55,7 @@ def new_model(
                     layer.trainable = False
             return model
         if preset.side is None:
-            options = {**_fitted_to(shape, has_stem=bool(preset.stem)), **options}
+            options = {**_fitted_to(shape, preset), **options}
         shape = (shape[0] - preset.crop, shape[1] - preset.crop, shape[2])
         return CapsNet.from_preset(name, input_shape=shape, num_classes=classes, **options)
     except ValueError as error:
@@ -90,11 +90,12 @@ def _options(flags: Mapping[str, Any], dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _fitted_to(shape: Shape, has_stem: bool) -> dict[str, Any]:
-    """Return the paper's arguments for 28×28×1, and their nearest equivalent for other shapes."""
+def _fitted_to(shape: Shape, preset: Preset) -> dict[str, Any]:
+    """Return the preset's arguments for 28×28×1, and their nearest equivalent for other shapes."""
     # The error is a sum over pixels, and would drown the margin loss on larger pictures.
-    weight = FLAGS["reconstruction_weight"].default * min(_PAPER_VALUES / math.prod(shape), 1)
-    if has_stem:
+    weight = preset.network.get("reconstruction_weight", PAPER_WEIGHT)
+    weight *= min(_PAPER_VALUES / math.prod(shape), 1)
+    if preset.stem:
         return {"reconstruction_weight": weight}
     longest, shortest = max(shape[:2]), min(shape[:2])
     stride = max(math.ceil((longest - _PAPER_KERNEL + 1) / _MAX_FEATURE_WIDTH), 1)

@@ -11,6 +11,8 @@ import numpy as np
 from keras_capsnet.atomic import require_utf8
 from keras_capsnet.data.holding_out import fold_roles
 from keras_capsnet.errors import UserError, some
+from keras_capsnet.models.capsnet import has_decoder
+from keras_capsnet.presets import PAPER_WEIGHT
 from keras_capsnet.runs.folder import Run, RunConfig, write_array
 from keras_capsnet.settings import Request, Selection, Settings
 from keras_capsnet.training import memory
@@ -102,6 +104,9 @@ def _announce(job: Resolved) -> None:
         f"{model.count_params():,} parameters; {settings.epochs} {epochs} in batches of "
         f"{settings.batch_size}, at a learning rate of up to {settings.learning_rate:.2g}"
     )
+    if has_decoder(model) and settings.reconstruction_weight != PAPER_WEIGHT:
+        weight = settings.reconstruction_weight
+        log.info(f"The reconstruction weight is {weight:.2g}. The paper's is {PAPER_WEIGHT}.")
     if not settings.scene and (settings.fine_tune or not settings.backbone):
         shift, warp, flip = settings.shift, settings.warp, settings.flip
         log.info(f"Augmentation: `{shift=}` `{warp=:g}` `{flip=}`")

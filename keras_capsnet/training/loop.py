@@ -164,7 +164,7 @@ class Loop(keras.callbacks.Callback):
         samples = self._samples_seen() - before
         for name in filter(logs.__contains__, _MEANS):
             progress.totals[name] = totals.get(name, 0) + float(logs[name]) * samples
-        self._bar.set_postfix_str(_describe(self._means()), refresh=False)
+        self._bar.set_postfix_str(_describe(self._with_errors(self._means())), refresh=False)
         self._bar.update()
         self.model.stop_training = self._agree_to_stop()
         if time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes:
@@ -183,10 +183,12 @@ class Loop(keras.callbacks.Callback):
     def _close_epoch(self, validation: Mapping[str, float]) -> None:
         progress = self.progress
         epoch = len(progress.history) + 1
-        values = {**self._means(), **validation}
+        values = self._with_errors({**self._means(), **validation})
         values["learning_rate"] = float(self.model.optimizer.learning_rate)
         self._count_time()
         progress.history.append({"epoch": epoch, **values, "seconds": round(progress.seconds, 1)})
+        # All rows, because the first may be from a release that did not log the error.
+        progress.history = [self._with_errors(row) for row in progress.history]
         progress.step_in_epoch, progress.totals = 0, {}
         if self.settings.keep_best and progress.best_epoch() == epoch:
             self.best = self.model.get_weights()
@@ -217,6 +219,12 @@ class Loop(keras.callbacks.Callback):
     def _means(self) -> dict[str, float]:
         return {name: total / self._samples_seen() for name, total in self.progress.totals.items()}
 
+    def _with_errors(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Add the reconstruction losses without their weight, so that runs can be compared."""
+        weight = self.settings.reconstruction_weight
+        losses = [name for name in values if weight and name.endswith("reconstruction_loss")]
+        return {**values, **{n.replace("_loss", "_error"): values[n] / weight for n in losses}}
+
     def _agree_to_stop(self) -> bool:
         """All workers must stop after the same step, whichever of them got the signal."""
         self._stop_signal = max(self.cluster.gather(self._received))
@@ -227,5 +235,5 @@ class Loop(keras.callbacks.Callback):
 
 
 def _describe(values: Mapping[str, float]) -> str:
-    shown = ("margin_loss", "reconstruction_loss", "accuracy", "val_accuracy", "val_f1")
+    shown = ("margin_loss", "reconstruction_error", "accuracy", "val_accuracy", "val_f1")
     return ", ".join(f"{name} {values[name]:.4f}" for name in shown if name in values)

@@ -36,6 +36,9 @@ _PHOTO_SIZE = (48, 48)
 _SMALL_DATA = 2000
 _MOST_EPOCHS = 100
 
+# The paper's data gets the paper's network. The sample is too small for its slow decoder.
+_PAPER_NETWORK = {"mnist": "mnist", SAMPLE: "digits"}
+
 # The flags that mean nothing without another.
 _NEEDS = {
     "freeze": "init_from",
@@ -165,8 +168,8 @@ def _default_preset(selection: Selection, is_small: bool, base: CapsNet | None) 
         if base.backbone is None:
             return "mnist"
         return "backbone" if base.backbone.name == pretrained.NAME else "photos"
-    if selection.dataset in ("mnist", SAMPLE):  # The paper's data gets the paper's network.
-        return "mnist"
+    if selection.dataset in _PAPER_NETWORK:
+        return _PAPER_NETWORK[selection.dataset]
     return "compact" if is_small else "photos"
 
 

@@ -1,7 +1,6 @@
 """What a run writes after its last step: the calibrated model, its export, report and metrics."""
 
 import logging
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,15 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import copy_of
-from keras_capsnet.report.page import write_report
 from keras_capsnet.runs.checkpoints import set_last_weights
-from keras_capsnet.runs.evaluation import calibration_error, model_figures, predict_scores
+from keras_capsnet.runs.evaluation import (
+    calibration_error,
+    model_figures,
+    predict_scores,
+    reconstruction_figures,
+)
 from keras_capsnet.runs.folder import Run
+from keras_capsnet.runs.reporting import report_run
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training.resolve import Resolved
 from keras_capsnet.training.stages import Trained
@@ -55,16 +59,18 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
     run.write_model(model)
     version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
     evaluation = model_figures(model, tested.scores, tested.samples.labels)
+    # With folds, the model that is kept has been trained on every sample.
+    drawing = {} if job.settings.folds else reconstruction_figures(model, tested.samples)
+    evaluation.update(drawing)
     if not job.settings.no_report:
-        title = f"{run.name} on {Path(job.settings.dataset).name}"
-        results = (tested.samples, tested.scores, evaluation, run.history)
-        write_report(run.report_file, title, model, *results)
+        report_run(run.report_file, run, model, tested.samples, tested.scores, evaluation)
 
     kept = progress.best_epoch() if job.settings.keep_best else len(progress.history)
     run.write_metrics(
         {
             "test_accuracy": evaluation["accuracy"],
             "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
+            **drawing,
             "train_seconds": round(progress.seconds, 1),
             "epochs": len(progress.history),
             "kept_epoch": kept,

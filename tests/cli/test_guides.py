@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -34,3 +36,15 @@ def test_own_images(cli, tiny, write_digit_folders, tmp_path, monkeypatch):
         outputs.append(cli(command, *arguments, *quick).out)
     assert sum("Test accuracy" in output for output in outputs) == 3
     assert any(output.startswith("file,label,score\nnew-photos/00.png,") for output in outputs)
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbformat.read(DOCS / "tutorial.ipynb", 4)
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
+    assert "answer: 5" in printed
+    assert int(re.search(r"(\d+)% of the test pictures", printed)[1]) >= 90

@@ -14,6 +14,7 @@ def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits)
     flags = ("--preset", "compact", "--conv-filters", 4, "--epochs", 1, "--epoch-steps", 80)
     result = cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
     assert "Augmentation: --shift 2 --warp 0.15 --no-flip" in result.err
+    assert "reconstruction weight is 0.01. The paper's is 0.0005." in result.err
     run, x = Run(tmp_path), digits[2][:4]
     settings = run.config.settings
     assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.005, 0.05, 0.15)
@@ -50,6 +51,15 @@ def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tm
     rows = cli("predict", tmp_path, tmp_path / "bare.png", tmp_path / "canvas.png").out.splitlines()
     scores = [float(row.split(",")[-1]) for row in rows[1:]]
     assert scores == pytest.approx([longest] * 2, abs=1e-4)
+
+
+def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
+    data = write_digit_folders(tmp_path / "data", {3: "three", 8: "eight"})
+    rows = cli("predict", "compact:mnist", data / "eight").out.splitlines()[1:]
+    assert {row.split(",")[1] for row in rows} == {"8"}
+    flags = ("--init-from", "compact:mnist", "--epochs", 4, "--batch-size", 8, "--no-report")
+    cli("train", "--dataset", data, "--out", tmp_path / "run", *flags)
+    assert Run(tmp_path / "run").metrics["test_accuracy"] >= 0.9
 
 
 def test_distort_needs_a_run_that_placed_its_digits(cli, trained):

@@ -27,6 +27,11 @@ def test_the_run_folder(trained):
     for prefix in ("", "val_"):
         parts = rows[0][prefix + "margin_loss"] + rows[0][prefix + "reconstruction_loss"]
         assert rows[0][prefix + "loss"] == pytest.approx(parts, rel=1e-4)
+        error = rows[0][prefix + "reconstruction_error"]
+        assert rows[0][prefix + "reconstruction_loss"] == pytest.approx(0.0005 * error)
+    assert metrics["reconstruction_error"] == pytest.approx(
+        rows[-1]["val_reconstruction_error"], 0.3
+    )
     model = keras.saving.load_model(trained.run / "model.keras")
     assert model.class_names == ["=zero", "one, 1", "四"]
     assert (trained.run / "saved_model/1/saved_model.pb").is_file()
@@ -41,7 +46,7 @@ def test_without_data_or_folder_it_takes_the_sample(cli, tiny, tmp_path, monkeyp
     assert "of 1,000" in result.out
     assert "--dataset mnist" in result.err
     assert read_json(tmp_path / "runs/mnist-sample-2/metrics.json")["steps"] == 32
-    assert "Model: mnist," in result.err
+    assert "Model: digits," in result.err
 
 
 def test_help_does_not_import_tensorflow():

@@ -1,5 +1,6 @@
 """The figures show the model's own numbers."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -7,6 +8,7 @@ import keras_capsnet as kc
 from keras_capsnet import report
 from keras_capsnet.report.couplings import coupling_shares
 from keras_capsnet.report.drawing import NotApplicable
+from keras_capsnet.report.findings import commonest_confusions, routing_effect
 
 SMALL = {"conv_filters": 4, "primary_types": 2}
 
@@ -111,3 +113,35 @@ def test_no_label_is_cut_off(model, digits, name):
     drawn = figure.get_tightbbox()
     assert min(drawn.min) >= 0
     assert (drawn.max <= figure.get_size_inches()).all()
+
+
+def test_a_sequential_of_our_layers_gets_its_figures_or_a_reason(digits):
+    x, y = digits[0][:4], digits[1][:4]
+    layers = [keras.layers.Conv2D(4, 9), kc.PrimaryCap(8, 2, 9, 2), kc.CapsuleLayer(10, 16)]
+    own = keras.Sequential([*layers, kc.Length()])
+    with pytest.raises(NotApplicable, match="needs a built"):
+        report.feature_maps(own, x[0])
+    own(x)
+    shares, rows, _ = coupling_shares(own, x[0])
+    assert shares.shape == (3, 10, 6, 6) and rows.tolist() == [8, 10, 12, 14, 16, 18]
+    figures = (report.feature_maps(own, x[0]), report.worst_mistakes(own, x, y))
+    assert all(figure._repr_png_().startswith(b"\x89PNG") for figure in figures)
+    for function in (report.reconstructions, report.separations, report.perturbations):
+        with pytest.raises(NotApplicable, match="no decoder"):
+            function(own, x)
+
+
+def test_the_effect_of_routing_is_that_of_the_model(model, digits):
+    x = digits[0][:3]
+    effect = routing_effect(model, x)
+    assert (effect.inputs, effect.iterations) == (72, 3)
+    assert effect.even == pytest.approx(0.1)
+    assert effect.largest == pytest.approx(model.couplings(x).max(axis=2).mean(), rel=1e-4)
+    assert effect.last_length == pytest.approx(np.max(model(x), axis=1).mean(), rel=1e-4)
+    assert effect._replace(largest=0.104).is_little and not effect._replace(largest=0.37).is_little
+
+
+def test_the_commonest_confusion_comes_first():
+    matrix, classes = [[9, 1, 0], [0, 9, 4], [2, 0, 9]], [{"name": name} for name in "abc"]
+    evaluation = {"confusion_matrix": matrix, "classes": classes, "multi_label": False}
+    assert commonest_confusions(evaluation) == [(4, "b", "c"), (2, "c", "a"), (1, "a", "b")]

@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import shutil
+import subprocess
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -13,22 +14,32 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.report.page import write_report
+from keras_capsnet.report.page import Origin, write_report
 from keras_capsnet.runs.evaluation import model_figures, predict_scores
 from keras_capsnet.training import results
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
 
 
+def figures(path):
+    """Return each figure of a page as SVG, by the name under which it is saved."""
+    page, data = path.read_text("utf-8"), r'"data:image/svg\+xml;base64,([^"]*)"'
+    found = re.findall(rf'class="chart" id="([^"]*)">\s*<div[^>]*>\s*<img src={data}', page)
+    found += re.findall(rf'-(\w+)\.svg" href={data}', page)
+    return {name: base64.b64decode(svg) for name, svg in found}
+
+
 def figure_texts(path):
-    """Return the texts in each figure of a page."""
-    found = re.findall(
-        r'"data:image/svg\+xml;base64,([^"]*)" alt="([^"]*)"', path.read_text("utf-8")
-    )
     return {
-        title: {text.strip() for text in ElementTree.fromstring(base64.b64decode(svg)).itertext()}
-        for svg, title in found
+        name: {text.strip() for text in ElementTree.fromstring(svg).itertext()}
+        for name, svg in figures(path).items()
     }
+
+
+def words(path):
+    """Return the page without its markup."""
+    text = re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", path.read_text("utf-8"), flags=re.DOTALL)
+    return " ".join(text.split())
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +76,38 @@ def browser(tmp_path_factory):
 
 def test_every_run_has_a_page_and_names_stay_text(run):
     texts = figure_texts(run / "report.html")
-    assert len(texts.keys() - {"The worst mistakes"}) == 8
-    assert {NAMES[0], NAMES[1], "四 &"} <= texts["Confusion matrix"]
-    assert not re.search(r'(src|href)="(?!data:)|<b>', (run / "report.html").read_text("utf-8"))
+    assert texts.keys() - {"mistakes"} == {
+        *("reconstructions", "dimensions", "couplings", "confusion-matrix", "roc", "filters"),
+        *("precision-recall", "margin_loss", "reconstruction_error", "accuracy"),
+    }
+    assert {NAMES[0], NAMES[1], "四 &"} <= texts["confusion-matrix"]
+    assert b"<image" not in figures(run / "report.html")["confusion-matrix"]
+    assert not re.search(r'(src|href)="(?!data:|#)|<b>', (run / "report.html").read_text("utf-8"))
+
+
+def test_the_page_says_what_was_trained_and_how_it_went(run):
+    text, metrics = words(run / "report.html"), kc.open_run(run).metrics
+    assert "pictures of 28×28 pixels into 3 classes" in text
+    assert re.search(r"trained on 6\d pictures of data.npz for 2 epochs", text)
+    assert f"reconstruction error is {metrics['reconstruction_error']:.1f}" in text
+    assert "weight of 0.0005, as in the paper" in text
+    assert "Routing did little here." in text
+
+
+@pytest.mark.skipif(not shutil.which("rsvg-convert"), reason="needs rsvg-convert")
+def test_saved_figures_convert_cleanly(run):
+    for svg in figures(run / "report.html").values():
+        done = subprocess.run(["rsvg-convert"], input=svg, capture_output=True, check=True)
+        assert done.stdout.startswith(b"\x89PNG") and not done.stderr
+
+
+def test_the_demo_shows_the_trained_model(tmp_path):
+    assert main(["demo", "--to", str(tmp_path / "demo.txt")]) == 2
+    assert main(["demo", "--to", str(tmp_path / "demo.html")]) == 0
+    text = words(tmp_path / "demo.html")
+    assert "trained on 59,000 pictures of MNIST" in text
+    assert re.search(r"It gets 99\.\d0% of 1,000", text)
+    assert (tmp_path / "demo.html").stat().st_size < 5_000_000
 
 
 def test_the_command_writes_the_same_figures(run, tmp_path):
@@ -81,8 +121,8 @@ def test_in_a_browser_the_sliders_change_the_picture(run, browser):
     browser.get((run / "report.html").as_uri())
     assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 0)")
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    options = browser.find_elements("css selector", "#example option")
-    assert options[0].get_attribute("textContent").removeprefix("1: ") in NAMES
+    buttons = browser.find_elements("css selector", "#examples button")
+    assert buttons[0].accessible_name.startswith("picture 1, answered as ")
 
     def pictures():
         return [
@@ -93,8 +133,19 @@ def test_in_a_browser_the_sliders_change_the_picture(run, browser):
     browser.find_elements("css selector", "#sliders input")[2].send_keys("\ue010")  # The End key.
     assert [a != b for a, b in zip(before, pictures(), strict=True)] == [i == 2 for i in range(16)]
     assert browser.find_elements("css selector", "#sliders output")[2].text == "0.25"
-    browser.find_element("id", "example").send_keys("2")
-    assert pictures()[0] != before[0]
+    slider = browser.find_elements("css selector", "#sliders input")[2]
+    assert slider.get_attribute("aria-valuetext") == "0.25"
+    browser.find_element("id", "reset").click()
+    assert pictures() == before
+    slider.send_keys("\ue010")
+    buttons[1].click()
+    assert len(set(pictures())) == 1 and pictures()[0] != before[0]  # No offset carries over.
+
+    links = browser.find_elements("css selector", "a[download]")
+    assert all(link.get_attribute("href").startswith("data:image/svg") for link in links)
+    phone = {"width": 320, "height": 600, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 320
     assert browser.get_log("browser") == []
 
 
@@ -113,8 +164,10 @@ def test_other_models(arguments, classes, absent, rng, tmp_path):
     labels = np.eye(classes, dtype="uint8")[labels] if model.multi_label else labels
     samples = Samples(rng.integers(0, 256, (len(labels), *model.input_shape[1:]), "uint8"), labels)
     scores, page = predict_scores(model, samples), tmp_path / "report.html"
-    write_report(page, "other", model, samples, scores, model_figures(model, scores, labels), {})
-    assert str(classes - 1) in figure_texts(page)["Confusion matrix"]
-    assert "First-layer filters" in figure_texts(page)
+    evaluation = model_figures(model, scores, labels)
+    write_report(page, Origin("other"), model, samples, scores, evaluation)
+    assert str(classes - 1) in figure_texts(page)["confusion-matrix"]
+    assert "filters" in figure_texts(page)
     assert (absent or 'type="range"') in page.read_text("utf-8")
-    assert page.stat().st_size < 10_000_000
+    assert classes < 100 or re.search(r"Here are the 16 of the 1\d\d ", words(page))
+    assert page.stat().st_size < 5_000_000

@@ -1,0 +1,63 @@
+"""The numbers behind the page's sentences: which classes are confused, and what routing did."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.report.couplings import routed
+
+# Routing "did little" if the largest couplings went less than this share of the way from even to 1.
+_LITTLE = 0.1
+
+
+class Confusion(NamedTuple):
+    """How often `truth` was answered as `answer`. With several labels, how often it was wrong."""
+
+    times: int
+    truth: str
+    answer: str | None
+
+
+def commonest_confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
+    """Return the three commonest kinds of mistake, or as many as there are."""
+    matrix = np.array(evaluation["confusion_matrix"])
+    names = [row["name"] for row in evaluation["classes"]]
+    if evaluation["multi_label"]:
+        wrong = matrix[:, 0, 1] + matrix[:, 1, 0]
+        found = [Confusion(int(wrong[i]), names[i], None) for i in np.flatnonzero(wrong)]
+    else:
+        cells = ((i, j) for i, j in np.argwhere(matrix) if i != j)
+        found = [Confusion(int(matrix[i, j]), names[i], names[j]) for i, j in cells]
+    return sorted(found, key=lambda each: -each.times)[:3]
+
+
+class RoutingEffect(NamedTuple):
+    """Means over some pictures, after the first iteration and after the last."""
+
+    inputs: int
+    iterations: int
+    #: An input capsule's largest coupling. It starts as the even share.
+    even: float
+    largest: float
+    #: The length of the class capsule that wins in the end.
+    first_length: float
+    last_length: float
+    #: How many pictures end with another longest capsule than they began with.
+    changed: int
+
+    @property
+    def is_little(self) -> bool:
+        return self.largest - self.even < _LITTLE * (1 - self.even)
+
+
+def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
+    """Measure what the iterations after the first do with these pictures."""
+    pictures = routed(model, images)
+    iterations, inputs, _ = pictures[0].couplings.shape
+    largest = np.mean([each.couplings.max(axis=2).mean(axis=1) for each in pictures], axis=0)
+    winner = np.mean([each.lengths[:, each.lengths[-1].argmax()] for each in pictures], axis=0)
+    changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in pictures)
+    ends = (largest[0], largest[-1], winner[0], winner[-1])
+    return RoutingEffect(inputs, iterations, *ends, int(changed))

@@ -1,0 +1,79 @@
+"""Reconstructions: the trained digit model, and decoders that start dark or draw in the middle."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import keras_capsnet as kc
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.models import trained
+from keras_capsnet.ops.geometry import moved_onto
+from keras_capsnet.report.capsules import perturbed, visible_dimensions
+from keras_capsnet.runs.evaluation import reconstruction_figures
+
+TINY = {"conv_filters": 4, "primary_types": 2, "decoder_widths": (8,)}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return kc.CapsNet.from_preset("compact", weights="mnist")
+
+
+def test_the_trained_model_reads_and_draws_digits_that_it_has_not_seen(model, digits):
+    x, y = digits[2:]
+    assert np.mean(model.predict(x, verbose=0).argmax(axis=1) == y) >= 0.99
+    error = np.square(model.reconstruct(x, y) - x).sum(axis=(1, 2, 3)).mean()
+    assert error < 12
+    figures = reconstruction_figures(model, Samples(np.rint(x * 255).astype("uint8"), y))
+    assert figures["reconstruction_error"] == pytest.approx(error, 1e-4)
+    assert error == pytest.approx(trained.note("compact", "mnist")["reconstruction_error"], 0.1)
+
+
+def test_most_of_its_dimensions_change_a_digit(model, digits):
+    for digit in digits[2][:5]:
+        assert visible_dimensions(perturbed(model, digit)[1]).sum() >= 10
+
+
+def test_arguments_that_leave_the_weights_alone_are_taken(model, digits):
+    other = kc.CapsNet.from_preset("compact", weights="mnist", decoder=False, num_classes=10)
+    np.testing.assert_array_equal(other(digits[2][:2]), model(digits[2][:2]))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("compact", {"weights": "cifar10"}, "weights only for"),
+        ("photos", {"weights": "mnist"}, "weights only for"),
+        ("compact", {"weights": "mnist", "num_classes": 3}, "with_new_classes"),
+        ("compact", {"weights": "mnist", "value_range": (0, 255)}, "value_range"),
+    ],
+)
+def test_weights_that_would_be_misread_are_refused(name, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        kc.CapsNet.from_preset(name, **arguments)
+
+
+def test_only_a_quick_decoder_starts_dark(digits):
+    for quick, grey in ((False, 0.5), (True, 0.12)):
+        model = kc.CapsNet((28, 28, 1), 10, quick_decoder=quick, **TINY)
+        assert model.reconstruct(digits[0][:2]).mean() == pytest.approx(grey, abs=0.01)
+
+
+def test_a_centred_digit_moves_back_to_its_place(digits, rng):
+    centred = np.pad(digits[0][:20], ((0, 0), (6, 6), (6, 6), (0, 0)))
+    offsets = rng.integers(-6, 7, (20, 2))
+    placed = np.stack([np.roll(x, by, (0, 1)) for x, by in zip(centred, offsets, strict=True)])
+    np.testing.assert_allclose(moved_onto(centred, placed), placed, atol=1e-6)
+    assert np.isfinite(moved_onto(centred, np.zeros_like(placed))).all()
+
+
+def test_a_centred_decoder_learns_and_shows_the_same_drawing(digits):
+    model = kc.CapsNet((28, 28, 1), 10, centred_decoder=True, value_range=(0, 255), **TINY)
+    x, y = 255 * np.roll(digits[0][:4], (3, -2), (1, 2)), digits[1][:4]
+    middle, drawn = model.decode(model.encode(x), y), model.reconstruct(x, y)
+    for i in range(4):
+        offset = np.round(np.subtract(ndimage.center_of_mass(x[i]), (14, 14, 0)))
+        np.testing.assert_allclose(drawn[i], ndimage.shift(middle[i], offset, order=0), atol=1e-3)
+    model.compile()
+    logged = model.test_on_batch(x, y, return_dict=True)["reconstruction_loss"]
+    assert logged == pytest.approx(0.0005 * np.square((drawn - x) / 255).sum() / 4, 1e-4)
