@@ -94,7 +94,7 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
     down, across = (np.diff(c).mean() / 2 if len(c) > 1 else 2 for c in (rows, columns))
     extent = (columns[0] - across, columns[-1] + across, rows[-1] + down, rows[0] - down)
 
-    side = max(0.85, *(0.07 * len(literal(names[label])) for label in shown))
+    side = max(0.85, *(0.08 * len(literal(names[label])) for label in shown))
     figure = new_figure(1.3 + side * (len(shown) + 1), 0.4 + (side + 0.2) * len(shares))
     grid = figure.subplots(len(shares), 1 + len(shown), squeeze=False)
     grid[0, 0].imshow(picture, interpolation="nearest")

@@ -11,7 +11,7 @@ from keras_capsnet.report.drawing import NotApplicable, literal, new_figure
 # With more classes, those with the smallest area are drawn.
 _MOST_CURVES = 10
 
-_LEGEND: dict[str, Any] = {"ncols": 2, "fontsize": 9, "handlelength": 1, "columnspacing": 0.8}
+_LEGEND: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
 
 Curve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
 
@@ -57,12 +57,13 @@ def _figure(
         raise NotApplicable("A curve needs samples both with and without its class.")
     shown = sorted(sorted(curves, key=lambda i: curves[i][2])[:_MOST_CURVES])
 
-    figure = new_figure(3.8, 4 + 0.1 * len(shown))
+    texts = [f"{literal(i if names is None else names[i])}: {curves[i][2]:.3f}" for i in shown]
+    columns = 2 if max(map(len, texts)) <= 18 else 1
+    figure = new_figure(3.8, 4 + 0.2 * len(shown) / columns)
     axes = figure.subplots()
     lines = [axes.plot(*curves[i][:2], linewidth=1.2)[0] for i in shown]
-    texts = [f"{literal(i if names is None else names[i])}: {curves[i][2]:.3f}" for i in shown]
     title = area if len(shown) == len(curves) else f"the lowest {len(shown)} by {area}"
-    figure.legend(lines, texts, title=title, loc="outside lower center", frameon=False, **_LEGEND)
+    figure.legend(lines, texts, title=title, ncols=columns, **_LEGEND)
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     axes.spines[["top", "right"]].set_visible(False)
     return figure

@@ -66,7 +66,7 @@ def listed(model: Classifier, chosen: np.ndarray) -> str:
 def literal(name: object) -> str:
     """Return a class name, shortened, that Matplotlib will not read as mathematics."""
     text = "".join(c if c.isprintable() else " " for c in str(name))
-    text = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+    text = text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 8]}…{text[-7:]}"
     return text.replace("$", r"\$")
 
 

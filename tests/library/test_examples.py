@@ -40,6 +40,7 @@ def test_docstring_examples(module):
         "capsnet-keras",
         "filters",
         "report",
+        "reconstructions",
         "experiments",
     ],
 )
