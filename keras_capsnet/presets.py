@@ -4,6 +4,7 @@ Adding a row here is all that a new preset takes. A run stores what it took from
 retuning one changes new runs only. This module imports nothing heavy, because `--help` reads it.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -67,6 +68,14 @@ class Preset:
     #: Small data gets more `epochs`, until it has had `min_steps`.
     epochs: int = 8
     min_steps: int = 225
+
+
+def fitted_weight(weight: float, shape: Sequence[int | None]) -> float:
+    """Lower a reconstruction weight for pictures of more values than MNIST's.
+
+    The error is a sum over pixels, and would drown the margin loss.
+    """
+    return weight * min(784 / math.prod(size or 1 for size in shape), 1)
 
 
 _POOL, _AVERAGE, _FLATTEN = Step("pool"), Step("average"), Step("flatten")

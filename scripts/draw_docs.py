@@ -36,7 +36,11 @@ def lone_digits() -> dict:
 def overlapping_digits(mnist: str) -> dict:
     pairs = MultiMNIST(*digits(mnist, "train"), batch_size=64)
     model = kc.CapsNet.from_preset(
-        "compact", input_shape=(36, 36, 1), objects=2, quick_decoder=True
+        "compact",
+        input_shape=(36, 36, 1),
+        objects=2,
+        quick_decoder=True,
+        reconstruction_weight=0.01,
     )
     model.compile(kc.preset_optimizer("compact", model, EPOCHS * len(pairs)))
     model.fit(pairs, epochs=EPOCHS, verbose=2)

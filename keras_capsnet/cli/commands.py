@@ -131,7 +131,8 @@ def report(options: Namespace, request: Request) -> None:
     model, run, is_run = load_model(options.run), Run(options.run), options.run.is_dir()
     if is_run and options.dataset and not options.to:
         raise UserError("With --dataset, give --to FILE, so that the run keeps its own report.")
-    path = options.to or (run.report_file if is_run else options.run.with_suffix(".html"))
+    beside = options.run.parent / f"{options.run.stem.replace(':', '-')}.html"
+    path = options.to or (run.report_file if is_run else beside)
     _require_html(path)
     results = held_out_results([options.run], [model], request)
     report_run(path, run, model, *results, other_data=options.dataset)

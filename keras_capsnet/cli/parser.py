@@ -16,7 +16,9 @@ from keras_capsnet.presets import PRESETS, Preset
 from keras_capsnet.settings import FLAGS, DataSettings, ModelSettings, Selection, Settings, flags_of
 from keras_capsnet.version import __version__
 
-_RUN = "a run folder, a .keras file, or compact:mnist for the package's digit model"
+_RUN = (
+    "a run folder, a .keras file, or compact:mnist for the package's model of white digits on black"
+)
 # The flags that messages name, beside the settings.
 _OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds")
 

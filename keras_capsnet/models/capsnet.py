@@ -27,7 +27,7 @@ from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.stacks import decoder_layers, stack_layers
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.presets import PRESETS, fitted_weight
 from keras_capsnet.version import MODEL_FORMAT
 
 # The variance that is allowed for a pixel which the decoder draws as fully black or white.
@@ -262,6 +262,9 @@ class CapsNet(Classifier):
         names = [key for key, row in PRESETS.items() if not (row.cnn or row.needs_backbone)]
         preset = PRESETS[one_of("name", name, names)]
         chosen = {"num_classes": 10, **preset.network, **overrides}
+        if preset.side is None and (weight := preset.network.get("reconstruction_weight")):
+            shape = arguments.picture_shape(chosen["input_shape"])
+            chosen = {**chosen, "reconstruction_weight": fitted_weight(weight, shape), **overrides}
         if preset.stem:
             shape = arguments.picture_shape(chosen["input_shape"])
             filters = positive_int("conv_filters", chosen.get("conv_filters", preset.stem[0].size))

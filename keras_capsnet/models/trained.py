@@ -8,8 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-#: Each preset, with the name of the weights that it has.
-SHIPPED = (("compact", "mnist"),)
+from keras_capsnet.presets import PRESETS
+
+#: By the name that commands know: the preset, and the name of its weights.
+SHIPPED = {"compact:mnist": ("compact", "mnist")}
 
 # The arguments of `CapsNet` that leave the meaning of trained weights alone.
 _FREE = {
@@ -23,20 +25,25 @@ _FREE = {
     "trainable",
 }
 
+_REMEDIES = {
+    "num_classes": "Call `with_new_classes` on the trained model.",
+    "value_range": "They take pixels from 0 to 1: divide bytes by 255.",
+}
+
 
 def load_into(model: keras.Model, preset: str, name: str, overrides: Mapping[str, Any]) -> None:
     """Give a preset's `model`, which was built with `overrides`, the weights of that `name`."""
-    if (preset, name) not in SHIPPED:
-        known = " and ".join(f"from_preset({p!r}, weights={w!r})" for p, w in SHIPPED)
+    if (preset, name) not in SHIPPED.values():
+        known = " and ".join(f"from_preset({p!r}, weights={w!r})" for p, w in SHIPPED.values())
         raise ValueError(
             f"The package has weights only for {known}. Received: {preset!r}, {name!r}"
         )
-    fixed, config = note(preset, name)["arguments"], model.get_config()
+    fixed = {**PRESETS[preset].network, **note(preset, name)["arguments"]}
     for key in overrides.keys() - _FREE:
-        if key not in fixed or not np.array_equal(config[key], fixed[key]):
+        if key not in fixed or not np.array_equal(overrides[key], fixed[key]):
             raise ValueError(
-                f"The weights {name!r} do not suit `{key}={overrides[key]!r}`. They are for "
-                f"{fixed}. For other classes, call `with_new_classes` on the trained model."
+                f"The weights {name!r} do not suit `{key}={overrides[key]!r}`. "
+                f"{_REMEDIES.get(key, 'Leave that argument out.')}"
             )
     with _file(preset, name, "npz").open("rb") as file, np.load(file) as archive:
         model.set_weights(list(archive.values())[: len(model.weights)])  # The decoder's are last.

@@ -62,7 +62,9 @@ def coupling_shares(model: keras.Model, image: Any) -> tuple[np.ndarray, np.ndar
     images = checked_images(model, [image])
     capsules = [each for each in model.layers if isinstance(each, PrimaryCap | CapsuleLayer)]
     if len(capsules) != 2 or not isinstance(primary := capsules[0], PrimaryCap):
-        raise NotApplicable("No primary capsules are routed straight to this model's classes.")
+        raise NotApplicable(
+            "This model's own layers hold no primary capsules that go straight to its classes."
+        )
     features = keras.Model(model.input, primary.input)(images)
     (picture,) = routed(model, images)
     if len(features.shape) != 4 or len(picture.inputs) == primary.n_channels:

@@ -54,7 +54,10 @@ def as_classifier(model: keras.Model) -> Classifier:
             "A figure needs a built Sequential or functional model, with one input and with a "
             "score for each class as its first output."
         )
-    return Classifier(inputs[0], outputs[0], None, None, False, 1, model.dtype_policy)
+    scores = outputs[0]
+    if scores.shape[1] == 1:  # One sigmoid stands for two classes.
+        scores = keras.ops.concatenate([1 - scores, scores], axis=1)
+    return Classifier(inputs[0], scores, None, None, False, 1, model.dtype_policy)
 
 
 def listed(model: Classifier, chosen: np.ndarray) -> str:

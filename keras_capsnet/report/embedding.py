@@ -11,16 +11,19 @@ from matplotlib.figure import Figure
 from keras_capsnet.report.drawing import as_image
 
 # Pictures inside a figure are enlarged to this many pixels an inch, so that no viewer blurs them.
-_DPI = 120
+# A figure that would then take up more than its share of the page gets the next resolution.
+_DPIS, _FIGURE_BYTES = (120, 80, 55, 40), 400_000
 
 
 def figure_url(figure: Figure) -> str:
     """Return a figure as SVG."""
-    content = io.BytesIO()
     # The text is left to the browser, which has fonts for more scripts than Matplotlib.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(content, format="svg", dpi=_DPI, metadata={"Date": None})
+        for dpi in _DPIS:
+            figure.savefig(content := io.BytesIO(), format="svg", dpi=dpi, metadata={"Date": None})
+            if content.tell() <= _FIGURE_BYTES or b"<image" not in content.getvalue():
+                break
     return _data_url("image/svg+xml", content)
 
 

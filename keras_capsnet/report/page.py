@@ -1,5 +1,6 @@
 """`report.html`: what its templates are filled with. The sentences are all in `templates/`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +20,8 @@ from keras_capsnet.report.drawing import NotApplicable, as_rgb, listed, mosaic_f
 
 _EXAMPLES = 10
 
-# The sliders get no further example once their pictures take up this much.
-_SLIDER_BYTES = 1_500_000
+# The sliders get no further example if their pictures would then take up more than this.
+_SLIDER_BYTES = 1_400_000
 
 
 class Origin(NamedTuple):
@@ -130,6 +131,7 @@ def _facts(model: Classifier) -> dict[str, Any]:
         "parameters": model.count_params(),
         "classes": model.num_classes,
         "shape": model.input_shape[1:],
+        "values_drawn": model.objects * math.prod(size or 1 for size in model.input_shape[1:]),
         "dimensions": model.class_capsules.dim_capsule if isinstance(model, CapsNet) else 0,
         "weight": model.reconstruction_weight if has_decoder(model) else None,
         "paper_weight": PAPER_WEIGHT,
@@ -155,6 +157,6 @@ def _sliders(model: Classifier, examples: np.ndarray) -> list[dict[str, Any]]:
                 "visible": int(capsules.visible_dimensions(drawn).sum()),
             }
         )
-        if len(str(sliders)) > _SLIDER_BYTES:
+        if len(str(sliders)) * (1 + 1 / len(sliders)) > _SLIDER_BYTES:
             break
     return sliders

@@ -239,10 +239,11 @@ def _novelty(config: Mapping[str, Any]) -> str:
 def load_model(path: Path) -> Classifier:
     """Load the model of a run folder, a `.keras` file, or a name such as compact:mnist."""
     if not path.exists():
-        preset, _, weights = str(path).partition(":")
-        if (preset, weights) in SHIPPED:
+        if str(path) in SHIPPED:
+            preset, weights = SHIPPED[str(path)]
             return CapsNet.from_preset(preset, weights=weights)
-        raise UserError(f"{path} does not exist.")
+        hint = f" The package has {', '.join(SHIPPED)}." if ":" in path.name else ""
+        raise UserError(f"{path} does not exist.{hint}")
     if path.is_dir():
         return Run(path).model
     if path.suffix != ".keras":

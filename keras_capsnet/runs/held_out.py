@@ -99,7 +99,7 @@ def _test_split(configs: Configs, names: Sequence[str], request: Request) -> tup
     A run's own data, wherever it now lies, gives only the samples that were held out from it.
     """
     if not any(configs) and not request.get("dataset"):
-        raise UserError("A .keras file does not record its data. Give `dataset`.")
+        raise UserError("A model without a run folder does not record its data. Give `dataset`.")
     stored = next((config.settings for config in configs if config), Selection())
     place = request.get("dataset", stored.dataset)
     data_dir = request.get("data_dir", stored.data_dir if place == stored.dataset else "")

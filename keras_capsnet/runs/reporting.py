@@ -38,15 +38,25 @@ def report_run(
             folds=0 if other_data else settings.folds,
             history=run.history,
         )
+    elif not run.path.exists():
+        origin = _shipped_origin(str(run.path))._replace(tested_on=origin.tested_on)
     write_report(path, origin, model, samples, scores, evaluation)
 
 
 def write_demo(path: Path) -> None:
     """Write the page of the package's digit model, on bundled digits that it has never seen."""
-    model, note = CapsNet.from_preset("compact", weights="mnist"), trained.note("compact", "mnist")
+    model = CapsNet.from_preset("compact", weights="mnist")
     samples = prepare({"test": open_dataset(SAMPLE).splits["test"]}, (28, 28), 1)["test"]
     scores = predict_scores(model, samples)
     evaluation = model_figures(model, scores, samples.labels)
     evaluation.update(reconstruction_figures(model, samples))
-    origin = Origin("demo", "compact", "MNIST", note["training_samples"], history=note["history"])
-    write_report(path, origin, model, samples, scores, evaluation)
+    write_report(path, _shipped_origin("compact:mnist"), model, samples, scores, evaluation)
+
+
+def _shipped_origin(name: str) -> Origin:
+    preset, weights = trained.SHIPPED[name]
+    note = trained.note(preset, weights)
+    data = note["data"].partition(",")[0]  # The credit follows.
+    return Origin(
+        f"{preset}-{weights}", preset, data, note["training_samples"], history=note["history"]
+    )

@@ -16,14 +16,13 @@ from keras_capsnet.models import pretrained
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.presets import PAPER_WEIGHT, PRESETS, Preset
+from keras_capsnet.presets import PAPER_WEIGHT, PRESETS, Preset, fitted_weight
 from keras_capsnet.runs.folder import load_model
 from keras_capsnet.settings import FLAGS, Request
 
 log = logging.getLogger(__name__)
 
-# The paper's first kernel, and the number of values in its pictures.
-_PAPER_KERNEL, _PAPER_VALUES = 9, 784
+_PAPER_KERNEL = 9
 
 # The first convolution's stride keeps its output within this width. The paper's is 20.
 _MAX_FEATURE_WIDTH = 24
@@ -92,9 +91,7 @@ def _options(flags: Mapping[str, Any], dataset: Dataset) -> dict[str, Any]:
 
 def _fitted_to(shape: Shape, preset: Preset) -> dict[str, Any]:
     """Return the preset's arguments for 28×28×1, and their nearest equivalent for other shapes."""
-    # The error is a sum over pixels, and would drown the margin loss on larger pictures.
-    weight = preset.network.get("reconstruction_weight", PAPER_WEIGHT)
-    weight *= min(_PAPER_VALUES / math.prod(shape), 1)
+    weight = fitted_weight(preset.network.get("reconstruction_weight", PAPER_WEIGHT), shape)
     if preset.stem:
         return {"reconstruction_weight": weight}
     longest, shortest = max(shape[:2]), min(shape[:2])

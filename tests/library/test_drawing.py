@@ -77,3 +77,8 @@ def test_a_centred_decoder_learns_and_shows_the_same_drawing(digits):
     model.compile()
     logged = model.test_on_batch(x, y, return_dict=True)["reconstruction_loss"]
     assert logged == pytest.approx(0.0005 * np.square((drawn - x) / 255).sum() / 4, 1e-4)
+
+
+def test_a_high_weight_falls_as_pictures_grow():
+    model = kc.CapsNet.from_preset("compact", input_shape=(56, 28, 1), **TINY)
+    assert model.reconstruction_weight == pytest.approx(0.005)

@@ -145,3 +145,10 @@ def test_the_commonest_confusion_comes_first():
     matrix, classes = [[9, 1, 0], [0, 9, 4], [2, 0, 9]], [{"name": name} for name in "abc"]
     evaluation = {"confusion_matrix": matrix, "classes": classes, "multi_label": False}
     assert commonest_confusions(evaluation) == [(4, "b", "c"), (2, "c", "a"), (1, "a", "b")]
+
+
+def test_one_sigmoid_is_two_classes(digits):
+    always_one = keras.layers.Dense(1, "sigmoid", kernel_initializer="ones")
+    own = keras.Sequential([keras.Input((28, 28, 1)), keras.layers.Flatten(), always_one])
+    figure = report.worst_mistakes(own, digits[0][:3], [1, 0, 1])
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == ["0\n→ 1"]
