@@ -1,8 +1,9 @@
-"""Measure how the time and the peak memory of `train` grow. Linux only.
+"""Measure how the time and the peak memory of `train` and `inspect` grow. Linux only.
 
     python benchmarks/scaling.py steps             the paper's network, 1 and 10 epochs
     python benchmarks/scaling.py photos FOLDER     folders of 4,000 and 40,000 photos
     python benchmarks/scaling.py backbone FOLDER   400 and 4,000 photos under ResNet-18
+    python benchmarks/scaling.py inspect FOLDER    `inspect` on 4,000 and 40,000 photos
 
 The large folders are made of links to the photos in FOLDER's class folders.
 """
@@ -19,17 +20,21 @@ PHOTOS = {
     # A small model, so that the data's share of the memory shows.
     "photos": ((4_000, 40_000), "--epochs 1 --conv-filters 16 --primary-types 2 --no-decoder"),
     "backbone": ((400, 4_000), "--backbone hf://timm/resnet18.a1_in1k"),
+    "inspect": ((4_000, 40_000), ""),
 }
 
 
-def measure(title: str, run: Path, *flags: object) -> None:
-    flags = ("--out", run, "--no-report", *flags)
-    command = [sys.executable, "-m", "keras_capsnet_launcher", "train", *flags]
+def training(run: Path, *flags: object) -> list[object]:
+    return ["train", "--out", run, "--no-report", *flags]
+
+
+def measure(title: str, arguments: list[object]) -> None:
+    command = [sys.executable, "-m", "keras_capsnet_launcher", *arguments]
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{title}: training failed")
+        sys.exit(f"{title}: the command failed")
     print(f"{title}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
 
 
@@ -46,12 +51,13 @@ def main(what: str, source: str = "") -> None:
         scratch = Path(name)
         if what == "steps":
             for epochs in (1, 10):
-                measure(f"{epochs} epochs", scratch / f"run{epochs}", "--epochs", epochs)
+                measure(f"{epochs} epochs", training(scratch / f"run{epochs}", "--epochs", epochs))
             return
         counts, flags = PHOTOS[what]
         for count in counts:
             data = link_photos(Path(source), scratch / f"photos{count}", count)
-            measure(f"{count:,} photos", scratch / f"run{count}", "--dataset", data, *flags.split())
+            train = training(scratch / f"run{count}", "--dataset", data, *flags.split())
+            measure(f"{count:,} photos", ["inspect", data] if what == "inspect" else train)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
 
-from keras_capsnet.api import load_dataset, open_run, preset_optimizer, train
+from keras_capsnet.api import inspect_dataset, load_dataset, open_run, preset_optimizer, train
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
@@ -23,6 +23,7 @@ __all__ = [
     "PrimaryCap",
     "export_saved_model",
     "feature_map",
+    "inspect_dataset",
     "load_dataset",
     "margin_loss",
     "open_run",

@@ -57,6 +57,20 @@ def open_run(path: AnyPath) -> "Run":
     return run
 
 
+def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any) -> dict[str, Any]:
+    """Return how `train` would read a data set, as `keras-capsnet inspect --json` prints it.
+
+    Args:
+        path: A path or a name, as for `train`.
+        sheet: A .png file to write, with some pictures of each class.
+        **flags: The data flags of `train`, such as `label_column="diagnosis"`.
+    """
+    from keras_capsnet.training import inspection
+
+    require_known("inspect_dataset", flags, flags_of(DataSettings))
+    return inspection.inspect(Request(dataset=path, **flags), Path(sheet) if sheet else None)
+
+
 @dataclass(frozen=True)
 class LoadedData:
     """Splits as `tf.data.Dataset`s of (pixels from 0 to 1, labels), ready for `model.fit`."""

@@ -44,6 +44,9 @@ def _flag(kind: Kind, text: str, default: Any = MISSING, **options: Any) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
+#: The flags that say how to read a table.
+TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column")
+
 _RATE_FACTORS = ", ".join(
     f"{preset.rate_factor:g} for {name}"
     for name, preset in PRESETS.items()
@@ -57,8 +60,8 @@ class Selection:
 
     dataset: str = _flag(
         values.NAME_OR_PATH,
-        "the data: a folder of class folders or of IDX files, a CSV of file and label, an .npz, "
-        "affNIST's .mat files, or a TensorFlow Datasets name such as mnist",
+        "the data: a folder or an archive, a table of files or of pixels with their labels, an "
+        ".npz, .npy or .mat file, or a TensorFlow Datasets name such as mnist",
         values.SAMPLE,
         is_free=True,
     )
@@ -72,6 +75,11 @@ class Selection:
     label_separator: str = _flag(
         values.TEXT, "what divides several labels in one CSV cell, if not ; or |", ""
     )
+    file_column: str = _flag(values.TEXT, "the heading or number of a table's column of files", "")
+    label_column: str = _flag(
+        values.TEXT, "its column of labels; or a column for each class, as a,b,c or a:c", ""
+    )
+    split_column: str = _flag(values.TEXT, "its column of splits, or none to ignore that", "")
     skip_unreadable: bool = _flag(SWITCH, "leave out files that cannot be read", False)
     validation_split: float = _flag(
         values.SHARE_OR_ZERO,
@@ -86,6 +94,10 @@ class Selection:
     )
     ignore_groups: bool = _flag(SWITCH, "split a table without regard to its group column", False)
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
+
+    @property
+    def table_options(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in TABLE_FLAGS}
 
 
 @dataclass(frozen=True, kw_only=True)

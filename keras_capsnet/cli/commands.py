@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsnet.cli import tables
+from keras_capsnet.cli.parser import in_flags
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.experiments.results import open_affnist, reproduce_all
@@ -26,7 +27,7 @@ from keras_capsnet.runs.reporting import report_run, write_demo
 from keras_capsnet.serving.litert import export_litert
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.settings import FLAGS, Request
-from keras_capsnet.training import job, memory
+from keras_capsnet.training import inspection, job, memory
 from keras_capsnet.training.cluster import is_chief, worker_count
 from keras_capsnet.training.loop import stopping_on_sigterm
 from keras_capsnet.values import SAMPLE
@@ -43,6 +44,12 @@ def run_command(options: Namespace) -> None:
         globals()[options.command](options, request)
     except (MemoryError, tf.errors.ResourceExhaustedError):
         raise UserError(f"Out of memory. {memory.REMEDY}") from None
+
+
+def inspect(options: Namespace, request: Request) -> None:
+    found = inspection.inspect(request, options.sheet)
+    found["warnings"] = list(map(in_flags, found["warnings"]))
+    print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe_data(found))
 
 
 def train(options: Namespace, request: Request) -> None:

@@ -13,14 +13,22 @@ from keras_capsnet import values
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.table import EXPERIMENTS
 from keras_capsnet.presets import PRESETS, Preset
-from keras_capsnet.settings import FLAGS, DataSettings, ModelSettings, Selection, Settings, flags_of
+from keras_capsnet.settings import (
+    FLAGS,
+    TABLE_FLAGS,
+    DataSettings,
+    ModelSettings,
+    Selection,
+    Settings,
+    flags_of,
+)
 from keras_capsnet.version import __version__
 
 _RUN = (
     "a run folder, a .keras file, or compact:mnist for the package's model of white digits on black"
 )
 # The flags that messages name, beside the settings.
-_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds")
+_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,6 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_flags in {
         "demo": _demo,
+        "inspect": _inspect,
         "train": _train,
         "evaluate": _evaluate,
         "predict": _predict,
@@ -57,6 +66,20 @@ def _demo(parser: argparse.ArgumentParser) -> None:
     """Write the report of a trained digit model, with no training and no network."""
     text = "the page to write (default: demo.html)"
     parser.add_argument("--to", type=Path, default=Path("demo.html"), metavar="FILE", help=text)
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    """Show how train would read a data set, and what looks wrong with it."""
+    add = parser.add_argument
+    add(
+        "dataset",
+        help=FLAGS["dataset"].help,
+        **{**_typed(values.NAME_OR_PATH), "metavar": "DATASET"},
+    )
+    add("--sheet", type=Path, metavar="FILE", help="write some pictures of each class, as a .png")
+    add("--json", action="store_true", help="print JSON instead of a table")
+    for name in list(flags_of(DataSettings))[1:]:
+        _add_setting(parser, name)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -137,7 +160,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 
 def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "dataset", default="the run's own test split")
-    for name in ("data_dir", "label_separator", "skip_unreadable"):
+    for name in ("data_dir", *TABLE_FLAGS, "skip_unreadable"):
         _add_setting(parser, name)
 
 

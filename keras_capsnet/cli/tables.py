@@ -7,6 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 from tqdm import tqdm
 
+from keras_capsnet.errors import some
 from keras_capsnet.experiments.table import FULL_STEPS
 from keras_capsnet.runs.folder import Run
 
@@ -19,6 +20,26 @@ _ACCURACIES = {
     "validation_accuracy": "stopped at",
     "moved_accuracy": "moved digits right",
 }
+
+
+def describe_data(found: Mapping[str, Any]) -> str:
+    """Lay out what `inspection.inspect` returns. Its warnings have been printed already."""
+    counts = found["counts"]
+    rows = [
+        [name, *(each[i] for each in counts.values())] for i, name in enumerate(found["classes"])
+    ]
+    rows.append(["all pictures", *(found["splits"][split] for split in counts)])
+    size, shape = ("×".join(map(str, found[key])) for key in ("usual_size", "input_shape"))
+    kind = ", several a picture" if found["multi_label"] else ""
+    lines = [
+        table(["class", *counts], rows),
+        "",
+        f"Classes: {len(found['classes']):,}{kind}",
+        f"Pictures: about {size}, read as {shape} for the preset {found['preset']}",
+        f"Ignored: {some(found['ignored']) or 'nothing'}",
+        f"Warnings: {len(found['warnings']) or 'none'}",
+    ]
+    return "\n".join(lines)
 
 
 def describe_run(run: Run) -> str:

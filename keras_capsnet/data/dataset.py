@@ -1,6 +1,7 @@
 """A data set as it was found, before its pictures are decoded or resized."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+_NO_LABEL = re.compile(r"(?i)un(known|label+ed)|none|null|nan?|n/a|all|dummy|-1|[-?_]")
 
 
 class Pictures(Protocol):
@@ -65,6 +68,8 @@ class Dataset:
 
     splits: dict[str, Split]
     class_names: list[str]
+    #: The files, arrays and splits that were found and are not used.
+    ignored: tuple[str, ...] = ()
 
     @classmethod
     def from_names(
@@ -72,7 +77,21 @@ class Dataset:
         splits: Mapping[str, tuple[Pictures, Sequence[Collection[str]]]],
         more: Iterable[str] = (),
     ) -> "Dataset":
-        """Number the classes, given each picture's class names and any classes without pictures."""
+        """Number the classes, given each picture's class names and any classes without pictures.
+
+        A held-out split is left out if it has no labels, or only a stand-in such as "unknown".
+        """
+        named = {s: {name for row in labels for name in row} for s, (_, labels) in splits.items()}
+        known = named.get("train", set())
+        blank = [
+            split
+            for split, own in named.items()
+            if known and not own & known and all(map(_NO_LABEL.fullmatch, own))
+        ]
+        ignored = tuple(f"the {s} split's {len(splits[s][1]):,} unlabelled pictures" for s in blank)
+        more = set(more).difference(*(named[split] for split in blank))
+        splits = {split: each for split, each in splits.items() if split not in blank}
+
         rows = [row for _, labels in splits.values() for row in labels]
         names = sorted({*more, *(name for row in rows for name in row)}, key=_class_order)
         number = {name: i for i, name in enumerate(names)}
@@ -86,7 +105,11 @@ class Dataset:
                 row[[number[name] for name in present]] = 1
             return hot
 
-        return cls({split: Split(x, encode(y)) for split, (x, y) in splits.items()}, names)
+        return cls({split: Split(x, encode(y)) for split, (x, y) in splits.items()}, names, ignored)
+
+    def ignoring(self, more: Iterable[object]) -> "Dataset":
+        """Return this data set, with a note of more that is not used."""
+        return replace(self, ignored=(*self.ignored, *map(str, more)))
 
     @property
     def multi_label(self) -> bool:
@@ -115,7 +138,8 @@ class Dataset:
             hot[:, new[new >= 0]] = split.labels[:, new >= 0]
             return replace(split, labels=hot)
 
-        return Dataset({name: renumber(split) for name, split in self.splits.items()}, list(names))
+        splits = {name: renumber(split) for name, split in self.splits.items()}
+        return replace(self, splits=splits, class_names=list(names))
 
 
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,13 @@ from keras_capsnet.data.pictures import MAX_FILE_BYTES, MAX_PIXELS
 from keras_capsnet.errors import UserError
 from keras_capsnet.ops.device import as_written
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+_FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF"]
+
+with contextlib.suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    _FORMATS.append("HEIF")
 
 # A file with one of these endings is meant as a picture, so failing to read it is an error.
 _SUFFIXES = {
@@ -37,8 +43,19 @@ DECODING_THREADS = min(os.cpu_count() or 1, 8)
 
 def visible(folder: Path) -> list[Path]:
     """Return a folder's entries without the hidden ones, in an order that ignores endings."""
-    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name not in _SYSTEM_FOLDERS)
-    return sorted(entries, key=lambda path: (clean_name(path.stem), path.suffix))
+    return _in_order(folder.iterdir())
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Return a folder's visible folders."""
+    with os.scandir(folder) as entries:  # It knows the folders without asking for each file.
+        found = [folder / entry.name for entry in entries if entry.is_dir()]
+    return _in_order(found)
+
+
+def _in_order(paths: Iterable[Path]) -> list[Path]:
+    shown = (path for path in paths if path.name[0] != "." and path.name not in _SYSTEM_FOLDERS)
+    return sorted(shown, key=lambda path: (clean_name(path.stem), path.suffix))
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -48,9 +65,13 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from walk(path, (*above, folder.resolve())) if path.is_dir() else [path]
 
 
+def has_picture_ending(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def is_picture(path: Path) -> bool:
     """Return whether a file is a picture by its ending or by its content."""
-    if path.suffix.lower() in _SUFFIXES:
+    if has_picture_ending(path):
         return True
     try:
         with _open(path):
@@ -70,6 +91,8 @@ def read_picture(path: Path) -> np.ndarray:
             ImageOps.exif_transpose(image, in_place=True)
             return np.atleast_3d(_eight_bits(image))
     except UnidentifiedImageError:
+        if path.suffix.lower() in (".heic", ".heif") and "HEIF" not in _FORMATS:
+            raise UserError(f"{path}: HEIC needs a decoder: pip install pillow-heif") from None
         raise UserError(f"{path}: damaged, or not one of {', '.join(_FORMATS)}") from None
     except MemoryError:
         raise UserError(f"{path}: out of memory. Scale it down, or allow more memory") from None

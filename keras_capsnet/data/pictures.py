@@ -19,8 +19,8 @@ _LUMA = (0.299, 0.587, 0.114)
 def fit_picture(pixels: Tensor, shape: Shape) -> Tensor:
     """Return uint8 pixels of any size, with 1 to 4 channels, as uint8 pixels of `shape`.
 
-    Transparent parts become white. The whole picture is resized, with antialiasing, whatever its
-    aspect ratio. `shape` has 1 channel or 3.
+    Transparent parts become white, or black if all the rest is white. The whole picture is
+    resized, with antialiasing, whatever its aspect ratio. `shape` has 1 channel or 3.
     """
     has_alpha = tf.shape(pixels)[2] % 2 == 0
     pixels = tf.cond(has_alpha, lambda: _over_white(pixels), lambda: pixels)
@@ -58,4 +58,6 @@ def in_range(pixels: Tensor, value_range: tuple[float, float] | None) -> Tensor:
 
 def _over_white(pixels: Tensor) -> Tensor:
     ink, alpha = (tf.cast(part, tf.uint16) for part in (255 - pixels[..., :-1], pixels[..., -1:]))
-    return tf.cast(255 - (ink * alpha + 127) // 255, tf.uint8)
+    darkness = (ink * alpha + 127) // 255
+    is_white_ink = tf.reduce_max(tf.cast(darkness, tf.int32)) == 0  # It would vanish on white.
+    return tf.where(is_white_ink, pixels[..., -1:], tf.cast(255 - darkness, tf.uint8))

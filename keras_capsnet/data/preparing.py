@@ -22,8 +22,6 @@ from keras_capsnet.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-_NEARLY_BLACK = 16
-
 
 def usual_size(split: Split) -> tuple[int, int] | None:
     """Return the median height and width of some pictures, or `None` if they are unreadable."""
@@ -72,6 +70,7 @@ def prepare(
                 bar.update(len(rows))
         kept = split.take(np.delete(np.arange(len(split.labels)), list(problems)))
         prepared[name] = Samples(stores[-1], kept.labels, kept.groups)
+        prepared[name].files = getattr(kept.pictures, "names", ())
         unreadable += problems.values()
 
     if unreadable:
@@ -79,10 +78,6 @@ def prepare(
         if not skip_unreadable or not all(prepared.values()):
             raise UserError(f"{listed}\nReplace them, or leave them out with `skip_unreadable`.")
         log.warning(f"{listed}\nThey are left out.")
-    if stores and max(store.brightest for store in stores) <= _NEARLY_BLACK:
-        log.warning(
-            "Every picture is nearly black. In 16-bit files white is 65,535: scale 12-bit data up."
-        )
     if channels is None and all(store.is_grey for store in stores):
         for store in stores:
             store.keep_one_channel()

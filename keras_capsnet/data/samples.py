@@ -1,11 +1,14 @@
 """Samples at the model's size, as batches read them."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_capsnet.aliases import Shape
+
+_CHUNK = 64
 
 
 class Samples:
@@ -20,6 +23,8 @@ class Samples:
 
     def __init__(self, pictures: Any, labels: np.ndarray, groups: np.ndarray | None = None) -> None:
         self.pictures, self._labels, self.groups = pictures, labels, groups
+        #: The name of each picture's file, if it had one. It is for messages.
+        self.files: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -49,9 +54,19 @@ class Samples:
 
     def digests(self) -> np.ndarray:
         """Return a number for each stored picture, by which it can be recognised elsewhere."""
-        pictures = (self.pictures[np.array([row])] for row in range(len(self._labels)))
-        digests = (hashlib.sha256(picture.tobytes()).digest()[:8] for picture in pictures)
-        return np.frombuffer(b"".join(digests), "<u8")
+        return np.concatenate([np.empty(0, "<u8"), *map(digests_of, self.chunks())])
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """Yield the stored pictures, a few at a time."""
+        for start in range(0, len(self._labels), _CHUNK):
+            yield self.pictures[np.arange(start, min(start + _CHUNK, len(self._labels)))]
+
+
+def digests_of(pictures: np.ndarray) -> np.ndarray:
+    """Return a number for each picture, which only an equal picture shares."""
+    return np.frombuffer(
+        b"".join(hashlib.sha256(p.tobytes()).digest()[:8] for p in pictures), "<u8"
+    )
 
 
 class _Rows:

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from keras_capsnet.data.dataset import Dataset, Split, class_counts, clean_name, require_trainable
+from keras_capsnet.data.checks import check_classes
+from keras_capsnet.data.dataset import Dataset, Split, clean_name, require_trainable
 from keras_capsnet.data.holding_out import to_hold_out
 from keras_capsnet.data.picture_files import PictureFiles
 from keras_capsnet.data.readers import open_dataset
@@ -21,10 +22,8 @@ log = logging.getLogger(__name__)
 
 def select(selection: Selection) -> Dataset:
     """Return the run's classes and splits. No picture is decoded yet."""
-    dataset = open_dataset(selection.dataset, selection.data_dir, selection.label_separator)
-    counts = sum(class_counts(s.labels, len(dataset.class_names)) for s in dataset.splits.values())
-    if lone := [repr(dataset.class_names[i]) for i in np.flatnonzero(counts == 1)]:
-        log.warning(f"These classes have a single picture. Are they slips? {some(lone)}")
+    dataset = open_dataset(selection.dataset, selection.data_dir, **selection.table_options)
+    check_classes(dataset.with_classes(selection.classes) if selection.classes else dataset)
     if selection.folds and len(dataset.splits) > 1:
         log.info(f"The folds are drawn from all splits together: {', '.join(dataset.splits)}.")
     selected = select_from(dataset, selection)
@@ -39,11 +38,11 @@ def select_from(dataset: Dataset, selection: Selection) -> Dataset:
         dataset = _only(dataset, [clean_name(name) for name in selection.classes])
     if selection.ignore_groups:
         splits = {name: replace(split, groups=None) for name, split in dataset.splits.items()}
-        dataset = Dataset(splits, dataset.class_names)
+        dataset = replace(dataset, splits=splits)
     if selection.folds:  # They are drawn later, from one pool of all the samples.
         splits_in_order = (split for _, split in sorted(dataset.splits.items()))
         pool = functools.reduce(Split.then, splits_in_order)
-        dataset = Dataset({"train": pool}, dataset.class_names)
+        dataset = replace(dataset, splits={"train": pool})
     else:
         _require_whole_groups(dataset)
         shares = (selection.validation_split, selection.test_split)
@@ -95,7 +94,7 @@ def with_all_splits(dataset: Dataset, validation: float, test: float, seed: int)
                 "class. Add groups. If the column means something else, pass `ignore_groups=True`."
             )
         raise UserError("Too few pictures to hold some out for testing. Add more to each class.")
-    return Dataset(splits, dataset.class_names)
+    return replace(dataset, splits=splits)
 
 
 def _hold_out(split: Split, share: float, salt: str) -> tuple[Split, Split]:

@@ -25,7 +25,6 @@ class PictureStore:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
         self.is_grey = True
-        self.brightest = 0
         weakref.finalize(self, self._file.close)
 
     @property
@@ -41,7 +40,6 @@ class PictureStore:
                 "Set TMPDIR to a folder on a larger disk."
             ) from None
         self._count += len(pictures)
-        self.brightest = int(pictures.max(initial=self.brightest))
         self.is_grey = self.is_grey and bool((pictures == pictures[..., :1]).all())
 
     def keep_one_channel(self) -> None:

@@ -103,7 +103,8 @@ def _test_split(configs: Configs, names: Sequence[str], request: Request) -> tup
     stored = next((config.settings for config in configs if config), Selection())
     place = request.get("dataset", stored.dataset)
     data_dir = request.get("data_dir", stored.data_dir if place == stored.dataset else "")
-    dataset = open_dataset(place, data_dir, request.get("label_separator", stored.label_separator))
+    options = {name: request.get(name, value) for name, value in stored.table_options.items()}
+    dataset = open_dataset(place, data_dir, **options)
 
     found = [config and _as_selected(dataset, config) for config in configs]
     own = [
@@ -174,7 +175,7 @@ def _trained_on(run: Run) -> np.ndarray:
     settings, dataset = run.config.settings, None
     if Path(settings.dataset).exists():
         with contextlib.suppress(UserError):
-            found = open_dataset(settings.dataset, settings.data_dir, settings.label_separator)
+            found = open_dataset(settings.dataset, settings.data_dir, **settings.table_options)
             dataset = _as_selected(found, run.config)
     if dataset is None:
         log.warning(f"{run.path} does not record whether it was trained on any of these pictures.")

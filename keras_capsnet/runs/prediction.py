@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_capsnet.data.checks import BLANK_HINT, is_blank
 from keras_capsnet.data.picture_files import PictureFiles, is_picture, walk
 from keras_capsnet.data.pictures import centre, fit_on_canvas, fit_picture, in_range
 from keras_capsnet.data.preparing import fitted_batches
@@ -44,11 +45,15 @@ def input_batches(
     if path.is_dir() and (settings := Run(path).config.settings).scene == "placed":
         fit = partial(fit_on_canvas, inner=tuple(settings.image_size))
     problems: dict[int, str] = {}
+    blank: list[str] = []
     pictures = PictureFiles(Path(), files)
     for rows, pixels in fitted_batches(pictures, model.picture_shape, problems, fit):
+        blank += [files[row] for row in rows[is_blank(pixels)]]
         if len(rows):
             inputs = in_range(centre(pixels, model.input_shape[1:3]), model.value_range)
             yield [files[row] for row in rows], np.asarray(inputs)
+    if blank:
+        log.warning(f"These pictures are nearly black or white: {some(blank, 5)}. {BLANK_HINT}")
     if problems:
         listed = some(sorted(problems.values()), 20, "\n  ")
         raise UserError(f"These files cannot be read:\n  {listed}")

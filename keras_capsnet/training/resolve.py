@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import keras
 
+from keras_capsnet.data.checks import check_pictures
 from keras_capsnet.data.dataset import Dataset, require_trainable
 from keras_capsnet.data.holding_out import ROLES
 from keras_capsnet.data.preparing import prepare, staged, usual_size
@@ -149,6 +150,7 @@ def resolve_data(
         raise UserError(f"{name} needs an `image_size` of over {preset.crop}.")
     decoded = prepare(dataset.splits, (height, width), channels, request.get("skip_unreadable"))
     require_trainable(decoded["train"].labels, dataset.class_names)
+    check_pictures(decoded, dataset.class_names)
 
     eighth = min(height, width) // 8
     shift = eighth if preset.shift is None else preset.shift

@@ -1,11 +1,13 @@
 import gzip
+import io
 import socket
 
 import numpy as np
 import pytest
+import requests
 
 from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers import open_dataset
+from keras_capsnet.data.readers import catalog, open_dataset
 from keras_capsnet.data.selection import with_all_splits
 from keras_capsnet.errors import UserError
 
@@ -40,13 +42,13 @@ def test_forms_of_npz(tmp_path, x, y):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"images": X}, "needs x_train and y_train. It holds: images"),
-        ({"x": X}, "labels are missing"),
+        ({"images": X}, "x_train and y_train. It holds: images"),
+        ({"x": X, "y": Y, "x_val": X}, "validation labels are missing"),
         ({"x": X, "y": Y[1:]}, "6 images but 5 labels"),
         ({"x": X.reshape(6, -1), "y": Y}, r"shape \(6, 20\)"),
-        ({"x": np.zeros((6, 3, 8, 8)), "y": Y}, "height, width, channels"),
+        ({"x": np.zeros((6, 3, 8, 8, 8)), "y": Y}, "height, width"),
         ({"x": X - 100.0, "y": Y}, "Scale them"),
-        ({"x": X % 17, "y": Y}, "from 0 to 16"),
+        ({"x": X / 50, "y": Y}, "Scale them"),
         ({"x": X, "y": Y, "x_test": X / 255, "y_test": Y}, "test images end at 1"),
         ({"x": X * np.nan, "y": Y}, "from nan"),
         ({"x": X, "y": Y - 1.0}, "Sample 0 has -1.0, which is out of range"),
@@ -96,6 +98,41 @@ def test_a_failed_download_says_where_to_put_the_files(tmp_path, monkeypatch):
         with pytest.raises(UserError, match="train-images-idx3-ubyte.gz") as error:
             open_dataset("mnist", str(tmp_path))
     assert str(tmp_path / "downloads" / "manual") in str(error.value)
+
+
+def test_a_download_is_probed_as_it_will_be_fetched(monkeypatch):
+    asked = []
+    monkeypatch.setattr(requests.Session, "send", lambda *_, **o: asked.append(o) or io.BytesIO())
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "company.pem")
+    catalog._require_connection("https://127.0.0.1/data.gz")
+    assert asked[0]["verify"] == "company.pem"
+
+
+def test_emnist_comes_upright_and_without_its_unused_classes(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    class Letters(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label = tfds.features.ClassLabel(num_classes=37)
+            features = {"image": tfds.features.Image(shape=(4, 4, 1)), "label": label}
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features)
+            )
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield from ((i, {"image": X[0, :4].T[..., None], "label": i + 1}) for i in range(26))
+
+    monkeypatch.setattr(Letters, "name", "emnist")
+    monkeypatch.setattr(catalog, "_builder", lambda *_: Letters(data_dir=tmp_path))
+    source = open_dataset("emnist/letters")
+    assert source.class_names == [str(number) for number in range(1, 27)]
+    pictures = prepare(source.splits, (4, 4), None)["train"].pictures
+    np.testing.assert_array_equal(pictures[np.arange(1)][0, ..., 0], X[0, :4])
 
 
 def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):

@@ -143,6 +143,6 @@ def test_channels_come_from_the_pixels(tmp_path):
 
 def test_likely_slips_are_pointed_out(tmp_path, caplog):
     write(tmp_path, ["cat/0.png", "cat/1.png", "cta/2.png"])
-    prepare(select(Selection(dataset=str(tmp_path))).splits, (4, 4), None)
+    resolve_data(Request(), select(Selection(dataset=str(tmp_path))))
     assert "single picture. Are they slips? 'cta'" in caplog.text
     assert "nearly black" in caplog.text

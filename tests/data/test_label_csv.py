@@ -67,6 +67,9 @@ def test_forms_of_one_table(read, content):
         ('file;label\na.png;"x;y"\nd.png;y\n', None),
         ('file,label\na.png,"x, y"\nd.png,y\n', ","),
         ("file,tags\na.png,x y\nd.png,y\n", " "),
+        ("file,tags\na.png,\"['x', 'y']\"\nd.png,['y']\n", None),
+        ("file,x,y\na.png,1,1\nd.png,0,1\n", None),
+        ("File;x;y\na.png;TRUE;TRUE\nd.png;FALSE;TRUE\n", None),
     ],
 )
 def test_several_labels(read, content, separator):
@@ -95,11 +98,12 @@ def test_split_column(read):
         ('file,label\na.png,"x\nd.png,y\n', "quote left open"),
         ("file,label,split\na.png,x,train\na.png,x,test\n", "in two splits"),
         ('file,label,note\na.png,x,"big\nd.png,y,small\n', "quote left open"),
-        ("file,label\na.png,['x']\n", "write the list"),
         ("file,label,split\na.png,x,later\n", "not 'later'"),
         ("a.png,x,3\nd.png,y,4\n", "which columns"),
+        ("file,label,Usage\na.png,x,train\nd.png,y,test\nd.png,y,tset\n", "not 'tset'"),
+        ("file,label\n-,-\na.png,x\nd.png,y\n", "line 2: '-'"),
         ("file,label\n", "lists no files"),
-        ("", "which columns"),
+        ("", "lists no files"),
         ("file,label\na.png,café\n".encode("cp1252"), "CSV UTF-8"),
     ],
 )

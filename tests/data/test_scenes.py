@@ -162,7 +162,7 @@ def test_bad_mat_files_are_named(some, tmp_path):
         (lambda: write_mat(path, images, np.array([1, 2])), "a column for each label"),
         (lambda: path.write_bytes(path.read_bytes()[:300]), "damaged"),
         (lambda: path.write_text("text"), "damaged"),
-        (lambda: scipy.io.savemat(path, {"X": images}), "not affNIST"),
+        (lambda: scipy.io.savemat(path, {"X": images}), "It holds: X"),
     ]:
         write()
         with pytest.raises(UserError, match=cause):

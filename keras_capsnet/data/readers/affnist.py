@@ -6,21 +6,35 @@ import numpy as np
 import scipy.io
 
 from keras_capsnet.data.dataset import Dataset, Split
+from keras_capsnet.data.picture_files import visible
 from keras_capsnet.data.readers.arrays import PictureArray
 from keras_capsnet.errors import UserError
 
 _SIDE, _CLASSES = 40, 10
 
 
-def mat_files(folder: Path) -> list[Path]:
-    """Return the MATLAB files in `folder`."""
-    return sorted(p for p in folder.iterdir() if p.suffix.lower() == ".mat" and p.name[0] != ".")
+def is_affnist(path: Path) -> bool:
+    """Return whether a file is a MATLAB file with affNIST's structure in it."""
+    try:
+        return path.suffix.lower() == ".mat" and "affNISTdata" in next(
+            zip(*scipy.io.whosmat(path), strict=True)
+        )
+    except Exception:  # The reader of other MATLAB files names the damage.
+        return False
+
+
+def _mat_files(folder: Path) -> list[Path]:
+    """Return the MATLAB files in `folder`, less those whose digits another has too."""
+    files = {p.stem.lower(): p for p in visible(folder) if p.suffix.lower() == ".mat"}
+    if "training_and_validation" in files:
+        files.pop("training_and_validation" if "training" in files else "validation", None)
+    return sorted(files.values())
 
 
 def read_affnist(path: Path) -> Dataset:
     """Read one file, or a folder of batches. Files named `test` or `validation` are that split."""
     batches: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
-    for file in mat_files(path) if path.is_dir() else [path]:
+    for file in _mat_files(path) if path.is_dir() else [path]:
         is_split = path.is_dir() and file.stem.lower() in ("test", "validation")
         batches.setdefault(file.stem.lower() if is_split else "train", []).append(_read_file(file))
     if not batches:

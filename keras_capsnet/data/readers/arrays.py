@@ -1,11 +1,8 @@
-"""Reading pictures that are stored as arrays: `.npz` and IDX files, or in memory."""
+"""From arrays of pictures and labels, in the shapes and ranges that people use, to a data set."""
 
-import gzip
 import hashlib
+import logging
 import math
-import re
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +11,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.data.dataset import SPLIT_NAMES, Dataset, Split
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.data.dataset import Dataset, Split
+from keras_capsnet.errors import UserError
 
-_IDX_NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$", re.IGNORECASE)
-_DAMAGE = (ValueError, EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile)
+log = logging.getLogger(__name__)
+
+# How far rounding may carry pixels out of their range, as a share of it.
+_SLACK = 0.002
+
+# A row of more pixels than this is a flattened picture, and no strip.
+_LONGEST_STRIP = 64
 
 
 @dataclass
@@ -46,24 +48,6 @@ class PictureArray:
         return hashlib.sha256(np.ascontiguousarray(self.pixels).data).digest()
 
 
-def read_npz(path: Path) -> Dataset:
-    """Read `x_train` and `y_train`, and likewise `_val` and `_test`; or just `x` and `y`."""
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is damaged, or was not written by numpy.savez.")
-    arrays = {}
-    with np.load(path, allow_pickle=False) as archive:
-        for key in archive.files:
-            role, _, split = key.lower().partition("_")
-            if role in ("x", "y") and (split or "train") in SPLIT_NAMES:
-                try:
-                    arrays[SPLIT_NAMES[split or "train"], role] = archive[key]
-                except _DAMAGE as error:
-                    raise UserError(f"Cannot read {key} in {path}: {error}") from None
-        if not arrays:
-            raise UserError(f"{path} needs x_train and y_train. It holds: {some(archive.files)}")
-    return _dataset(path, arrays)
-
-
 def read_memory(data: tuple[Any, ...]) -> Dataset:
     """Read `(x, y)`, or `((x_train, y_train), (x_test, y_test))`."""
     pairs = data if data and isinstance(data[0], tuple) else (data,)
@@ -74,56 +58,24 @@ def read_memory(data: tuple[Any, ...]) -> Dataset:
         for split, pair in zip(("train", "test"), pairs, strict=False)
         for role, array in zip("xy", pair, strict=True)
     }
-    return _dataset("The arrays", arrays)
+    return labelled_arrays("The arrays", arrays)
 
 
-def idx_files(folder: Path) -> list[Path]:
-    """Return the files in `folder` that are named like MNIST's."""
-    return sorted(p for p in folder.iterdir() if _IDX_NAME.search(p.name) and p.name[0] != ".")
-
-
-def read_idx(folder: Path) -> Dataset:
-    """Read MNIST's four files, or others named like them, compressed or not."""
-    files: dict[tuple[str, str], Path] = {}
-    for path in filter(Path.is_file, idx_files(folder)):
-        split, kind, _ = (word.lower() for word in _IDX_NAME.findall(path.name)[0])
-        key = ("train" if split == "train" else "test", "x" if kind == "images" else "y")
-        other = files.setdefault(key, path)
-        if other.name.removesuffix(".gz") != path.name.removesuffix(".gz"):
-            raise UserError(f"{folder} has both {other.name} and {path.name}. Keep one of them.")
-    return _dataset(folder, {key: _idx_array(path) for key, path in files.items()})
-
-
-def _idx_array(path: Path) -> np.ndarray:
-    content = path.read_bytes()
-    try:
-        if content.startswith(b"\x1f\x8b"):  # Browsers unpack a download and keep its name.
-            content = gzip.decompress(content)
-        if len(content) < 4 or content[:3] != b"\0\0\x08":
-            raise ValueError("it does not start as an IDX file of bytes does")
-        shape = np.frombuffer(content, ">u4", content[3], offset=4).tolist()
-        values = np.frombuffer(content, "uint8", offset=4 + 4 * len(shape))
-        if values.size != math.prod(shape):
-            raise ValueError(f"it has {values.size:,} of {math.prod(shape):,} values")
-    except _DAMAGE as error:
-        raise UserError(f"{path} is damaged: {error}") from None
-    return values.reshape(shape)
-
-
-def _dataset(path: Path | str, arrays: Mapping[tuple[str, str], np.ndarray]) -> Dataset:
-    if not arrays:
-        raise UserError(f"{path} holds no data files.")
+def labelled_arrays(path: Path | str, arrays: Mapping[tuple[str, str], np.ndarray]) -> Dataset:
+    """Return the data set of an array "x" and an array "y" for each split."""
     images, labels = {}, {}
     for split in sorted({split for split, _ in arrays}):
         where = f"{path}: the {split}"
         for role, kind in (("x", "images"), ("y", "labels")):
             if (split, role) not in arrays:
                 raise UserError(f"{where} {kind} are missing.")
-        x, y = _pixels(where, arrays[split, "x"]), _labels(where, arrays[split, "y"])
-        if len(x) != len(y):
+        x, y = arrays[split, "x"], _labels(where, arrays[split, "y"])
+        if x.ndim and len(x) != len(y) == x.shape[-1]:  # MATLAB counts the samples last.
+            x = np.moveaxis(x, -1, 0)
+        if x.ndim and len(x) != len(y):
             raise UserError(f"{where} split has {len(x):,} images but {len(y):,} labels.")
         images[split], labels[split] = x, y
-    pictures = _as_bytes(path, images)
+    pictures = as_pictures(path, images)
 
     if len({y.shape[1:] for y in labels.values()}) > 1:
         raise UserError(f"{path}: the labels of the splits differ in shape.")
@@ -138,45 +90,92 @@ def _dataset(path: Path | str, arrays: Mapping[tuple[str, str], np.ndarray]) -> 
     return Dataset(splits, [str(i) for i in range(example.shape[1])])
 
 
-def _pixels(where: str, x: np.ndarray) -> np.ndarray:
-    channels_first = x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4
-    if x.ndim not in (3, 4) or channels_first or x.size == 0 or x.dtype.kind not in "biuf":
-        raise UserError(
-            f"{where} images must be numbers of shape (n, height, width) or (n, height, width, "
-            f"channels). Found {x.dtype} of shape {x.shape}."
-        )
-    return x if x.ndim == 4 else x[..., None]
-
-
-def _as_bytes(path: Path | str, images: Mapping[str, np.ndarray]) -> dict[str, PictureArray]:
-    """Scale all splits alike, to the range 0 to 255."""
-    highs = {split: x.max() for split, x in images.items()}
-    low, high = np.min([x.min() for x in images.values()]), np.max(list(highs.values()))
-    # sklearn's digits end at 16, and standardised pixels below that.
-    if not 0 <= low <= high <= 255 or 1 < high <= 16:
-        raise UserError(
-            f"{path}: the images run from {low:g} to {high:g}. Scale them to the range 0 to 1, "
-            "or 0 to 255."
-        )
-    if high > 1 and (dark := [split for split, value in highs.items() if value <= 1]):
-        raise UserError(f"{path}: the {dark[0]} images end at 1, but others at {high:g}.")
+def as_pictures(path: Path | str, images: Mapping[str, np.ndarray]) -> dict[str, PictureArray]:
+    """Bring every split to (n, height, width, channels), and scale them alike to 0 to 255."""
+    images = {split: _shaped(f"{path}: the {split}", x) for split, x in images.items()}
+    if Path(path).name.lower().startswith("emnist"):
+        log.info("Turning the pictures upright: EMNIST stores them transposed.")
+        images = {split: x.swapaxes(1, 2) for split, x in images.items()}
+    black, white = _range(path, images)
+    if (black, white) not in ((0, 1), (0, 255)):
+        log.info(f"Taking {black:g} as black, and {white:g} as white.")
 
     def scaled(x: np.ndarray) -> np.ndarray:
-        x = x * np.uint8(255) if high <= 1 else x
-        return (np.rint(x) if x.dtype.kind == "f" else x).astype("uint8", copy=False)
+        if (black, white) == (0, 1):
+            x = x * np.uint8(255)
+        elif (black, white) != (0, 255):
+            x = (x.astype("float32") - black) * (255 / (white - black))
+        x = np.rint(x).clip(0, 255) if x.dtype.kind == "f" else x
+        return np.ascontiguousarray(x, "uint8")
 
     return {split: PictureArray(scaled(x)) for split, x in images.items()}
 
 
+def _shaped(where: str, x: np.ndarray) -> np.ndarray:
+    values = math.prod(x.shape[1:])
+    if x.ndim in (2, 3, 4) and x.size and x.dtype.kind in "biuf":
+        if x.ndim == 2 or (values in x.shape[1:] and values > _LONGEST_STRIP):
+            if (pictures := _unflattened(x.reshape(len(x), values))) is not None:
+                return pictures
+        elif x.ndim == 3:
+            return x[..., None]
+        else:
+            return np.moveaxis(x, 1, -1) if x.shape[1] <= 4 < x.shape[3] else x
+    raise UserError(
+        f"{where} images must be numbers of shape (n, height, width), with or without channels, or "
+        f"rows that make a square. Found {x.dtype} of shape {x.shape}."
+    )
+
+
+def _unflattened(rows: np.ndarray) -> np.ndarray | None:
+    """Fold rows into grey or RGB squares. RGB is laid out in the way that is the smoother."""
+    for channels in (1, 3):
+        side = math.isqrt(rows.shape[1] // channels)
+        if channels * side**2 == rows.shape[1]:
+            planar = np.moveaxis(rows.reshape(-1, channels, side, side), 1, -1)
+            return min(rows.reshape(planar.shape), planar, key=_roughness)
+    return None
+
+
+def _roughness(x: np.ndarray) -> float:
+    sample = x[:200].astype("float32")
+    return float(sum(np.abs(np.diff(sample, axis=axis)).sum() for axis in (1, 2, 3)))
+
+
+def _range(path: Path | str, images: Mapping[str, np.ndarray]) -> tuple[float, float]:
+    """Return the values of black and white."""
+    highs = {split: float(x.max()) for split, x in images.items()}
+    low, high = np.min([float(x.min()) for x in images.values()]), np.max(list(highs.values()))
+    if high > 1 + _SLACK and (dark := [s for s, value in highs.items() if value <= 1 + _SLACK]):
+        raise UserError(f"{path}: the {dark[0]} images end at 1, but others at {high:g}.")
+    if low >= 0 and 0 < high <= (1 + _SLACK) / 255:
+        log.warning(f"{path}: the images end at {high:g}, as if they were divided by 255 twice.")
+        return 0, 1 / 255
+
+    ranges = [(0, 1), (-1, 1), *([(0, 255)] if high > 16 else [])]
+    if low >= 0 and all(x.dtype.kind != "f" or not (x[:1000] % 1).any() for x in images.values()):
+        # Whole numbers: a few grey levels, as in scikit-learn's digits, or 10 to 16 bits.
+        ranges += [(0, high)] if high <= 16 else [(0, 2**bits - 1) for bits in (10, 12, 14, 16)]
+    for black, white in ranges:
+        slack = _SLACK * (white - black)
+        if black - slack <= low and high <= white + slack:
+            return black, white
+    raise UserError(
+        f"{path}: the images run from {low:g} to {high:g}. Scale them to the range 0 to 1, "
+        "or 0 to 255."
+    )
+
+
 def _labels(where: str, y: np.ndarray) -> np.ndarray:
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
+    if y.ndim == 2 and 1 in y.shape:
+        y = y.ravel()
     if y.ndim == 1 and y.dtype.kind in "US":
         return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
     if y.ndim not in (1, 2) or y.dtype.kind not in "biuf":
         raise UserError(f"{where} labels cannot be {y.dtype} of shape {y.shape}.")
     highest = 1 if y.ndim == 2 else 2**31 - 1
-    if (wrong := ~((y >= 0) & (y <= highest) & (y == np.floor(y.astype("float64"))))).any():
+    lowest = -1 if y.ndim == 1 and (y == -1).all() else 0  # That is how test labels are hidden.
+    if (wrong := ~((y >= lowest) & (y <= highest) & (y == np.floor(y.astype("float64"))))).any():
         raise UserError(
             f"{where} labels must be names, class numbers from 0 up, or rows of 0 and 1. "
             f"Sample {np.argwhere(wrong)[0, 0]} has {y[wrong][0]}, which is out of range."

@@ -3,13 +3,12 @@
 import contextlib
 import difflib
 import sys
-import urllib.error
-import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import requests
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
@@ -60,10 +59,16 @@ def read_catalog(name: str, data_dir: str) -> Dataset:
         if labels.min() >= 0:  # Competitions hide their test labels as -1.
             images = builder.as_dataset(**options).map(lambda sample: sample[image_key])
             pictures = _CatalogPictures(images, features[image_key].shape[-1], builder.name)
+            if builder.name == "emnist":  # It stores its pictures transposed.
+                upright = images.map(lambda image: tf.transpose(image, (1, 0, 2)))
+                pictures = _CatalogPictures(upright, 1, "emnist, upright")
             splits[SPLIT_NAMES[own_name]] = Split(pictures, labels)
     if not splits:
         raise UserError(f"{name} has no labelled train or test split: {some(builder.info.splits)}")
-    return Dataset(splits, list(features[label_key].names))
+    names = list(features[label_key].names)
+    used = np.unique(np.concatenate([split.labels for split in splits.values()]))
+    dataset = Dataset(splits, names)  # Some declare more classes than they have.
+    return dataset if len(used) == len(names) else dataset.with_classes([names[i] for i in used])
 
 
 def _builder(name: str, data_dir: str) -> Any:
@@ -114,6 +119,4 @@ def _download(builder: Any) -> None:
 
 def _require_connection(url: str) -> None:
     """Fail within seconds behind a firewall, where TFDS would wait without end."""
-    with contextlib.suppress(urllib.error.HTTPError):  # Any answer shows a connection.
-        request = urllib.request.Request(url, method="HEAD")
-        urllib.request.urlopen(request, timeout=_CONNECT_SECONDS).close()
+    requests.head(url, timeout=_CONNECT_SECONDS).close()  # TFDS downloads with `requests` too.

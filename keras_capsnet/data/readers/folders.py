@@ -1,23 +1,26 @@
 """Reading a folder with one subfolder for each class."""
 
 import logging
-import re
+from collections import Counter
 from pathlib import Path
 
-from keras_capsnet.data.dataset import SPLIT_NAMES, Dataset, clean_name
-from keras_capsnet.data.picture_files import PictureFiles, is_picture, visible, walk
+from keras_capsnet.data.dataset import Dataset, clean_name
+from keras_capsnet.data.picture_files import PictureFiles, is_picture, subfolders, visible, walk
+from keras_capsnet.data.readers.names import split_named, split_within, words
 from keras_capsnet.errors import UserError, some
 
 log = logging.getLogger(__name__)
 
-_FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")
+# A split's lone subfolder with one of these names is no class.
+_WRAPPERS = ("images", "imgs", "data", "photos", "pictures")
 
 
 def read_folders(root: Path) -> Dataset:
     """Read `root/class/picture`, or `root/split/class/picture`."""
+    split_folders = _split_folders(root)
     splits, classes = {}, set()
-    ignored: list[Path] = []
-    for split, folder in _split_folders(root, ignored).items():
+    ignored = [p for p in visible(root) if not _leads_to(p, root, split_folders)]
+    for split, folder in split_folders.items():
         names: list[str] = []
         labels: list[tuple[str]] = []
         for entry in visible(folder):
@@ -37,47 +40,94 @@ def read_folders(root: Path) -> Dataset:
     if not splits:
         raise UserError(
             f"{root} has no pictures in class folders. Expected {root / 'CLASS' / 'PICTURE'}, or "
-            f"{root / 'train' / 'CLASS' / 'PICTURE'}. If the labels are in a CSV file, give that "
-            "file as the data set."
+            f"{root / 'train' / 'CLASS' / 'PICTURE'}. If the labels are in the files' names, list "
+            "them in a CSV file of file and label, and give that as the data set."
         )
-    if all(map(_split_in, classes)):
+    if all(map(split_within, classes)):
         raise UserError(
             f"The folders in {root} are named like splits ({some(sorted(classes))}), but have no "
             "class folders inside. If the labels are in a CSV file, give that file as the data "
             "set, and the folder of its pictures as `data_dir`."
         )
-    if ignored:
-        listed = some((path.relative_to(root) for path in ignored), 5)
-        log.info(f"Ignored, as not pictures in a class folder: {listed}")
-    return Dataset.from_names(splits, classes)
+    _warn_of_other_layouts(class_folders(root), [path for path in ignored if path.is_dir()])
+    return Dataset.from_names(splits, classes).ignoring(p.relative_to(root) for p in ignored)
 
 
-def _split_folders(root: Path, ignored: list[Path]) -> dict[str, Path]:
+def nest(root: Path) -> list[Path]:
+    """Return `root`, and each folder that is all that matters in the one before it."""
+    inside = subfolders(root)
+    if len(inside) > 1 and all(map(visible, inside)):  # An empty folder may be a class to come.
+        inside = list(filter(_has_pictures, inside))
+    if len(inside) != 1 or inside[0].resolve() in (root.resolve(), *root.resolve().parents):
+        return [root]
+    entries = visible(inside[0])
+    is_more = any(p.is_dir() or not is_picture(p) for p in entries)
+    if not is_more or (split_named(inside[0].name) and subfolders(inside[0])):
+        return [root]
+    return [root, *nest(inside[0])]
+
+
+def class_folders(root: Path) -> list[Path]:
+    """Return the folders that would be the classes of the training split, and have pictures."""
+    splits = _split_folders(root)
+    return list(filter(_has_pictures, subfolders(splits.get("train", min(splits.values())))))
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    """Return the folder that holds each split's class folders."""
+    folders = subfolders(root)
+    # A class may be called "train" or "test_tube" too. Only a split has classes in it.
+    is_plain = any(split_named(each.name) == "train" for each in folders)
+    split_of = {each: (split_named if is_plain else split_within)(each.name) for each in folders}
+    beside = [each.name for each in folders if not split_of[each] and _has_pictures(each)]
+    named = [each for each in folders if split_of[each]]
+    if not is_plain and len(beside) >= len(named):
+        named = [each for each in named if split_named(each.name)]
+
     splits: dict[str, Path] = {}
-    others = []
-    for entry in visible(root):
-        split = _split_in(entry.name)
-        # A class may be called "train" too, but it holds pictures and no folders.
-        if split is None or not entry.is_dir() or not any(map(Path.is_dir, visible(entry))):
-            others.append(entry)
-        elif splits.setdefault(split, entry) != entry:
-            raise UserError(f"{splits[split]} and {entry} are both the {split} split. Keep one.")
-    if not splits:
-        return {"train": root}
-    beside = [e.name for e in others if e.is_dir() and not _split_in(e.name) and _has_pictures(e)]
-    if len(splits) == 1 and beside:
-        (folder,) = splits.values()
+    for folder in named:
+        if not subfolders(inner := _unwrapped(folder)):
+            continue
+        if splits.setdefault(split := str(split_of[folder]), inner) != inner:
+            raise UserError(f"{splits[split]} and {inner} are both the {split} split. Keep one.")
+    if len(splits) == 1 and len(named) == 1 and beside:
         raise UserError(
-            f"{folder} may be a split, or one class beside {some(beside)}. If it is a split, give "
-            "it as the data set. If it is a class, move its pictures out of their subfolders."
+            f"{named[0]} may be a split, or one class beside {some(beside)}. If it is a split, "
+            "give it as the data set. If it is a class, move its pictures out of their subfolders."
         )
-    ignored += others
-    return splits
+    return splits or {"train": root}
 
 
-def _split_in(name: str) -> str | None:
-    """Return the split that a name such as "Train" or "test_set" stands for."""
-    return SPLIT_NAMES.get(_FILLER.sub("", name.lower()))
+def _unwrapped(split: Path) -> Path:
+    """Go down through a doubled folder, such as train/train or train/images."""
+    inside = subfolders(split)
+    if len(inside) == 1 and not inside[0].is_symlink():
+        name = inside[0].name
+        if split_within(name) == split_within(split.name) or "".join(words(name)) in _WRAPPERS:
+            return _unwrapped(inside[0])
+    return split
+
+
+def _leads_to(entry: Path, root: Path, splits: dict[str, Path]) -> bool:
+    return any(folder == root or folder.is_relative_to(entry) for folder in splits.values())
+
+
+def _warn_of_other_layouts(classes: list[Path], ignored: list[Path]) -> None:
+    names = {each.name for each in classes}
+    for folder in ignored:
+        if len(names & {each.name for each in subfolders(folder)}) > 1:
+            log.warning(
+                f"{folder.name} has class folders too, and is not used. To use it as a split, "
+                "name it train, validation or test."
+            )
+    inside = Counter(each.name for folder in classes for each in subfolders(folder))
+    shared = [name for name, count in inside.items() if count > max(len(classes) / 2, 1)]
+    if len(shared) > 1:
+        log.warning(
+            f"The classes {some(sorted(names), 5)} all have the subfolders {some(shared, 5)}, "
+            "whose pictures are pooled. If those are the classes or the splits, give one of the "
+            "outer folders as the data set, or rearrange them as SPLIT/CLASS/PICTURE."
+        )
 
 
 def _has_pictures(folder: Path) -> bool:

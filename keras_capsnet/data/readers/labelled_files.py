@@ -1,121 +1,170 @@
-"""Reading a CSV of picture files and their labels."""
+"""Reading tables of picture files and their labels."""
 
 import logging
-import os
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from keras_capsnet.data.dataset import SPLIT_NAMES, Dataset
-from keras_capsnet.data.picture_files import PictureFiles, is_picture
-from keras_capsnet.data.readers.label_table import Row, read_table
+from keras_capsnet.data.dataset import Dataset, clean_name
+from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending
+from keras_capsnet.data.readers.columns import Column, NoLabels, TableOptions, file_column, roles
+from keras_capsnet.data.readers.finding import PictureFinder
+from keras_capsnet.data.readers.labels import check_labels, row_labels
+from keras_capsnet.data.readers.table import Table, table_or_none
 from keras_capsnet.errors import UserError, some
 
 log = logging.getLogger(__name__)
 
 
-def read_labelled_files(path: Path, root: Path, separator: str) -> Dataset:
-    """Read the table at `path`, whose file names are relative to `root`.
+@dataclass
+class _Listed:
+    """What the rows say of one file. It has several labels if it has several rows."""
 
-    A file has several labels if it has several rows, or a cell that `separator` divides. By
-    default, ";" and "|" do.
-    """
-    divide = re.compile(re.escape(separator) if separator else "[;|]").split
-    labels: dict[str, set[str]] = defaultdict(set)
-    splits: dict[str, str] = {}
-    groups: dict[str, str] = {}
-    first_line: dict[str, int] = {}
-    missing, unlabelled = [], []
-    for row in read_table(path, lambda cell: is_picture(root / cell)):
-        name = _on_disk(root, row.file)
-        if name is None:
-            missing.append(f"line {row.line}: {row.file!r}")
-            continue
-        if splits.setdefault(name, _split(path, row)) != _split(path, row):
-            raise UserError(f"{path}, line {row.line}: {row.file!r} is in two splits.")
-        if row.group is not None:  # "P01" and "p01" are one patient. A blank cell stands alone.
-            groups[name] = row.group.casefold() or groups.get(name, f"file {name}")
-        found = {label.strip() for cell in row.labels for label in divide(cell)} - {""}
-        labels[name] |= found
-        for label in found:
-            first_line.setdefault(label, row.line)
-        if not found:
-            unlabelled.append(f"line {row.line}: {row.file!r}")
+    place: str
+    cell: str
+    split: str
+    labels: set[str] = field(default_factory=set)
+    group: str | None = None
 
-    if missing:
-        raise UserError(
-            f"{path} lists files that are not in {root.absolute()} (`data_dir` names another "
-            f"folder): {some(missing, separator='; ')}"
-        )
-    if not labels:
-        raise UserError(f"{path} lists no files.")
-    if unlabelled and max(map(len, labels.values())) < 2:
-        raise UserError(f"{path} has rows without a label: {some(unlabelled, separator='; ')}")
-    _refuse_lookalikes(path, first_line)
-    if not separator:
-        _refuse_lists(path, first_line)
-    if several := [name for name, found in labels.items() if len(found) > 1]:
-        log.info(
-            f"The data is multi-label, because {len(several):,} of {len(labels):,} files have "
-            f"several labels: {some(several, 5)}"
-        )
+
+def read_labelled_files(
+    tables: Mapping[str, Table], finder: PictureFinder, options: TableOptions
+) -> Dataset:
+    """Read a table for each split, or one under the name "", whose rows may give their splits."""
+    files: dict[str, _Listed] = {}
+    ignored = []
+    for split, table in tables.items():
+        try:
+            _add_rows(files, table, split, finder, options)
+        except UserError as error:  # A competition's test table has no labels.
+            is_test = split == "test" and (isinstance(error, NoLabels) or options.label_column)
+            if not is_test or "column" not in str(error):
+                raise
+            ignored.append(f"{table.path.name}, which has no labels")
 
     by_split = {}
-    for split in sorted(set(splits.values())):
-        names = sorted(name for name in labels if splits[name] == split)
-        by_split[split] = (PictureFiles(root, names), [labels[name] for name in names])
-    dataset = Dataset.from_names(by_split)
-    for split, (pictures, _) in by_split.items() if groups else ():
-        own = np.array([groups[name] for name in pictures.names])
-        dataset.splits[split] = replace(dataset.splits[split], groups=own)
+    for split in sorted({each.split for each in files.values()}):
+        names = sorted(name for name, each in files.items() if each.split == split)
+        by_split[split] = (PictureFiles(finder.root, names), [files[n].labels for n in names])
+    dataset = Dataset.from_names(by_split).ignoring(ignored)
+
+    used = [each for each in files.values() if each.split in dataset.splits]
+    if several := [each.cell for each in used if len(each.labels) > 1]:
+        log.info(
+            f"The data is multi-label, because {len(several):,} of {len(used):,} files have "
+            f"several labels: {some(several, 5)}"
+        )
+    elif blank := [f"{each.place}: {each.cell!r}" for each in used if not each.labels]:
+        path = next(iter(tables.values())).path
+        raise UserError(f"{path} has rows without a label: {some(blank, separator='; ')}")
+    if all(each.group is not None for each in used):
+        for split, own in dataset.splits.items():
+            groups = np.array([files[name].group for name in by_split[split][0].names])
+            dataset.splits[split] = replace(own, groups=groups)
     return dataset
 
 
-def _on_disk(root: Path, cell: str) -> str | None:
-    """Return the name under which the file exists, whichever system wrote the table."""
-    name = Path(os.path.normpath(cell.replace("\\", "/"))).as_posix()
-    spellings = (name, unicodedata.normalize("NFD", name))
-    # Unlike `Path.is_file`, this does not raise for a cell too long to be a name.
-    return next((s for s in spellings if os.path.isfile(root / s)), None)  # noqa: PTH113
+def _add_rows(
+    files: dict[str, _Listed], table: Table, own: str, finder: PictureFinder, options: TableOptions
+) -> None:
+    path, (lines, columns) = table.path, _columns(table)
+    pictures = file_column(path, columns, options.file_column, lambda cell: _names(cell, finder))
+    found = roles(path, [each for each in columns if each is not pictures], options)
+    for column in found.labels:
+        for line in (n for n, cell in zip(lines, column.cells, strict=True) if "\n" in cell):
+            raise UserError(f"{path}, line {line}: a label spans lines. Is a quote left open?")
 
-
-def _split(path: Path, row: Row) -> str:
-    split = "train" if row.split is None else SPLIT_NAMES.get(row.split.lower())
-    if split is None:
-        raise UserError(
-            f"{path}, line {row.line}: the split must be train, validation or test, "
-            f"not {row.split!r}."
-        )
-    return split
-
-
-def _refuse_lookalikes(path: Path, first_line: Mapping[str, int]) -> None:
-    """Raise for "Cat" beside "cat", or "1.0" beside "1". Cased letters, "a" and "A", may differ."""
-    seen: dict[str | float, str] = {}
-    for label in first_line:
-        key: str | float = " ".join(label.casefold().split()) if len(label) > 1 else label
-        if re.fullmatch(r"-?\d{1,15}([.,]0+)?", label):
-            key = float(label.replace(",", "."))
-        if (other := seen.setdefault(key, label)) != label:
+    first_line: dict[str, int] = {}
+    missing = []
+    for row, labels in enumerate(row_labels(found, options.label_separator)):
+        place, cell = f"line {lines[row]}", pictures.cells[row]
+        split = found.splits[row] if found.splits else own or "train"
+        names = finder.matches(cell, split)
+        if len(names) > 1:
             raise UserError(
-                f"{path} has the label {other!r} on line {first_line[other]} and {label!r} on "
-                f"line {first_line[label]}. Spell them alike if they are one class, or rename one."
+                f"{path}, {place}: {cell!r} may be any of {some(names, 3)}. Write its path, or "
+                "give the folder of the pictures as `data_dir`."
+            )
+        if not names:
+            missing.append(f"{place}: {cell!r}")
+            continue
+        file = files.setdefault(names[0], _Listed(place, cell, split))
+        if file.split != split:
+            raise UserError(f"{path}, {place}: {cell!r} is in two splits.")
+        if file.cell != cell and not finder.exact(cell):
+            raise UserError(f"{path}, {place}: {cell!r} and {file.cell!r} both lead to {names[0]}.")
+        if found.group:  # "P01" and "p01" are one patient. A blank cell stands alone.
+            file.group = found.group.cells[row].casefold() or file.group or f"file {names[0]}"
+        file.labels |= labels
+        for label in sorted(labels):
+            first_line.setdefault(label, lines[row])
+    if missing:
+        raise UserError(
+            f"{path} lists files that are not in {finder.root.absolute()} (`data_dir` names "
+            f"another folder): {some(missing, separator='; ')}"
+        )
+    check_labels(path, first_line, found, options.label_separator)
+
+
+def _names(cell: str, finder: PictureFinder) -> bool:
+    return has_picture_ending(Path(cell)) or bool(finder.matches(cell))
+
+
+def _columns(table: Table) -> tuple[list[int], list[Column]]:
+    """Return the line of each row, and the table's columns."""
+    lines, rows, header = [], [], table.header
+    for line, cells in table.records():
+        lines.append(line)
+        rows.append(list(map(clean_name, cells)))
+        # A note may span lines, but one that holds a picture's name has swallowed other rows.
+        below = table.delimiter.join(part for cell in cells for part in cell.splitlines()[1:])
+        if below and any(has_picture_ending(Path(w.strip())) for w in below.split(table.delimiter)):
+            raise UserError(f"{table.path}: is a quote left open in the row of {cells[0][:60]!r}?")
+    width = len(header) or max(2, *(i + 1 for i, cell in enumerate(rows[0]) if cell))
+    for line, cells in zip(lines, rows, strict=True):
+        if any(cells[width:]):
+            raise UserError(
+                f"{table.path}, line {line} has more cells than the first row: {cells}. Put quotes "
+                "around a cell that contains the separator."
+            )
+        cells += [""] * (width - len(cells))
+    headings = header or [""] * width
+    return lines, [Column(i + 1, headings[i], [row[i] for row in rows]) for i in range(width)]
+
+
+def warn_of_other_labels(dataset: Dataset, paths: Sequence[Path], finder: PictureFinder) -> None:
+    """Warn of a table that lies beside class folders, and sorts their pictures in another way."""
+    class_of: dict[Path, int] = {}
+    for path in (path for path in paths if path.suffix.lower() != ".txt"):
+        if not (table := table_or_none(path, finder)) or table.holds_pixels:
+            continue
+        for split in () if class_of else dataset.splits.values():
+            assert isinstance(files := split.pictures, PictureFiles)
+            class_of.update(zip((files.root / n for n in files.names), split.labels, strict=True))
+        try:
+            columns = _columns(table)[1]
+            pictures = file_column(path, columns, "", lambda cell: _names(cell, finder))
+        except UserError:
+            continue
+        found = (next(iter(finder.matches(cell)), "") for cell in pictures.cells)
+        classes = [class_of.get(finder.root / name) for name in found]
+        agreements = [_agreement(classes, each) for each in columns if each is not pictures]
+        if False in agreements and True not in agreements:
+            log.warning(
+                f"The classes are the folders, but {path.name} sorts their pictures in another "
+                f"way. If it holds the labels, give it as the data set: `dataset={path}`."
             )
 
 
-def _refuse_lists(path: Path, first_line: Mapping[str, int]) -> None:
-    """Raise for "cat, dog" beside "cat", or "cat dog" beside both: it may be one class or two."""
-    for label, line in first_line.items():
-        if re.fullmatch(r"\[['\"].*['\"]\]", label):
-            raise UserError(f"{path}, line {line}: write the list {label} as one;two;three.")
-        for mark, enough in ((",", any), (" ", all)):
-            if mark in label and enough(piece.strip() in first_line for piece in label.split(mark)):
-                raise UserError(
-                    f"{path}, line {line}: {label!r} may be one label or several. Pass "
-                    f'`label_separator="{mark}"` if it is several, or ";" if it is one.'
-                )
+def _agreement(classes: Sequence[int | None], column: Column) -> bool | None:
+    """Return whether a column divides the rows as `classes` do, or `None` if it holds no labels."""
+    cells = defaultdict(set)
+    for number, cell in zip(classes, column.cells, strict=True):
+        if number is not None:
+            cells[cell].add(number)
+    if not 1 < len(cells) <= sum(number is not None for number in classes) / 2:
+        return None
+    return len(cells) == len(set(classes) - {None}) and all(len(c) == 1 for c in cells.values())

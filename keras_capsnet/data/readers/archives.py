@@ -1,0 +1,93 @@
+"""Unpacking a zip or tar archive, within limits, into a temporary folder."""
+
+import atexit
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any, NamedTuple
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.progress import progress_bar
+
+ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+
+MAX_UNPACKED_BYTES = 20_000_000_000
+MAX_ENTRIES = 2_000_000
+
+_UTF8_FLAG = 0x800
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError)
+
+
+class _Entry(NamedTuple):
+    name: str
+    size: int
+    #: `None` for a folder.
+    open: Callable[[], Any] | None
+
+
+def unpacked(path: Path) -> Path:
+    """Return a temporary folder with the archive's files. Every entry is checked first."""
+    is_zip = path.suffix.lower() == ".zip"
+    try:
+        with zipfile.ZipFile(path) if is_zip else tarfile.open(path) as archive:
+            entries = _checked(path, (_zip_entries if is_zip else _tar_entries)(archive))
+            scratch = Path(tempfile.mkdtemp(prefix="keras-capsnet-"))
+            atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+            folder = scratch / path.name  # Messages then show where a file came from.
+            folder.mkdir()
+            with progress_bar(f"Unpacking {path.name}", len(entries), "file") as bar:
+                for entry in entries:
+                    _write(folder.joinpath(*PureWindowsPath(entry.name).parts), entry)
+                    bar.update()
+    except _DAMAGE as error:
+        raise UserError(f"Cannot unpack {path}: {error}") from None
+    return folder
+
+
+def _zip_entries(archive: Any) -> Iterator[_Entry]:
+    for info in archive.infolist():
+        name = info.filename
+        if not info.flag_bits & _UTF8_FLAG:  # macOS and Linux write UTF-8 without saying so.
+            name = name.encode("cp437").decode("utf-8", "surrogateescape")
+        is_folder = name.endswith(("/", "\\"))
+        yield _Entry(name, info.file_size, None if is_folder else partial(archive.open, info))
+
+
+def _tar_entries(archive: Any) -> Iterator[_Entry]:
+    for info in archive:
+        if not (info.isfile() or info.isdir()):
+            raise tarfile.TarError(f"{info.name!r} is a link or a device. Unpack it yourself.")
+        yield _Entry(
+            info.name, info.size, None if info.isdir() else partial(archive.extractfile, info)
+        )
+
+
+def _checked(path: Path, entries: Iterator[_Entry]) -> list[_Entry]:
+    checked: list[_Entry] = []
+    size, room = 0, shutil.disk_usage(tempfile.gettempdir()).free
+    for entry in entries:
+        place = PureWindowsPath(entry.name)  # It knows both kinds of slash, and drives.
+        if place.anchor or ".." in place.parts:
+            raise UserError(f"{path} has the path {entry.name!r}, which leaves its folder.")
+        checked.append(entry)
+        if (size := size + entry.size) > MAX_UNPACKED_BYTES or len(checked) > MAX_ENTRIES:
+            raise UserError(
+                f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes or "
+                f"{MAX_ENTRIES:,} files. If you trust it, unpack it yourself and give the folder."
+            )
+        if size > room:
+            raise UserError(f"No room to unpack {path}. Set TMPDIR to a folder on a larger disk.")
+    return checked
+
+
+def _write(target: Path, entry: _Entry) -> None:
+    (target.parent if entry.open else target).mkdir(parents=True, exist_ok=True)
+    if entry.open:
+        source: IO[bytes]
+        with entry.open() as source, target.open("wb") as copy:
+            shutil.copyfileobj(source, copy)

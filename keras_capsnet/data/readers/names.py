@@ -1,0 +1,39 @@
+"""What the name of a folder, a file, an array or a column says about its part in a data set."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from keras_capsnet.data.dataset import SPLIT_NAMES
+
+_FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")
+_CONTAINERS = re.compile(r"image|img|photo|picture|part|batch|fold")
+
+# FER-2013's two held-out parts, and MNIST's name for its test files.
+_OTHER_NAMES = {"publictest": "validation", "privatetest": "test", "tk": "test"}
+
+
+def words(name: str) -> list[str]:
+    """Return the words of a name such as "seg_train", "trainLabels" or "X_test", in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def split_named(name: str) -> str | None:
+    """Return the split that a whole name such as "Train" or "test_set" stands for."""
+    return SPLIT_NAMES.get(_FILLER.sub("", name.lower()))
+
+
+@lru_cache(1024)  # A column of splits asks the same for every row.
+def split_within(name: str) -> str | None:
+    """Return the split that a name such as "seg_train" mentions, if it mentions just one."""
+    if whole := split_named(name) or _OTHER_NAMES.get("".join(words(name))):
+        return whole
+    found = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
+def hold_no_classes(names: Collection[str]) -> bool:
+    """Return whether folders are named like splits, or like parts such as "images_1"."""
+    kinds = {" ".join(word for word in words(name) if word not in SPLIT_NAMES) for name in names}
+    is_parts = len(kinds) == 1 and _CONTAINERS.search(min(kinds))
+    return bool(is_parts) or all(map(split_within, names))

@@ -1,0 +1,77 @@
+"""How a run would read its data, without the run."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsnet.atomic import replacing
+from keras_capsnet.data.dataset import class_counts
+from keras_capsnet.data.holding_out import ROLES
+from keras_capsnet.data.preparing import usual_size
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.data.selection import select
+from keras_capsnet.errors import UserError
+from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
+from keras_capsnet.settings import Request, Selection
+from keras_capsnet.training.resolve import resolve_data
+
+_SHEET_CLASSES, _SHEET_PICTURES = 40, 8
+
+
+def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
+    """Read and check the data as `train` does. Return what was found, and perhaps draw some."""
+    if sheet and sheet.suffix.lower() != ".png":
+        raise UserError(f"`sheet` must name a .png file, not {sheet}.")
+    with _recorded_warnings() as records:
+        dataset = select(request.complete(Selection))
+        settings, samples = resolve_data(request, dataset)
+        messages = [record.getMessage() for record in records]
+    names = dataset.class_names
+    if sheet:
+        _write_sheet(sheet, samples["train"], names)
+    return {
+        "classes": names,
+        "multi_label": dataset.multi_label,
+        "splits": {split: len(samples.get(split, ())) for split in ROLES},
+        "counts": {
+            split: class_counts(samples[split].labels, len(names)).tolist()
+            for split in ROLES
+            if split in samples
+        },
+        "usual_size": list(usual_size(dataset.splits["train"]) or ()),
+        "input_shape": list(samples["train"].picture_shape),
+        "preset": settings.preset,
+        "ignored": list(dataset.ignored),
+        "warnings": messages,
+    }
+
+
+@contextmanager
+def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
+    log, handler = logging.getLogger("keras_capsnet"), BufferingHandler(capacity=10**6)
+    handler.setLevel(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        log.removeHandler(handler)
+
+
+def _write_sheet(path: Path, samples: Samples, names: Sequence[str]) -> None:
+    """Draw a row for each class, of training pictures from its first to its last."""
+    names, labels = names[:_SHEET_CLASSES], samples.labels
+    tiles = np.full((len(names), _SHEET_PICTURES, *samples.picture_shape), 255, "uint8")
+    for number, row in enumerate(tiles):
+        own = np.flatnonzero(labels == number if labels.ndim == 1 else labels[:, number])
+        shown = own[np.linspace(0, len(own) - 1, min(len(own), _SHEET_PICTURES), dtype=int)]
+        row[: len(shown)] = samples.read(shown)[0]
+    figure = mosaic_figure(Tiles(as_rgb(tiles, (0, 255)), list(map(literal, names))))
+    with replacing(path) as draft, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(draft)

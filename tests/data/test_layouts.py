@@ -1,0 +1,628 @@
+"""Data sets as people download them are read rightly, or refused with the cause."""
+
+import io
+import re
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+from layouts import NAMES, Writer, hot, third
+from PIL import Image
+
+import keras_capsnet as kc
+from keras_capsnet.data.preparing import prepare
+from keras_capsnet.data.readers import archives, open_dataset
+from keras_capsnet.errors import UserError
+
+NUMBERS, ALL, TWO = ["0", "1", "2"], {"train": 30}, {"train": 30, "test": 30}
+THREE, THIRDS = {**TWO, "validation": 30}, {"train": 18, "validation": 6, "test": 6}
+PIXELS = ",".join(f"pixel{number}" for number in range(144))
+TREE, FLAT = "{name}/{id}.png", "{id}.png"
+READ = {}
+
+
+def case(name, *steps, classes=NAMES, splits=ALL, **flags):
+    """The last step's result is the data set."""
+    READ[name] = pytest.param(steps, classes, splits, flags, id=name)
+
+
+def pictures(*patterns, **options):
+    return lambda w: w.pictures(*patterns, **options)
+
+
+def table(name, header, line, files=FLAT):
+    return lambda w: w.table(name, header, line, files)
+
+
+def folder(w):
+    return w.root
+
+
+def white_ink(pixels):
+    return np.dstack([np.full_like(pixels, 255)] * 3 + [pixels])
+
+
+case("zip", pictures("pets/" + TREE), lambda w: w.archive("zip"))
+case("wrapper", pictures("v1/" + TREE))
+case("prefixed", pictures("seg_train/seg_train/" + TREE, "seg_test/seg_test/" + TREE), splits=TWO)
+case(
+    "doubled",
+    pictures("training_set/training_set/" + TREE, "test_set/test_set/" + TREE),
+    splits=TWO,
+)
+case("unlabelled test", pictures("train/" + TREE, "test/unknown/{id}.png"))
+case("avif", pictures("{name}/{id}.avif"))
+case("white ink", pictures(TREE, change=white_ink))
+case(
+    "parts",
+    table("m.csv", "image_id,dx", lambda r: f"{r.id},{r.name}", "images_part_{half}/{id}.png"),
+    folder,
+)
+case("one-hot", table("t.csv", "filename,cat,dog,fox", lambda r: f"{r.id}.png,{hot(r)}"))
+case(
+    "one-hot classes",
+    table("t.csv", "file,class_0,class_1,class_2", lambda r: f"{r.id}.png,{hot(r)}"),
+    classes=["class_0", "class_1", "class_2"],
+)
+case(
+    "one-hot tag",
+    table("t.csv", "file,car,tag,van", lambda r: f"{r.id}.png,{hot(r)}"),
+    classes=["car", "tag", "van"],
+)
+case(
+    "blank test",
+    table("t.csv", "file,label,split", lambda r: f"{r.id}.png,{r.name * (r.i < 8)},{third(r)}"),
+    splits={"train": 18, "validation": 6},
+)
+case(
+    "usage",
+    table("t.csv", "filename,label,Usage", lambda r: f"{r.id}.png,{r.name},{third(r)}"),
+    splits=THIRDS,
+)
+case("ids", table("t.csv", "id,label", lambda r: f"{r.id},{r.name}"))
+case("pandas index", table("t.csv", ",id,label", lambda r: f"{r.i},{r.id}.png,{r.name}"))
+case(
+    "signs",
+    table("t.csv", "Width,Height,ClassId,Path", lambda r: f"12,12,{r.c},{r.id}.png"),
+    classes=NUMBERS,
+)
+case(
+    "pixels",
+    lambda w: w.table("t.csv", "label," + PIXELS, lambda r: f"{r.name},{w.pixels(r)}", None),
+)
+case("3 channels first", lambda w: w.npz(x=np.moveaxis(w.rgb(), -1, 1), y=w.y), classes=NUMBERS)
+case("4 channels first", lambda w: w.npz(x=np.stack([w.x()] * 4, 1), y=w.y), classes=NUMBERS)
+case("flat", lambda w: w.npz(x=w.x().reshape(30, 144, 1), y=w.y), classes=NUMBERS)
+case("signed", lambda w: w.npz(x=w.x() / 127.5 - 1, y=w.y), classes=NUMBERS)
+case("just over 1", lambda w: w.npz(x=w.x() / 254 * 1.0000001, y=w.y), classes=NUMBERS)
+case("12-bit array", lambda w: w.npz(x=w.x().astype("uint16") * 16, y=w.y), classes=NUMBERS)
+case("16-bit array", lambda w: w.npz(x=w.x().astype("uint16") * 257, y=w.y), classes=NUMBERS)
+case(
+    "MedMNIST",
+    lambda w: w.npz(
+        **{
+            f"{s}_{k}": v
+            for s in ("train", "val", "test")
+            for k, v in (("images", w.x()), ("labels", w.y[:, None]))
+        }
+    ),
+    classes=NUMBERS,
+    splits=THREE,
+)
+case(
+    "SVHN",
+    lambda w: [
+        w.mat(f"{s}_32x32.mat", X=np.moveaxis(w.rgb(), 0, -1), y=w.y[:, None])
+        for s in ("train", "test", "extra")
+    ],
+    folder,
+    classes=NUMBERS,
+    splits=TWO,
+)
+
+# Laid out like these public data sets.
+case(
+    "TensorFlow flowers",
+    pictures("flower_photos/" + TREE),
+    lambda w: w.text("flower_photos/LICENSE.txt", "cat/p0.png CC-BY by A\ncat/p1.png CC-BY by B"),
+    lambda w: w.archive("gztar"),
+)
+case(
+    "Intel scenes",
+    pictures(
+        "seg_train/seg_train/" + TREE, "seg_test/seg_test/" + TREE, "seg_pred/seg_pred/" + FLAT
+    ),
+    splits=TWO,
+)
+case(
+    "ASL alphabet",
+    pictures(
+        "asl_alphabet_train/asl_alphabet_train/" + TREE,
+        "asl_alphabet_test/asl_alphabet_test/" + FLAT,
+    ),
+)
+case(
+    "Tiny ImageNet",
+    pictures(
+        "tiny-200/train/{name}/images/" + FLAT,
+        "tiny-200/val/images/v" + FLAT,
+        "tiny-200/test/images/t" + FLAT,
+    ),
+)
+case(
+    "Imagenette",
+    pictures("imagenette2/{third}/" + TREE),
+    table(
+        "imagenette2/noisy.csv",
+        "path,noisy_labels_0,is_valid",
+        lambda r: f"{third(r)}/{r.name}/{r.id}.png,{r.name},{r.i > 5}",
+        None,
+    ),
+    folder,
+    splits=THIRDS,
+)
+case(
+    "Food-101",
+    pictures("food-101/images/" + TREE),
+    table("food-101/meta/train.txt", "", lambda r: f"{r.name}/{r.id}", None),
+    folder,
+)
+case(
+    "CUB-200",
+    table("CUB/images.txt", "", lambda r: f"{r.i} {r.name}/{r.id}.png", "CUB/images/" + TREE),
+    folder,
+)
+case(
+    "Stanford dogs",
+    pictures("images/Images/" + TREE),
+    lambda w: w.text("annotations/Annotation/cat/p0"),
+    folder,
+)
+case(
+    "State Farm",
+    table(
+        "driver_imgs_list.csv",
+        "driver,classname,img",
+        lambda r: f"d{r.i},{r.name},{r.id}.png",
+        "imgs/train/" + TREE,
+    ),
+    pictures("imgs/test/t" + FLAT),
+)
+case(
+    "GTSRB",
+    table(
+        "Train.csv",
+        "Width,Height,ClassId,Path",
+        lambda r: f"12,12,{r.c},Train/{r.c}/{r.id}.png",
+        "Train/{c}/" + FLAT,
+    ),
+    pictures("Test/t" + FLAT, "Meta/{c}.png"),
+    classes=NUMBERS,
+)
+case(
+    "Kaggle CIFAR-10",
+    table("trainLabels.csv", "id,label", lambda r: f"{r.c}{r.i},{r.name}", "train/{c}{i}.png"),
+    table("sampleSubmission.csv", "id,label", lambda r: f"{r.c}{r.i},cat", "test/{c}{i}.png"),
+    folder,
+)
+case(
+    "dog breeds",
+    table("labels.csv", "id,breed", lambda r: f"{r.id},{r.name}", "train/" + FLAT),
+    pictures("test/t" + FLAT),
+)
+case(
+    "APTOS",
+    table("train.csv", "id_code,diagnosis", lambda r: f"{r.id},{r.c}", "train_images/" + FLAT),
+    table("test.csv", "id_code", lambda r: f"t{r.id}", "test_images/t" + FLAT),
+    folder,
+    classes=NUMBERS,
+)
+case(
+    "cassava",
+    table("train.csv", "image_id,label", lambda r: f"{r.id}.png,{r.c}", "train_images/" + FLAT),
+    classes=NUMBERS,
+)
+case(
+    "plant pathology",
+    table("train.csv", "image_id,cat,dog,fox", lambda r: f"{r.id},{hot(r)}", "images/" + FLAT),
+    folder,
+)
+case(
+    "ISIC",
+    table(
+        "GroundTruth.csv",
+        "image,cat,dog,fox",
+        lambda r: f"{r.id},{hot(r, ',', '0.0', '1.0')}",
+        "Input/" + FLAT,
+    ),
+)
+case(
+    "HAM10000",
+    table(
+        "meta.csv",
+        "image_id,dx,dx_type,age",
+        lambda r: f"{r.id},{r.name},histo,{r.i}",
+        "HAM_images_part_{half}/" + FLAT,
+    ),
+    folder,
+    label_column="dx",
+)
+case(
+    "NIH chest",
+    table(
+        "Data_Entry.csv",
+        "Image Index,Finding Labels,Age,View",
+        lambda r: f"{r.id}.png,{r.name},{r.i},PA",
+        "images_00{half}/images/" + FLAT,
+    ),
+    label_column="Finding Labels",
+)
+case(
+    "CheXpert",
+    table(
+        "train.csv",
+        "Path,Sex,cat,dog,fox",
+        lambda r: f"CheXpert/train/{r.id}/view1.png,F,{hot(r, ',', '', '1.0')}",
+        "train/{id}/view1.png",
+    ),
+    label_column="cat:fox",
+)
+case(
+    "CelebA",
+    table(
+        "list_attr.csv",
+        "image_id,cat,dog,fox",
+        lambda r: f"{r.id}.png,{hot(r, ',', '-1')}",
+        "img_align/img_align/" + FLAT,
+    ),
+    folder,
+)
+case(
+    "Roboflow",
+    *(
+        table(
+            f"{s}/_classes.csv",
+            "filename, cat, dog, fox",
+            lambda r: f"{r.id}.png, {hot(r, ', ')}",
+            f"{s}/" + FLAT,
+        )
+        for s in ("train", "valid", "test")
+    ),
+    folder,
+    splits=THREE,
+)
+case(
+    "Hugging Face",
+    *(
+        table(
+            f"{s}/metadata.csv", "file_name,label", lambda r: f"{r.id}.png,{r.name}", f"{s}/" + FLAT
+        )
+        for s in ("train", "test")
+    ),
+    folder,
+    splits=TWO,
+)
+case(
+    "525 birds",
+    table(
+        "birds.csv",
+        "class id,filepaths,labels,data set",
+        lambda r: f"{r.c},{third(r)}/{r.name}/{r.id}.png,{r.name},{third(r)}",
+        "{third}/" + TREE,
+    ),
+    splits=THIRDS,
+)
+case(
+    "fastai",
+    table("t.csv", "name,label,is_valid", lambda r: f"{r.id}.png,{r.name},{r.i > 7}"),
+    split_column="is_valid",
+    splits={"train": 24, "validation": 6},
+)
+case(
+    "Caffe list",
+    table("train.txt", "", lambda r: f"my {r.id}.png {r.c}", "my " + FLAT),
+    classes=NUMBERS,
+)
+case(
+    "FGVC aircraft",
+    table("variant_train.txt", "", lambda r: f"{r.id} big {r.name}", "images/" + FLAT),
+    classes=[f"big {name}" for name in NAMES],
+)
+case(
+    "Oxford pets",
+    table(
+        "list.txt",
+        "#Image CLASS-ID SPECIES\n#ID: 1:37",
+        lambda r: f"{r.id} {r.c} {r.i % 2}",
+        "images/" + FLAT,
+    ),
+    label_column="2",
+    classes=NUMBERS,
+)
+case(
+    "MXNet list",
+    table("train.lst", "", lambda r: f"{r.id[1:]}\t{r.c}\t{r.id}.png"),
+    label_column="2",
+    classes=NUMBERS,
+)
+case(
+    "digit recognizer",
+    lambda w: w.table("train.csv", "label," + PIXELS, lambda r: f"{r.c},{w.pixels(r)}", None),
+    lambda w: w.table("test.csv", PIXELS, w.pixels, None),
+    folder,
+    classes=NUMBERS,
+)
+case(
+    "MNIST in CSV",
+    lambda w: [
+        w.table(f"mnist_{s}.csv", "", lambda r: f"{r.c},{w.pixels(r)}", None)
+        for s in ("train", "test")
+    ],
+    folder,
+    label_column="1",
+    classes=NUMBERS,
+    splits=TWO,
+)
+case(
+    "FER-2013",
+    lambda w: w.table(
+        "fer.csv",
+        "emotion,pixels,Usage",
+        lambda r: f"{r.c},{w.pixels(r, ' ')},{third(r, ('Training', 'PublicTest', 'PrivateTest'))}",
+        None,
+    ),
+    classes=NUMBERS,
+    splits=THIRDS,
+)
+case(
+    "hmnist",
+    lambda w: w.table(
+        "t.csv",
+        ",".join(map(str, range(432))) + ",label",
+        lambda r: ",".join(map(str, [*np.repeat(w.picture(r.c), 3), r.c])),
+        None,
+    ),
+    classes=NUMBERS,
+)
+case(
+    "Kuzushiji",
+    lambda w: [
+        w.npz(f"kmnist-{s}-{k}.npz", v)
+        for s in ("train", "test")
+        for k, v in (("imgs", w.x()), ("labels", w.y))
+    ],
+    folder,
+    classes=NUMBERS,
+    splits=TWO,
+)
+case(
+    "sign language digits",
+    lambda w: w.npy(X=w.x() / 255, Y=np.eye(3)[w.y]) / "X.npy",
+    classes=NUMBERS,
+)
+case(
+    "Olivetti",
+    lambda w: w.npy(olivetti_faces=w.x() / 255, olivetti_faces_target=w.y),
+    classes=NUMBERS,
+)
+case(
+    "scikit-learn digits",
+    lambda w: w.npz(data=w.x().reshape(30, -1) // 15.5, target=w.y),
+    classes=NUMBERS,
+)
+case(
+    "CIFAR rows",
+    lambda w: w.npz(data=np.moveaxis(w.rgb(), -1, 1).reshape(30, -1), labels=w.y),
+    classes=NUMBERS,
+)
+case(
+    "mnist-original",
+    lambda w: w.mat("m.mat", data=w.x().reshape(30, -1).T, label=w.y[None] * 1.0),
+    classes=NUMBERS,
+)
+case(
+    "torchvision MNIST",
+    lambda w: [w.idx(f"MNIST/raw/{s}", w.x()) for s in ("train", "t10k")],
+    folder,
+    classes=NUMBERS,
+    splits=TWO,
+)
+case("EMNIST", lambda w: w.idx("emnist-letters-train", w.x().swapaxes(1, 2)), classes=NUMBERS)
+
+DOUBTFUL = {
+    "12 bits": ([pictures(TREE, change=lambda p: p.astype("uint16") * 16)], "no contrast"),
+    "divided twice": ([lambda w: w.npz(x=w.x() / 255 / 255, y=w.y)], "by 255 twice"),
+    "spaces": (
+        [table("t.csv", "file,tags", lambda r: f"{r.id}.png,{['a b', 'c b', 'a d'][r.c]}")],
+        "label_separator",
+    ),
+    "on every picture": (
+        [table("t.csv", "file,labels", lambda r: f"{r.id}.png,{r.name};pet")],
+        "teach nothing: 'pet'",
+    ),
+    "shared subfolders": (
+        [pictures("colour/" + TREE, "grey/" + TREE)],
+        "all have the subfolders cat",
+    ),
+    "splits in classes": ([pictures("{name}/{third}/" + FLAT)], "all have the subfolders"),
+    "table beside": (
+        [
+            table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.name}", "ward{half}/" + FLAT),
+            folder,
+        ],
+        "t.csv sorts",
+    ),
+    "unused split": (
+        [pictures("train/" + TREE, "val/" + TREE, "evaluation/" + TREE)],
+        "evaluation has class folders",
+    ),
+    "labels are splits": (
+        [table("t.csv", "file,label", lambda r: f"{r.id}.png,{third(r)}")],
+        "named like splits",
+    ),
+    "leak": (
+        [lambda w: w.npz(x_train=(x := w.x()), y_train=w.y, x_test=x, y_test=w.y)],
+        "of the 30 test pictures are among",
+    ),
+    "two classes": (
+        [lambda w: w.npz(x=w.x()[[29, *range(1, 30)]], y=w.y)],
+        "1 picture.s. are there twice",
+    ),
+    "volumes": ([lambda w: w.npz(x=np.stack([w.x()] * 12, -1), y=w.y)], "with 12 channel"),
+}
+
+REFUSED = {
+    "nested copy": (
+        [lambda w: [Writer(w.root / p).pictures(TREE) for p in ("", "all")], folder],
+        "in other classes too",
+    ),
+    "which label": (
+        [table("t.csv", "file,dx,age", lambda r: f"{r.id}.png,{r.name},{r.i}")],
+        r"dx \('cat', 'dog'.*`label_column`",
+    ),
+    "which file": (
+        [
+            pictures("m" + FLAT),
+            table("t.csv", "scan,mask,label", lambda r: f"{r.id}.png,m{r.id}.png,{r.name}"),
+        ],
+        "`file_column`",
+    ),
+    "two files of one name": (
+        [
+            pictures("a/" + FLAT),
+            table("t.csv", "id,label", lambda r: f"{r.id},{r.name}", "b/" + FLAT),
+        ],
+        "may be any of a/p0.png, b/p0.png",
+    ),
+    "a missing first id": (
+        [table("t.csv", "lost,cat", lambda r: f"{r.id},{r.name}")],
+        "line 1: 'lost'",
+    ),
+    "ids as labels": (
+        [table("t.csv", "file,price", lambda r: f"{r.id}.png,{r.id[1:]}")],
+        "class of its own",
+    ),
+    "the same labels": (
+        [table("t.csv", "file,labels", lambda r: f"{r.id}.png,a;b")],
+        "the same labels",
+    ),
+    "one picture": ([pictures(TREE, change=np.zeros_like)], "All 30 pictures are the same"),
+    "label first or last": (
+        [lambda w: w.table("t.csv", "", lambda r: f"{r.c},{w.pixels(r)}", None)],
+        "`label_column=1` or",
+    ),
+    "two tables": (
+        [
+            table("a.csv", "id,label", lambda r: f"{r.id},{r.name}"),
+            table("b.csv", "id,label", lambda r: f"{r.id},{r.i}"),
+            folder,
+        ],
+        "several tables",
+    ),
+    "a pickle": ([lambda w: w.npy(x=np.array([{}]), y=w.y)], "Cannot read"),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    writer = Writer(tmp_path / "data")
+    return lambda steps: str([step(writer) for step in steps][-1])
+
+
+@pytest.mark.parametrize(("steps", "classes", "splits", "flags"), READ.values())
+def test_every_picture_gets_its_class_and_its_split(write, steps, classes, splits, flags, caplog):
+    dataset = open_dataset(write(steps), **flags)
+    assert dataset.class_names == classes
+    assert {name: len(split.labels) for name, split in dataset.splits.items()} == splits
+    for samples in prepare(dataset.splits, (12, 12), None).values():
+        pixels, labels = samples.read(np.arange(len(samples)))
+        bands = pixels[..., 0].reshape(len(samples), 3, -1).mean(axis=-1)
+        np.testing.assert_array_equal(bands > 128, np.eye(3)[labels])
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+@pytest.mark.parametrize(("steps", "message"), DOUBTFUL.values(), ids=DOUBTFUL)
+def test_doubtful_data_gets_a_warning(write, steps, message):
+    assert re.search(message, " ".join(kc.inspect_dataset(write(steps))["warnings"]))
+
+
+@pytest.mark.parametrize(("steps", "message"), REFUSED.values(), ids=REFUSED)
+def test_meaningless_or_ambiguous_data_is_refused(write, steps, message):
+    with pytest.raises(UserError, match=message):
+        kc.inspect_dataset(write(steps))
+
+
+def test_clean_data_gets_no_warning():
+    found = kc.inspect_dataset("mnist-sample")
+    assert found["splits"] == {"train": 3600, "validation": 400, "test": 1000}
+    assert found["warnings"] == found["ignored"] == []
+
+
+def test_lists_of_numbers_are_several_labels(write):
+    path = write(
+        [table("t.csv", "file,labels", lambda r: f'{r.id}.png,"{[r.c, 3][: r.i % 2 + 1]}"')]
+    )
+    dataset = open_dataset(path)
+    assert dataset.class_names == list("0123")
+    assert dataset.splits["train"].labels.sum(axis=0).tolist() == [10, 10, 10, 15]
+
+
+def test_svhn_writes_zero_as_ten(write):
+    x, y = np.full((32, 32, 3, 10), 99, "uint8"), np.arange(1, 11)[:, None]
+    dataset = open_dataset(write([lambda w: w.mat("test_32x32.mat", X=x, y=y)]))
+    assert dataset.splits["train"].labels.tolist() == [*range(1, 10), 0]
+
+
+def test_affnist_has_each_digit_once(write):
+    def batch(name, count):
+        content = {"image": np.zeros((1600, count), "uint8"), "label_int": np.arange(count)}
+        return lambda w: w.mat(f"{name}.mat", affNISTdata=content)
+
+    steps = [batch("training", 5), batch("validation", 2), batch("training_and_validation", 7)]
+    splits = open_dataset(write([*steps, folder])).splits
+    assert {name: len(each.labels) for name, each in splits.items()} == {
+        "train": 5,
+        "validation": 2,
+    }
+
+
+def test_heic_is_read_or_names_its_decoder(tmp_path):
+    from keras_capsnet.data.picture_files import read_picture
+
+    if "HEIF" in Image.OPEN:
+        Image.new("RGB", (16, 16), "red").save(tmp_path / "a.heic")
+        assert read_picture(tmp_path / "a.heic")[0, 0, 0] > 240
+    else:
+        (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic")
+        with pytest.raises(UserError, match="pip install pillow-heif"):
+            read_picture(tmp_path / "a.heic")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("../out.png", "leaves its folder"),
+        ("a\\..\\..\\out.png", "leaves its folder"),
+        ("{root}/out.png", "leaves its folder"),
+        ("large.png", "more than the limit"),
+    ],
+)
+@pytest.mark.parametrize("ending", ["zip", "tar"])
+def test_a_bad_archive_is_refused_before_anything_is_written(
+    tmp_path, monkeypatch, name, message, ending
+):
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 150)
+    monkeypatch.setattr(archives.tempfile, "tempdir", str(tmp_path))
+    path = tmp_path / f"data.{ending}"
+    with (zipfile.ZipFile if ending == "zip" else tarfile.open)(path, "w") as archive:
+        for each in ("cat/fine.png", name.format(root=tmp_path)):
+            if ending == "zip":
+                archive.writestr(each, bytes(100))
+            else:
+                info = tarfile.TarInfo(each)
+                info.size = 100
+                archive.addfile(info, io.BytesIO(bytes(100)))
+    with pytest.raises(UserError, match=message):
+        open_dataset(str(path))
+    assert list(tmp_path.iterdir()) == [path]
