@@ -58,7 +58,7 @@ def open_run(path: AnyPath) -> "Run":
 
 
 def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any) -> dict[str, Any]:
-    """Return how `train` would read a data set, as `keras-capsnet inspect --json` prints it.
+    """Return how `train` would read a data set, as `keras-capsnet inspect` shows it.
 
     Args:
         path: A path or a name, as for `train`.

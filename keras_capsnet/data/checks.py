@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from keras_capsnet.data.dataset import Dataset, class_counts
-from keras_capsnet.data.readers.names import hold_no_classes
+from keras_capsnet.data.readers.names import hold_no_classes, is_part_of_a_download
 from keras_capsnet.data.samples import Samples, digests_of
 from keras_capsnet.errors import UserError, some
 
 log = logging.getLogger(__name__)
 
-BLANK_HINT = "In a 16-bit file white is 65,535, so 12-bit pixels must be scaled up by 16."
+BLANK_HINT = "If they are 16-bit files with 12 bits in them, scale them up by 16."
 
 # A picture has no contrast if its darkest and brightest values are no further apart, out of 255.
 _FAINT = 16
@@ -30,13 +30,17 @@ _FEW = 10
 def check_classes(dataset: Dataset) -> None:
     """Check the labels, before any picture is decoded."""
     names, splits = np.array(dataset.class_names, object), dataset.splits.values()
-    counts = sum(class_counts(split.labels, len(names)) for split in splits)
+    counts = np.sum([class_counts(split.labels, len(names)) for split in splits], axis=0)
     total = sum(len(split.labels) for split in splits)
 
     def listed(chosen: np.ndarray) -> str:
         return some(map(repr, names[chosen]))
 
-    if len(names) > 1 and hold_no_classes(dataset.class_names):
+    if np.any(parts := np.array([is_part_of_a_download(name) for name in names], bool)):
+        log.warning(
+            f"These are read as classes, but sound like parts of a download: {listed(parts)}"
+        )
+    elif len(names) > 1 and hold_no_classes(dataset.class_names):
         log.warning(
             f"The classes are named like splits or parts of the data: {listed(counts >= 0)}"
         )
@@ -110,10 +114,11 @@ def _check_copies(
         examples, is_torn = pairs(torn, first[picture[torn]]), np.isin(picture, picture[torn])
         shared, counts = (class_counts(y, len(class_names)) for y in (labels[is_torn], labels))
         if len(copied := np.flatnonzero((shared >= _COPIED * counts) & (counts >= _FEW // 2))):
+            listed = some(repr(class_names[i]) for i in copied.tolist())
             raise UserError(
-                f"The pictures of {some(repr(class_names[i]) for i in copied)} are in other "
-                f"classes too: {examples}. Is a folder a copy of others? Remove it, or list "
-                "the classes that you want with `classes`. Several labels a picture need a table."
+                f"The pictures of {listed} are in other classes too: {examples}. Is a folder a "
+                "copy of others? Remove it, or list the classes that you want with `classes`. "
+                "Several labels a picture need a table."
             )
         log.warning(f"{len(torn):,} picture(s) are there twice, in different classes: {examples}")
 

@@ -107,6 +107,14 @@ class Dataset:
 
         return cls({split: Split(x, encode(y)) for split, (x, y) in splits.items()}, names, ignored)
 
+    def with_groups(self, groups: Mapping[str, np.ndarray]) -> "Dataset":
+        """Return this data set with each picture's group, if every split has them."""
+        if self.splits.keys() - groups:
+            return self
+        return replace(
+            self, splits={s: replace(x, groups=groups[s]) for s, x in self.splits.items()}
+        )
+
     def ignoring(self, more: Iterable[object]) -> "Dataset":
         """Return this data set, with a note of more that is not used."""
         return replace(self, ignored=(*self.ignored, *map(str, more)))

@@ -63,7 +63,7 @@ def test_folds_test_every_sample_once_and_keep_the_backbone_frozen(folded, photo
     assert metrics["fold_std"] == pytest.approx(np.std(accuracies, ddof=1))
     assert metrics["test_accuracy"] > 0.9
     assert cli("evaluate", folded.path, "--json").json() == metrics["test"]
-    assert "ROC curves" in folded.report_file.read_text("utf-8")
+    assert 'id="roc"' in folded.report_file.read_text("utf-8")
     original = keras.saving.load_model(photos.backbone).get_weights()
     np.testing.assert_equal(folded.model.get_weights()[: len(original)], original)
 

@@ -4,6 +4,7 @@ import io
 import re
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -429,8 +430,54 @@ case(
     splits=TWO,
 )
 case("EMNIST", lambda w: w.idx("emnist-letters-train", w.x().swapaxes(1, 2)), classes=NUMBERS)
+case(
+    "Oxford pets, whole",
+    pictures("annotations/trimaps/t" + FLAT),
+    table("annotations/list.txt", "", lambda r: f"{r.id} {r.c} 1", "images/" + FLAT),
+    folder,
+    label_column="2",
+    classes=NUMBERS,
+)
+case("BUSI", pictures(TREE), pictures("{name}/{id}_mask.png", change=np.zeros_like))
+case(
+    "COVID",
+    pictures("{name}/images/" + FLAT),
+    pictures("{name}/masks/" + FLAT, change=np.zeros_like),
+)
+case(
+    "JSON lines",
+    table("metadata.jsonl", "", lambda r: f'{{"file_name": "{r.id}.png", "label": "{r.name}"}}'),
+    folder,
+)
+case(
+    "MIT indoor",
+    pictures("Images/" + TREE),
+    *(
+        table(
+            f"{s}Images.txt",
+            "",
+            lambda r, s=s: f"{r.name}/{r.id}.png" * ((r.i < 8) == (s == "Train")),
+            None,
+        )
+        for s in ("Train", "Test")
+    ),
+    folder,
+    splits={"train": 24, "test": 6},
+)
 
 DOUBTFUL = {
+    "classes in file names": (
+        [pictures("train/{name}.{i}.png", "test1/{c}{i}.png")],
+        "give the classes: cat, dog, fox",
+    ),
+    "parts of a download": (
+        [pictures("images/" + FLAT, "annotations/" + FLAT)],
+        "parts of a download",
+    ),
+    "a split in a list": (
+        [table("split.txt", "", lambda r: f"{r.i} 1", TREE), folder],
+        "may define a split",
+    ),
     "12 bits": ([pictures(TREE, change=lambda p: p.astype("uint16") * 16)], "no contrast"),
     "divided twice": ([lambda w: w.npz(x=w.x() / 255 / 255, y=w.y)], "by 255 twice"),
     "spaces": (
@@ -473,6 +520,27 @@ DOUBTFUL = {
 }
 
 REFUSED = {
+    "an id that may be the label": (
+        [table("t.csv", "image,species_id,source", lambda r: f"{r.id}.png,{r.c},s{r.i % 2}")],
+        "species_id .*source",
+    ),
+    "two columns of numbers": (
+        [
+            table(
+                "t.csv",
+                "id,scan,label",
+                lambda r: f"{r.id[1:]},{29 - int(r.id[1:])},{r.name}",
+                None,
+            ),
+            lambda w: [Image.new("L", (4, 4)).save(w.path(f"{i}.png")) for i in range(30)],
+            folder,
+        ],
+        "`file_column`",
+    ),
+    "cameras are no classes": (
+        [pictures("IMG_{c}{i}.png", "DSC{c}{i}.png")],
+        "no pictures in class folders",
+    ),
     "nested copy": (
         [lambda w: [Writer(w.root / p).pictures(TREE) for p in ("", "all")], folder],
         "in other classes too",
@@ -626,3 +694,16 @@ def test_a_bad_archive_is_refused_before_anything_is_written(
     with pytest.raises(UserError, match=message):
         open_dataset(str(path))
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
+def test_a_damaged_archive_is_refused(write, kind):
+    path = Path(write([pictures(TREE), lambda w: w.archive(kind)]))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 1
+    if kind == "tar":  # It has no checksum, and is cut between two files.
+        with tarfile.open(path) as archive:
+            content = path.read_bytes()[: archive.getmembers()[20].offset]
+    path.write_bytes(content if kind != "zip" else content[:-30])
+    with pytest.raises(UserError, match="Cannot unpack"):
+        open_dataset(str(path))

@@ -13,6 +13,7 @@ from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.labelled_files import read_labelled_files, warn_of_other_labels
 from keras_capsnet.data.readers.names import hold_no_classes
 from keras_capsnet.data.readers.pixel_table import read_pixel_tables
+from keras_capsnet.data.readers.split_lists import warn_of_unused_splits, with_listed_splits
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.values import SAMPLE
 
@@ -60,19 +61,24 @@ def _read_folder(root: Path, data_dir: str, options: TableOptions) -> Dataset:
     nest = folders.nest(root)
     classes = [each.name for each in folders.class_folders(nest[-1])]
     tables = [path for folder in nest for path in table.table_files(folder)]
-    if len(classes) < 2 or (tables and (options.names_a_column or hold_no_classes(classes))):
+    has_classes = len(classes) > 1 and not hold_no_classes(classes)
+    if options.names_a_column or not has_classes or idx.idx_files(root):
         for folder in nest:
             if found := _read_data_files(folder, data_dir, options):
                 return found
-    elif idx.idx_files(root):
-        return idx.read_idx(root)
     if options.names_a_column:
         raise UserError(f"A column is named, but {root} has no table of its pictures.")
-    found = folders.read_folders(nest[-1])
-    warn_of_other_labels(found, tables, PictureFinder(root))
+
+    by_name = None if has_classes else folders.read_file_names(nest[-1])
+    found = by_name or folders.read_folders(nest[-1])
+    lists: list[Path] = []
     if len(nest) > 1:
         log.info(f"Reading the folder {nest[-1].relative_to(root)}.")
-    beside = (p for outer in nest[:-1] for p in visible(outer) if p not in nest)
+        found, lists = with_listed_splits(found, [path for path in tables if path.suffix == ".txt"])
+    warn_of_other_labels(found, tables, PictureFinder(root))
+    warn_of_unused_splits(found, tables)
+    used = {*nest, *lists, *(path.parent for path in lists)}
+    beside = (path for outer in nest[:-1] for path in visible(outer) if path not in used)
     return found.ignoring(path.relative_to(root) for path in beside)
 
 
@@ -81,7 +87,9 @@ def _read_data_files(folder: Path, data_dir: str, options: TableOptions) -> Data
         return idx.read_idx(folder)
     finder = PictureFinder(Path(data_dir or folder))
     if tables := table.tables_in(folder, finder):
-        return _read_tables(tables, finder, options)
+        unused = set(table.table_files(folder)) - {each.path for each in tables.values()}
+        names = sorted(path.relative_to(folder) for path in unused)
+        return _read_tables(tables, finder, options).ignoring(names)
     arrays: Sequence[Path] = array_files.files_in(folder)
     if any(map(is_affnist, arrays)):
         return read_affnist(folder)

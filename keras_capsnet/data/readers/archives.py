@@ -1,6 +1,7 @@
 """Unpacking a zip or tar archive, within limits, into a temporary folder."""
 
 import atexit
+import lzma
 import shutil
 import tarfile
 import tempfile
@@ -20,7 +21,15 @@ MAX_UNPACKED_BYTES = 20_000_000_000
 MAX_ENTRIES = 2_000_000
 
 _UTF8_FLAG = 0x800
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    OSError,
+)
 
 
 class _Entry(NamedTuple):
@@ -65,6 +74,9 @@ def _tar_entries(archive: Any) -> Iterator[_Entry]:
         yield _Entry(
             info.name, info.size, None if info.isdir() else partial(archive.extractfile, info)
         )
+    if archive.fileobj.tell() <= archive.offset:  # `tarfile` misses a lost end marker.
+        raise EOFError("it is cut short")
+    archive.fileobj.read(2**20)  # The checksum of a compressed file is tested at its end.
 
 
 def _checked(path: Path, entries: Iterator[_Entry]) -> list[_Entry]:

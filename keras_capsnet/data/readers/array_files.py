@@ -1,5 +1,6 @@
 """Reading `.npz`, `.npy` and `.mat` files, whose arrays are told apart by their names."""
 
+import logging
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,8 @@ from keras_capsnet.data.readers.arrays import labelled_arrays
 from keras_capsnet.data.readers.names import split_within, words
 from keras_capsnet.errors import UserError, some
 
+log = logging.getLogger(__name__)
+
 ENDINGS = (".npz", ".npy", ".mat")
 
 _ROLES = {
@@ -29,6 +32,7 @@ _SPLITS = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
 class _Named(NamedTuple):
     name: str
     load: Callable[[], np.ndarray]
+    is_matlab: bool = False
 
     @property
     def words(self) -> list[str]:
@@ -52,8 +56,9 @@ def files_in(folder: Path) -> list[Path]:
 def read_array_file(path: Path) -> Dataset:
     """Read a file's arrays. A file with only one needs those that lie beside it."""
     arrays = list(_arrays_in(path))
-    if len(arrays) == 1 and len(beside := files_in(path.parent)) > 1:
-        return read_array_files(path.parent, [p for p in beside if p.suffix == path.suffix])
+    beside = [each for each in files_in(path.parent) if each.suffix == path.suffix]
+    if len(arrays) == 1 and (len(beside) == 2 or arrays[0]._replace(name=path.stem).role):
+        return read_array_files(path.parent, beside or [path])
     return _dataset(path, arrays)
 
 
@@ -67,16 +72,21 @@ def read_array_files(folder: Path, paths: Sequence[Path]) -> Dataset:
 
 def _arrays_in(path: Path) -> Iterator[_Named]:
     if path.suffix.lower() == ".npy":
-        yield _Named("", partial(_loaded, path, "the array", lambda: np.load(path)))
+        yield _Named("", partial(_loaded, path, "the array", partial(_from_npy, path)))
     elif path.suffix.lower() == ".mat":
         for key, *_ in _loaded(path, "the arrays", lambda: scipy.io.whosmat(path)):
-            yield _Named(key, partial(_loaded, path, key, partial(_from_mat, path, key)))
+            yield _Named(key, partial(_loaded, path, key, partial(_from_mat, path, key)), True)
     elif zipfile.is_zipfile(path):
         archive = np.load(path, allow_pickle=False)
         for key in archive.files:
             yield _Named(key, partial(_loaded, path, key, partial(archive.__getitem__, key)))
     else:
         raise UserError(f"{path} is damaged, or was not written by numpy.savez.")
+
+
+def _from_npy(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
 
 
 def _from_mat(path: Path, key: str) -> np.ndarray:
@@ -109,9 +119,23 @@ def _dataset(path: Path, named: list[_Named]) -> Dataset:
     if ("test", "y") not in places:  # A competition's test pictures have no labels.
         places.pop(("test", "x"), None)
     arrays = {place: each.load() for place, each in places.items()}
-    for (split, role), y in arrays.items():
-        is_svhn = arrays.get((split, "x"), y).shape[:-1] == (32, 32, 3) and role == "y"
-        if is_svhn and y.dtype.kind in "iuf" and (y.min(), y.max()) == (1, 10):
-            arrays[split, role] = y % 10  # SVHN writes the digit 0 as 10.
+    for split in {split for split, role in places if (split, "x") in places and role == "y"}:
+        if places[split, "x"].is_matlab:
+            arrays[split, "x"], arrays[split, "y"] = _from_matlab(*(arrays[split, r] for r in "xy"))
+    if lost := [
+        each.name for each in named if each.split and each.role == "y" and each not in known
+    ]:
+        log.warning(
+            f"{path}: {some(lost)} is not used. Name all splits alike, as x_test and y_test."
+        )
     unused = (each.name for each in named if each not in places.values())
     return labelled_arrays(path, arrays).ignoring(unused)
+
+
+def _from_matlab(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Put the samples first, where MATLAB has them last. SVHN also writes the digit 0 as 10."""
+    if x.shape[:-1] == (32, 32, 3) and y.dtype.kind in "iuf" and (y.min(), y.max()) == (1, 10):
+        y = y % 10
+    if x.ndim > 2 and x.shape[-1] == max(y.shape):
+        return np.moveaxis(x, -1, 0), y if len(y) == x.shape[-1] else y.T
+    return x, y

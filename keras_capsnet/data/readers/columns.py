@@ -15,14 +15,14 @@ log = logging.getLogger(__name__)
 
 # Headings are matched in lower case, without spaces or punctuation.
 _FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path|fname|name")
-_ID = re.compile(r".*(id|idcode|index|idx)|unnamed\d*|")
+_ROW_NUMBER = re.compile(r"index|idx|unnamed\d*|")
 _KIND = r"(label|class|classe|category|categorie|tag|target)s?"
 _LABEL, _LABEL_ID = re.compile(rf"{_KIND}(name)?\d*"), re.compile(rf"{_KIND}(id|idx|index)s?")
 _SPLIT = re.compile(r"split|set|subset")
 _GROUP = re.compile(r"groups?(id|name)?")
 _GROUP_LIKE = re.compile(r"(patient|subject|person|video|lesion|study|case)(id|name)?")
 
-YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no", "-1", ""}
+YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no", "-1", "-1.0", ""}
 
 
 class TableOptions(NamedTuple):
@@ -38,8 +38,8 @@ class TableOptions(NamedTuple):
         return bool(self.file_column or self.label_column or self.split_column)
 
 
-class NoLabels(UserError):
-    """A table has no column that could hold labels."""
+class NoSuchColumn(UserError):
+    """A table lacks a column, as a competition's test table lacks its labels."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,12 @@ class Column:
     @property
     def is_binary(self) -> bool:
         return any(self.cells) and {cell.lower() for cell in set(self.cells)} <= YES | NO
+
+    @property
+    def is_id(self) -> bool:
+        """Whether it tells rows or patients apart. A "species_id" may be a label."""
+        is_varied = len(set(self.cells)) > len(self.cells) / 2 or _GROUP_LIKE.fullmatch(self.word)
+        return bool(_ROW_NUMBER.fullmatch(self.word) or (self.word.endswith("id") and is_varied))
 
     def __str__(self) -> str:
         values = some((repr(cell[:24]) for cell in dict.fromkeys(self.cells)), 2)
@@ -85,8 +91,9 @@ def file_column(
     preferences: list[Callable[[Column], object]] = [
         lambda each: not _LABEL.fullmatch(each.word) and not _LABEL_ID.fullmatch(each.word),
         lambda each: any(re.search(r"\.[A-Za-z]", cell) for cell in each.cells[:20]),
-        lambda each: is_file_heading(each.heading),
-        lambda each: not each.word.endswith("id"),
+        lambda each: _FILE.fullmatch(each.word) and not each.word.endswith("id"),
+        lambda each: _FILE.fullmatch(each.word),
+        lambda each: not _ROW_NUMBER.fullmatch(each.word),
         lambda each: len(set(each.cells)) == len(each.cells),
     ]
     for is_better in preferences:
@@ -113,36 +120,43 @@ def roles(path: Path, columns: Sequence[Column], options: TableOptions) -> Roles
         if not split and not options.split_column and each.is_binary and split_within(each.heading):
             log.warning(f"If {each} marks a split, pass `split_column={each.heading!r}`.")
     is_one_hot = len(labels) > 1 and all(each.is_binary or not any(each.cells) for each in labels)
-    return Roles(labels, is_one_hot, split and _splits(path, split), group)
+    return Roles(labels, is_one_hot, _splits(path, split) if split else None, group)
 
 
 def _guess_labels(path: Path, columns: list[Column]) -> list[Column]:
     has_header = any(each.heading for each in columns)
-    named = [each for each in columns if _LABEL.fullmatch(each.word)]
-    # "label1" and "label2" are two labels, but "label" and "class name" may be one said twice.
-    if len({each.word.rstrip("0123456789") for each in named}) > 1:
-        named = [each for each in named if each.word == "label"] or _if_alike(named)
-    named = named or [each for each in columns if _LABEL_ID.fullmatch(each.word)][:1]
-    others = [each for each in columns if not (has_header and _ID.fullmatch(each.word))]
-    if not others and not named:
-        others = [each for each in columns if each.heading and not is_file_heading(each.heading)]
-
-    # A class may be called "tag" or "target". It is then one of several columns of 0 and 1.
-    if has_header and len(others) > 1 and all(each.is_binary for each in others):
-        rows = zip(*(each.cells for each in others), strict=True)
-        is_one_of = len(others) > 2 and all(sum(c.lower() in YES for c in row) == 1 for row in rows)
-        if len(named) != 1 or named[0].word == "tag" or is_one_of:
-            log.info(f"Each of these columns is a class: {some(each.heading for each in others)}")
-            return others
+    named = _named_as_labels(columns)
+    others = [each for each in columns if not (has_header and each.is_id)]
+    if has_header and _are_classes(others, named):
+        log.info(f"Each of these columns is a class: {some(each.heading for each in others)}")
+        return others
     if named:
         return named
+    others = others or [each for each in columns if each.word and not is_file_heading(each.word)]
     if not others:
-        raise NoLabels(f"{path} has no column of labels.")
+        raise NoSuchColumn(f"{path} has no column of labels.")
     if len(others) > 1:
         _refuse(path, "hold the labels", others, "label_column")
     if has_header:
         log.info(f"Taking the labels from the column {others[0].heading!r}.")
     return others
+
+
+def _named_as_labels(columns: list[Column]) -> list[Column]:
+    named = [each for each in columns if _LABEL.fullmatch(each.word)]
+    # "label1" and "label2" are two labels, but "label" and "class name" may be one said twice.
+    if len({each.word.rstrip("0123456789") for each in named}) > 1:
+        named = [each for each in named if each.word == "label"] or _if_alike(named)
+    return named or [each for each in columns if _LABEL_ID.fullmatch(each.word)][:1]
+
+
+def _are_classes(columns: list[Column], named: list[Column]) -> bool:
+    """Return whether each column says yes or no to a class, even one called "tag"."""
+    if len(columns) < 2 or not all(each.is_binary for each in columns):
+        return False
+    rows = zip(*(each.cells for each in columns), strict=True)
+    is_one_of = len(columns) > 2 and all(sum(c.lower() in YES for c in row) == 1 for row in rows)
+    return is_one_of or len(named) != 1 or named[0].word == "tag"
 
 
 def _if_alike(columns: list[Column]) -> list[Column]:
@@ -167,8 +181,8 @@ def _label_columns(path: Path, columns: Sequence[Column], given: str) -> list[Co
 def _split_column(path: Path, columns: Sequence[Column], given: str) -> Column | None:
     if given:
         return None if given == "none" else _named(path, columns, given, "split_column")
-    for each in (each for each in columns if _SPLIT.fullmatch(each.word)):
-        return each
+    if named := [each for each in columns if _SPLIT.fullmatch(each.word)]:
+        return named[0]
     for each in (each for each in columns if not _LABEL.fullmatch(each.word) and len(columns) > 1):
         counts = Counter(map(split_within, each.cells))
         is_mostly = counts.pop(None, 0) < len(each.cells) / 2
@@ -182,9 +196,9 @@ def _splits(path: Path, column: Column) -> list[str]:
         rest = "test" if marked == "train" else "train"
         return [marked if cell.lower() in YES else rest for cell in column.cells]
     splits = {cell: split_within(cell) or "" for cell in dict.fromkeys(column.cells)}
-    for cell in (cell for cell, split in splits.items() if not split):
+    if unknown := [cell for cell, split in splits.items() if not split]:
         raise UserError(
-            f"{path}: the split in {column} must be train, validation or test, not {cell!r}. "
+            f"{path}: the split in {column} must be train, validation or test, not {unknown[0]!r}. "
             "To ignore that column, pass `split_column=none`."
         )
     return [splits[cell] for cell in column.cells]
@@ -195,7 +209,9 @@ def _named(path: Path, columns: Sequence[Column], given: str, setting: str) -> C
     found = found or [each for each in columns if each.word and each.word == _word(given)]
     found = found or [each for each in columns if str(each.number) == given.strip()]
     if not found:
-        raise UserError(f"`{setting}`: {path} has no column {given!r}, only {some(columns, 12)}.")
+        raise NoSuchColumn(
+            f"`{setting}`: {path} has no column {given!r}, only {some(columns, 12)}."
+        )
     return found[0]
 
 

@@ -1,11 +1,19 @@
 """Reading a folder with one subfolder for each class."""
 
 import logging
+import re
 from collections import Counter
 from pathlib import Path
 
 from keras_capsnet.data.dataset import Dataset, clean_name
-from keras_capsnet.data.picture_files import PictureFiles, is_picture, subfolders, visible, walk
+from keras_capsnet.data.picture_files import (
+    PictureFiles,
+    has_picture_ending,
+    is_picture,
+    subfolders,
+    visible,
+    walk,
+)
 from keras_capsnet.data.readers.names import split_named, split_within, words
 from keras_capsnet.errors import UserError, some
 
@@ -13,6 +21,14 @@ log = logging.getLogger(__name__)
 
 # A split's lone subfolder with one of these names is no class.
 _WRAPPERS = ("images", "imgs", "data", "photos", "pictures")
+
+# What follows the class in a file's name, and what cameras put in its place.
+_NUMBERED = re.compile(r"[\W_]*\d+\)?$")
+_NO_CLASS = re.compile(
+    r"(?i)|(img|image|dsc|pic|photo|frame|pxl|train|test)(?![a-z]{2}).*|[\W\d_]+"
+)
+
+_MASK = re.compile(r"(?i)[_-]mask(_\d+)?$")
 
 
 def read_folders(root: Path) -> Dataset:
@@ -29,8 +45,10 @@ def read_folders(root: Path) -> Dataset:
                 continue
             label = (_class_name(entry),)
             classes.add(label[0])
-            for path in walk(entry):
-                if is_picture(path):
+            paths = list(walk(entry))
+            masks = _masks(paths)
+            for path in paths:
+                if path not in masks and is_picture(path):
                     names.append(path.relative_to(root).as_posix())
                     labels.append(label)
                 else:
@@ -39,9 +57,10 @@ def read_folders(root: Path) -> Dataset:
             splits[split] = (PictureFiles(root, names), labels)
     if not splits:
         raise UserError(
-            f"{root} has no pictures in class folders. Expected {root / 'CLASS' / 'PICTURE'}, or "
-            f"{root / 'train' / 'CLASS' / 'PICTURE'}. If the labels are in the files' names, list "
-            "them in a CSV file of file and label, and give that as the data set."
+            f"{root} has no pictures in class folders, as CLASS/PICTURE or train/CLASS/PICTURE. It "
+            f"holds: {some(path.name for path in visible(root)) or 'nothing'}. List the labels "
+            "in a CSV file of file and label. Parquet, HDF5, pickles and archives inside archives "
+            "are not read: unpack them, or save their arrays with numpy.savez."
         )
     if all(map(split_within, classes)):
         raise UserError(
@@ -51,6 +70,20 @@ def read_folders(root: Path) -> Dataset:
         )
     _warn_of_other_layouts(class_folders(root), [path for path in ignored if path.is_dir()])
     return Dataset.from_names(splits, classes).ignoring(p.relative_to(root) for p in ignored)
+
+
+def read_file_names(root: Path) -> Dataset | None:
+    """Read pictures such as cat.0.jpg and dog_12.jpg, in `root` or in its training folder."""
+    folder = next((each for each in subfolders(root) if split_named(each.name) == "train"), root)
+    paths = [path for path in visible(_unwrapped(folder)) if has_picture_ending(path)]
+    labels = [(clean_name(_NUMBERED.sub("", path.stem)),) for path in paths]
+    counts = Counter(name for (name,) in labels)
+    if len(counts) < 2 or min(counts.values()) < 2 or any(map(_NO_CLASS.fullmatch, counts)):
+        return None
+    log.warning(f"There are no class folders, so the files' names give the classes: {some(counts)}")
+    pictures = PictureFiles(root, [path.relative_to(root).as_posix() for path in paths])
+    unused = (each.name for each in subfolders(root) if each != folder)
+    return Dataset.from_names({"train": (pictures, labels)}).ignoring(unused)
 
 
 def nest(root: Path) -> list[Path]:
@@ -108,6 +141,19 @@ def _unwrapped(split: Path) -> Path:
     return split
 
 
+def _masks(paths: list[Path]) -> set[Path]:
+    """Return the outlines that lie beside pictures: a_mask.png by a.png, or masks/ by images/."""
+    stems = {path.with_suffix("") for path in paths}
+
+    def original(path: Path) -> Path:
+        if path.parent.name.lower() in ("mask", "masks"):
+            return path.parent.parent / "images" / _MASK.sub("", path.stem)
+        return path.parent / _MASK.sub("", path.stem)
+
+    marked = (path for path in paths if "mask" in f"{path.parent.name}/{path.name}".lower())
+    return {p for p in marked if original(p) in stems and original(p) != p.with_suffix("")}
+
+
 def _leads_to(entry: Path, root: Path, splits: dict[str, Path]) -> bool:
     return any(folder == root or folder.is_relative_to(entry) for folder in splits.values())
 
@@ -121,6 +167,7 @@ def _warn_of_other_layouts(classes: list[Path], ignored: list[Path]) -> None:
                 "name it train, validation or test."
             )
     inside = Counter(each.name for folder in classes for each in subfolders(folder))
+    del inside["masks"]
     shared = [name for name, count in inside.items() if count > max(len(classes) / 2, 1)]
     if len(shared) > 1:
         log.warning(

@@ -2,15 +2,21 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from keras_capsnet.data.dataset import Dataset, clean_name
-from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending
-from keras_capsnet.data.readers.columns import Column, NoLabels, TableOptions, file_column, roles
+from keras_capsnet.data.dataset import Dataset, Split, clean_name
+from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending, visible
+from keras_capsnet.data.readers.columns import (
+    Column,
+    NoSuchColumn,
+    TableOptions,
+    file_column,
+    roles,
+)
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.labels import check_labels, row_labels
 from keras_capsnet.data.readers.table import Table, table_or_none
@@ -39,9 +45,8 @@ def read_labelled_files(
     for split, table in tables.items():
         try:
             _add_rows(files, table, split, finder, options)
-        except UserError as error:  # A competition's test table has no labels.
-            is_test = split == "test" and (isinstance(error, NoLabels) or options.label_column)
-            if not is_test or "column" not in str(error):
+        except NoSuchColumn:
+            if split != "test":
                 raise
             ignored.append(f"{table.path.name}, which has no labels")
 
@@ -49,7 +54,7 @@ def read_labelled_files(
     for split in sorted({each.split for each in files.values()}):
         names = sorted(name for name, each in files.items() if each.split == split)
         by_split[split] = (PictureFiles(finder.root, names), [files[n].labels for n in names])
-    dataset = Dataset.from_names(by_split).ignoring(ignored)
+    dataset = Dataset.from_names(by_split).ignoring([*ignored, *_unlisted(finder.root, files)])
 
     used = [each for each in files.values() if each.split in dataset.splits]
     if several := [each.cell for each in used if len(each.labels) > 1]:
@@ -60,11 +65,17 @@ def read_labelled_files(
     elif blank := [f"{each.place}: {each.cell!r}" for each in used if not each.labels]:
         path = next(iter(tables.values())).path
         raise UserError(f"{path} has rows without a label: {some(blank, separator='; ')}")
-    if all(each.group is not None for each in used):
-        for split, own in dataset.splits.items():
-            groups = np.array([files[name].group for name in by_split[split][0].names])
-            dataset.splits[split] = replace(own, groups=groups)
-    return dataset
+    if any(each.group is None for each in used):
+        return dataset
+    groups = {s: np.array([files[n].group for n in x.names]) for s, (x, _) in by_split.items()}
+    return dataset.with_groups(groups)
+
+
+def _unlisted(root: Path, names: Collection[str]) -> list[str]:
+    """Return the pictures that lie beside the listed ones, and have no row."""
+    folders = sorted({PurePosixPath(name).parent for name in names})
+    beside = (str(each / path.name) for each in folders for path in visible(root / each))
+    return [name for name in beside if name not in names and has_picture_ending(Path(name))]
 
 
 def _add_rows(
@@ -73,9 +84,9 @@ def _add_rows(
     path, (lines, columns) = table.path, _columns(table)
     pictures = file_column(path, columns, options.file_column, lambda cell: _names(cell, finder))
     found = roles(path, [each for each in columns if each is not pictures], options)
-    for column in found.labels:
-        for line in (n for n, cell in zip(lines, column.cells, strict=True) if "\n" in cell):
-            raise UserError(f"{path}, line {line}: a label spans lines. Is a quote left open?")
+    cells = (pair for column in found.labels for pair in zip(lines, column.cells, strict=True))
+    if line := next((line for line, cell in cells if "\n" in cell), 0):
+        raise UserError(f"{path}, line {line}: a label spans lines. Is a quote left open?")
 
     first_line: dict[str, int] = {}
     missing = []
@@ -137,13 +148,10 @@ def _columns(table: Table) -> tuple[list[int], list[Column]]:
 
 def warn_of_other_labels(dataset: Dataset, paths: Sequence[Path], finder: PictureFinder) -> None:
     """Warn of a table that lies beside class folders, and sorts their pictures in another way."""
-    class_of: dict[Path, int] = {}
-    for path in (path for path in paths if path.suffix.lower() != ".txt"):
-        if not (table := table_or_none(path, finder)) or table.holds_pixels:
-            continue
-        for split in () if class_of else dataset.splits.values():
-            assert isinstance(files := split.pictures, PictureFiles)
-            class_of.update(zip((files.root / n for n in files.names), split.labels, strict=True))
+    tables = (table_or_none(path, finder) for path in paths if path.suffix.lower() != ".txt")
+    for table in (each for each in tables if each and not each.holds_pixels):
+        path, splits = table.path, dataset.splits.values()
+        class_of = {file: label for each in splits for file, label in _files_and_labels(each)}
         try:
             columns = _columns(table)[1]
             pictures = file_column(path, columns, "", lambda cell: _names(cell, finder))
@@ -157,6 +165,11 @@ def warn_of_other_labels(dataset: Dataset, paths: Sequence[Path], finder: Pictur
                 f"The classes are the folders, but {path.name} sorts their pictures in another "
                 f"way. If it holds the labels, give it as the data set: `dataset={path}`."
             )
+
+
+def _files_and_labels(split: Split) -> Iterator[tuple[Path, int]]:
+    assert isinstance(files := split.pictures, PictureFiles)
+    return zip((files.root / name for name in files.names), split.labels, strict=True)
 
 
 def _agreement(classes: Sequence[int | None], column: Column) -> bool | None:

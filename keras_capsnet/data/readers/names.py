@@ -8,9 +8,10 @@ from keras_capsnet.data.dataset import SPLIT_NAMES
 
 _FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")
 _CONTAINERS = re.compile(r"image|img|photo|picture|part|batch|fold")
+_DOWNLOAD_PARTS = re.compile(r"(jpeg)?images|imgs|annotations?|labels|meta(data)?|segmentations?")
 
-# FER-2013's two held-out parts, and MNIST's name for its test files.
-_OTHER_NAMES = {"publictest": "validation", "privatetest": "test", "tk": "test"}
+# FER-2013's two held-out parts, and a training split that is yet to be divided.
+_OTHER_NAMES = {"publictest": "validation", "privatetest": "test", "trainval": "train"}
 
 
 def words(name: str) -> list[str]:
@@ -32,8 +33,13 @@ def split_within(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def is_part_of_a_download(name: str) -> bool:
+    """Return whether a folder is named like "images" or "annotations"."""
+    return bool(_DOWNLOAD_PARTS.fullmatch(name.lower()))
+
+
 def hold_no_classes(names: Collection[str]) -> bool:
     """Return whether folders are named like splits, or like parts such as "images_1"."""
     kinds = {" ".join(word for word in words(name) if word not in SPLIT_NAMES) for name in names}
     is_parts = len(kinds) == 1 and _CONTAINERS.search(min(kinds))
-    return bool(is_parts) or all(map(split_within, names))
+    return bool(is_parts) or all(split_within(n) or is_part_of_a_download(n) for n in names)

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.readers.arrays import as_pictures
-from keras_capsnet.data.readers.columns import Column, NoLabels, TableOptions, roles
+from keras_capsnet.data.readers.columns import Column, NoSuchColumn, TableOptions, roles
 from keras_capsnet.data.readers.labels import check_labels, row_labels
 from keras_capsnet.data.readers.table import FEWEST_PIXELS, Table
 from keras_capsnet.errors import UserError
@@ -17,12 +17,12 @@ from keras_capsnet.errors import UserError
 
 def read_pixel_tables(tables: Mapping[str, Table], options: TableOptions) -> Dataset:
     """Read a table for each split, or one under the name "", whose rows may give their splits."""
-    images, labels, ignored = {}, {}, []
+    images, labels, groups, ignored = {}, {}, {}, []
     for own, table in tables.items():
         lines, pixels, columns = _read(table, options)
         try:
-            found = roles(table.path, columns, options if columns else TableOptions())
-        except NoLabels:
+            found = roles(table.path, columns, options)
+        except NoSuchColumn:
             if own != "test":
                 raise
             ignored.append(f"{table.path.name}, which has no labels")
@@ -32,15 +32,18 @@ def read_pixel_tables(tables: Mapping[str, Table], options: TableOptions) -> Dat
         check_labels(table.path, first_line, found, options.label_separator)
         splits = np.array(found.splits or [own or "train"] * len(names))
         for split in map(str, np.unique(splits)):
-            rows = np.flatnonzero(splits == split)
+            rows = np.flatnonzero(splits == split).tolist()
             images[split], labels[split] = pixels[rows], [names[row] for row in rows]
+            if found.group:  # A blank cell is a group by itself.
+                cells = found.group.cells
+                groups[split] = np.array([cells[r].casefold() or f"{own} row {r}" for r in rows])
     path = next(iter(tables.values())).path
     pictures = as_pictures(path, images)
     dataset = Dataset.from_names({s: (pictures[s], labels[s]) for s in labels}).ignoring(ignored)
     counts = Counter(len(row) for split in dataset.splits for row in labels[split])
     if counts[0] and max(counts) < 2:
         raise UserError(f"{path} has {counts[0]:,} row(s) without a label.")
-    return dataset
+    return dataset.with_groups(groups)
 
 
 def _read(table: Table, options: TableOptions) -> tuple[list[int], np.ndarray, list[Column]]:

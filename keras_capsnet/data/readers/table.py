@@ -2,11 +2,14 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
@@ -14,10 +17,10 @@ from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.picture_files import has_picture_ending, subfolders, visible
 from keras_capsnet.data.readers.columns import is_file_heading
 from keras_capsnet.data.readers.finding import PictureFinder
-from keras_capsnet.data.readers.names import split_within, words
+from keras_capsnet.data.readers.names import is_part_of_a_download, split_within, words
 from keras_capsnet.errors import UserError, some
 
-ENDINGS = (".csv", ".tsv", ".txt", ".lst")
+ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl")
 MAX_TABLE_BYTES = 500_000_000
 
 # A row with this many numbers, in cells of their own or in one, may be a picture.
@@ -49,27 +52,36 @@ class Table:
 
 
 def table_files(folder: Path) -> list[Path]:
-    """Return the files that may be tables, in a folder and directly in its splits."""
-    places = [folder, *(each for each in subfolders(folder) if split_within(each.name))]
+    """Return the files that may be tables, in a folder and in its splits or annotations."""
+    places = [folder, *(each for each in subfolders(folder) if _may_hold_tables(each.name))]
     paths = (p for place in places for p in visible(place) if p.suffix.lower() in ENDINGS)
     return [p for p in paths if p.is_file() and "submission" not in words(p.stem)]
+
+
+def _may_hold_tables(name: str) -> bool:
+    return bool(split_within(name)) or is_part_of_a_download(name)
 
 
 def tables_in(folder: Path, finder: PictureFinder) -> dict[str, Table]:
     """Return a folder's table for each split, or its only one under the name ""."""
     paths = table_files(folder)
-    found: list[Table] = []
-    for is_text in (False, True):  # A .txt may be anything, so it counts only if no other does.
-        for path in () if found else (p for p in paths if (p.suffix.lower() == ".txt") == is_text):
-            found += filter(None, [(table_or_none if is_text else find_table)(path, finder)])
+    texts = [path for path in paths if path.suffix.lower() == ".txt"]
+    sheets = [path for path in paths if path not in texts]
+    # A .txt may be anything, so it counts only if nothing else does.
+    found = [each for path in sheets if (each := table_or_none(path, finder))]
+    found = found or [each for path in texts if (each := table_or_none(path, finder))]
+    found = found or [
+        each for path in sheets if (each := find_table(path, finder))
+    ]  # Says why not.
     found = [each for each in found if not each.holds_pixels] or found
     by_split: dict[str, list[Table]] = {}
     for each in found:
         in_split = each.path.parent != folder and split_within(each.path.parent.name)
         by_split.setdefault(in_split or split_within(each.path.stem) or "", []).append(each)
-    if "train" in by_split:
+    if "train" in by_split and len(by_split.keys() - {""}) > 1:  # Such as a list of all pictures.
         by_split.pop("", None)
-    if sum(map(len, by_split.values())) > (len(by_split) if "train" in by_split else 1):
+    are_splits = "train" in by_split and "" not in by_split
+    if sum(map(len, by_split.values())) > (len(by_split) if are_splits else 1):
         listed = some(each.path.relative_to(folder) for each in found)
         raise UserError(f"{folder} has several tables: {listed}. Give one as the data set.")
     return {split if len(by_split) > 1 else "": each for split, (each,) in by_split.items()}
@@ -77,7 +89,9 @@ def tables_in(folder: Path, finder: PictureFinder) -> dict[str, Table]:
 
 def require_table(path: Path, finder: PictureFinder) -> Table:
     """Return the table in a file that the user has named."""
-    if found := find_table(path, finder) or _find(path, _text(path), [_ends_as_picture]):
+    if found := find_table(path, finder) or _find(
+        path, _text(path), [partial(_start_of_files, test=_ends_as_picture)]
+    ):
         return found
     first = [line[:80] for line in _text(path).splitlines() if line.strip()][:2]
     raise UserError(
@@ -92,7 +106,8 @@ def find_table(path: Path, finder: PictureFinder) -> Table | None:
     def is_id(cell: str) -> bool:
         return not is_file_heading(cell) and bool(finder.matches(cell))
 
-    return _find(path, _text(path), [finder.is_exact_picture, None, is_id])
+    exact, by_id = (partial(_start_of_files, test=t) for t in (finder.is_exact_picture, is_id))
+    return _find(path, _text(path), [exact, _start_of_pixels, by_id])
 
 
 def table_or_none(path: Path, finder: PictureFinder) -> Table | None:
@@ -103,16 +118,17 @@ def table_or_none(path: Path, finder: PictureFinder) -> Table | None:
         return None
 
 
-def _find(path: Path, text: str, tests: Sequence[Callable[[str], bool] | None]) -> Table | None:
-    """Try each delimiter with each test of a cell that names a picture. `None` looks for pixels."""
+def _find(path: Path, text: str, searches: Sequence[Callable[[list[Record]], Any]]) -> Table | None:
+    """Try each search for the start of the data with each delimiter."""
     tops = {}
     for delimiter in _DELIMITERS:
         records = islice(_records(path, text, delimiter), _TITLE_ROWS)
         tops[delimiter] = [(line, list(map(clean_name, cells))) for line, cells in records]
-    for test in tests:
+    for search in searches:
         for delimiter, top in tops.items():
-            if start := _start_of_files(top, test) if test else _start_of_pixels(top):
-                return Table(path, text, delimiter, *start, holds_pixels=test is None)
+            if start := search(top):
+                header, first_line = start
+                return Table(path, text, delimiter, header, first_line, search is _start_of_pixels)
     return None
 
 
@@ -165,7 +181,19 @@ def _text(path: Path) -> str:
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=99).best()
     if text is None:
         raise UserError(f'{path} is not Unicode text. Save it as "CSV UTF-8".')
-    return str(text)
+    return _as_csv(path, str(text)) if path.suffix.lower() == ".jsonl" else str(text)
+
+
+def _as_csv(path: Path, lines: str) -> str:
+    """Turn a JSON object on each line into a table."""
+    try:
+        rows = [dict(json.loads(line)) for line in lines.split("\n") if line.strip()]
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} must hold a JSON object on each line: {error}") from None
+    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(chain(*rows))))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[Record]:
