@@ -432,7 +432,7 @@ case(
 case("EMNIST", lambda w: w.idx("emnist-letters-train", w.x().swapaxes(1, 2)), classes=NUMBERS)
 case(
     "Oxford pets, whole",
-    pictures("annotations/trimaps/t" + FLAT),
+    pictures("annotations/trimaps/" + FLAT, change=np.zeros_like),
     table("annotations/list.txt", "", lambda r: f"{r.id} {r.c} 1", "images/" + FLAT),
     folder,
     label_column="2",
@@ -466,6 +466,7 @@ case(
 )
 
 DOUBTFUL = {
+    "no labels": ([table("t.csv", "file,width", lambda r: f"{r.id}.png,{r.c}")], "column 'width'"),
     "classes in file names": (
         [pictures("train/{name}.{i}.png", "test1/{c}{i}.png")],
         "give the classes: cat, dog, fox",

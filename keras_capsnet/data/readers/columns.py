@@ -18,6 +18,7 @@ _FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path|f
 _ROW_NUMBER = re.compile(r"index|idx|unnamed\d*|")
 _KIND = r"(label|class|classe|category|categorie|tag|target)s?"
 _LABEL, _LABEL_ID = re.compile(rf"{_KIND}(name)?\d*"), re.compile(rf"{_KIND}(id|idx|index)s?")
+_MEASURE = re.compile(r"width|height|(file)?size|date|time|url|source|camera|caption|text")
 _SPLIT = re.compile(r"split|set|subset")
 _GROUP = re.compile(r"groups?(id|name)?")
 _GROUP_LIKE = re.compile(r"(patient|subject|person|video|lesion|study|case)(id|name)?")
@@ -138,7 +139,8 @@ def _guess_labels(path: Path, columns: list[Column]) -> list[Column]:
     if len(others) > 1:
         _refuse(path, "hold the labels", others, "label_column")
     if has_header:
-        log.info(f"Taking the labels from the column {others[0].heading!r}.")
+        level = logging.WARNING if _MEASURE.fullmatch(others[0].word) else logging.INFO
+        log.log(level, f"Taking the labels from the column {others[0].heading!r}.")
     return others
 
 

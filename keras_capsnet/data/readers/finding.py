@@ -10,6 +10,9 @@ from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.picture_files import has_picture_ending, is_picture, walk
 from keras_capsnet.data.readers.names import split_within
 
+# Folders whose pictures only outline others of the same names.
+_OUTLINES = {"annotations", "masks", "segmentations"}
+
 
 class PictureFinder:
     """Turns cells into the names of files, relative to `root`."""
@@ -31,7 +34,7 @@ class PictureFinder:
     def matches(self, cell: str, split: str = "") -> list[str]:
         """Return the files that a cell may mean, also without its ending or its folders.
 
-        Of several, those in a folder that is named after `split` are preferred.
+        Of several, masks are passed over, and those in a folder that is named after `split` are preferred.
         """
         if name := self.exact(cell):
             return [name]
@@ -41,8 +44,8 @@ class PictureFinder:
             for name in self._by_name.get(last, ())
             if all(a == b for a, b in zip(_parts(name)[-2::-1], folders[::-1], strict=False))
         ]
-        own = [name for name in found if split in map(split_within, name.split("/")[:-1])]
-        return own or found
+        found = [name for name in found if not _OUTLINES & set(_parts(name))] or found
+        return [n for n in found if split in map(split_within, n.split("/")[:-1])] or found
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:

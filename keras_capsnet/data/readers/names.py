@@ -42,4 +42,6 @@ def hold_no_classes(names: Collection[str]) -> bool:
     """Return whether folders are named like splits, or like parts such as "images_1"."""
     kinds = {" ".join(word for word in words(name) if word not in SPLIT_NAMES) for name in names}
     is_parts = len(kinds) == 1 and _CONTAINERS.search(min(kinds))
-    return bool(is_parts) or all(split_within(n) or is_part_of_a_download(n) for n in names)
+    return bool(is_parts) or all(
+        split_within(n) or is_part_of_a_download(n) or n == "masks" for n in names
+    )
