@@ -34,7 +34,7 @@ class PictureFinder:
     def matches(self, cell: str, split: str = "") -> list[str]:
         """Return the files that a cell may mean, also without its ending or its folders.
 
-        Of several, masks are passed over, and those in a folder that is named after `split` are preferred.
+        Of several, masks are passed over, and those in a folder named after `split` are preferred.
         """
         if name := self.exact(cell):
             return [name]
