@@ -10,6 +10,8 @@ from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.serving.litert import export_litert
+from keras_capsnet.serving.onnx import export_onnx
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.version import __version__ as __version__
 
@@ -21,6 +23,8 @@ __all__ = [
     "MarginLoss",
     "Mask",
     "PrimaryCap",
+    "export_litert",
+    "export_onnx",
     "export_saved_model",
     "feature_map",
     "inspect_dataset",

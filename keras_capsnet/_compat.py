@@ -15,6 +15,36 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     return list(layer._flatten_layers())
 
 
+def sharing_weights(model: keras.Model) -> Any:
+    """Return a copy of `model` and of its layers, over the same weights.
+
+    Keras's own ways to copy rebuild each layer from its config. That fails for many of users'
+    layers, and takes the weights' memory again.
+    """
+    from keras.src.ops.node import Node  # A functional model calls its layers through these.
+
+    copies: dict[int, Any] = {}
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, keras.Layer | Node):
+            if id(value) not in copies:
+                new = copies[id(value)] = object.__new__(type(value))
+                vars(new).update(copied(vars(value)))
+            return copies[id(value)]
+        if isinstance(value, dict | list | tuple) and holds_layers(value):
+            if isinstance(value, dict):
+                return {key: copied(item) for key, item in list(value.items())}
+            return [copied(item) for item in value]
+        return value
+
+    def holds_layers(value: Any) -> bool:
+        if isinstance(value, dict | list | tuple):
+            return any(map(holds_layers, list(value.values() if isinstance(value, dict) else value)))
+        return isinstance(value, keras.Layer | Node)
+
+    return copied(model)
+
+
 def first_leaf(layer: keras.Layer) -> keras.Layer:
     """Return the innermost layer that `layer` begins with. Plain layers do not list their own."""
     inner = [each for each in layer._layers if not isinstance(each, keras.layers.InputLayer)]
@@ -41,6 +71,28 @@ def summarising(model: keras.Model, layers: list[keras.Layer]) -> Iterator[None]
 def is_called_by_another(layer: keras.Layer) -> bool:
     """Return, from inside `call`, whether an outer layer made the call. Nothing public tells."""
     return layer._get_call_context().entry_layer is not layer
+
+
+def runs_on_cpu(op: str) -> bool:
+    """Return whether TensorFlow has a CPU kernel for `op`. Nothing public lists the kernels."""
+    from tensorflow.python.framework import kernels
+
+    devices = {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
+    return not devices.isdisjoint({"CPU", "DEFAULT"})
+
+
+def load_into_session(session: Any, folder: str) -> Any:
+    """Load a SavedModel. The public function does the same, and prints that it is deprecated."""
+    from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+    return SavedModelLoader(folder).load(session, ["serve"])
+
+
+def has_onednn() -> bool:
+    """Return whether TensorFlow uses oneDNN. It decides by processor, and tells only in its log."""
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def disable_tfds_bucket() -> None:

@@ -19,12 +19,13 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.experiments.results import open_affnist, reproduce_all
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.classifier import class_names, copy_of
+from keras_capsnet.models.classifier import Classifier, class_names, copy_of
 from keras_capsnet.runs.folder import Run, load_model
 from keras_capsnet.runs.held_out import held_out_results
 from keras_capsnet.runs.prediction import find_pictures, input_batches
 from keras_capsnet.runs.reporting import report_run, write_demo
 from keras_capsnet.serving.litert import export_litert
+from keras_capsnet.serving.onnx import export_onnx
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.settings import FLAGS, Request
 from keras_capsnet.training import inspection, job, memory
@@ -119,19 +120,34 @@ def as_text(cell: str) -> str:
 
 
 def export(options: Namespace, request: Request) -> None:
+    form = options.format or ("litert" if options.quantize else "saved_model")
+    if options.quantize and form != "litert":
+        raise UserError("--quantize belongs to --format litert.")
+    if options.algorithm not in (None, "direct") and form != "saved_model":
+        raise UserError(f"--format {form} always holds the direct convolution. Drop --algorithm.")
     model = load_model(options.run)
-    if not isinstance(model, CapsNet):
-        raise UserError(f"{options.run} is a plain CNN. Only capsule networks can be exported.")
-    if options.algorithm == "fast" and None in model.primary_capsules.input.shape[1:]:
+    if options.algorithm:
+        model = _with_algorithm(model, options.algorithm)
+
+    def file(suffix: str) -> Path:
+        return Path(options.to if options.to.suffix == suffix else options.to / f"model{suffix}")
+
+    match form:
+        case "litert":
+            print(export_litert(model, file(".tflite"), options.quantize))
+        case "onnx":
+            print(export_onnx(model, file(".onnx")))
+        case _:
+            print(export_saved_model(model, options.to))
+
+
+def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
+    features = model.primary_capsules.input if isinstance(model, CapsNet) else model.input
+    if algorithm == "fast" and None in features.shape[1:]:
         raise UserError(
             "--algorithm fast needs inputs of one size. This model takes auto or direct."
         )
-    if options.algorithm:
-        model = copy_of(model, algorithm=options.algorithm)
-    if options.format == "litert":
-        print(export_litert(model, options.to / "model.tflite"))
-    else:
-        print(export_saved_model(model, options.to))
+    return copy_of(model, algorithm=algorithm)
 
 
 def report(options: Namespace, request: Request) -> None:

@@ -116,12 +116,15 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
-    """Write a model for TF Serving or LiteRT."""
+    """Write a model for TF Serving, ONNX or LiteRT."""
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
-    add("--to", required=True, type=Path, metavar="DIR", help="gets a new version, or model.tflite")
-    text = "saved_model for TF Serving, or litert for phones (default: saved_model)"
-    add("--format", choices=("saved_model", "litert"), default="saved_model", help=text)
+    text = "the folder that gets a new version, model.onnx or model.tflite; or such a file's name"
+    add("--to", required=True, type=Path, metavar="PATH", help=text)
+    text = "saved_model for TF Serving, onnx, or litert for phones (default: saved_model)"
+    add("--format", choices=("saved_model", "litert", "onnx"), help=text)
+    text = "write litert with 8-bit weights, at about a quarter of the size"
+    add("--quantize", action="store_true", help=text)
     _add_setting(parser, "algorithm", default="as in training; take direct for a GPU")
 
 

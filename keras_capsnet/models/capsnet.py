@@ -441,7 +441,7 @@ class CapsNet(Classifier):
         divided by the input's variance, so that a faint picture does not pass for a well-drawn one.
         """
         if self.decoder is None or self.objects > 1:
-            return ops.zeros_like(scores[:, 0])
+            return super().misfit(images, capsules, scores)
         target, axes = self._to_unit(images), tuple(range(1, len(images.shape)))
         drawn = self.redraw(target, capsules, ops.cast(self.present(scores), "float32"))
         doubt = 1.0 if self.value_range is None else drawn * (1 - drawn) + _LEAST_DOUBT

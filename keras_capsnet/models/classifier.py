@@ -70,14 +70,7 @@ class Classifier(Calibratable):
                 f"`objects` cannot exceed the {self.num_classes} classes. Received: {objects=}"
             )
         self.multi_label = bool(multi_label) or self.objects > 1
-        if class_names is not None:
-            if isinstance(class_names, str) or len(class_names) != self.num_classes:
-                raise ValueError(
-                    f"`class_names` must list one name for each of the {self.num_classes} "
-                    f"classes. Received: {class_names=}"
-                )
-            class_names = tuple(map(str, class_names))
-        self._class_names = class_names
+        self.class_names = class_names
         self._check_data = InputChecks(value_range, self.num_classes)
 
     @classmethod
@@ -95,6 +88,15 @@ class Classifier(Calibratable):
     def class_names(self) -> list[str] | None:
         """The name of each class, if names were given."""
         return None if self._class_names is None else list(self._class_names)
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str] | None) -> None:
+        if names is not None and (isinstance(names, str) or len(names) != self.num_classes):
+            raise ValueError(
+                f"`class_names` must list one name for each of the {self.num_classes} "
+                f"classes. Received: class_names={names!r}"
+            )
+        self._class_names = None if names is None else tuple(map(str, names))
 
     @property
     def picture_shape(self) -> Shape:

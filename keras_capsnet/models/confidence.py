@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat
+from keras_capsnet.aliases import Tensor
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, Calibration
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
 
@@ -64,6 +65,10 @@ class Calibratable(_compat.ReplicaSafeModel):
             found["probabilities"] = self.calibration.probabilities(scores)
             found["unfamiliar"] = self.calibration.unfamiliar(scores, errors)
         return {name: ops.convert_to_numpy(values) for name, values in found.items()}
+
+    def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
+        """Return each input's reconstruction error, which is 0 for a model that cannot draw."""
+        return ops.zeros_like(scores[:, 0])
 
     def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores, and each input's reconstruction error."""

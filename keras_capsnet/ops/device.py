@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal
 
 import keras
 from keras import ops
@@ -10,7 +11,10 @@ from keras import ops
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.vectors import dtype_of
 
-_assumed: ContextVar[bool | None] = ContextVar("assumed", default=None)
+#: What a graph is for: "this machine", any "cpu", or a "converter" to another format.
+Target = Literal["this machine", "cpu", "converter"]
+
+_target: ContextVar[Target] = ContextVar("target", default="this machine")
 
 
 def on_tensorflow() -> bool:
@@ -20,8 +24,8 @@ def on_tensorflow() -> bool:
 
 def on_cpu() -> bool:
     """Return whether the back end has nothing but CPUs to compute on."""
-    if (assumed := _assumed.get()) is not None:
-        return assumed
+    if _target.get() != "this machine":
+        return _target.get() == "cpu"
     if on_tensorflow():
         import tensorflow as tf
 
@@ -36,14 +40,19 @@ def on_gpu_with_jax() -> bool:
     return keras.backend.backend() == "jax" and not on_cpu()
 
 
+def for_converter() -> bool:
+    """Return whether the graph will leave TensorFlow, and so must hold the plainest ops."""
+    return _target.get() == "converter"
+
+
 @contextmanager
-def assuming(*, cpu: bool) -> Iterator[None]:
-    """Fix the answer of `on_cpu` inside the block, to trace a graph for another machine."""
-    token = _assumed.set(cpu)
+def tracing_for(target: Target) -> Iterator[None]:
+    """Have the layers choose their methods for `target`, inside the block and in this thread."""
+    token = _target.set(target)
     try:
         yield
     finally:
-        _assumed.reset(token)
+        _target.reset(token)
 
 
 def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -1,96 +1,124 @@
-"""What every export does with a model: check it, and trace it for the machine that will run it."""
+"""What every export begins with: a checked copy of the model that any CPU can run."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 
-from keras_capsnet import _compat
+from keras_capsnet import _compat, arguments
+from keras_capsnet.aliases import Shape
 from keras_capsnet.errors import UserError
-from keras_capsnet.layers.primary_cap import PrimaryCap
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.ops.device import assuming, on_tensorflow
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.ops.device import on_tensorflow, tracing_for
 
 # The sizes tried, in turn, for an axis whose size the model leaves open.
 _OPEN_SIZES = (64, 256, 1024, 4096, 16384)
 
-# The changes are undone in reverse order, so exporters in several threads must take turns.
-_tracing = threading.Lock()
+
+def exportable(
+    model: keras.Model,
+    class_names: Sequence[str] | None = None,
+    value_range: Sequence[float] | None = None,
+) -> Classifier:
+    """Return a `Classifier` over the weights of `model`, in float32 and without GPU kernels.
+
+    `model` itself is not changed, so other threads may go on using it.
+    """
+    _require_sound(model)
+    copy = _compat.sharing_weights(model)
+    for layer in _compat.all_layers(copy):
+        if layer.compute_dtype in ("float16", "bfloat16"):  # Slow on CPUs, or without kernels.
+            layer.dtype_policy = "float32"
+        if hasattr(layer, "use_cudnn"):
+            layer.use_cudnn = False
+
+    bounds = arguments.bounds(value_range)
+    if not isinstance(copy, Classifier):
+        copy = _as_classifier(copy, bounds)
+    elif bounds not in (None, copy.value_range):
+        raise UserError(f"This model was built for the range {copy.value_range}, not {bounds}.")
+    if class_names is not None:
+        copy.class_names = class_names
+    return copy
 
 
-def require_exportable(model: CapsNet) -> None:
-    """Raise a `UserError` unless `model` is a sound `CapsNet` on the TensorFlow back end."""
-    if not isinstance(model, CapsNet):
-        raise UserError(
-            "Only a CapsNet can be exported this way. For other Keras models, use "
-            f"`model.export`. Received: {type(model).__name__}"
-        )
+def _require_sound(model: keras.Model) -> None:
+    if not isinstance(model, keras.Model):
+        raise UserError(f"Only a Keras model can be exported. Received: {type(model).__name__}")
     if not on_tensorflow():
         raise UserError(
             f"Exporting needs the TensorFlow back end, not {keras.backend.backend()}. Save the "
             "model as a .keras file, and load and export it with KERAS_BACKEND=tensorflow."
         )
+    if not model.built:
+        raise UserError("The model has no weights yet. Train it, or call it on a batch, first.")
     for weight in model.weights:
-        if not np.isfinite(weight.numpy()).all():
+        if keras.backend.is_float_dtype(weight.dtype) and not np.isfinite(weight.numpy()).all():
             raise UserError(f"The weight {weight.path} holds NaN or infinite values.")
 
 
-def sample_inputs(model: CapsNet, count: int) -> np.ndarray:
-    """Return `count` random inputs that the model accepts."""
-    low, high = model.value_range or (0, 2)  # As tokens, these are 0 and 1.
-    shape = model.input_shape[1:]
-    if None in shape:
-        shape = _accepted_shape(model, low)
-    return np.random.default_rng(0).uniform(low, high, (count, *shape)).astype("float32")
+def _as_classifier(model: keras.Model, bounds: tuple[float, float] | None) -> Classifier:
+    images = keras.Input(_sample_shape(model), name="images")
+    scores = keras.tree.flatten(model(images))
+    if len(scores) != 1 or len(scores[0].shape) != 2 or scores[0].shape[1] is None:
+        raise UserError(
+            "A classifier has one output, of (samples, classes). This model returns "
+            f"{', '.join(str(each.shape) for each in scores)}. Use `model.export` for it."
+        )
+    is_binary = scores[0].shape[1] == 1  # The largest of one score would say nothing.
+    return Classifier(images, scores[0], bounds, None, is_binary, 1, "float32")
 
 
-def _accepted_shape(model: CapsNet, value: float) -> tuple[int, ...]:
+def _sample_shape(model: keras.Model) -> Shape:
+    """Return the shape of one sample. A subclassed model knows it from its first call."""
+    inputs = getattr(model, "inputs", None) or []
+    shape = inputs[0].shape if inputs else (model.get_build_config() or {}).get("input_shape")
+    is_one_shape = shape and all(size is None or isinstance(size, int) for size in shape)
+    if len(inputs) > 1 or not is_one_shape or any(each.dtype == "string" for each in inputs):
+        raise UserError(
+            "Only a model with one input of numbers can be exported this way. "
+            "For others, use `model.export`."
+        )
+    return tuple(shape[1:])
+
+
+def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `count` random inputs that the model accepts, and its scores for them on a CPU."""
     import tensorflow as tf
 
+    low, high = model.value_range or (0, 2)  # As tokens, these are 0 and 1.
     for open_size in _OPEN_SIZES:
-        shape = tuple(size or open_size for size in model.input_shape[1:])
+        shape = [size or open_size for size in model.input_shape[1:]]
+        inputs = np.random.default_rng(0).uniform(low, high, (count, *shape)).astype("float32")
         try:
-            model(np.full((1, *shape), value, "float32"), training=False)
+            with tf.device("CPU"), tracing_for("cpu"):
+                return inputs, np.asarray(model(inputs, training=False))
         except (ValueError, tf.errors.InvalidArgumentError) as error:
+            if None not in model.input_shape[1:]:
+                raise
             refusal = error
-        else:
-            return shape
     raise UserError(
         f"The model runs on none of the input sizes {_OPEN_SIZES}. Build it with a fixed "
         "`input_shape` to export it."
     ) from refusal
 
 
-@contextmanager
-def for_cpu_server(model: keras.Model) -> Iterator[None]:
-    """Inside the block, the model computes in float32 and picks the convolutions for a CPU."""
-    with _in_float32(model), assuming(cpu=True):
-        yield
-
-
-@contextmanager
-def for_litert(model: keras.Model) -> Iterator[None]:
-    """Inside the block, the model computes in float32 with nothing but stock convolutions."""
-    with _in_float32(model) as undo, assuming(cpu=False):
-        for layer in _compat.all_layers(model):
-            if isinstance(layer, PrimaryCap):
-                _change(undo, layer, "algorithm", "direct")
-        yield
-
-
-@contextmanager
-def _in_float32(model: keras.Model) -> Iterator[ExitStack]:
-    """Half precision is slow on most CPUs, and on some it has no kernels at all."""
-    with _tracing, ExitStack() as undo:
-        for layer in _compat.all_layers(model):
-            if layer.compute_dtype in ("float16", "bfloat16"):
-                _change(undo, layer, "dtype_policy", "float32")
-        yield undo
-
-
-def _change(undo: ExitStack, layer: keras.Layer, name: str, value: Any) -> None:
-    undo.callback(setattr, layer, name, getattr(layer, name))
-    setattr(layer, name, value)
+def require_same_scores(
+    runtime: str,
+    run: Callable[[np.ndarray], np.ndarray],
+    inputs: np.ndarray,
+    expected: np.ndarray,
+    tolerance: float = 1e-3,
+) -> None:
+    """Raise unless the export, which `run` calls, gives the `expected` scores."""
+    try:
+        scores = run(inputs)
+    except Exception as error:  # Each runtime has exceptions of its own.
+        raise UserError(f"The export fails in {runtime}, and was not written. {error}") from error
+    allowed = tolerance * max(1.0, np.abs(expected).max())  # Logits may be large.
+    difference = np.abs(scores - expected).max() if scores.shape == expected.shape else np.inf
+    if not difference <= allowed:
+        raise UserError(
+            f"The scores in {runtime} differ from those of `predict` by {difference:.2g}, "
+            f"and {allowed:.2g} is allowed. Nothing was written."
+        )

@@ -1,62 +1,80 @@
 """Export for LiteRT, on phones and small devices."""
 
+import io
 import os
 import re
-import tempfile
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+import keras
 import numpy as np
 
-from keras_capsnet import _compat
 from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.serving.exportable import for_litert, require_exportable, sample_inputs
-from keras_capsnet.serving.publish import writing_to
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
+from keras_capsnet.serving.portable import converter_input, file_path, metadata
 
-# How far the scores may be from those of `predict`, by the precision that `predict` works in.
-_TOLERANCE = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}
+# How far 8-bit weights may move a score. The trial's inputs are noise, on which it moves most.
+_QUANTIZED_TOLERANCE = 0.1
 
 
-def export_litert(model: CapsNet, path: str | os.PathLike[str]) -> Path:
+def export_litert(
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    quantize: bool = False,
+    *,
+    class_names: Sequence[str] | None = None,
+    value_range: Sequence[float] | None = None,
+) -> Path:
     """Write `model` as one LiteRT file of built-in ops, and return its path.
 
     It maps float32 `images`, in a batch of any size, to `scores`. The file appears whole, in the
     place of any file at `path`, and only after LiteRT's interpreter has agreed with `predict`.
+    It needs the `litert` extra.
+
+    Args:
+        model, class_names, value_range: As in `export_saved_model`.
+        path: The file to write, such as `"digits.tflite"`.
+        quantize: Whether to store the weights in 8 bits, at about a quarter of the size.
+
+    Example:
+
+    >>> kc.export_litert(model, "digits.tflite", quantize=True)  # doctest: +SKIP
+    PosixPath('digits.tflite')
     """
-    path = Path(path)
-    require_exportable(model)
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.tflite'}.")
+    path, model = file_path(path, ".tflite"), exportable(model, class_names, value_range)
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
-        raise UserError("The LiteRT export needs: pip install ai-edge-litert") from error
+        raise UserError(
+            'The LiteRT export needs the litert extra: pip install ".[litert]"'
+        ) from error
 
-    content = _convert(model)
-    _check(model, Interpreter(model_content=content))
+    content = _with_metadata(_convert(model, quantize), model)
+
+    def run(images: np.ndarray) -> np.ndarray:
+        classify = Interpreter(model_content=content).get_signature_runner()
+        return np.asarray(classify(images=images)["scores"])
+
+    inputs, expected = trial(model, 3)
+    options = {"tolerance": _QUANTIZED_TOLERANCE} if quantize else {}
+    for count in (1, 3):
+        require_same_scores("LiteRT", run, inputs[:count], expected[:count], **options)
     with replacing(path) as draft:
         draft.write_bytes(content)
     return path
 
 
-def _convert(model: CapsNet) -> bytes:
+def _convert(model: Classifier, quantize: bool = False) -> bytes:
     import tensorflow as tf
     from tensorflow.lite.python.convert_phase import ConverterError
 
-    function = tf.function(
-        lambda images: {"scores": model(images, training=False)}, autograph=False
-    )
-    with for_litert(model):
-        traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
-    root = tf.Module()
-    root.weights = list(traced.variables)
-    with tempfile.TemporaryDirectory() as folder:
-        with writing_to(tempfile.gettempdir()):
-            tf.saved_model.save(root, folder, traced)
+    with converter_input(model) as folder:
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
         try:
             return bytes(converter.convert())
         except ConverterError as error:
@@ -67,18 +85,10 @@ def _convert(model: CapsNet) -> bytes:
             ) from error
 
 
-def _check(model: CapsNet, interpreter: Any) -> None:
-    tolerance = max(_TOLERANCE.get(layer.compute_dtype, 0) for layer in _compat.all_layers(model))
-    images = sample_inputs(model, 3)
-    expected = model.predict(images, verbose=0)
-    for count in (1, len(images)):
-        try:
-            scores = interpreter.get_signature_runner()(images=images[:count])["scores"]
-        except (RuntimeError, ValueError) as error:
-            raise UserError(f"LiteRT cannot run the converted model: {error}") from error
-        difference = np.abs(scores - expected[:count]).max()
-        if not difference <= tolerance:
-            raise UserError(
-                f"The converted model's scores differ from those of `predict` by {difference:.2g}, "
-                f"and {tolerance:g} is allowed. Nothing was written. Export a SavedModel instead."
-            )
+def _with_metadata(content: bytes, model: Classifier) -> bytes:
+    """Append a zip archive, which is how LiteRT files carry their labels."""
+    file = io.BytesIO(content)
+    with zipfile.ZipFile(file, "a") as archive:
+        for name, text in metadata(model).items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.json"), text)
+    return file.getvalue()

@@ -1,27 +1,44 @@
 """Export for TF Serving."""
 
+import functools
+import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
+
+import keras
 
 from keras_capsnet.atomic import require_utf8
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.ops.device import tracing_for
 from keras_capsnet.ops.fast.derived import derived_from
-from keras_capsnet.serving.exportable import for_cpu_server, require_exportable, sample_inputs
+from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
 from keras_capsnet.serving.publish import publish_version
 
+log = logging.getLogger(__name__)
 
-def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path:
+
+def export_saved_model(
+    model: keras.Model,
+    base_dir: str | os.PathLike[str],
+    *,
+    class_names: Sequence[str] | None = None,
+    value_range: Sequence[float] | None = None,
+) -> Path:
     """Write `model` as the next numbered version under `base_dir`, and return that folder.
 
-    The version appears whole or not at all, and never replaces another. Its signatures are
-    `serving_default` for arrays, `encoded` for image files and `explain` for capsules and
-    reconstructions. A calibrated model also has `assess`. It loads without this package.
+    The version appears whole or not at all, only after it has given the model's scores in a
+    session on the CPU, and never replaces another. Its signatures are `serving_default` for
+    arrays and `encoded` for image files. A `CapsNet` also has `explain`, for capsules and
+    reconstructions, and a calibrated model `assess`. It loads without this package.
     `docs/deploy.md` has the details.
 
     Args:
-        model: A `CapsNet`, on the TensorFlow back end.
+        model: Any Keras model with one input and a score for each class, on TensorFlow.
         base_dir: The folder that TF Serving watches. It is created if need be.
+        class_names: One name for each class. By default the model's own, or else numbers.
+        value_range: The lowest and highest input value, for a model that does not know its own.
+            Other values are then refused, and image files are scaled to it instead of to 0 to 1.
 
     Example:
 
@@ -31,30 +48,28 @@ def export_saved_model(model: CapsNet, base_dir: str | os.PathLike[str]) -> Path
     ...     kc.export_saved_model(model, folder).name
     '1'
     """
-    require_exportable(model)
+    model = exportable(model, class_names, value_range)
     if "://" in str(base_dir):
         raise UserError(f"Cannot export to {base_dir}. Export to a local folder, and copy that.")
     require_utf8(Path(base_dir))
     # Imported here, so that the package loads without TensorFlow on the other back ends.
-    import tensorflow as tf
-
+    from keras_capsnet.serving.plain_graph import require_server_ops, save_plain, scores_in_session
     from keras_capsnet.serving.precomputed import PrecomputedStore
     from keras_capsnet.serving.signatures import trace_signatures
     from keras_capsnet.serving.warmup import write_warmup
 
     store = PrecomputedStore()
-    with derived_from(store), for_cpu_server(model):
+    with derived_from(store), tracing_for("cpu"):
         signatures = trace_signatures(model)
-    sample = sample_inputs(model, 1)
-
-    # Tracking the model itself would bring its optimizer and metrics along.
-    root = tf.Module()
-    used = {id(weight): weight for function in signatures.values() for weight in function.variables}
-    root.weights = list(used.values())
-    root.precomputed = list(store.resources.values())
+    require_server_ops(signatures)
+    inputs, expected = trial(model, 2)
+    if "encoded" in signatures and model.value_range is None:
+        log.warning("Image files are served on a scale of 0 to 1. For another, give a value range.")
 
     def write(folder: Path) -> None:
-        tf.saved_model.save(root, str(folder), signatures)
-        write_warmup(folder, signatures, sample)
+        save_plain(signatures, folder, precomputed=list(store.resources.values()))
+        run = functools.partial(scores_in_session, folder)
+        require_same_scores("a session on the CPU", run, inputs, expected)
+        write_warmup(folder, signatures, inputs[:1])
 
     return publish_version(Path(base_dir), write)

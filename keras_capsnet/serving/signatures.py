@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.pictures import centre, fit_picture, in_range
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.classifier import class_names
+from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.serving.decoding import decode_picture
@@ -21,11 +22,11 @@ _CHUNK = 64
 _traced = functools.partial(tf.function, jit_compile=False, autograph=False)
 
 
-def trace_signatures(model: CapsNet) -> dict[str, Any]:
+def trace_signatures(model: Classifier) -> dict[str, Any]:
     """Return a concrete function for each signature that suits the model."""
     arrays = tf.TensorSpec(model.input_shape, tf.float32, "images")
     files = tf.TensorSpec((None,), tf.string, "image_bytes")
-    encode = _encoder(model)
+    encode = _in_one_function(model.encoder() if isinstance(model, CapsNet) else model)
 
     def serving_default(images: Tensor) -> dict[str, Tensor]:
         return _classify(model, encode(_checked_images(model, images)))
@@ -41,7 +42,9 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
         images = _checked_images(model, images)
         return _assess(model, images, encode(images))
 
-    specs: dict[Callable[..., Any], Any] = {serving_default: arrays, explain: arrays}
+    specs: dict[Callable[..., Any], Any] = {serving_default: arrays}
+    if isinstance(model, CapsNet):
+        specs[explain] = arrays
     if model.calibration is not None:
         specs[assess] = arrays
     if _takes_pictures(model):
@@ -52,16 +55,15 @@ def trace_signatures(model: CapsNet) -> dict[str, Any]:
     }
 
 
-def _encoder(model: CapsNet) -> Callable[[Tensor], Tensor]:
-    """Return the function from images to class capsules, which all signatures share."""
-    encoder = model.encoder()
+def _in_one_function(network: keras.Model) -> Callable[[Tensor], Tensor]:
+    """Return `network` as a function that is traced once, and that all signatures share."""
 
-    def capsules(images: Tensor) -> Tensor:
-        return tf.cast(encoder(images, training=False), tf.float32)
+    def call(images: Tensor) -> Tensor:
+        return tf.cast(network(images, training=False), tf.float32)
 
-    output = tf.TensorSpec(encoder.output_shape[1:])
-    signature = [tf.TensorSpec(model.input_shape)]
-    return _traced(lambda images: _in_chunks(capsules, images, output), signature)
+    output = tf.TensorSpec(network.output_shape[1:])
+    signature = [tf.TensorSpec(network.input_shape)]
+    return _traced(lambda images: _in_chunks(call, images, output), signature)
 
 
 def _in_chunks(
@@ -93,12 +95,12 @@ def _in_chunks(
     return tf.concat([tf.reshape(chunks, (-1, *output.shape)), rest], axis=0)
 
 
-def _takes_pictures(model: CapsNet) -> bool:
+def _takes_pictures(model: Classifier) -> bool:
     shape = model.input_shape[1:]
     return len(shape) == 3 and None not in shape and shape[2] in (1, 3)
 
 
-def _checked_images(model: CapsNet, images: Tensor) -> Tensor:
+def _checked_images(model: Classifier, images: Tensor) -> Tensor:
     images = tf.ensure_shape(images, model.input_shape)
     if model.value_range is None:
         finite = tf.reduce_all(tf.math.is_finite(images))
@@ -110,7 +112,7 @@ def _checked_images(model: CapsNet, images: Tensor) -> Tensor:
     return checked(images, within, message, tf.reduce_min(images), "to", tf.reduce_max(images))
 
 
-def _decoded(model: CapsNet, image_bytes: Tensor) -> Tensor:
+def _decoded(model: Classifier, image_bytes: Tensor) -> Tensor:
     shape = model.picture_shape
     pixels = tf.map_fn(
         lambda content: fit_picture(decode_picture(content), shape),
@@ -121,8 +123,9 @@ def _decoded(model: CapsNet, image_bytes: Tensor) -> Tensor:
     return in_range(centre(pixels, model.input_shape[1:3]), model.value_range)
 
 
-def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
-    scores = length(capsules)
+def _classify(model: Classifier, output: Tensor) -> dict[str, Tensor]:
+    """Name the classes, from their capsules or their scores."""
+    scores = length(output) if isinstance(model, CapsNet) else output
     names = tf.constant(class_names(model))
     class_id = tf.argmax(scores, axis=-1)
     outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}
@@ -132,9 +135,9 @@ def _classify(model: CapsNet, capsules: Tensor) -> dict[str, Tensor]:
     return outputs
 
 
-def _assess(model: Any, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
-    outputs = _classify(model, capsules)
-    errors = model.misfit(images, capsules, outputs["scores"])
+def _assess(model: Any, images: Tensor, output: Tensor) -> dict[str, Tensor]:
+    outputs = _classify(model, output)
+    errors = model.misfit(images, output, outputs["scores"])
     return {
         **outputs,
         "probabilities": model.calibration.probabilities(outputs["scores"]),

@@ -8,7 +8,6 @@ import numpy as np
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
-from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import copy_of
 from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.evaluation import (
@@ -57,7 +56,7 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
         set_last_weights(model, trained.model.get_weights())
     run.write_history(progress.history)
     run.write_model(model)
-    version = export_saved_model(model, run.saved_models) if isinstance(model, CapsNet) else None
+    version = export_saved_model(model, run.saved_models)
     evaluation = model_figures(model, tested.scores, tested.samples.labels)
     # With folds, the model that is kept has been trained on every sample.
     drawing = {} if job.settings.folds else reconstruction_figures(model, tested.samples)

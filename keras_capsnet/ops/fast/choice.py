@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.device import on_cpu, on_gpu_with_jax, on_tensorflow
+from keras_capsnet.ops.device import for_converter, on_cpu, on_gpu_with_jax, on_tensorflow
 from keras_capsnet.ops.fast.routing import (
     FormedPredictions,
+    MatrixPredictions,
     PairPredictions,
     Predictions,
     SharedPredictions,
@@ -49,7 +50,7 @@ def choose_convolution(
 ) -> ConvolutionChoice:
     """Turn a layer's `algorithm` into a method for x, which is (B, H, W, C)."""
     batch, height, width, channels = x.shape
-    if algorithm == "direct" or height is None or width is None:
+    if algorithm == "direct" or for_converter() or height is None or width is None:
         return ConvolutionChoice("stock")
     if algorithm == "fast":
         return ConvolutionChoice("toom-cook")
@@ -97,6 +98,8 @@ def choose_predictions(u: Tensor, w: Tensor, shared: bool, training: bool) -> Pr
     if shared:
         return SharedPredictions(u, w)
     parents, inputs, dim, input_dim = w.shape
+    if for_converter():
+        return MatrixPredictions(u, w)
     if on_gpu_with_jax() and parents * inputs * dim <= _MAX_FORMED_VALUES:
         return FormedPredictions(u, w)
     fusing_pays = parents * inputs >= _FUSED_MIN_PAIRS and parents * input_dim <= _FUSED_MAX_TERMS

@@ -87,6 +87,28 @@ class FormedPredictions:
         return ops.einsum("bijD,jbD->jbi", self.u_hat, v)
 
 
+class MatrixPredictions:
+    """û itself, by matrix products alone: u is (b, i, d) and w is (j, i, D, d).
+
+    The converters to ONNX and LiteRT store w once, and can quantize it, only in this form.
+    """
+
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.parents, inputs, dim, input_dim = w.shape
+        w = ops.reshape(ops.transpose(widen(w), (1, 3, 0, 2)), (inputs, input_dim, -1))
+        u_hat = ops.reshape(ops.matmul(ops.swapaxes(u, 0, 1), w), (inputs, -1, self.parents, dim))
+        self.u_hat = ops.transpose(u_hat, (2, 1, 0, 3))  # (j, b, i, D)
+
+    def total(self) -> Tensor:
+        return ops.sum(self.u_hat, axis=2)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return ops.squeeze(ops.matmul(ops.expand_dims(c, 2), self.u_hat), 2)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.squeeze(ops.matmul(self.u_hat, ops.expand_dims(v, 3)), 3)
+
+
 def _by_component(w: Tensor) -> Tensor:
     """Lay (j, i, D, d) out as (d, j, D, i)."""
     return ops.transpose(widen(w), (3, 0, 2, 1))

@@ -1,0 +1,87 @@
+"""Export for ONNX Runtime, and whatever else reads ONNX."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsnet.atomic import replacing
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
+from keras_capsnet.serving.portable import converter_input, file_path, metadata
+
+_OPSET = 17
+
+
+def export_onnx(
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    *,
+    class_names: Sequence[str] | None = None,
+    value_range: Sequence[float] | None = None,
+) -> Path:
+    """Write `model` as one ONNX file, and return its path.
+
+    It maps float32 `images`, in a batch of any size, to `scores`. The file appears whole, in the
+    place of any file at `path`, and only after ONNX Runtime has agreed with `predict`.
+    It needs the `onnx` extra.
+
+    Args:
+        model, class_names, value_range: As in `export_saved_model`.
+        path: The file to write, such as `"digits.onnx"`.
+
+    Example:
+
+    >>> kc.export_onnx(model, "digits.onnx")  # doctest: +SKIP
+    PosixPath('digits.onnx')
+    """
+    path, model = file_path(path, ".onnx"), exportable(model, class_names, value_range)
+    try:
+        import onnx
+        import onnxruntime
+        import tf2onnx  # noqa: F401
+    except ImportError as error:
+        raise UserError('The ONNX export needs the onnx extra: pip install ".[onnx]"') from error
+
+    converted = _convert(model)
+    onnx.helper.set_model_props(converted, metadata(model))
+    content = converted.SerializeToString()
+
+    def run(images: np.ndarray) -> np.ndarray:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        return np.asarray(session.run(["scores"], {"images": images})[0])
+
+    inputs, expected = trial(model, 3)
+    for count in (1, 3):
+        require_same_scores("ONNX Runtime", run, inputs[:count], expected[:count])
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return path
+
+
+def _convert(model: Classifier) -> Any:
+    import tensorflow as tf
+    import tf2onnx
+
+    with converter_input(model) as folder:
+        loaded = tf.saved_model.load(folder)
+    scores = tf.function(loaded.signatures["serving_default"].__call__, autograph=False)
+    images = tf.TensorSpec(model.input_shape, name="images")
+    handlers = {"Erfc": (_erfc, [])}
+    return tf2onnx.convert.from_function(
+        scores, [images], opset=_OPSET, custom_op_handlers=handlers
+    )[0]
+
+
+def _erfc(graph: Any, node: Any, *_: Any) -> None:
+    """Write erfc(x) as 1 − erf(x). GELU uses it, and ONNX lacks it."""
+    dtype = graph.get_dtype(node.output[0])
+    one = graph.make_const(f"{node.name}/one", np.ones((), "float32"))
+    one = graph.make_node("Cast", one.output, {"to": dtype})
+    erf = graph.make_node("Erf", node.input)
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])

@@ -1,0 +1,46 @@
+"""What ONNX and LiteRT share: one file that maps `images` to `scores`, with the class names."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.ops.device import tracing_for
+from keras_capsnet.serving.publish import writing_to
+
+
+def file_path(path: str | os.PathLike[str], suffix: str) -> Path:
+    """Return `path`, unless it is a folder."""
+    path = Path(path)
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file, such as {path / f'model{suffix}'}.")
+    return path
+
+
+@contextmanager
+def converter_input(model: Classifier) -> Iterator[str]:
+    """Lend a SavedModel of the scores alone, with stock convolutions and each weight once."""
+    import tensorflow as tf
+
+    from keras_capsnet.serving.plain_graph import save_plain
+
+    @tf.function(autograph=False)
+    def scores(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"scores": model(images, training=False)}
+
+    with tracing_for("converter"):
+        traced = scores.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
+    with tempfile.TemporaryDirectory() as folder:
+        with writing_to(tempfile.gettempdir()):
+            save_plain({"serving_default": traced}, Path(folder))
+        yield folder
+
+
+def metadata(model: Classifier) -> dict[str, str]:
+    """Return what a client must know beside the graph, each as JSON."""
+    facts = {"class_names": class_names(model), "value_range": model.value_range}
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
