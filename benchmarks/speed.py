@@ -18,16 +18,15 @@ from typing import Any
 
 BATCH, STEPS = 128, 4
 
-BASELINES = {"baseline, oneDNN off": "0", "baseline, oneDNN on": "1"}
-CONTESTANTS = (*BASELINES, "library, no flags", "command line")
+BASELINES = ("baseline, oneDNN off", "baseline, oneDNN on")
+CONTESTANTS = (*BASELINES, "library, oneDNN off", "library, oneDNN on", "command line")
 
 
 def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Return the contestant's calls to `fit` and `predict`."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    if name in BASELINES:
-        os.environ["TF_ENABLE_ONEDNN_OPTS"] = BASELINES[name]
-    elif name == "command line":
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0" if name.endswith("off") else "1"
+    if name == "command line":
         from keras_capsnet_launcher import tune_for_speed
 
         tune_for_speed()

@@ -1,11 +1,16 @@
 """Places in a picture: where a kernel sits, the pixels under it, and where the ink is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.device import on_tensorflow
+
+# More pixels than this take too long to trace one by one.
+_MAX_UNSTACKED = 512
 
 
 @dataclass(frozen=True)
@@ -33,18 +38,27 @@ class Axis:
         return step * np.arange(count)[:, None] + np.arange(span) - self.before
 
 
-def gather_pixels(x: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
-    """Return `x[rows, columns]` for x as (H, W, n), with zeros for positions off the image.
+def gather_groups(x: Tensor, places: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Tensor]:
+    """Return `x[rows, columns]` for each of `places`, as (pixels, n), for x as (H, W, n).
 
-    The indices broadcast against each other. Each one copies n adjacent values.
+    Rows and columns broadcast against each other. A position off the image gives zeros.
     """
     height, width = x.shape[:2]
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    pixels = ops.reshape(x, (height * width, -1))
-    if not inside.all():
+    off_image, groups = height * width, []
+    for rows, columns in places:
+        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        groups.append(np.where(inside, rows * width + columns, off_image).ravel())
+    index, pixels = np.concatenate(groups), ops.reshape(x, (height * width, -1))
+
+    is_reordering = np.array_equal(np.unique(index), np.sort(index)) and off_image not in index
+    if is_reordering and off_image <= _MAX_UNSTACKED and on_tensorflow():
+        each = ops.unstack(pixels)  # One copy each way, where a gather's gradient takes three.
+        return [ops.stack([each[i] for i in group]) for group in groups]
+    if off_image in index:
         pixels = ops.pad(pixels, ((0, 1), (0, 0)))
-    index = np.where(inside, rows * width + columns, height * width)
-    return ops.take(pixels, index.astype("int32"), axis=0)
+    taken = ops.take(pixels, index.astype("int32"), axis=0)
+    ends = np.cumsum([len(group) for group in groups])[:-1].tolist()
+    return list(ops.split(taken, ends)) if ends else [taken]
 
 
 def moved_onto(centred: Tensor, pictures: Tensor) -> Tensor:

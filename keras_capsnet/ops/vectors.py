@@ -1,5 +1,9 @@
 """The length of a capsule, and the squashing function."""
 
+import functools
+import operator
+from collections.abc import Iterable
+
 import keras
 import numpy as np
 from keras import ops
@@ -19,6 +23,11 @@ def widen(x: Tensor) -> Tensor:
     """Return `x` in float32, unless it is in float64."""
     x = ops.convert_to_tensor(x)
     return x if dtype_of(x) == "float64" else ops.cast(x, "float32")
+
+
+def add_all(terms: Iterable[Tensor]) -> Tensor:
+    """Return the sum of tensors, without the zero that `sum` would start from."""
+    return functools.reduce(operator.add, terms)
 
 
 def _rescale(s: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -17,7 +17,7 @@ _NOT_IN_A_SERVER = ("PyFunc", "EagerPyFunc", "Xla")
 _NO_GROUPS = ("Conv3D", "Conv2DBackprop")
 
 
-def save_plain(signatures: dict[str, Any], folder: Path, **tracked: Any) -> None:
+def save_plain(signatures: dict[str, Any], folder: Path, for_server: bool, **tracked: Any) -> None:
     """Save concrete functions with the weights that they use, and what else is `tracked`."""
     root = tf.Module()  # Tracking the model itself would bring its optimizer and metrics along.
     used = {id(weight): weight for function in signatures.values() for weight in function.variables}
@@ -29,10 +29,12 @@ def save_plain(signatures: dict[str, Any], folder: Path, **tracked: Any) -> None
     file = folder / "saved_model.pb"
     saved = SavedModel.FromString(file.read_bytes())
     graph = saved.meta_graphs[0].graph_def
-    # Keras asks for XLA around grouped convolutions, and a server has it off.
+    # Keras asks for XLA around grouped convolutions, and a server has it off. There they stay
+    # functions of their own, because its optimiser would fuse them into an op without groups.
     for item in (*_nodes(graph), *graph.library.function):
-        if item.attr.pop("_XlaMustCompile", None) is not None:
-            item.attr.pop("_noinline", None)
+        if _attribute(item, "_XlaMustCompile").b:
+            del item.attr["_XlaMustCompile"]
+            item.attr["_noinline"].b = for_server
     file.write_bytes(saved.SerializeToString())
 
 

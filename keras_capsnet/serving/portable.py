@@ -36,7 +36,7 @@ def converter_input(model: Classifier) -> Iterator[str]:
         traced = scores.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
     with tempfile.TemporaryDirectory() as folder:
         with writing_to(tempfile.gettempdir()):
-            save_plain({"serving_default": traced}, Path(folder))
+            save_plain({"serving_default": traced}, Path(folder), for_server=False)
         yield folder
 
 

@@ -9,30 +9,33 @@ from keras_capsnet.ops.fast.derived import Transform
 
 
 class Precomputed(tf.saved_model.experimental.TrackableResource):
-    """`transform(weight)`, in a variable that is saved empty and filled by the init op.
+    """`transform(weight)`, in variables that are saved empty and filled by the init op.
 
-    It is a resource only to have `_initialize` called on load. The value is in an ordinary
-    variable, which lives as long as any loaded signature uses it.
+    It is a resource only to have `_initialize` called on load. The values are in ordinary
+    variables, which live as long as any loaded signature uses them.
     """
 
     def __init__(self, transform: Transform, weight: tf.Variable) -> None:
         super().__init__()
         self.weight = weight
         self._compute = lambda: transform(tf.convert_to_tensor(weight))
-        (output,) = tf.function(self._compute, autograph=False).get_concrete_function().outputs
-        self._shape = output.shape
-        empty = tf.zeros((0,), output.dtype)
-        self.value = tf.Variable(empty, trainable=False, shape=tf.TensorShape(None))
+        outputs = tf.function(self._compute, autograph=False).get_concrete_function().outputs
+        self._shapes = tuple(output.shape for output in outputs)
+        self.values = [
+            tf.Variable(tf.zeros((0,), output.dtype), trainable=False, shape=tf.TensorShape(None))
+            for output in outputs
+        ]
 
-    def read(self) -> Tensor:
-        return tf.ensure_shape(self.value, self._shape)
+    def read(self) -> list[Tensor]:
+        return list(map(tf.ensure_shape, self.values, self._shapes))
 
     def _create_resource(self) -> Tensor:
         return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=())
 
     @as_written
     def _initialize(self) -> None:
-        self.value.assign(self._compute())
+        for variable, value in zip(self.values, self._compute(), strict=True):
+            variable.assign(value)
 
 
 class PrecomputedStore:
@@ -41,7 +44,7 @@ class PrecomputedStore:
     def __init__(self) -> None:
         self.resources: dict[tuple[Transform, int], Precomputed] = {}
 
-    def __call__(self, transform: Transform, weight: Tensor) -> Tensor:
+    def __call__(self, transform: Transform, weight: Tensor) -> list[Tensor]:
         if not isinstance(weight, keras.Variable):  # It exists only inside a request.
             return transform(weight)
         key = (transform, id(weight))

@@ -67,7 +67,7 @@ def export_saved_model(
         log.warning("Image files are served on a scale of 0 to 1. For another, give a value range.")
 
     def write(folder: Path) -> None:
-        save_plain(signatures, folder, precomputed=list(store.resources.values()))
+        save_plain(signatures, folder, for_server=True, precomputed=list(store.resources.values()))
         run = functools.partial(scores_in_session, folder)
         require_same_scores("a session on the CPU", run, inputs, expected)
         write_warmup(folder, signatures, inputs[:1])

@@ -9,7 +9,7 @@ from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_two_or_more
 from keras_capsnet.ops.fast.choice import choose_convolution
 from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
-from keras_capsnet.ops.geometry import Axis, gather_pixels
+from keras_capsnet.ops.geometry import Axis, gather_groups
 from keras_capsnet.ops.vectors import dtype_of
 
 
@@ -91,7 +91,7 @@ def _by_patches(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     channels, filters = kernel.shape[-2:]
     positions, taps = len(rows) * len(columns), axes[0].taps * axes[1].taps
     x = ops.reshape(x, (*x.shape[:2], -1))
-    patches = gather_pixels(x, rows[:, None, :, None], columns[None, :, None, :])
+    (patches,) = gather_groups(x, [(rows[:, None, :, None], columns[None, :, None, :])])
     patches = ops.transpose(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
     patches = ops.reshape(patches, (-1, taps * channels))
     return ops.matmul(patches, ops.reshape(kernel, (-1, filters)))

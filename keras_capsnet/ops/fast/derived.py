@@ -10,13 +10,13 @@ from contextvars import ContextVar
 
 from keras_capsnet.aliases import Tensor
 
-Transform = Callable[[Tensor], Tensor]
-Store = Callable[[Transform, Tensor], Tensor]
+Transform = Callable[[Tensor], list[Tensor]]
+Store = Callable[[Transform, Tensor], list[Tensor]]
 
 _store: ContextVar[Store | None] = ContextVar("store", default=None)
 
 
-def derive(transform: Transform, weight: Tensor) -> Tensor:
+def derive(transform: Transform, weight: Tensor) -> list[Tensor]:
     """Return `transform(weight)`. Transforms that compare equal must compute the same thing."""
     store = _store.get()
     return transform(weight) if store is None else store(transform, weight)

@@ -5,10 +5,8 @@ dimension). The long axis i stays innermost and the softmax runs over the outerm
 that every step vectorises.
 """
 
-import functools
 import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from keras import ops
@@ -17,7 +15,7 @@ from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.routing import predictions
-from keras_capsnet.ops.vectors import squash, widen
+from keras_capsnet.ops.vectors import add_all, squash, widen
 
 
 class Predictions(Protocol):
@@ -109,9 +107,9 @@ class MatrixPredictions:
         return ops.squeeze(ops.matmul(self.u_hat, ops.expand_dims(v, 3)), 3)
 
 
-def _by_component(w: Tensor) -> Tensor:
-    """Lay (j, i, D, d) out as (d, j, D, i)."""
-    return ops.transpose(widen(w), (3, 0, 2, 1))
+def _by_component(w: Tensor) -> list[Tensor]:
+    """Lay (j, i, D, d) out as d times (j, D, i)."""
+    return list(ops.unstack(ops.transpose(widen(w), (3, 0, 2, 1))))
 
 
 class PairPredictions:
@@ -124,7 +122,7 @@ class PairPredictions:
     def __init__(self, u: Tensor, w: Tensor) -> None:
         self.parents, self.inputs, self.dim, _ = w.shape
         self.u = ops.unstack(ops.transpose(u, (2, 0, 1)))  # d times (b, i)
-        self.w = ops.unstack(derive(_by_component, w))  # d times (j, D, i)
+        self.w = derive(_by_component, w)
 
     def total(self) -> Tensor:
         flat = [ops.reshape(w, (-1, self.inputs)) for w in self.w]
@@ -156,11 +154,6 @@ def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
 
         return tf.matmul(a, b, transpose_b=True)
     return ops.matmul(a, ops.swapaxes(b, -1, -2))
-
-
-def add_all(terms: Iterable[Tensor]) -> Tensor:
-    """Return the sum of tensors, without the zero that `sum` would start from."""
-    return functools.reduce(operator.add, terms)
 
 
 class SharedPredictions:

@@ -5,10 +5,15 @@ instead of m·r. With V(k) the n×k Vandermonde matrix of any n distinct points,
 
     y = V(m)ᵀ [(V(r) g) ⊙ (V(n)⁻ᵀ d)].
 
-A strided filter is a sum of unstrided ones, one for each phase of the stride, and their
-matrices stack. For the paper's primary capsules that makes 19 products an axis instead of 54.
+A strided filter is a sum of unstrided ones, one for each phase of the stride. For the paper's
+primary capsules that makes 10 + 9 products an axis instead of 54. On two axes, each matrix is
+the Kronecker product of those of one axis.
+
+Each pair of phases is computed by itself. Its tensors are then small enough for the allocator to
+reuse their memory, and the pairs keep both cores busy even without oneDNN.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,8 +22,8 @@ from keras import name_scope, ops
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.fast.derived import derive
-from keras_capsnet.ops.geometry import Axis, gather_pixels
-from keras_capsnet.ops.vectors import dtype_of, widen
+from keras_capsnet.ops.geometry import Axis, gather_groups
+from keras_capsnet.ops.vectors import add_all, dtype_of, widen
 
 # Rounding error doubles with every two further points. Longer axes are covered with tiles,
 # and longer filters are cut into pieces.
@@ -38,60 +43,79 @@ def _vandermonde(points: int, columns: int) -> np.ndarray:
     return np.sin(angle) ** power * np.cos(angle) ** power[::-1]
 
 
-def _pieces(axis: Axis) -> list[np.ndarray]:
+def _short_filters(axis: Axis) -> list[np.ndarray]:
     """Split the taps into short unstrided filters."""
     phases = [np.arange(p, axis.taps, axis.stride) for p in range(min(axis.stride, axis.taps))]
     return [piece for taps in phases for piece in np.array_split(taps, -(-len(taps) // _MAX_TAPS))]
 
 
 @dataclass(frozen=True, eq=False)
-class Tiling:
-    """The float64 matrices for one tile of one axis."""
+class Piece:
+    """One short filter along one axis, with its float64 matrices."""
 
-    data: np.ndarray  # (products, pixels that the tile reads)
-    kernel: np.ndarray  # (products, taps)
-    output: np.ndarray  # (outputs of the tile, products)
-    windows: np.ndarray  # (tiles, pixels that the tile reads)
+    taps: np.ndarray  # (r,): which taps of the kernel it is
+    pixels: np.ndarray  # (n, tiles): which pixels each tile reads
+    data: np.ndarray  # (n, n)
+    kernel: np.ndarray  # (n, r)
+    output: np.ndarray  # (m, n)
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """How one axis is computed: in `tiles` of m `outputs`, each the sum of its `pieces`."""
+
+    tiles: int
+    outputs: int
+    pieces: list[Piece]
 
     @property
     def products(self) -> int:
-        return len(self.data)
-
-    @property
-    def tiles(self) -> int:
-        return len(self.windows)
+        return sum(len(piece.data) for piece in self.pieces)
 
 
 @cache
 def tiling(axis: Axis) -> Tiling:
     """Cover `axis` with the fewest equal tiles that keep the rounding error small."""
-    pieces = _pieces(axis)
-    tiles = -(-axis.outputs // (_MAX_POINTS + 1 - max(map(len, pieces))))
+    filters = _short_filters(axis)
+    tiles = -(-axis.outputs // (_MAX_POINTS + 1 - max(map(len, filters))))
     m = -(-axis.outputs // tiles)
-    span = (m - 1) * axis.stride + axis.taps
-    data, kernel, output = [], [], []
-    for taps in pieces:
+    windows = axis.windows((m - 1) * axis.stride + axis.taps, m * axis.stride, tiles)
+
+    def piece(taps: np.ndarray) -> Piece:
         n = m + len(taps) - 1
-        pixels = taps[0] + axis.stride * np.arange(n)
-        data.append(np.linalg.inv(_vandermonde(n, n)).T @ np.eye(span)[pixels])
-        kernel.append(_vandermonde(n, len(taps)) @ np.eye(axis.taps)[taps])
-        output.append(_vandermonde(n, m).T)
-    windows = axis.windows(span, m * axis.stride, tiles)
-    return Tiling(np.vstack(data), np.vstack(kernel), np.hstack(output), windows)
+        return Piece(
+            taps,
+            pixels=windows.T[taps[0] + axis.stride * np.arange(n)],
+            data=np.linalg.inv(_vandermonde(n, n)).T,
+            kernel=_vandermonde(n, len(taps)),
+            output=_vandermonde(n, m).T,
+        )
+
+    return Tiling(tiles, m, [piece(taps) for taps in filters])
 
 
-def _on_both_axes(rows: np.ndarray, columns: np.ndarray, x: Tensor) -> Tensor:
-    """Multiply the first two axes of x, which is (h, w, n), by one matrix each."""
-    left, right = (ops.convert_to_tensor(m.astype(dtype_of(x))) for m in (rows, columns))
-
-    def along_rows(t: Tensor, width: int) -> Tensor:
-        product = ops.matmul(left, ops.reshape(t, (rows.shape[1], -1)))
-        return ops.reshape(product, (len(rows), width, -1))
-
-    # One plain product is faster than a batch of them, so it gets the larger operand.
-    if len(rows) > rows.shape[1]:
-        return along_rows(ops.matmul(right, x), len(columns))
-    return ops.matmul(right, along_rows(x, columns.shape[1]))
+def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Convolve x as (H, W, B, C), in float32 or wider. Return (rows, columns, B, filters)."""
+    rows, columns = map(tiling, axes)
+    pairs, (channels, filters) = _pairs(rows, columns), kernel.shape[-2:]
+    # The scopes name the stages in a profile.
+    with name_scope("data_transform"):
+        places = [(a.pixels[:, None, :, None], b.pixels[None, :, None, :]) for a, b in pairs]
+        pixels = gather_groups(ops.reshape(widen(x), (*x.shape[:2], -1)), places)
+        data = _times([np.kron(a.data, b.data) for a, b in pairs], pixels)
+    with name_scope("kernel_transform"):
+        weights = derive(_KernelTransform(rows, columns), kernel)
+    with name_scope("products"):
+        products = [
+            ops.matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
+            for d, w in zip(data, weights, strict=True)
+        ]
+    with name_scope("output_transform"):
+        y = add_all(_times([np.kron(a.output, b.output) for a, b in pairs], products))
+        y = ops.reshape(y, (rows.outputs, columns.outputs, rows.tiles, columns.tiles, -1))
+        size = (rows.tiles * rows.outputs, columns.tiles * columns.outputs)
+        y = ops.reshape(ops.transpose(y, (2, 0, 3, 1, 4)), (*size, -1, filters))
+        return y[: axes[0].outputs, : axes[1].outputs]
 
 
 @dataclass(frozen=True)
@@ -99,53 +123,21 @@ class _KernelTransform:
     rows: Tiling
     columns: Tiling
 
-    def __call__(self, kernel: Tensor) -> Tensor:
-        taps = (self.rows.kernel.shape[1], self.columns.kernel.shape[1])
-        flat = ops.reshape(widen(kernel), (*taps, -1))
-        transformed = _on_both_axes(self.rows.kernel, self.columns.kernel, flat)
-        return ops.reshape(transformed, (-1, *kernel.shape[-2:]))
+    def __call__(self, kernel: Tensor) -> list[Tensor]:
+        pairs, (*size, channels, filters) = _pairs(self.rows, self.columns), kernel.shape
+        flat = ops.reshape(widen(kernel), (*(1, *size)[-2:], -1))  # A sequence's is one row.
+        taps = gather_groups(flat, [(a.taps[:, None], b.taps) for a, b in pairs])
+        transformed = _times([np.kron(a.kernel, b.kernel) for a, b in pairs], taps)
+        return [ops.reshape(each, (-1, channels, filters)) for each in transformed]
 
 
-def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
-    """Convolve x as (H, W, B, C), in float32 or wider. Return (rows, columns, B, filters)."""
-    rows, columns = map(tiling, axes)
-    # The scopes name the stages in a profile.
-    with name_scope("data_transform"):
-        data = _data_transform(widen(x), axes)
-    with name_scope("kernel_transform"):
-        weights = derive(_KernelTransform(rows, columns), kernel)
-    with name_scope("products"):
-        products = ops.matmul(data, weights)
-    with name_scope("output_transform"):
-        return _output_transform(products, axes)
+def _pairs(rows: Tiling, columns: Tiling) -> list[tuple[Piece, Piece]]:
+    return list(itertools.product(rows.pieces, columns.pieces))
 
 
-def _data_transform(x: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
-    """Turn (H, W, B, C) into (products, tiles·B, C)."""
-    rows, columns = map(tiling, axes)
-    height, width, _, channels = x.shape
-    x = ops.reshape(x, (height, width, -1))
-    if rows.tiles == columns.tiles == 1:
-        # Padding and cropping cost nothing when they are part of the matrices.
-        matrices = [
-            p.data @ (np.arange(axis.size) == p.windows.T)
-            for p, axis in zip((rows, columns), axes, strict=True)
-        ]
-    else:
-        matrices = [rows.data, columns.data]
-        x = gather_pixels(x, rows.windows.T[:, None, :, None], columns.windows.T[None, :, None, :])
-        x = ops.reshape(x, (rows.data.shape[1], columns.data.shape[1], -1))
-    data = _on_both_axes(matrices[0], matrices[1], x)
-    return ops.reshape(data, (rows.products * columns.products, -1, channels))
-
-
-def _output_transform(products: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
-    """Turn (products, tiles·B, filters) into (rows, columns, B, filters)."""
-    rows, columns = map(tiling, axes)
-    height, width, filters = len(rows.output), len(columns.output), products.shape[-1]
-    y = ops.reshape(products, (rows.products, columns.products, -1))
-    y = _on_both_axes(rows.output, columns.output, y)
-    y = ops.reshape(y, (height, width, rows.tiles, columns.tiles, -1))
-    y = ops.transpose(y, (2, 0, 3, 1, 4))
-    y = ops.reshape(y, (rows.tiles * height, columns.tiles * width, -1, filters))
-    return y[: axes[0].outputs, : axes[1].outputs]
+def _times(matrices: list[np.ndarray], tensors: list[Tensor]) -> list[Tensor]:
+    """Multiply each tensor by its matrix from the left, with its later axes as one."""
+    return [
+        ops.matmul(matrix.astype(dtype_of(x)), ops.reshape(x, (matrix.shape[1], -1)))
+        for matrix, x in zip(matrices, tensors, strict=True)
+    ]
