@@ -7,6 +7,7 @@ have been read.
 """
 
 import ctypes
+import gc
 import importlib.util
 import os
 import platform
@@ -17,9 +18,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def tune_for_speed() -> None:
-    """Turn oneDNN on, and keep freed memory for the next step. Call it before TensorFlow loads."""
+    """Turn oneDNN on, and set how memory is taken and freed. Call it before TensorFlow loads."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Leave room for another command.
+    gc.set_threshold(100_000)  # Tracing makes many small objects, and a collection walks them all.
     if platform.machine().lower() in ("x86_64", "amd64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if platform.libc_ver()[0] == "glibc":

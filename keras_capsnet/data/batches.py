@@ -109,7 +109,9 @@ class Batches:
         def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
             if warp:
                 x = augmentation.warp(x, draw["matrix"])
-            return augmentation.shift(augmentation.flip(x, draw["flipped"]), draw["offsets"])
+            if flip:
+                x = augmentation.flip(x, draw["flipped"])
+            return augmentation.shift(x, draw["offsets"]) if shift else x
 
         passes = [one_pass(number) for number in range(start // count, -(-end // count))]
         draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}

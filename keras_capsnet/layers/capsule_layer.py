@@ -8,6 +8,7 @@ from keras import constraints, initializers, ops, regularizers
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import positive_int
 from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
+from keras_capsnet.ops.device import advise_on_onednn
 from keras_capsnet.ops.fast.choice import choose_predictions
 from keras_capsnet.ops.fast.routing import route
 from keras_capsnet.ops.vectors import widen
@@ -120,6 +121,8 @@ class CapsuleLayer(keras.layers.Layer):
         return_couplings: bool = False,
         training: bool | None = None,
     ) -> Tensor:
+        if training:
+            advise_on_onednn()
         u = widen(inputs)  # Routing sums thousands of terms: too many for half precision.
         if mask is not None:
             u = ops.where(ops.expand_dims(mask, -1), u, 0.0)

@@ -1,15 +1,21 @@
 """What the back end computes on, and what its kernels must be kept from."""
 
+import logging
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Literal
 
 import keras
 from keras import ops
 
+from keras_capsnet import _compat
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.vectors import dtype_of
+
+log = logging.getLogger(__name__)
 
 #: What a graph is for: "this machine", any "cpu", or a "converter" to another format.
 Target = Literal["this machine", "cpu", "converter"]
@@ -38,6 +44,17 @@ def on_cpu() -> bool:
 def on_gpu_with_jax() -> bool:
     """Return whether JAX computes on an accelerator: the one kind that has tuned methods."""
     return keras.backend.backend() == "jax" and not on_cpu()
+
+
+@cache
+def advise_on_onednn() -> None:
+    """Say, once, that oneDNN is off where it would speed training up."""
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if on_tensorflow() and on_cpu() and is_x86 and not _compat.has_onednn():
+        log.warning(
+            "TensorFlow's oneDNN kernels are off. Capsules train up to twice as fast with them: "
+            "set the environment variable TF_ENABLE_ONEDNN_OPTS=1 before importing TensorFlow."
+        )
 
 
 def for_converter() -> bool:

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.capsnet import has_decoder
@@ -25,10 +27,15 @@ def reconstruction_figures(model: Classifier, samples: Samples) -> dict[str, flo
     """Return the mean squared error of a sample's drawing, if the model has a decoder."""
     if not has_decoder(model):
         return {}
-    total = sum(
-        len(x) * float(model.squared_error(x, y, model.encoder()(x)))
-        for x, y in Batches.for_model(model, samples).in_order()
-    )
+
+    @tf.function(autograph=False)
+    def summed_error(x: Tensor, y: Tensor) -> Tensor:
+        error = model.squared_error(x, y, encoder(x))
+        return error * tf.cast(tf.shape(x)[0], error.dtype)
+
+    encoder, batches = model.encoder(), Batches.for_model(model, samples).in_order()
+    traced = summed_error.get_concrete_function(*batches.element_spec)
+    total = sum(float(traced(x, y)) for x, y in batches)
     return {"reconstruction_error": total / len(samples)}
 
 

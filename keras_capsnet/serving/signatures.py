@@ -71,28 +71,20 @@ def _in_chunks(
 ) -> Tensor:
     """Return `function(batch)`, for a function that gives one `output` for each sample.
 
-    Memory then hardly grows with the batch, and the allocator reuses its blocks. A chunk also has
-    a known size, so its convolutions are chosen while tracing and the transposes between them
-    cancel.
+    Memory then hardly grows with the batch, and the allocator reuses its blocks.
     """
-    count = tf.shape(batch)[0]
-    whole = count // _CHUNK * _CHUNK
 
-    def one_chunk(start: Tensor) -> Tensor:
-        return function(tf.ensure_shape(batch[start : start + _CHUNK], (_CHUNK, *batch.shape[1:])))
+    def next_chunk(done: Tensor) -> list[Tensor]:
+        return [tf.concat([done, function(batch[tf.shape(done)[0] :][:_CHUNK])], axis=0)]
 
-    chunks = tf.map_fn(
-        one_chunk,
-        tf.range(0, whole, _CHUNK),
-        fn_output_signature=tf.TensorSpec((_CHUNK, *output.shape), output.dtype),
+    (done,) = tf.while_loop(
+        lambda done: tf.shape(done)[0] < tf.shape(batch)[0],
+        next_chunk,
+        [tf.zeros((0, *output.shape), output.dtype)],
+        shape_invariants=[tf.TensorShape((None, *output.shape))],
         parallel_iterations=1,
     )
-    rest = tf.cond(
-        whole < count,
-        lambda: function(batch[whole:]),
-        lambda: tf.zeros((0, *output.shape), output.dtype),
-    )
-    return tf.concat([tf.reshape(chunks, (-1, *output.shape)), rest], axis=0)
+    return done
 
 
 def _takes_pictures(model: Classifier) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from typing import Any
 
 import tensorflow as tf
@@ -28,6 +29,25 @@ class Cluster:
             self.strategy = tf.distribute.get_strategy()
         self.replicas = int(self.strategy.num_replicas_in_sync)
         self._gather = tf.function(self._gather_in_graph, autograph=False)
+
+    def describe(self) -> str:
+        """Name what the run computes on, and point out a GPU that it cannot use."""
+        gpus = tf.config.list_physical_devices("GPU")
+        local = self.replicas // self.workers
+        machines = f", on each of {self.workers} machines" if self.workers > 1 else ""
+        if gpus:
+            name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
+            idle = f" `devices={len(gpus)}` would use all of them." if local < len(gpus) else ""
+            return f"Device: {local} of {len(gpus)} GPU(s), {name}{machines}.{idle}"
+        text = f"Device: CPU{machines}."
+        if local > 1:
+            text += f" There is no GPU, so `devices` cuts the CPU into {local}. That is no faster."
+        if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            text += (
+                " This machine has an NVIDIA driver, but TensorFlow sees no GPU. To use one, "
+                'install the gpu extra: pip install ".[gpu]"'
+            )
+        return text
 
     def gather(self, value: int) -> list[int]:
         """Wait for all workers, and return the value that each of their replicas gave."""

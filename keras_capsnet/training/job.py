@@ -51,6 +51,7 @@ def train(request: Request, run: Run, resume: bool) -> None:
     job = resolve(request) if is_new else resolve_again(request, run)
     roles = _fold_roles(job, run, is_new) if job.settings.folds else None
     _announce(job)
+    log.info(cluster.describe())
     memory.require_enough(job)
 
     with run.locked() if cluster.is_chief else nullcontext():
