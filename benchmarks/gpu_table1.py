@@ -4,12 +4,13 @@
 
 The file is the one that `keras.datasets.mnist` downloads. The models, the optimizer and the
 augmentation are those of `keras-capsnet reproduce table1`. Each model is tested once, after its
-last step, and is not kept.
+last step. With --out, the same command continues where it was stopped.
 """
 
 import argparse
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -35,15 +36,25 @@ def run_row(name: str, mnist: Mapping[str, np.ndarray], args: argparse.Namespace
     model.compile(kc.preset_optimizer("mnist", model, args.steps))
 
     loop = DeviceLoop(model, mnist["x_train"][..., None], mnist["y_train"], seed=args.seed)
-    start = time.monotonic()
-    for _ in range(STAGES):
-        logs = loop.train(args.steps // STAGES)
+    label = f"{name}-{args.steps}-{args.precision}-{args.seed}"
+    checkpoint = args.out and args.out / f"{label}.npz"
+    if checkpoint and checkpoint.exists():
+        loop.load(checkpoint)
+    start, length = time.monotonic(), args.steps // STAGES
+    steps = int(model.optimizer.iterations.numpy())
+    for stage in range(STAGES):
+        if stage < steps // length:
+            loop.draw(length)
+            continue
+        logs = loop.train(length)
         steps, seconds = int(model.optimizer.iterations.numpy()), time.monotonic() - start
         print(f"{name}: step {steps:,}, {seconds:.0f} s, loss {logs['loss']:.5f}", flush=True)
+        if checkpoint:
+            loop.save(checkpoint)
 
     scores = model.predict(mnist["x_test"][..., None] / np.float32(255), 500, verbose=0)
     error = np.mean(scores.argmax(axis=1) != mnist["y_test"])
-    print(f"{name}: test error {error:.2%} after {steps:,} steps in {seconds:.0f} s", flush=True)
+    print(f"{name}: test error {error:.2%} after {steps:,} steps", flush=True)
 
 
 def main() -> None:
@@ -56,6 +67,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=FULL_STEPS, help="fewer speed the decay up")
     parser.add_argument("--precision", choices=("float32", "mixed_bfloat16"), default="float32")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, help="a folder for checkpoints")
     args = parser.parse_args()
     if keras.backend.backend() != "jax":
         parser.error("set KERAS_BACKEND=jax")

@@ -7,6 +7,7 @@ own `train_step`, with its loss and its optimizer, in a loop that stays on the d
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ import keras
 import numpy as np
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.atomic import replacing
 from keras_capsnet.data.augmentation import shift
 
 BATCH = 128
@@ -55,12 +57,25 @@ class DeviceLoop:
     def train(self, steps: int) -> dict[str, float]:
         """Take `steps` steps, and return their metrics. Each new value of `steps` compiles."""
         self._model.reset_metrics()
-        self._key, key = jax.random.split(self._key)
-        rows = np.stack(list(itertools.islice(self._batches, steps)))
         state = jax.tree.map(lambda variable: variable.value, self._variables)
-        state, logs = self._scan(state, self._data, rows, jax.random.split(key, steps))
+        state, logs = self._scan(state, self._data, *self.draw(steps))
         jax.tree.map(lambda variable, value: variable.assign(value), self._variables, state)
         return {name: float(np.asarray(values)[-1]) for name, values in logs.items()}
+
+    def draw(self, steps: int) -> tuple[np.ndarray, Tensor]:
+        """Return the next steps' rows and random keys. A resumed run draws, and drops, its past."""
+        self._key, key = jax.random.split(self._key)
+        return np.stack(list(itertools.islice(self._batches, steps))), jax.random.split(key, steps)
+
+    def save(self, path: Path) -> None:
+        """Write the weights and the optimizer's state."""
+        with replacing(path) as draft:
+            np.savez(draft, *(variable.numpy() for variable in jax.tree.leaves(self._variables)))
+
+    def load(self, path: Path) -> None:
+        with np.load(path) as stored:
+            for variable, name in zip(jax.tree.leaves(self._variables), stored.files, strict=True):
+                variable.assign(stored[name])
 
     @partial(jax.jit, static_argnums=0)
     def _scan(self, state: Any, data: Any, rows: Tensor, keys: Tensor) -> Any:

@@ -19,7 +19,8 @@ def sharing_weights(model: keras.Model) -> Any:
     """Return a copy of `model` and of its layers, over the same weights.
 
     Keras's own ways to copy rebuild each layer from its config. That fails for many of users'
-    layers, and takes the weights' memory again.
+    layers, and takes the weights' memory again. The copy's symbolic tensors, such as `output`,
+    still lead to the original layers.
     """
     from keras.src.ops.node import Node  # A functional model calls its layers through these.
 
@@ -39,7 +40,9 @@ def sharing_weights(model: keras.Model) -> Any:
 
     def holds_layers(value: Any) -> bool:
         if isinstance(value, dict | list | tuple):
-            return any(map(holds_layers, list(value.values() if isinstance(value, dict) else value)))
+            return any(
+                map(holds_layers, list(value.values() if isinstance(value, dict) else value))
+            )
         return isinstance(value, keras.Layer | Node)
 
     return copied(model)

@@ -1,6 +1,7 @@
 """What every export begins with: a checked copy of the model that any CPU can run."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,18 +21,12 @@ def exportable(
     class_names: Sequence[str] | None = None,
     value_range: Sequence[float] | None = None,
 ) -> Classifier:
-    """Return a `Classifier` over the weights of `model`, in float32 and without GPU kernels.
+    """Return a `Classifier` over the weights of `model`, made for any CPU.
 
     `model` itself is not changed, so other threads may go on using it.
     """
     _require_sound(model)
-    copy = _compat.sharing_weights(model)
-    for layer in _compat.all_layers(copy):
-        if layer.compute_dtype in ("float16", "bfloat16"):  # Slow on CPUs, or without kernels.
-            layer.dtype_policy = "float32"
-        if hasattr(layer, "use_cudnn"):
-            layer.use_cudnn = False
-
+    copy = for_any_cpu(model)
     bounds = arguments.bounds(value_range)
     if not isinstance(copy, Classifier):
         copy = _as_classifier(copy, bounds)
@@ -39,6 +34,17 @@ def exportable(
         raise UserError(f"This model was built for the range {copy.value_range}, not {bounds}.")
     if class_names is not None:
         copy.class_names = class_names
+    return copy
+
+
+def for_any_cpu(model: keras.Model) -> Any:
+    """Return a copy over the same weights, which computes in float32 and without cuDNN."""
+    copy = _compat.sharing_weights(model)
+    for layer in _compat.all_layers(copy):
+        if layer.compute_dtype in ("float16", "bfloat16"):  # Slow on CPUs, or without kernels.
+            layer.dtype_policy = "float32"
+        if hasattr(layer, "use_cudnn"):
+            layer.use_cudnn = False
     return copy
 
 

@@ -41,8 +41,11 @@ def export_litert(
 
     Example:
 
-    >>> kc.export_litert(model, "digits.tflite", quantize=True)  # doctest: +SKIP
-    PosixPath('digits.tflite')
+    >>> import tempfile
+    >>> model = kc.CapsNet((20, 20, 1), 2, conv_filters=4, primary_types=2, decoder=False)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     kc.export_litert(model, f"{folder}/digits.tflite", quantize=True).name
+    'digits.tflite'
     """
     path, model = file_path(path, ".tflite"), exportable(model, class_names, value_range)
     try:

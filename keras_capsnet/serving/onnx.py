@@ -36,8 +36,11 @@ def export_onnx(
 
     Example:
 
-    >>> kc.export_onnx(model, "digits.onnx")  # doctest: +SKIP
-    PosixPath('digits.onnx')
+    >>> import tempfile
+    >>> model = kc.CapsNet((20, 20, 1), 2, conv_filters=4, primary_types=2, decoder=False)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     kc.export_onnx(model, f"{folder}/digits.onnx").name
+    'digits.onnx'
     """
     path, model = file_path(path, ".onnx"), exportable(model, class_names, value_range)
     try:

@@ -14,9 +14,10 @@ from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.serving.decoding import decode_picture
+from keras_capsnet.serving.exportable import for_any_cpu
 from keras_capsnet.serving.image_file import checked
 
-_CHUNK = 64
+_CHUNK = 128
 
 # Servers have XLA off, and AutoGraph would take seconds to rewrite code that does not need it.
 _traced = functools.partial(tf.function, jit_compile=False, autograph=False)
@@ -26,7 +27,7 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
     """Return a concrete function for each signature that suits the model."""
     arrays = tf.TensorSpec(model.input_shape, tf.float32, "images")
     files = tf.TensorSpec((None,), tf.string, "image_bytes")
-    encode = _in_one_function(model.encoder() if isinstance(model, CapsNet) else model)
+    encode = _in_one_function(for_any_cpu(model.encoder()) if isinstance(model, CapsNet) else model)
 
     def serving_default(images: Tensor) -> dict[str, Tensor]:
         return _classify(model, encode(_checked_images(model, images)))

@@ -95,7 +95,7 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     (placed,) = held_out_samples([cnn.path], [cnn.model], Request(dataset="mnist-sample"))
     ink = placed.read(np.arange(5))[0].sum(axis=(1, 2, 3))  # Other digits are moved, not stretched.
     np.testing.assert_array_equal(ink, np.rint(digits[2][:5] * 255).sum(axis=(1, 2, 3)))
-    assert "is a plain CNN" in cli("export", cnn.path, "--to", tmp_path / "x", status=2).err
+    assert cli("export", cnn.path, "--to", tmp_path / "x").out == f"{tmp_path / 'x' / '1'}\n"
 
 
 def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):

@@ -130,6 +130,17 @@ def test_export_for_litert(cli, trained, tmp_path):
     assert (tmp_path / "model.tflite").read_bytes()[4:8] == b"TFL3"
 
 
+def test_export_for_onnx_and_quantized(cli, trained, tmp_path):
+    pytest.importorskip("tf2onnx")
+    result = cli("export", trained.run, "--to", tmp_path / "digits.onnx", "--format", "onnx")
+    assert (result.out, result.err) == (f"{tmp_path / 'digits.onnx'}\n", "")
+    cli("export", trained.run, "--to", tmp_path, "--quantize")
+    sizes = [(tmp_path / name).stat().st_size for name in ("model.tflite", "digits.onnx")]
+    assert sizes[0] < sizes[1] / 1.5
+    refused = cli("export", trained.run, "--to", tmp_path, "--format=onnx", "--quantize", status=2)
+    assert "litert" in refused.err
+
+
 def test_what_is_no_run(cli, trained, tmp_path):
     assert "no config.json" in cli("evaluate", tmp_path, status=2).err
     (tmp_path / "cut.keras").write_bytes((trained.run / "model.keras").read_bytes()[:1000])

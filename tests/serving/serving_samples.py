@@ -4,7 +4,9 @@ import io
 import struct
 import zlib
 
+import keras
 import numpy as np
+from keras import layers
 from PIL import Image
 
 import keras_capsnet as kc
@@ -64,3 +66,17 @@ def bad_files():
         files[f"start of a {kind}"] = (whole[:10], "JPEG" if kind == "JPEG" else "corrupt")
         files[f"huge {kind}"] = (claiming_size(kind, 20_000, 20_000), "too large")
     return files
+
+
+def _transformer():
+    tokens = keras.Input((6, 8))
+    attended = layers.LayerNormalization()(tokens + layers.MultiHeadAttention(2, 4)(tokens, tokens))
+    return keras.Model(tokens, layers.Dense(8, "gelu")(attended))
+
+
+#: For each kind of backbone, the shape of its input and a function that makes it.
+BACKBONES = {
+    "grouped": ((9, 9, 8), lambda: layers.Conv2D(16, 3, groups=8, activation="relu")),
+    "LSTM": ((6, 8), lambda: layers.Bidirectional(layers.LSTM(4, return_sequences=True))),
+    "transformer": ((6, 8), _transformer),
+}

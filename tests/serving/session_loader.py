@@ -62,7 +62,7 @@ def run_in_threads(version, signature, batches, threads):
 def _start(environment):
     os.environ.update(environment)
     sys.modules["keras_capsnet"] = None
-    _library()
+    _library()._ZN10tensorflow21DisableXlaCompilationEv()  # As the server does at its start.
 
 
 @cache

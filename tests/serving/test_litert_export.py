@@ -1,11 +1,13 @@
 """The LiteRT file, as LiteRT's interpreter runs it."""
 
+import json
 import sys
+import zipfile
 
 import keras
 import numpy as np
 import pytest
-from serving_samples import tiny_model
+from serving_samples import BACKBONES, tiny_model
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
@@ -28,10 +30,20 @@ def test_the_papers_network_runs_at_any_batch_size(interpreter, tmp_path, digits
     assert not [op for op in ops if op.startswith("Flex")]
     assert ops.count("CONV_2D") == 2
     assert "CONCATENATION" not in ops  # A lone image is not sent twice.
-    assert path.stat().st_size < 34_000_000  # No transformed kernel, which takes 95 MB.
+    assert path.stat().st_size < 29_000_000  # No transformed kernel, which takes 95 MB.
     for count in (1, 7):
         scores = loaded.get_signature_runner()(images=digits[2][:count])["scores"]
         np.testing.assert_allclose(scores, model(digits[2][:count]), rtol=1e-3)
+
+
+def test_a_quantized_model_is_small_as_accurate_and_named(interpreter, tmp_path, digits):
+    names = [f"数字\n{n}" for n in range(10)]
+    model = kc.CapsNet.from_preset("compact", weights="mnist", class_names=names)
+    path = kc.export_litert(model, tmp_path / "digits.tflite", quantize=True)
+    assert path.stat().st_size < 700_000
+    found = interpreter(path).get_signature_runner()(images=digits[2])["scores"].argmax(axis=1)
+    assert np.mean(found == model.predict(digits[2], verbose=0).argmax(axis=1)) >= 0.998
+    assert json.loads(zipfile.ZipFile(path).read("class_names.json")) == names
 
 
 def backbone():
@@ -45,6 +57,7 @@ def settings(model):
 MODELS = {
     "backbone": ((12, 12, 1), lambda: tiny_model(backbone=backbone(), value_range=(0, 255))),
     "fast float16": ((12, 12, 1), lambda: tiny_model(dtype="mixed_float16", algorithm="fast")),
+    "grouped": ((9, 9, 8), lambda: tiny_model((9, 9, 8), backbone=BACKBONES["grouped"][1]())),
     "any length": ((31, 2), lambda: tiny_model((None, 2), share_weights=True)),
 }
 
@@ -70,15 +83,15 @@ def test_a_conversion_that_disagrees_with_predict_is_not_written(
     interpreter, tmp_path, monkeypatch
 ):
     another_model = litert._convert(tiny_model())
-    monkeypatch.setattr(litert, "_convert", lambda _: another_model)
+    monkeypatch.setattr(litert, "_convert", lambda *_: another_model)
     with pytest.raises(UserError, match="differ from those of `predict`"):
         export_litert(tiny_model(), tmp_path / "model.tflite")
     assert not list(tmp_path.iterdir())
 
 
-def test_a_missing_interpreter_names_the_package(tmp_path, monkeypatch):
+def test_a_missing_interpreter_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
-    with pytest.raises(UserError, match="pip install ai-edge-litert"):
+    with pytest.raises(UserError, match="litert extra"):
         export_litert(tiny_model(), tmp_path / "model.tflite")
 
 

@@ -247,6 +247,8 @@ def test_models_that_take_no_image_files_serve_arrays(loader, tmp_path, rng, kin
     assert explained.keys() == {"capsules"}
     assert scores.dtype == explained["capsules"].dtype == np.float32
     np.testing.assert_allclose(scores, model(inputs), atol=1e-2 if kind == "bfloat16" else 1e-3)
+    nodes = [n for f in meta_graph(version).graph_def.library.function for n in f.node_def]
+    assert {tf.as_dtype(n.attr["T"].type).size for n in nodes if n.op == "Conv2D"} <= {4, 8}
     assert model.get_layer("conv1").dtype_policy == model.dtype_policy
 
 
@@ -278,9 +280,7 @@ def test_a_machine_with_a_gpu_exports_the_graph_for_cpus(tmp_path, monkeypatch):
     assert not convolutions(kc.export_saved_model(model, tmp_path))
 
 
-def test_other_models_and_diverged_ones_are_refused(tmp_path):
-    with pytest.raises(UserError, match="Only a CapsNet"):
-        kc.export_saved_model(keras.Sequential(), tmp_path / "models")
+def test_a_diverged_model_is_refused(tmp_path):
     model = tiny_model()
     model.weights[0].assign(model.weights[0] * np.nan)
     with pytest.raises(UserError, match="NaN"):

@@ -1,0 +1,70 @@
+"""What a GPU would change, tried on the CPU: XLA around the whole step, and the messages."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tiny
+
+import keras_capsnet as kc
+from keras_capsnet import _compat
+from keras_capsnet.ops import device
+from keras_capsnet.training import cluster
+
+SMALL = {"input_shape": tiny.SHAPE, "num_classes": 3, "conv_filters": 4, "primary_types": 2}
+MODELS = {
+    "paper": lambda: tiny.model(decoder_widths=[8], hidden_capsules=[(4, 4)], routings=2),
+    "compact": lambda: kc.CapsNet.from_preset("compact", routings=2, **SMALL),
+    "affine": lambda: kc.CapsNet.from_preset("affine", routings=2, **SMALL),
+    "sequence": lambda: tiny.model((12, 2), decoder=False, leaky=True, routings=2),
+    "two objects": lambda: tiny.model(objects=2, decoder_widths=[8], routings=2),
+    "baseline": lambda: kc.Baseline("compact", tiny.SHAPE, 3),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_fit_under_xla_matches_the_plain_one(kind, monkeypatch):
+    results = []
+    for on_gpu in (False, True):
+        keras.utils.set_random_seed(0)
+        model = MODELS[kind]()
+        x, y = tiny.data(8, model.input_shape[1:])
+        labels = 1 - tiny.one_hot(y) if model.objects == 2 else y
+        model.compile(jit_compile=on_gpu)
+        assert model.jit_compile is on_gpu
+        gpus = [tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")]
+        with monkeypatch.context() as patch:
+            patch.setattr(tf.config, "get_visible_devices", lambda *_, g=gpus * on_gpu: g)
+            results.append(model.fit(x, labels, 4, 2, verbose=0, shuffle=False).history["loss"])
+    assert results[0][1] < results[0][0]
+    np.testing.assert_allclose(*results, rtol=2e-3)
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_onednn_is_advised_once_if_it_is_off(is_on, monkeypatch, caplog):
+    monkeypatch.setattr(_compat, "has_onednn", lambda: is_on)
+    monkeypatch.setattr(device.platform, "machine", lambda: "x86_64")
+    device.advise_on_onednn.cache_clear()
+    layer, u = kc.CapsuleLayer(2, 2), np.ones((1, 3, 2), "float32")
+    layer(u)
+    assert not caplog.text
+    layer(u, training=True)
+    layer(u, training=True)
+    assert caplog.text.count("TF_ENABLE_ONEDNN_OPTS=1") == (not is_on)
+
+
+def test_a_run_names_its_device_and_an_unused_gpu(monkeypatch):
+    one = cluster.Cluster(1)
+    assert one.describe() == "Device: CPU."
+    monkeypatch.setattr(cluster.shutil, "which", lambda name: name)
+    assert one.describe() == "Device: CPU."  # The tests hide the GPUs on purpose.
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert "gpu extra" in one.describe()
+    one.replicas = 2
+    assert "cuts the CPU into 2" in one.describe()
+    one.replicas = 1
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["a", "b"])
+    monkeypatch.setattr(
+        tf.config.experimental, "get_device_details", lambda _: {"device_name": "T4"}
+    )
+    assert one.describe() == "Device: 1 of 2 GPU(s), T4. `devices=2` would use all of them."
