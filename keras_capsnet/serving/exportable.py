@@ -78,8 +78,8 @@ def _as_classifier(model: keras.Model, bounds: tuple[float, float] | None) -> Cl
 def _sample_shape(model: keras.Model) -> Shape:
     """Return the shape of one sample. A subclassed model knows it from its first call."""
     inputs = getattr(model, "inputs", None) or []
-    shape = inputs[0].shape if inputs else (model.get_build_config() or {}).get("input_shape")
-    is_one_shape = shape and all(size is None or isinstance(size, int) for size in shape)
+    shape = inputs[0].shape if inputs else (model.get_build_config() or {}).get("input_shape", ())
+    is_one_shape = len(shape) > 0 and all(size is None or isinstance(size, int) for size in shape)
     if len(inputs) > 1 or not is_one_shape or any(each.dtype == "string" for each in inputs):
         raise UserError(
             "Only a model with one input of numbers can be exported this way. "

@@ -74,7 +74,7 @@ def _convert(model: Classifier) -> Any:
         loaded = tf.saved_model.load(folder)
     scores = tf.function(loaded.signatures["serving_default"].__call__, autograph=False)
     images = tf.TensorSpec(model.input_shape, name="images")
-    handlers = {"Erfc": (_erfc, [])}
+    handlers: dict[str, Any] = {"Erfc": (_erfc, [])}
     return tf2onnx.convert.from_function(
         scores, [images], opset=_OPSET, custom_op_handlers=handlers
     )[0]

@@ -43,7 +43,7 @@ def test_backbones_answer_as_in_predict(loader, tmp_path, rng, kind):
 
 
 def test_a_recurrent_layer_is_exported_without_cudnn(loader, tmp_path, rng, monkeypatch):
-    model = tiny_model((6, 2), backbone=layers.LSTM(4))
+    model = tiny_model((6, 2), backbone=layers.LSTM(4, return_sequences=True))
     inputs = rng.random((2, 6, 2), "float32")
     expected = model(inputs)
     monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
