@@ -25,18 +25,19 @@ def sharing_weights(model: keras.Model) -> Any:
     from keras.src.ops.node import Node  # A functional model calls its layers through these.
 
     copies: dict[int, Any] = {}
+    unfilled: list[Any] = []  # Not by recursion: a deep model is a long chain of layers and nodes.
 
     def copied(value: Any) -> Any:
         if isinstance(value, keras.Layer | Node):
             if id(value) not in copies:
-                new = copies[id(value)] = object.__new__(type(value))
-                vars(new).update(copied(vars(value)))
+                copies[id(value)] = object.__new__(type(value))
+                unfilled.append(value)
             return copies[id(value)]
-        if isinstance(value, dict | list | tuple) and holds_layers(value):
-            if isinstance(value, dict):
-                return {key: copied(item) for key, item in list(value.items())}
-            return [copied(item) for item in value]
-        return value
+        if not holds_layers(value):
+            return value
+        if isinstance(value, dict):
+            return {key: copied(item) for key, item in list(value.items())}
+        return getattr(value, "_make", list)(map(copied, value))  # A named tuple stays one.
 
     def holds_layers(value: Any) -> bool:
         if isinstance(value, dict | list | tuple):
@@ -45,7 +46,11 @@ def sharing_weights(model: keras.Model) -> Any:
             )
         return isinstance(value, keras.Layer | Node)
 
-    return copied(model)
+    copy = copied(model)
+    while unfilled:
+        original = unfilled.pop()
+        vars(copies[id(original)]).update(copied(vars(original)))
+    return copy
 
 
 def first_leaf(layer: keras.Layer) -> keras.Layer:

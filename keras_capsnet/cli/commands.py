@@ -20,7 +20,7 @@ from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.experiments.results import open_affnist, reproduce_all
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
-from keras_capsnet.runs.folder import Run, load_model
+from keras_capsnet.runs.folder import Run, load_any_model, load_model
 from keras_capsnet.runs.held_out import held_out_results
 from keras_capsnet.runs.prediction import find_pictures, input_batches
 from keras_capsnet.runs.reporting import report_run, write_demo
@@ -35,6 +35,7 @@ from keras_capsnet.values import SAMPLE
 
 log = logging.getLogger(__name__)
 
+_FILE_FORMATS = {".onnx": "onnx", ".tflite": "litert"}
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 
 
@@ -120,25 +121,25 @@ def as_text(cell: str) -> str:
 
 
 def export(options: Namespace, request: Request) -> None:
-    form = options.format or ("litert" if options.quantize else "saved_model")
+    named = None if options.to.is_dir() else _FILE_FORMATS.get(options.to.suffix.lower())
+    form = options.format or named or ("litert" if options.quantize else "saved_model")
+    if named not in (None, form):
+        raise UserError(f"--to names a file for {named}, but --format is {form}.")
     if options.quantize and form != "litert":
         raise UserError("--quantize belongs to --format litert.")
-    if options.algorithm not in (None, "direct") and form != "saved_model":
-        raise UserError(f"--format {form} always holds the direct convolution. Drop --algorithm.")
-    model = load_model(options.run)
     if options.algorithm:
-        model = _with_algorithm(model, options.algorithm)
+        model = _with_algorithm(load_model(options.run), options.algorithm)
+    else:
+        model = load_any_model(options.run)
 
-    def file(suffix: str) -> Path:
-        return Path(options.to if options.to.suffix == suffix else options.to / f"model{suffix}")
-
+    to = options.to
     match form:
         case "litert":
-            print(export_litert(model, file(".tflite"), options.quantize))
+            print(export_litert(model, to if named else to / "model.tflite", options.quantize))
         case "onnx":
-            print(export_onnx(model, file(".onnx")))
+            print(export_onnx(model, to if named else to / "model.onnx"))
         case _:
-            print(export_saved_model(model, options.to))
+            print(export_saved_model(model, to))
 
 
 def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:

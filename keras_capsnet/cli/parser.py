@@ -125,7 +125,11 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=("saved_model", "litert", "onnx"), help=text)
     text = "write litert with 8-bit weights, at about a quarter of the size"
     add("--quantize", action="store_true", help=text)
-    _add_setting(parser, "algorithm", default="as in training; take direct for a GPU")
+    _add_setting(
+        parser,
+        "algorithm",
+        default="as in training; take direct for a GPU; onnx and litert are always direct",
+    )
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

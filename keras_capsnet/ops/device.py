@@ -31,7 +31,7 @@ def on_tensorflow() -> bool:
 def on_cpu() -> bool:
     """Return whether the back end has nothing but CPUs to compute on."""
     if _target.get() != "this machine":
-        return _target.get() == "cpu"
+        return _target.get() == "cpu"  # A converter's graph may end up on any device.
     if on_tensorflow():
         import tensorflow as tf
 

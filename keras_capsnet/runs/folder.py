@@ -238,6 +238,14 @@ def _novelty(config: Mapping[str, Any]) -> str:
 
 def load_model(path: Path) -> Classifier:
     """Load the model of a run folder, a `.keras` file, or a name such as compact:mnist."""
+    model = load_any_model(path)
+    if not isinstance(model, Classifier):
+        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet.")
+    return model
+
+
+def load_any_model(path: Path) -> keras.Model:
+    """As `load_model`, but a `.keras` file may hold any Keras model."""
     if not path.exists():
         if str(path) in SHIPPED:
             preset, weights = SHIPPED[str(path)]
@@ -249,12 +257,9 @@ def load_model(path: Path) -> Classifier:
     if path.suffix != ".keras":
         raise UserError(f"{path} is neither a run folder nor a .keras file.")
     try:
-        model = keras.saving.load_model(path, compile=False)
+        return keras.saving.load_model(path, compile=False)
     except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
         raise UserError(loading_problem(path, error)) from None
-    if not isinstance(model, Classifier):
-        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet.")
-    return model
 
 
 def write_array(path: Path, array: np.ndarray) -> None:

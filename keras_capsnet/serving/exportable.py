@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_capsnet import _compat, arguments
 from keras_capsnet.aliases import Shape
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow, tracing_for
 
@@ -71,8 +71,11 @@ def _as_classifier(model: keras.Model, bounds: tuple[float, float] | None) -> Cl
             "A classifier has one output, of (samples, classes). This model returns "
             f"{', '.join(str(each.shape) for each in scores)}. Use `model.export` for it."
         )
-    is_binary = scores[0].shape[1] == 1  # The largest of one score would say nothing.
-    return Classifier(images, scores[0], bounds, None, is_binary, 1, "float32")
+    classifier = Classifier(
+        images, scores[0], bounds, class_names=None, multi_label=False, objects=1, policy="float32"
+    )
+    classifier.num_classes = max(classifier.num_classes, 2)  # One score tells two classes apart.
+    return classifier
 
 
 def _sample_shape(model: keras.Model) -> Shape:
@@ -101,7 +104,9 @@ def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
                 return inputs, np.asarray(model(inputs, training=False))
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             if None not in model.input_shape[1:]:
-                raise
+                raise UserError(
+                    f"The model fails on trial inputs from {low:g} to {high:g}. Is that its range?"
+                ) from error
             refusal = error
     raise UserError(
         f"The model runs on none of the input sizes {_OPEN_SIZES}. Build it with a fixed "
@@ -120,11 +125,13 @@ def require_same_scores(
     try:
         scores = run(inputs)
     except Exception as error:  # Each runtime has exceptions of its own.
-        raise UserError(f"The export fails in {runtime}, and was not written. {error}") from error
+        raise NotExportable(
+            f"The export fails in {runtime}, and was not written. {error}"
+        ) from error
     allowed = tolerance * max(1.0, np.abs(expected).max())  # Logits may be large.
     difference = np.abs(scores - expected).max() if scores.shape == expected.shape else np.inf
     if not difference <= allowed:
-        raise UserError(
+        raise NotExportable(
             f"The scores in {runtime} differ from those of `predict` by {difference:.2g}, "
             f"and {allowed:.2g} is allowed. Nothing was written."
         )

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from keras_capsnet.atomic import replacing
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
 from keras_capsnet.serving.portable import converter_input, file_path, metadata
@@ -82,9 +82,9 @@ def _convert(model: Classifier, quantize: bool = False) -> bytes:
             return bytes(converter.convert())
         except ConverterError as error:
             names = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op", str(error)))))
-            raise UserError(
-                f"LiteRT has no built-in ops for this model's {names or 'layers'}. Change the "
-                "backbone or the dtype, or export a SavedModel."
+            raise NotExportable(
+                f"LiteRT has no built-in ops for this model's {names or 'layers'}. Recurrent "
+                "layers and float64 are common causes. Export to ONNX or a SavedModel instead."
             ) from error
 
 

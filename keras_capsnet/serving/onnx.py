@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_capsnet.atomic import replacing
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
 from keras_capsnet.serving.portable import converter_input, file_path, metadata
@@ -67,17 +67,28 @@ def export_onnx(
 
 
 def _convert(model: Classifier) -> Any:
-    import tensorflow as tf
+    import onnx
     import tf2onnx
 
     with converter_input(model) as folder:
-        loaded = tf.saved_model.load(folder)
-    scores = tf.function(loaded.signatures["serving_default"].__call__, autograph=False)
-    images = tf.TensorSpec(model.input_shape, name="images")
+        graph, inputs, outputs = tf2onnx.tf_loader.from_saved_model(
+            folder, None, None, tag="serve", signatures=["serving_default"]
+        )
     handlers: dict[str, Any] = {"Erfc": (_erfc, [])}
-    return tf2onnx.convert.from_function(
-        scores, [images], opset=_OPSET, custom_op_handlers=handlers
-    )[0]
+    converted, _ = tf2onnx.convert.from_graph_def(
+        graph,
+        input_names=inputs,
+        output_names=outputs,
+        tensors_to_rename={inputs[0]: "images", outputs[0]: "scores"},
+        opset=_OPSET,
+        custom_op_handlers=handlers,
+    )
+    used = {node.op_type for node in converted.graph.node if not node.domain}
+    if lacking := sorted(op for op in used if not onnx.defs.has(op)):
+        raise NotExportable(
+            f"ONNX has no op for this model's {', '.join(lacking)}. Export a SavedModel instead."
+        )
+    return converted
 
 
 def _erfc(graph: Any, node: Any, *_: Any) -> None:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_capsnet import _compat
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import NotExportable
 
 # These have CPU kernels here, but need a Python interpreter or XLA.
 _NOT_IN_A_SERVER = ("PyFunc", "EagerPyFunc", "Xla")
@@ -48,7 +48,7 @@ def require_server_ops(signatures: dict[str, Any]) -> None:
     """Raise if concrete functions hold an op that a stock CPU server cannot run."""
     graphs = [function.graph.as_graph_def() for function in signatures.values()]
     if lacking := {op for graph in graphs for op in _lacking_ops(graph)}:
-        raise UserError(
+        raise NotExportable(
             f"The model uses {', '.join(sorted(lacking))}, which a stock CPU server cannot run. "
             "Nothing was written. Build the model from other layers, or from `keras.ops`."
         )

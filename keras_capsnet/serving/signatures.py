@@ -121,6 +121,8 @@ def _classify(model: Classifier, output: Tensor) -> dict[str, Tensor]:
     scores = length(output) if isinstance(model, CapsNet) else output
     names = tf.constant(class_names(model))
     class_id = tf.argmax(scores, axis=-1)
+    if scores.shape[1] < model.num_classes:  # A lone probability, of the second class.
+        class_id = tf.cast(scores[:, 0] > 0.5, tf.int64)
     outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}
     if model.multi_label:
         outputs["present"] = model.present(scores)

@@ -1,14 +1,16 @@
 """What a run writes after its last step: the calibrated model, its export, report and metrics."""
 
 import logging
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import NotExportable
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
-from keras_capsnet.models.classifier import copy_of
+from keras_capsnet.models.classifier import Classifier, copy_of
 from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.evaluation import (
     calibration_error,
@@ -56,7 +58,7 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
         set_last_weights(model, trained.model.get_weights())
     run.write_history(progress.history)
     run.write_model(model)
-    version = export_saved_model(model, run.saved_models)
+    version = _export(model, run)
     evaluation = model_figures(model, tested.scores, tested.samples.labels)
     # With folds, the model that is kept has been trained on every sample.
     drawing = {} if job.settings.folds else reconstruction_figures(model, tested.samples)
@@ -80,6 +82,15 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
             "test": evaluation,
         }
     )
+
+
+def _export(model: Classifier, run: Run) -> Path | None:
+    """A backbone that no server can run must not cost the run its figures."""
+    try:
+        return export_saved_model(model, run.saved_models)
+    except NotExportable as error:
+        log.warning(f"This run has no SavedModel. {error}")
+        return None
 
 
 def _calibrate(trained: Trained) -> int:

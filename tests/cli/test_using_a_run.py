@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 
 from keras_capsnet.cli.commands import as_text
 from keras_capsnet.cli.tables import describe
+from keras_capsnet.errors import NotExportable
 from keras_capsnet.runs.evaluation import answer_figures
 
 
@@ -132,13 +134,31 @@ def test_export_for_litert(cli, trained, tmp_path):
 
 def test_export_for_onnx_and_quantized(cli, trained, tmp_path):
     pytest.importorskip("tf2onnx")
-    result = cli("export", trained.run, "--to", tmp_path / "digits.onnx", "--format", "onnx")
+    result = cli("export", trained.run, "--to", tmp_path / "digits.onnx")
     assert (result.out, result.err) == (f"{tmp_path / 'digits.onnx'}\n", "")
     cli("export", trained.run, "--to", tmp_path, "--quantize")
     sizes = [(tmp_path / name).stat().st_size for name in ("model.tflite", "digits.onnx")]
     assert sizes[0] < sizes[1] / 1.5
     refused = cli("export", trained.run, "--to", tmp_path, "--format=onnx", "--quantize", status=2)
     assert "litert" in refused.err
+
+
+def test_export_of_a_users_own_model(cli, tmp_path):
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]).save(own := tmp_path / "own.keras")
+    assert cli("export", own, "--to", tmp_path).out == f"{tmp_path / '1'}\n"
+    mixed = cli("export", own, "--to", tmp_path / "m.tflite", "--format", "onnx", status=2)
+    assert "names a file for litert" in mixed.err
+
+
+def test_a_run_that_cannot_be_exported_keeps_its_figures(
+    cli, tiny, small_digits, tmp_path, monkeypatch
+):
+    refusal = mock.Mock(side_effect=NotExportable("It uses PyFunc."))
+    monkeypatch.setattr("keras_capsnet.training.results.export_saved_model", refusal)
+    flags = ["--dataset", small_digits, "--out", tmp_path / "run", "--epochs", 1, "--routings", 1]
+    result = cli("train", *tiny, "--preset", "mnist", *flags)
+    assert "no SavedModel. It uses PyFunc." in result.err
+    assert "Test accuracy" in result.out
 
 
 def test_what_is_no_run(cli, trained, tmp_path):

@@ -78,5 +78,6 @@ def _transformer():
 BACKBONES = {
     "grouped": ((9, 9, 8), lambda: layers.Conv2D(16, 3, groups=8, activation="relu")),
     "LSTM": ((6, 8), lambda: layers.Bidirectional(layers.LSTM(4, return_sequences=True))),
+    "constants": ((6, 8), lambda: layers.Normalization(mean=0.5, variance=0.1)),
     "transformer": ((6, 8), _transformer),
 }

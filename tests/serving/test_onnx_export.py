@@ -3,8 +3,10 @@
 import json
 import sys
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from serving_samples import BACKBONES, tiny_model
 
 import keras_capsnet as kc
@@ -36,6 +38,12 @@ def test_backbones_convert(tmp_path, rng, kind):
     model, inputs = tiny_model(shape, backbone=backbone()), rng.random((5, *shape), "float32")
     path = kc.export_onnx(model, tmp_path / "model.onnx")
     np.testing.assert_allclose(scores(path, inputs), model(inputs), atol=1e-5)
+
+
+def test_ops_that_onnx_lacks_are_named(tmp_path):
+    with pytest.raises(UserError, match="no op .* Lgamma"):
+        kc.export_onnx(tiny_model(backbone=keras.layers.Lambda(tf.math.lgamma)), tmp_path / "m")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Users' own classifiers and backbones, on a server that has no XLA, GPU or Python."""
 
+from collections import namedtuple
+
 import keras
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from session_loader import Loader, RequestError
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.serving import plain_graph, signatures
+from keras_capsnet.serving.exportable import for_any_cpu
 
 
 @pytest.fixture(scope="module")
@@ -71,14 +74,14 @@ def test_a_calibrated_baseline_assesses(loader, tmp_path, rng):
 
 
 class Subclassed(keras.Model):
-    """It has no config, and keeps a half-precision layer in a list."""
+    """It has no config, and keeps a half-precision layer in a named tuple."""
 
     def __init__(self, dense):
         super().__init__()
-        self.steps = [layers.Lambda(lambda x: keras.ops.sin(x)), dense]
+        self.steps = namedtuple("Steps", "a b")(layers.Lambda(lambda x: keras.ops.sin(x)), dense)
 
     def call(self, x):
-        return self.steps[1](self.steps[0](x))
+        return self.steps.b(self.steps.a(x))
 
 
 def test_the_model_is_untouched_even_while_it_is_traced(loader, tmp_path, rng, monkeypatch):
@@ -88,11 +91,17 @@ def test_the_model_is_untouched_even_while_it_is_traced(loader, tmp_path, rng, m
     monkeypatch.setattr(
         signatures, "trace_signatures", lambda copy: seen.append(dense.compute_dtype) or trace(copy)
     )
-    served = loader.run(kc.export_saved_model(model, tmp_path), "serving_default", inputs)
+    version = kc.export_saved_model(model, tmp_path, class_names=["cat", "dog"])
+    served = loader.run(version, "serving_default", inputs)
     assert seen == ["float16"]
     in_float32 = 1 / (1 + np.exp(-np.sin(inputs) @ dense.kernel.numpy()))
     np.testing.assert_allclose(served["scores"], in_float32, atol=1e-6)
-    np.testing.assert_array_equal(served["present"], in_float32 > 0.5)
+    assert served["label"].tolist() == np.where(in_float32[:, 0] > 0.5, "dog", "cat").tolist()
+
+
+def test_a_deep_model_is_copied_whole():
+    model = on((2,), *(layers.ReLU() for _ in range(400)))
+    assert not {*map(id, for_any_cpu(model).layers)} & {*map(id, model.layers)}
 
 
 def on(shape, *steps):
