@@ -25,9 +25,9 @@ from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.geometry import Axis, gather_groups
 from keras_capsnet.ops.vectors import add_all, dtype_of, widen
 
-# Rounding error doubles with every two further points. Longer axes are covered with tiles,
-# and longer filters are cut into pieces.
-_MAX_POINTS = 10
+# Rounding error grows quickly with the points, of which these allow 10. Longer axes are covered
+# with tiles, and longer filters are cut into pieces.
+_MAX_OUTPUTS = 6
 _MAX_TAPS = 5
 
 
@@ -77,7 +77,7 @@ class Tiling:
 def tiling(axis: Axis) -> Tiling:
     """Cover `axis` with the fewest equal tiles that keep the rounding error small."""
     filters = _short_filters(axis)
-    tiles = -(-axis.outputs // (_MAX_POINTS + 1 - max(map(len, filters))))
+    tiles = -(-axis.outputs // _MAX_OUTPUTS)
     m = -(-axis.outputs // tiles)
     windows = axis.windows((m - 1) * axis.stride + axis.taps, m * axis.stride, tiles)
 
