@@ -78,7 +78,7 @@ def test_a_closed_pipe_stops_as_sigterm_does(tiny, small_digits, tmp_path):
     flags = [*tiny, "--dataset", small_digits, "--out", tmp_path, "--epochs", "99"]
     command = [sys.executable, "-m", "keras_capsnet_launcher", "train", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        next(line for line in process.stdout if line.startswith(b"Augmentation"))
+        next(line for line in process.stdout if line.startswith(b"Device"))
         process.stdout.close()
         assert process.wait(300) == 128 + signal.SIGTERM
     assert 0 < Run(tmp_path).checkpoints.last_step() < 99
