@@ -49,6 +49,7 @@ def test_a_step_is_really_timed(small_digits):
     assert budget.seconds_per_step({"dataset": str(small_digits), **SMALL}) > 0
 
 
+@pytest.mark.slow
 def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, monkeypatch):
     command = ("table1", "--rows", "authors-all", "--seeds", 0, 1, "--budget", 0.41)
     shown = reproduce(*command).out
@@ -134,6 +135,7 @@ def answers(run, file):
 
 
 @pytest.mark.exports
+@pytest.mark.slow
 def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, tmp_path, rng):
     run, file = tmp_path / "run", tmp_path / "pair.png"
     flags = ("--preset", "multimnist", "--epochs", 1, "--test-pairs", 2)
@@ -149,6 +151,7 @@ def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, 
 
 
 @pytest.mark.exports
+@pytest.mark.slow
 def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_path, rng):
     run, file = tmp_path / "run", tmp_path / "toy.png"
     flags = ("--preset", "smallnorb", "--epochs", 1, "--no-decoder")

@@ -10,6 +10,7 @@ from keras_capsnet.runs.folder import Run
 
 
 @pytest.mark.exports
+@pytest.mark.slow
 def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "compact", "--conv-filters", 4, "--epochs", 1, "--epoch-steps", 80)
     result = cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
@@ -30,6 +31,7 @@ def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, preset)
     assert "does not take --warp" in cli("train", *flags, status=2).err
 
 
+@pytest.mark.slow
 def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "affine", "--conv-filters", 8, "--epochs", 1, "--epoch-steps", 80)
     cli("train", "--dataset", small_digits, "--out", tmp_path, "--no-report", *flags)

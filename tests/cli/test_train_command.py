@@ -116,6 +116,7 @@ def test_class_folders_through_arguments(cli, tiny, tmp_path, rng, side, classes
     assert np.sum(read_json(run / "metrics.json")["test"]["confusion_matrix"]) == classes
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_new_classes(cli, trained, write_digit_folders, tmp_path):
     data, run = write_digit_folders(tmp_path / "data", {6: "six", 7: "seven"}), tmp_path / "run"
     flags = ["--dataset", data, "--out", run, "--init-from", trained.run, "--freeze"]

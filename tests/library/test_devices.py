@@ -23,6 +23,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.slow
 def test_fit_under_xla_matches_the_plain_one(kind, monkeypatch):
     results = []
     for on_gpu in (False, True):

@@ -71,6 +71,7 @@ def test_three_layers_start_at_a_useful_scale(digits):
         assert 1e-3 < np.linalg.norm(gradient) < 1e3
 
 
+@pytest.mark.slow
 def test_three_layers_learn(small_digits):
     model = kc.CapsNet((7, 7, 1), 10, hidden_capsules=[(16, 4), (12, 4)], decoder=False, **SMALL)
     assert held_out_logs(model, *small_digits, epochs=4)["accuracy"] > 0.6

@@ -19,6 +19,7 @@ def scores(path, images):
     return onnxruntime.InferenceSession(path).run(["scores"], {"images": images})[0]
 
 
+@pytest.mark.slow
 def test_the_papers_network_is_small_and_runs_at_any_batch_size(tmp_path, digits):
     names = [f"数字\n{n}" for n in range(10)]
     model = kc.CapsNet((28, 28, 1), 10, class_names=names, algorithm="fast")

@@ -112,6 +112,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_a_killed_export_leaves_no_half_written_version(tmp_path):
     Forked(export_twice_and_die_in_the_second, tmp_path).finish(-signal.SIGKILL)
     leftover, version = names(tmp_path)
