@@ -12,6 +12,9 @@ from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow, tracing_for
 
+#: How far an export's scores may be from the model's.
+TOLERANCE = 1e-3
+
 # The sizes tried, in turn, for an axis whose size the model leaves open.
 _OPEN_SIZES = (64, 256, 1024, 4096, 16384)
 
@@ -119,7 +122,7 @@ def require_same_scores(
     run: Callable[[np.ndarray], np.ndarray],
     inputs: np.ndarray,
     expected: np.ndarray,
-    tolerance: float = 1e-3,
+    tolerance: float = TOLERANCE,
 ) -> None:
     """Raise unless the export, which `run` calls, gives the `expected` scores."""
     try:

@@ -10,11 +10,10 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
-from keras_capsnet.serving.portable import converter_input, file_path, metadata
+from keras_capsnet.serving.exportable import TOLERANCE, exportable
+from keras_capsnet.serving.portable import converter_input, file_path, metadata, write_checked
 
 # How far 8-bit weights may move a score. The trial's inputs are noise, on which it moves most.
 _QUANTIZED_TOLERANCE = 0.1
@@ -61,13 +60,8 @@ def export_litert(
         classify = Interpreter(model_content=content).get_signature_runner()
         return np.asarray(classify(images=images)["scores"])
 
-    inputs, expected = trial(model, 3)
-    options = {"tolerance": _QUANTIZED_TOLERANCE} if quantize else {}
-    for count in (1, 3):
-        require_same_scores("LiteRT", run, inputs[:count], expected[:count], **options)
-    with replacing(path) as draft:
-        draft.write_bytes(content)
-    return path
+    tolerance = _QUANTIZED_TOLERANCE if quantize else TOLERANCE
+    return write_checked(path, content, model, "LiteRT", run, tolerance)
 
 
 def _convert(model: Classifier, quantize: bool = False) -> bytes:

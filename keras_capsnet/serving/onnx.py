@@ -8,11 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
-from keras_capsnet.serving.portable import converter_input, file_path, metadata
+from keras_capsnet.serving.exportable import exportable
+from keras_capsnet.serving.portable import converter_input, file_path, metadata, write_checked
 
 _OPSET = 17
 
@@ -58,12 +57,7 @@ def export_onnx(
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         return np.asarray(session.run(["scores"], {"images": images})[0])
 
-    inputs, expected = trial(model, 3)
-    for count in (1, 3):
-        require_same_scores("ONNX Runtime", run, inputs[:count], expected[:count])
-    with replacing(path) as draft:
-        draft.write_bytes(content)
-    return path
+    return write_checked(path, content, model, "ONNX Runtime", run)
 
 
 def _convert(model: Classifier) -> Any:

@@ -3,13 +3,17 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
+from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.device import tracing_for
+from keras_capsnet.serving.exportable import TOLERANCE, require_same_scores, trial
 from keras_capsnet.serving.publish import writing_to
 
 
@@ -44,3 +48,20 @@ def metadata(model: Classifier) -> dict[str, str]:
     """Return what a client must know beside the graph, each as JSON."""
     facts = {"class_names": class_names(model), "value_range": model.value_range}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
+
+
+def write_checked(
+    path: Path,
+    content: bytes,
+    model: Classifier,
+    runtime: str,
+    run: Callable[[np.ndarray], np.ndarray],
+    tolerance: float = TOLERANCE,
+) -> Path:
+    """Write `content`, once `run` has given the model's scores for one sample and for several."""
+    inputs, expected = trial(model, 3)
+    for count in (1, 3):
+        require_same_scores(runtime, run, inputs[:count], expected[:count], tolerance)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return path
