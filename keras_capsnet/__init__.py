@@ -2,6 +2,7 @@
 
 from keras_capsnet.api import inspect_dataset, load_dataset, open_run, preset_optimizer, train
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.conv_capsule import ConvCapsule
 from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
@@ -19,6 +20,7 @@ __all__ = [
     "Baseline",
     "CapsNet",
     "CapsuleLayer",
+    "ConvCapsule",
     "Length",
     "MarginLoss",
     "Mask",

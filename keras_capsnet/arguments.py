@@ -9,6 +9,9 @@ from typing import Any
 #: The ways to compute a convolution. `PrimaryCap` explains them.
 ALGORITHMS = ("auto", "direct", "fast")
 
+#: The routers that have a name. `CapsuleLayer` explains them.
+ROUTERS = ("dynamic", "cosine", "self", "em")
+
 #: What a pretrained network may expect of its pixels. `CapsNet.from_backbone` explains them.
 PIXEL_SCALES = ("auto", "unit", "bytes", "signed", "imagenet", "caffe")
 

@@ -6,8 +6,8 @@ import keras
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.labels import as_multi_hot
-from keras_capsnet.ops.vectors import dtype_of, widen
+from keras_capsnet.ops.labels import like_scores
+from keras_capsnet.ops.vectors import widen
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -27,7 +27,8 @@ def margin_loss(
 
     Args:
         y_true: Integer, one-hot or multi-hot labels.
-        y_pred: Capsule lengths, `(batch, classes)`.
+        y_pred: Capsule lengths, `(batch, classes)`. For a label at each pixel they are
+            `(batch, *positions, classes)`, and the result has a value for each pixel.
         m_plus: A present class should be at least this long.
         m_minus: An absent class should be at most this long.
         down_weight: λ, the weight of absent classes.
@@ -39,7 +40,7 @@ def margin_loss(
     array([0.06], dtype=float32)
     """
     lengths = widen(y_pred)
-    present = as_multi_hot(y_true, lengths.shape[-1], dtype_of(lengths))
+    present = like_scores(y_true, lengths)
     too_short = ops.square(ops.relu(m_plus - lengths))
     too_long = ops.square(ops.relu(lengths - m_minus))
     return ops.sum(present * too_short + down_weight * (1 - present) * too_long, axis=-1)

@@ -14,7 +14,7 @@ from dataclasses import MISSING, dataclass
 from typing import Any, TypeVar
 
 from keras_capsnet import values
-from keras_capsnet.arguments import ALGORITHMS, PIXEL_SCALES, require_known
+from keras_capsnet.arguments import ALGORITHMS, PIXEL_SCALES, ROUTERS, require_known
 from keras_capsnet.errors import UserError
 from keras_capsnet.presets import PAPER_WEIGHT, PRESETS
 from keras_capsnet.values import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
@@ -138,6 +138,12 @@ class ModelSettings:
     """The network."""
 
     routings: int = _flag(COUNT, "routing iterations", 3, argument="routings")
+    router: str = _flag(
+        values.choice(ROUTERS),
+        "how capsules choose their class: dynamic is the paper's way",
+        "dynamic",
+        argument="router",
+    )
     no_decoder: bool = _flag(SWITCH, "train without reconstruction", False)
     reconstruction_weight: float = _flag(
         NON_NEGATIVE,

@@ -1,29 +1,28 @@
-"""Capsules connected by dynamic routing."""
+"""Capsules connected by routing."""
 
 from typing import Any
 
 import keras
-from keras import constraints, initializers, ops, regularizers
+from keras import ops
 
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import positive_int
 from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
-from keras_capsnet.ops.device import advise_on_onednn
-from keras_capsnet.ops.fast.choice import choose_predictions
-from keras_capsnet.ops.fast.routing import route
-from keras_capsnet.ops.vectors import widen
+from keras_capsnet.layers.routed import Routed
+from keras_capsnet.ops.grids import as_list, count_of, without_masked
+from keras_capsnet.ops.vectors import squash
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
-class CapsuleLayer(keras.layers.Layer):
-    """A layer of parent capsules that receive their input by dynamic routing.
+class CapsuleLayer(Routed):
+    """A layer of parent capsules that receive their input by routing.
 
         û(j|i) = W(ij) u(i)        v(j) = squash(Σi c(ij) û(j|i))
 
     The couplings c(ij) of input i sum to 1 over the parents j, and grow where û(j|i) agrees
     with v(j). Gradients flow through every iteration. `ops/routing.py` spells out the procedure.
 
-    The input is `(batch, n, d)` and the output `(batch, num_capsule, dim_capsule)`. With
+    The input is `(batch, n, d)`, or a grid `(batch, *positions, types, d)`, which counts as the
+    list of all its capsules. The output is `(batch, num_capsule, dim_capsule)`. With
     `return_couplings=True` the call also returns c as `(batch, n, num_capsule)`. Capsules
     hidden by a Keras mask take no part, and their couplings are zero.
 
@@ -36,6 +35,12 @@ class CapsuleLayer(keras.layers.Layer):
             `(num_capsule, n, dim_capsule, d)`.
         use_bias: Add a learned vector to each parent before squashing.
         leaky: Let inputs couple to "none of the above", so that couplings sum to less than 1.
+        router: `"dynamic"` for the paper's routing. `"cosine"` measures agreement by angle,
+            `"self"` learns the couplings without iterating, and `"em"` fits Gaussian clusters.
+            Or a layer of your own, which is called as `router(predictions, presence)` on û
+            `(batch, n, num_capsule, dim_capsule)` and the inputs' lengths `(batch, n)`, and
+            returns v and c. `routings` does not reach such a layer.
+        activation: A registered function in the place of `squash`, for vectors on the last axis.
         kernel_initializer: By default a normal distribution scaled for routing.
         bias_initializer, kernel_regularizer, bias_regularizer, kernel_constraint,
             bias_constraint: As in `keras.layers.Dense`.
@@ -57,6 +62,8 @@ class CapsuleLayer(keras.layers.Layer):
         use_bias: bool = False,
         leaky: bool = False,
         *,
+        router: str | keras.Layer = "dynamic",
+        activation: Any = squash,
         kernel_initializer: Any = None,
         bias_initializer: Any = "zeros",
         kernel_regularizer: Any = None,
@@ -65,54 +72,40 @@ class CapsuleLayer(keras.layers.Layer):
         bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.num_capsule = positive_int("num_capsule", num_capsule)
-        self.dim_capsule = positive_int("dim_capsule", dim_capsule)
-        self.routings = positive_int("routings", routings)
+        super().__init__(
+            num_capsule,
+            dim_capsule,
+            routings,
+            router=router,
+            activation=activation,
+            use_bias=use_bias,
+            leaky=leaky,
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            bias_constraint=bias_constraint,
+            **kwargs,
+        )
         self.share_weights = bool(share_weights)
-        self.use_bias = bool(use_bias)
-        self.leaky = bool(leaky)
-        self.kernel_initializer = kernel_initializer and initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
-        self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
-        if len(input_shape) != 3 or input_shape[2] is None:
+        if len(input_shape) < 3 or input_shape[-1] is None:
             raise ValueError(
                 "CapsuleLayer expects (batch, capsules, dimension) with a known dimension, such "
                 f"as the output of PrimaryCap. Received: input shape {tuple(input_shape)}"
             )
-        _, inputs, input_dim = input_shape
+        inputs, input_dim = count_of(input_shape), input_shape[-1]
         if inputs is None and not self.share_weights:
             raise ValueError(
                 "CapsuleLayer has one matrix for each input capsule, so their number must be "
                 "known. Fix the input's size, or pass `share_weights=True`. "
                 f"Received: input shape {tuple(input_shape)}"
             )
-        matrices = 1 if self.share_weights else inputs
-        self.kernel = self.add_weight(
-            name="kernel",
-            shape=(self.num_capsule, matrices, self.dim_capsule, input_dim),
-            initializer=self.kernel_initializer or RoutingNormal(inputs=inputs or TYPICAL_INPUTS),
-            regularizer=self.kernel_regularizer,
-            constraint=self.kernel_constraint,
-            autocast=False,
-        )
-        if self.use_bias:
-            self.bias = self.add_weight(
-                name="bias",
-                shape=(self.num_capsule, self.dim_capsule),
-                initializer=self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-                autocast=False,
-            )
-        axes = {2: input_dim} if self.share_weights else {1: inputs, 2: input_dim}
-        self.input_spec = keras.InputSpec(ndim=3, axes=axes)
+        self._build_for(inputs, input_dim, RoutingNormal(inputs=inputs or TYPICAL_INPUTS))
+        fixed = {} if self.share_weights else dict(enumerate(input_shape[1:-1], 1))
+        self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={**fixed, -1: input_dim})
 
     def call(
         self,
@@ -121,20 +114,11 @@ class CapsuleLayer(keras.layers.Layer):
         return_couplings: bool = False,
         training: bool | None = None,
     ) -> Tensor:
-        if training:
-            advise_on_onednn()
-        u = widen(inputs)  # Routing sums thousands of terms: too many for half precision.
-        if mask is not None:
-            u = ops.where(ops.expand_dims(mask, -1), u, 0.0)
-        # The next two lines are `ops/routing.py` in a faster form, with the parents on axis 0.
-        u_hat = choose_predictions(u, self.kernel, self.share_weights, bool(training))
-        v, c = route(u_hat, self.routings, widen(self.bias) if self.use_bias else None, self.leaky)
-        v = ops.cast(ops.transpose(v, (1, 0, 2)), self.compute_dtype)
+        *_, (v, c) = self.iterations(as_list(without_masked(inputs, mask)), training)
         if not return_couplings:
-            return v
-        present = ops.ones_like(u[:, :, 0]) if mask is None else ops.cast(mask, u.dtype)
-        c = c * ops.stack([present] * self.num_capsule)
-        return v, ops.cast(ops.transpose(c, (1, 2, 0)), self.compute_dtype)
+            return self._parents(v)
+        present = as_list(without_masked(ops.ones_like(inputs[..., :1]), mask))
+        return self._parents(v), self._couplings(c, present)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> None:
         return None
@@ -146,25 +130,11 @@ class CapsuleLayer(keras.layers.Layer):
         self, inputs: Tensor, mask: Tensor | None = None, return_couplings: bool = False, **_: Any
     ) -> Tensor:
         v = keras.KerasTensor(self.compute_output_shape(inputs.shape), self.compute_dtype)
-        c = keras.KerasTensor((*inputs.shape[:2], self.num_capsule), self.compute_dtype)
+        c = keras.KerasTensor((v.shape[0], count_of(inputs.shape), self.num_capsule), v.dtype)
         return (v, c) if return_couplings else v
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_capsule": self.num_capsule,
-            "dim_capsule": self.dim_capsule,
-            "routings": self.routings,
-            "share_weights": self.share_weights,
-            "use_bias": self.use_bias,
-            "leaky": self.leaky,
-            "kernel_initializer": initializers.serialize(self.kernel_initializer),
-            "bias_initializer": initializers.serialize(self.bias_initializer),
-            "kernel_regularizer": regularizers.serialize(self.kernel_regularizer),
-            "bias_regularizer": regularizers.serialize(self.bias_regularizer),
-            "kernel_constraint": constraints.serialize(self.kernel_constraint),
-            "bias_constraint": constraints.serialize(self.bias_constraint),
-        }
+        return {**super().get_config(), "share_weights": self.share_weights}
 
 
 class Couplings(keras.layers.Layer):

@@ -38,9 +38,18 @@ class FeatureConv1D(keras.layers.Conv1D):
     def call(self, inputs: Tensor) -> Tensor:
         if not _is_plain(self):
             return on_two_or_more(super().call, inputs)
-        row = ops.expand_dims(inputs, 1)
-        y = convolve(row, self.kernel, (1, self.strides[0]), self.padding, "direct")
-        return _finish(self, ops.squeeze(y, 1))
+        return _finish(self, convolve(inputs, self.kernel, self.strides, self.padding, "direct"))
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class FeatureConv3D(keras.layers.Conv3D):
+    """A `Conv3D` that is safe on batches of one sample or none."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "data_format": "channels_last"})
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return on_two_or_more(super().call, inputs)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

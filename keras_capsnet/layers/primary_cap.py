@@ -7,9 +7,9 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import ALGORITHMS, one_of, per_axis, positive_int, positive_ints
+from keras_capsnet.arguments import ALGORITHMS, one_of, positive_int, positive_ints
 from keras_capsnet.ops.fast.convolution import convolve
-from keras_capsnet.ops.geometry import Axis
+from keras_capsnet.ops.grids import Window, as_list, count_of, without_masked
 from keras_capsnet.ops.vectors import squash
 
 
@@ -19,9 +19,9 @@ class PrimaryCap(keras.layers.Layer):
 
         u = squash(reshape(scale · conv(x) + bias))
 
-    The input is an image `(batch, height, width, channels)` or a sequence
-    `(batch, steps, channels)`. The output is `(batch, n, dim_capsule)`, ordered by row, then
-    column, then capsule type.
+    The input is a sequence `(batch, steps, channels)`, an image `(batch, height, width, channels)`
+    or a volume `(batch, depth, height, width, channels)`. The output is `(batch, n, dim_capsule)`,
+    ordered by row, then column, then capsule type.
 
     A Keras mask on a sequence is passed on. With `"valid"` padding, a capsule is masked if its
     window touches a masked step, so padding a sequence does not change the result.
@@ -34,6 +34,10 @@ class PrimaryCap(keras.layers.Layer):
         padding: `"valid"` or `"same"`.
         algorithm: `"direct"` for the back end's convolution, `"fast"` for Toom-Cook products,
             or `"auto"` to choose by shape, batch, dtype and device. The weights are the same.
+            Volumes always take the back end's.
+        flatten: With `False` the output keeps its grid, for a `ConvCapsule`. It is then
+            `(batch, *positions, n_channels, dim_capsule)`.
+        activation: A registered function in the place of `squash`, for vectors on the last axis.
         scale: A constant factor. The default initializer makes up for it, so it only changes
             how fast the kernel learns.
         kernel_initializer: By default, variance scaling that starts capsules at a useful length.
@@ -56,6 +60,8 @@ class PrimaryCap(keras.layers.Layer):
         padding: str = "valid",
         algorithm: str = "auto",
         *,
+        flatten: bool = True,
+        activation: Any = squash,
         scale: float = 1.0,
         kernel_initializer: Any = None,
         bias_initializer: Any = "zeros",
@@ -72,6 +78,8 @@ class PrimaryCap(keras.layers.Layer):
         self.strides = positive_ints("strides", strides)
         self.padding = one_of("padding", padding, ("valid", "same"))
         self.algorithm = one_of("algorithm", algorithm, ALGORITHMS)
+        self.flatten = bool(flatten)
+        self.activation = keras.activations.get(activation)
         if not scale > 0:
             raise ValueError(f"`scale` must be a number above 0. Received: scale={scale}")
         self.scale = float(scale)
@@ -88,15 +96,15 @@ class PrimaryCap(keras.layers.Layer):
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
         rank, channels = len(input_shape) - 2, input_shape[-1]
-        if self.algorithm == "fast" and None in input_shape[1:]:
+        if self.algorithm == "fast" and (None in input_shape[1:] or rank == 3):
             raise ValueError(
-                '`algorithm="fast"` needs an input of known size; use `algorithm="auto"`. '
-                f"Received: input shape {tuple(input_shape)}"
+                '`algorithm="fast"` needs a sequence or an image of known size; use '
+                f'`algorithm="auto"`. Received: input shape {tuple(input_shape)}'
             )
         filters = self.n_channels * self.dim_capsule
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(*per_axis("kernel_size", self.kernel_size, rank), channels, filters),
+            shape=(*self._window(input_shape).taps, channels, filters),
             initializer=self.kernel_initializer,
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
@@ -112,50 +120,32 @@ class PrimaryCap(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=rank + 2, axes={-1: channels})
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        count = self.compute_output_shape(inputs.shape)[1]
-        x = inputs
-        strides = per_axis("strides", self.strides, len(x.shape) - 2)
-        if mask is not None:
-            x = ops.where(ops.expand_dims(mask, -1), x, ops.zeros_like(x))
-        if len(strides) == 1:  # A sequence is an image with one row.
-            x, strides = ops.expand_dims(x, 1), (1, *strides)
-        s = convolve(
-            x, self.kernel, (strides[0], strides[1]), self.padding, self.algorithm, self._add_bias
-        )
-        if count is None:
-            count = ops.shape(s)[1] * ops.shape(s)[2] * self.n_channels
-        return squash(ops.reshape(s, (-1, count, self.dim_capsule)))
+        self.compute_output_shape(inputs.shape)
+        x, strides = without_masked(inputs, mask), self._window(inputs.shape).strides
+        s = convolve(x, self.kernel, strides, self.padding, self.algorithm, self._add_bias)
+        s = ops.reshape(s, (*ops.shape(s)[:-1], self.n_channels, self.dim_capsule))
+        return self.activation(as_list(s) if self.flatten else s)
 
     def _add_bias(self, y: Tensor) -> Tensor:
         return ops.add(y if self.scale == 1 else y * self.scale, ops.convert_to_tensor(self.bias))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
-        if previous_mask is None or len(inputs.shape) != 3:
-            return None
-        window = per_axis("kernel_size", self.kernel_size, 1) if self.padding == "valid" else 1
-        gaps = ops.expand_dims(ops.cast(ops.logical_not(previous_mask), "float32"), -1)
-        gaps = ops.max_pool(gaps, window, self.strides, data_format="channels_last")
-        return ops.repeat(ops.equal(gaps[:, :, 0], 0), self.n_channels, axis=1)
+        mask = self._window(inputs.shape).mask_after(previous_mask)
+        return ops.repeat(mask, self.n_channels, 1) if self.flatten and mask is not None else mask
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        if len(input_shape) not in (3, 4) or input_shape[-1] is None:
+        positions = self._window(input_shape).positions(input_shape[1:-1], "PrimaryCap")
+        grid = (input_shape[0], *positions, self.n_channels, self.dim_capsule)
+        return (input_shape[0], count_of(grid), self.dim_capsule) if self.flatten else grid
+
+    def _window(self, input_shape: Shape) -> Window:
+        if len(input_shape) not in (3, 4, 5) or input_shape[-1] is None:
             raise ValueError(
-                "PrimaryCap expects (batch, height, width, channels) or (batch, steps, channels), "
-                f"with a known number of channels. Received: input shape {tuple(input_shape)}"
+                "PrimaryCap expects (batch, height, width, channels), or one axis of positions "
+                "fewer or more, with a known number of channels. "
+                f"Received: input shape {tuple(input_shape)}"
             )
-        sizes = tuple(input_shape[1:-1])
-        taps = per_axis("kernel_size", self.kernel_size, len(sizes))
-        strides = per_axis("strides", self.strides, len(sizes))
-        count = self.n_channels
-        for size, width, stride in zip(sizes, taps, strides, strict=True):
-            if size is not None:
-                count *= max(Axis(size, width, stride, self.padding).outputs, 0)
-        if count == 0:
-            raise ValueError(
-                f"PrimaryCap's kernel {taps} does not fit on an input of size {sizes}. "
-                'Use a larger input, a smaller `kernel_size` or `padding="same"`.'
-            )
-        return (input_shape[0], None if None in sizes else count, self.dim_capsule)
+        return Window.of(self.kernel_size, self.strides, self.padding, len(input_shape) - 2)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -166,6 +156,8 @@ class PrimaryCap(keras.layers.Layer):
             "strides": self.strides,
             "padding": self.padding,
             "algorithm": self.algorithm,
+            "flatten": self.flatten,
+            "activation": keras.activations.serialize(self.activation),
             "scale": self.scale,
             "kernel_initializer": initializers.serialize(self.kernel_initializer),
             "bias_initializer": initializers.serialize(self.bias_initializer),

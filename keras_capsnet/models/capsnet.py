@@ -27,6 +27,7 @@ from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.stacks import decoder_layers, stack_layers
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
+from keras_capsnet.ops.vectors import squash
 from keras_capsnet.presets import PRESETS, fitted_weight
 from keras_capsnet.version import MODEL_FORMAT
 
@@ -46,10 +47,15 @@ class CapsNet(Classifier):
     from the capsule of the true class.
 
     Args:
-        input_shape: `(height, width, channels)` or `(steps, channels)`. A size may be `None`
-            with `share_weights=True` and `decoder=False`.
+        input_shape: `(height, width, channels)`, `(steps, channels)` or
+            `(depth, height, width, channels)`. A size may be `None` with
+            `share_weights=True` and `decoder=False`.
         num_classes: The number of class capsules.
         routings: The number of routing iterations.
+        router: As in `CapsuleLayer`. A layer of your own routes to the classes, and a copy of it
+            to each of the `hidden_capsules`.
+        activation: A registered function in the place of `squash`. Under a router of your own,
+            only the primary capsules use it.
         decoder: Whether to train with reconstruction.
         decoder_widths: The widths of the decoder's hidden layers.
         quick_decoder: Whether the decoder starts out dark, and more sensitive to its capsule. On
@@ -103,6 +109,8 @@ class CapsNet(Classifier):
         num_classes: int,
         routings: int = 3,
         *,
+        router: str | keras.Layer = "dynamic",
+        activation: Any = squash,
         decoder: bool = True,
         decoder_widths: Sequence[int] = (512, 1024),
         quick_decoder: bool = False,
@@ -138,8 +146,9 @@ class CapsNet(Classifier):
         self._refuse_unknown(kwargs)
         shape = arguments.input_sizes(
             input_shape,
-            ranks=(2, 3) if backbone is None else range(1, 6),
-            expected="(height, width, channels) or (steps, channels), without the batch",
+            ranks=(2, 3, 4) if backbone is None else range(1, 6),
+            expected="(height, width, channels), (steps, channels) or "
+            "(depth, height, width, channels), without the batch",
         )
         config: dict[str, Any] = {
             "input_shape": shape,
@@ -200,6 +209,7 @@ class CapsNet(Classifier):
             kernel, stride, layers = primary_kernel_size or kernel, primary_strides or stride, []
         primary_capsules = PrimaryCap(
             *(primary_dim, primary_types, kernel, stride, padding, algorithm),
+            activation=activation,
             scale=1 / primary_types if scale_primary else 1.0,
             dtype=policy,
             name="primary_capsules",
@@ -208,6 +218,7 @@ class CapsNet(Classifier):
         routed = functools.partial(
             CapsuleLayer,
             routings=routings,
+            activation=activation if isinstance(router, str) else squash,
             share_weights=share_weights,
             use_bias=use_bias,
             leaky=leaky,
@@ -215,12 +226,13 @@ class CapsNet(Classifier):
         )
         for number, size in enumerate(hidden_capsules, 1):
             start = RoutingNormal(inputs=sizing.capsules_after(layers, x.shape))
-            layers.append(routed(*size, kernel_initializer=start, name=f"capsules_{number}"))
+            own = {"router": _another(router), "name": f"capsules_{number}"}
+            layers.append(routed(*size, kernel_initializer=start, **own))
         start = class_initializer(
             num_classes, sizing.capsules_after(layers, x.shape), share_weights
         )
         class_capsules = routed(
-            num_classes, capsule_dim, kernel_initializer=start, name="class_capsules"
+            num_classes, capsule_dim, router=router, kernel_initializer=start, name="class_capsules"
         )
         layers.append(class_capsules)
         readout, mask = Readout(dtype=policy, name="lengths"), Mask(dtype=policy)
@@ -529,6 +541,8 @@ class CapsNet(Classifier):
             **self._shared_config(),
             "reconstruction_weight": self.reconstruction_weight,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "router": keras.saving.serialize_keras_object(self.class_capsules.router),
+            "activation": keras.activations.serialize(self.primary_capsules.activation),
             "multi_label": self.multi_label,
             "objects": self.objects,
             "frozen": [each.name for each in self.layers if each.weights and not each.trainable],
@@ -543,6 +557,10 @@ class CapsNet(Classifier):
                 config["backbone"], custom_objects
             )
             frozen.refreeze(config["backbone"])
+        if isinstance(config.get("router"), dict):
+            config["router"] = keras.saving.deserialize_keras_object(
+                config["router"], custom_objects
+            )
         frozen_names = config.pop("frozen", [])
         model = super().from_config(config)
         for layer in model.layers:
@@ -554,6 +572,11 @@ class CapsNet(Classifier):
 def has_decoder(model: keras.Model) -> TypeGuard[CapsNet]:
     """Return whether a model of any kind can draw its capsules."""
     return isinstance(model, CapsNet) and model.decoder is not None
+
+
+def _another(router: str | keras.Layer) -> str | keras.Layer:
+    """Return a router like `router`, with weights of its own."""
+    return type(router).from_config(router.get_config()) if isinstance(router, keras.Layer) else router
 
 
 def _checked_frame(crop_from: Any, input_shape: Shape) -> Shape | None:

@@ -6,7 +6,7 @@ import keras
 
 from keras_capsnet import _compat
 from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
+from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D
 
 
 def unit_scaling(value_range: tuple[float, float] | None, dtype: Any) -> list[keras.Layer]:
@@ -27,6 +27,8 @@ def first_convolution(
     options = {"activation": "relu", "kernel_initializer": start, "dtype": dtype, "name": "conv1"}
     if rank == 1:
         return FeatureConv1D(filters, kernel, stride, padding, **options)
+    if rank == 3:
+        return FeatureConv3D(filters, kernel, stride, padding, **options)
     algorithm = "direct" if algorithm == "direct" else "auto"
     return FeatureConv(filters, kernel, stride, padding, algorithm=algorithm, **options)
 
@@ -38,9 +40,9 @@ def backbone_features(backbone: keras.Layer, x: Tensor, dtype: Any) -> tuple[ker
     if len(x.shape) == 2 and isinstance(_compat.first_leaf(backbone), keras.layers.Embedding):
         backbone, x = _taking_integers(backbone, x.shape[1:]), keras.ops.cast(x, "int32")
     features = backbone(x)
-    if not keras.backend.is_keras_tensor(features) or len(features.shape) not in (2, 3, 4):
+    if not keras.backend.is_keras_tensor(features) or len(features.shape) not in (2, 3, 4, 5):
         raise ValueError(
-            "`backbone` must return one feature map, sequence or vector for each sample. "
+            "`backbone` must return one feature map, volume, sequence or vector for each sample. "
             f"Received: a backbone that returns {features}"
         )
     if len(features.shape) == 2:  # A pooled vector is a sequence of one step.

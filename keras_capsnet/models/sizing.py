@@ -60,7 +60,7 @@ def _parameters(layer: keras.Layer, shape: Shape) -> int:
     """Return how many weights `layer` will have, once it is built for an input of `shape`."""
     if isinstance(layer, keras.layers.Dense):
         return int((shape[-1] + 1) * layer.units)
-    if isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D):
+    if isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D | keras.layers.Conv3D):
         return int((math.prod(layer.kernel_size) * shape[-1] + 1) * layer.filters)
     if isinstance(layer, keras.layers.BatchNormalization):
         return int(4 * shape[-1])

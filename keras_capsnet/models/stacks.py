@@ -83,8 +83,17 @@ def decoder_layers(
     grey = keras.initializers.Constant(_DARK if quick and bounded else 0.0)
     values = math.prod(sizes) * channels
     yield keras.layers.Dense(values, activation, bias_initializer=grey, dtype=dtype)
-    if (*sizes, channels) != input_shape:  # A signal is resized as an image with one row.
-        yield keras.layers.Reshape((1, *sizes, channels)[-3:], dtype=dtype)
-        size = (1, *input_shape)[-3:-1]
-        yield keras.layers.Resizing(*size, data_format="channels_last", dtype=dtype)
+    if (*sizes, channels) != input_shape:
+        yield from _enlarging((*sizes, channels), input_shape, dtype)
     yield keras.layers.Reshape(input_shape, dtype=dtype)
+
+
+def _enlarging(small: Shape, large: Shape, dtype: Any) -> Iterator[keras.Layer]:
+    """Yield layers that interpolate. Keras resizes nothing but images, of two axes."""
+    if len(small) == 4:  # A volume: first its depth and height, and then its width.
+        (depth, height, width, channels), rows = small, large[0] * large[1]
+        yield from _enlarging((depth, height, width * channels), (*large[:2], None), dtype)
+        yield from _enlarging((rows, width, channels), (rows, *large[2:]), dtype)
+        return
+    yield keras.layers.Reshape((1, *small)[-3:], dtype=dtype)  # A signal is one row.
+    yield keras.layers.Resizing(*(1, *large)[-3:-1], data_format="channels_last", dtype=dtype)

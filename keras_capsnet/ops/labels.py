@@ -6,21 +6,31 @@ from typing import Any
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.vectors import dtype_of
 
 
-def as_multi_hot(labels: Tensor, num_classes: int, dtype: str) -> Tensor:
-    """Return integer, one-hot or multi-hot labels as `(batch, num_classes)`."""
+def as_multi_hot(labels: Tensor, num_classes: int, dtype: str, axes: int = 1) -> Tensor:
+    """Return integer, one-hot or multi-hot labels as `(batch, num_classes)`.
+
+    With more `axes` than the batch, each position has a label, and the result has those axes too.
+    """
     labels = ops.convert_to_tensor(labels)
     shape = tuple(labels.shape)
-    if len(shape) == 2 and shape[1] in (num_classes, None):
+    if len(shape) == axes + 1 and shape[-1] in (num_classes, None):
         return ops.cast(labels, dtype)
-    if len(shape) == 1 or shape[1:] == (1,):
-        ids = ops.cast(ops.reshape(labels, (-1, 1)), "int32")
+    if len(shape) == axes or shape[axes:] == (1,):
+        ids = ops.cast(ops.expand_dims(labels, -1) if len(shape) == axes else labels, "int32")
         return ops.cast(ops.equal(ids, ops.arange(num_classes, dtype="int32")), dtype)
+    front = "batch," + " size," * (axes - 1)
     raise ValueError(
-        f"Labels must be integers of shape (batch,), or one-hot or multi-hot rows of shape "
-        f"(batch, {num_classes}). Received: labels of shape {shape}"
+        f"Labels must be integers of shape ({front}), or one-hot or multi-hot rows of shape "
+        f"({front} {num_classes}). Received: labels of shape {shape}"
     )
+
+
+def like_scores(labels: Tensor, scores: Tensor) -> Tensor:
+    """Return labels as multi-hot rows with the shape and the dtype of `scores`."""
+    return as_multi_hot(labels, scores.shape[-1], dtype_of(scores), len(scores.shape) - 1)
 
 
 def has_parts(y: Any) -> bool:

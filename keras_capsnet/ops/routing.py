@@ -1,6 +1,6 @@
 """Routing by agreement, line for line as Procedure 1 of the paper prints it.
 
-Input capsules are counted by i and their parents by j. `fast/routing.py` gives the same results
+Input capsules are counted by i and their parents by j. `routers/dynamic.py` gives the same results
 without forming û, and is tested against this module.
 """
 

@@ -13,6 +13,9 @@ from keras_capsnet.aliases import Tensor
 # Keeps the slope of the square root finite at zero. It only affects lengths under 1e-10.
 _TINY = 1e-24
 
+# A vector shorter than this has no direction to speak of.
+_NO_DIRECTION = 1e-6
+
 
 def dtype_of(x: Tensor) -> str:
     """Return the name of a tensor's dtype, on any back end."""
@@ -42,6 +45,11 @@ def length(v: Tensor, axis: int = -1) -> Tensor:
     scale, _, squared = _rescale(widen(v), axis)
     largest = float(np.finfo(dtype_of(scale)).max)
     return ops.squeeze(ops.minimum(scale * ops.sqrt(squared), largest), axis)
+
+
+def direction(v: Tensor) -> Tensor:
+    """Return the vectors on the last axis with a length of 1. Those near zero stay near it."""
+    return v * ops.rsqrt(ops.sum(v * v, axis=-1, keepdims=True) + _NO_DIRECTION**2)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

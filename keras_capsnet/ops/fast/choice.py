@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import for_converter, on_cpu, on_gpu_with_jax, on_tensorflow
-from keras_capsnet.ops.fast.routing import (
+from keras_capsnet.ops.fast.predictions import (
     FormedPredictions,
     MatrixPredictions,
     PairPredictions,

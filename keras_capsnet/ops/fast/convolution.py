@@ -1,7 +1,7 @@
 """Ways to compute one convolution: the back end's own, by phases, by patches and by Toom-Cook."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from keras import ops
 
@@ -16,19 +16,26 @@ from keras_capsnet.ops.vectors import dtype_of
 def convolve(
     x: Tensor,
     kernel: Tensor,
-    strides: tuple[int, int],
+    strides: Sequence[int],
     padding: str,
     algorithm: str = "auto",
     finish: Callable[[Tensor], Tensor] = lambda y: y,
 ) -> Tensor:
-    """Return `finish` of the cross-correlation of (B, H, W, C) with a `Conv2D` kernel.
+    """Return `finish` of the cross-correlation of (B, *positions, C) with a kernel as Keras's.
 
-    A `Conv1D` kernel counts as one row.
+    A sequence counts as an image with one row. Volumes take the back end's own convolution.
 
     The matrix-product methods keep the batch next to the channels. `finish`, which may mix
     nothing but channels, runs before they return to (B, H, W, C). The transposes between two
     such convolutions then meet, and the graph optimiser removes both.
     """
+    if len(strides) == 1:
+        row = convolve(ops.expand_dims(x, 1), kernel, (1, *strides), padding, algorithm, finish)
+        return ops.squeeze(row, 1)
+    if len(strides) == 3:
+        weights, options = ops.cast(kernel, dtype_of(x)), (strides, padding, "channels_last")
+        return finish(on_two_or_more(lambda some: ops.conv(some, weights, *options), x))
+
     *taps, _, filters = (1, *kernel.shape)[-4:]
     rows, columns = (Axis(x.shape[i + 1], taps[i], strides[i], padding) for i in (0, 1))
     choice = choose_convolution(algorithm, x, (rows, columns), filters)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.fast.routing import PairPredictions
+from keras_capsnet.ops.fast.predictions import PairPredictions
 from keras_capsnet.ops.vectors import add_all
 
 Tensors = Sequence[Tensor]

@@ -1,13 +1,11 @@
-"""`ops/routing.py` without its largest tensor, the predictions û.
+"""The predictions û, which are routing's largest tensor, in forms that need not hold it.
 
 Axes are named j (parent), b (sample), i (input capsule), D (parent dimension) and d (input
-dimension). The long axis i stays innermost and the softmax runs over the outermost axis j, so
-that every step vectorises.
+dimension). The long axis i stays innermost, so that every step vectorises.
 """
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
 from keras import ops
 
@@ -15,65 +13,57 @@ from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.routing import predictions
-from keras_capsnet.ops.vectors import add_all, squash, widen
+from keras_capsnet.ops.vectors import add_all, length, widen
+
+# Added to the length of a prediction, so that a router may divide by it.
+_LEAST_LENGTH = 1e-9
 
 
-class Predictions(Protocol):
+class Predictions(ABC):
     """The prediction vectors û(j|i) = W(ij) u(i), as the three sums that routing takes of them.
 
-    Each sum is linear in û, so it can be taken of u and W directly.
+    Each sum is linear in û, so it can be taken of u and W directly. u is (b, i, d), and w is
+    (j, i, D, d), or (j, 1, D, d) if the matrices are shared.
     """
 
-    parents: int
+    def __init__(self, u: Tensor, w: Tensor) -> None:
+        self.inputs, self.kernel = u, w
+        self.parents, _, self.dim, _ = w.shape
 
+    @abstractmethod
     def total(self) -> Tensor:
         """Return Σi û(j|i), as (j, b, D)."""
 
+    @abstractmethod
     def weighted_sum(self, c: Tensor) -> Tensor:
         """Return Σi c(ij) û(j|i), as (j, b, D), for c as (j, b, i)."""
 
+    @abstractmethod
     def agreement(self, v: Tensor) -> Tensor:
         """Return û(j|i) · v(j), as (j, b, i), for v as (j, b, D)."""
 
+    def formed(self) -> Tensor:
+        """Return û itself, as (b, i, j, D)."""
+        return predictions(self.inputs, widen(self.kernel))
 
-def route(
-    u_hat: Predictions, iterations: int, bias: Tensor | None = None, leaky: bool = False
-) -> tuple[Tensor, Tensor]:
-    """Return the parents v as (j, b, D) and the last couplings c as (j, b, i).
-
-    The logits start at zero, so the first couplings are one number, and `c` is that number
-    if there is a single iteration. The last agreement is never used, so it is left out.
-    """
-
-    def activate(s: Tensor) -> Tensor:
-        return squash(s if bias is None else s + ops.expand_dims(bias, 1))
-
-    c = 1 / (u_hat.parents + leaky)
-    v = activate(c * u_hat.total())
-    b = None
-    for _ in range(iterations - 1):
-        agreement = u_hat.agreement(v)
-        b = agreement if b is None else b + agreement
-        c = _softmax_over_parents(b, leaky)
-        v = activate(u_hat.weighted_sum(c))
-    return v, c
+    def lengths(self) -> Tensor:
+        """Return |û(j|i)|, as (j, b, i). None is quite zero."""
+        scale = ops.stop_gradient(length(self.inputs)) + _LEAST_LENGTH  # Or squares may overflow.
+        u, w = self.inputs / scale[..., None], widen(self.kernel)
+        if w.shape[1] == 1:
+            squares = ops.sum(ops.square(ops.einsum("jDd,bid->jDbi", w[:, 0], u)), axis=1)
+        else:
+            squares = ops.sum(ops.square(ops.einsum("jiDd,bid->ijDb", w, u)), axis=2)
+            squares = ops.transpose(squares, (1, 2, 0))
+        return scale * ops.sqrt(squares + _LEAST_LENGTH**2) + _LEAST_LENGTH
 
 
-def _softmax_over_parents(b: Tensor, leaky: bool) -> Tensor:
-    """Softmax over axis 0. `leaky` adds a none-of-the-above logit of zero and drops its share."""
-    peak = ops.max(ops.stop_gradient(b), axis=0, initial=0.0 if leaky else -math.inf)
-    weights = ops.exp(b - peak)
-    total = ops.sum(weights, axis=0)
-    if leaky:
-        total = total + ops.exp(-peak)
-    return weights * (1.0 / total)
-
-
-class FormedPredictions:
-    """û itself, for a device whose memory is fast enough: u is (b, i, d) and w is (j, i, D, d)."""
+class FormedPredictions(Predictions):
+    """û itself, for a device whose memory is fast enough."""
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
-        self.parents, self.u_hat = w.shape[0], predictions(u, widen(w))
+        super().__init__(u, w)
+        self.u_hat = self.formed()
 
     def total(self) -> Tensor:
         return ops.swapaxes(ops.sum(self.u_hat, axis=1), 0, 1)
@@ -85,14 +75,15 @@ class FormedPredictions:
         return ops.einsum("bijD,jbD->jbi", self.u_hat, v)
 
 
-class MatrixPredictions:
-    """û itself, by matrix products alone: u is (b, i, d) and w is (j, i, D, d).
+class MatrixPredictions(Predictions):
+    """û itself, by matrix products alone.
 
     The converters to ONNX and LiteRT store w once, and can quantize it, only in this form.
     """
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
-        self.parents, inputs, dim, input_dim = w.shape
+        super().__init__(u, w)
+        _, inputs, dim, input_dim = w.shape
         w = ops.reshape(ops.transpose(widen(w), (1, 3, 0, 2)), (inputs, input_dim, -1))
         u_hat = ops.reshape(ops.matmul(ops.swapaxes(u, 0, 1), w), (inputs, -1, self.parents, dim))
         self.u_hat = ops.transpose(u_hat, (2, 1, 0, 3))  # (j, b, i, D)
@@ -106,26 +97,32 @@ class MatrixPredictions:
     def agreement(self, v: Tensor) -> Tensor:
         return ops.squeeze(ops.matmul(self.u_hat, ops.expand_dims(v, 3)), 3)
 
+    def formed(self) -> Tensor:
+        return ops.transpose(self.u_hat, (1, 2, 0, 3))
+
+    def lengths(self) -> Tensor:
+        return length(self.u_hat) + _LEAST_LENGTH
+
 
 def _by_component(w: Tensor) -> list[Tensor]:
     """Lay (j, i, D, d) out as d times (j, D, i)."""
     return list(ops.unstack(ops.transpose(widen(w), (3, 0, 2, 1))))
 
 
-class PairPredictions:
-    """Predictions with one matrix for each pair: u is (b, i, d) and w is (j, i, D, d).
+class PairPredictions(Predictions):
+    """Predictions with one matrix for each pair.
 
     The sums take one component of u at a time. No intermediate is then larger than the
     couplings, and each is still in the processor's cache when it is used.
     """
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
-        self.parents, self.inputs, self.dim, _ = w.shape
+        super().__init__(u, w)
         self.u = ops.unstack(ops.transpose(u, (2, 0, 1)))  # d times (b, i)
         self.w = derive(_by_component, w)
 
     def total(self) -> Tensor:
-        flat = [ops.reshape(w, (-1, self.inputs)) for w in self.w]
+        flat = [ops.reshape(w, (-1, w.shape[-1])) for w in self.w]
         s = _sum_over_inputs(self.u, flat)
         return ops.transpose(ops.reshape(s, (-1, self.parents, self.dim)), (1, 0, 2))
 
@@ -156,11 +153,11 @@ def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
     return ops.matmul(a, ops.swapaxes(b, -1, -2))
 
 
-class SharedPredictions:
-    """Predictions with one matrix for each parent: u is (b, i, d) and w is (j, 1, D, d)."""
+class SharedPredictions(Predictions):
+    """Predictions with one matrix for each parent."""
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
-        self.parents = w.shape[0]
+        super().__init__(u, w)
         self.u = ops.transpose(u, (0, 2, 1))  # (b, d, i)
         self.w = ops.squeeze(widen(w), 1)
 

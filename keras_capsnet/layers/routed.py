@@ -1,0 +1,141 @@
+"""What `CapsuleLayer` and `ConvCapsule` share: the matrices, and the router behind them."""
+
+from typing import Any
+
+import keras
+from keras import constraints, initializers, ops, regularizers
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.arguments import ROUTERS, positive_int
+from keras_capsnet.ops.device import advise_on_onednn
+from keras_capsnet.ops.fast.choice import choose_predictions
+from keras_capsnet.ops.vectors import squash, widen
+from keras_capsnet.routers import BY_NAME
+from keras_capsnet.routers.own import OwnRouter
+from keras_capsnet.routers.router import Iterations
+
+
+class Routed(keras.layers.Layer):
+    """Parent capsules that receive a list of inputs by routing. `CapsuleLayer` has the arguments."""
+
+    share_weights = False
+
+    def __init__(
+        self,
+        num_capsule: int,
+        dim_capsule: int,
+        routings: int,
+        *,
+        router: str | keras.Layer,
+        activation: Any,
+        use_bias: bool,
+        leaky: bool,
+        kernel_initializer: Any,
+        bias_initializer: Any,
+        kernel_regularizer: Any,
+        bias_regularizer: Any,
+        kernel_constraint: Any,
+        bias_constraint: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_capsule = positive_int("num_capsule", num_capsule)
+        self.dim_capsule = positive_int("dim_capsule", dim_capsule)
+        self.routings = positive_int("routings", routings)
+        self.router = checked_router(router)
+        self.activation = keras.activations.get(activation)
+        self.use_bias = bool(use_bias)
+        self.leaky = bool(leaky)
+        self.kernel_initializer = kernel_initializer and initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+        self.supports_masking = True
+        if not isinstance(router, str) and (use_bias or leaky or self.activation is not squash):
+            raise ValueError(
+                "A router of your own returns the finished parents, so `use_bias`, `leaky` and "
+                f"`activation` would have no effect. Build them into {type(router).__name__}."
+            )
+
+    def _build_for(self, inputs: int | None, input_dim: int, default_initializer: Any) -> None:
+        """Make the weights for a list of that many `inputs`."""
+        parents = (self.num_capsule, self.dim_capsule)
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(parents[0], 1 if self.share_weights else inputs, parents[1], input_dim),
+            initializer=self.kernel_initializer or default_initializer,
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+            autocast=False,
+        )
+        if self.use_bias:
+            self.bias = self.add_weight(
+                name="bias",
+                shape=parents,
+                initializer=self.bias_initializer,
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+                autocast=False,
+            )
+        options = {"name": "router", "dtype": "float64" if self.dtype == "float64" else "float32"}
+        if isinstance(self.router, str):
+            self.routing = BY_NAME[self.router](self.routings, self.leaky, **options)
+        else:
+            self.routing = OwnRouter(self.router, None if self.share_weights else inputs, **options)
+        self.routing.build(self.kernel.shape)
+
+    def iterations(self, u: Tensor, training: bool | None = None) -> Iterations:
+        """Route u, which is `(batch, n, d)`. Yield v and c with the parents on axis 0."""
+        if training:
+            advise_on_onednn()
+        u = widen(u)  # Routing sums thousands of terms: too many for half precision.
+        u_hat = choose_predictions(u, self.kernel, self.share_weights, bool(training))
+
+        def activate(s: Tensor) -> Tensor:
+            return self.activation(s + widen(self.bias)[:, None] if self.use_bias else s)
+
+        return self.routing.iterate(u_hat, activate)
+
+    def _parents(self, v: Tensor) -> Tensor:
+        """Return a router's v as `(batch, num_capsule, dim_capsule)`."""
+        return ops.cast(ops.transpose(v, (1, 0, 2)), self.compute_dtype)
+
+    def _couplings(self, c: Tensor, present: Tensor) -> Tensor:
+        """Return a router's c as `(batch, n, num_capsule)`, times `present` of `(batch, n, 1)`."""
+        every = c * ops.stack([ops.cast(present[..., 0], self.routing.dtype)] * self.num_capsule)
+        return ops.cast(ops.transpose(every, (1, 2, 0)), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "num_capsule": self.num_capsule,
+            "dim_capsule": self.dim_capsule,
+            "routings": self.routings,
+            "router": keras.saving.serialize_keras_object(self.router),
+            "activation": keras.activations.serialize(self.activation),
+            "use_bias": self.use_bias,
+            "leaky": self.leaky,
+            "kernel_initializer": initializers.serialize(self.kernel_initializer),
+            "bias_initializer": initializers.serialize(self.bias_initializer),
+            "kernel_regularizer": regularizers.serialize(self.kernel_regularizer),
+            "bias_regularizer": regularizers.serialize(self.bias_regularizer),
+            "kernel_constraint": constraints.serialize(self.kernel_constraint),
+            "bias_constraint": constraints.serialize(self.bias_constraint),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Routed":
+        router = keras.saving.deserialize_keras_object(config.get("router", "dynamic"))
+        return cls(**{**config, "router": router})
+
+
+def checked_router(router: Any) -> str | keras.Layer:
+    """Return `router`, or raise if it is neither one of our names nor a layer."""
+    if not (isinstance(router, keras.Layer) or (isinstance(router, str) and router in ROUTERS)):
+        raise ValueError(
+            f"`router` must be one of {ROUTERS}, or an instance of a Keras layer. "
+            f"Received: router={router!r}"
+        )
+    return router

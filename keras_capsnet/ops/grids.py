@@ -1,0 +1,94 @@
+"""Grids of capsules, `(batch, *positions, types, dimension)`: windows over them, and masks."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from keras import ops
+
+from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.arguments import per_axis
+from keras_capsnet.ops.geometry import Axis
+
+
+class Window(NamedTuple):
+    """A kernel's size and stride on each axis of positions, with Keras's rules for padding."""
+
+    taps: tuple[int, ...]
+    strides: tuple[int, ...]
+    padding: str
+
+    @classmethod
+    def of(
+        cls, size: int | Sequence[int], strides: int | Sequence[int], padding: str, rank: int
+    ) -> "Window":
+        """Return the window of a layer's arguments, on `rank` axes."""
+        return cls(per_axis("kernel_size", size, rank), per_axis("strides", strides, rank), padding)
+
+    def positions(self, sizes: Shape, owner: str) -> Shape:
+        """Return how often the window fits along axes of these `sizes`, or raise if it does not."""
+        positions = tuple(
+            size and Axis(size, taps, stride, self.padding).outputs
+            for size, taps, stride in zip(sizes, self.taps, self.strides, strict=True)
+        )
+        if any(count is not None and count < 1 for count in positions):
+            raise ValueError(
+                f"{owner}'s kernel {self.taps} does not fit on an input of size {tuple(sizes)}. "
+                'Use a larger input, a smaller `kernel_size` or `padding="same"`.'
+            )
+        return positions
+
+    def contents(self, grid: Tensor) -> Tensor:
+        """Return the capsules in each window, as `(batch, *positions', window × types, d)`."""
+        *_, types, dim = grid.shape
+        x = ops.reshape(grid, (*ops.shape(grid)[:-2], types * dim))
+        if self.padding == "same":
+            sizes = zip(ops.shape(x)[1:-1], self.taps, self.strides, strict=True)
+            x = ops.pad(x, [(0, 0), *(_zeros_around(*each) for each in sizes), (0, 0)])
+        for axis in reversed(range(len(self.taps))):  # The last axis ends up innermost.
+            taps, stride, earlier = self.taps[axis], self.strides[axis], (slice(None),) * (axis + 1)
+            under_each = (slice(tap, tap + 1 - taps or None, stride) for tap in range(taps))
+            x = ops.concatenate([x[(*earlier, cut)] for cut in under_each], axis=-1)
+        return ops.reshape(x, (*ops.shape(x)[:-1], math.prod(self.taps) * types, dim))
+
+    def mask_after(self, mask: Tensor | None) -> Tensor | None:
+        """Return the mask `(batch, steps')` of a sequence's windows. Other grids pass on none.
+
+        Without padding, a window is masked if it touches a masked step.
+        """
+        if mask is None or len(self.taps) != 1:
+            return None
+        if len(mask.shape) == 3:  # One for each type.
+            mask = ops.any(mask, axis=-1)
+        gaps = ops.expand_dims(ops.cast(ops.logical_not(mask), "float32"), -1)
+        reach = self.taps if self.padding == "valid" else 1
+        gaps = ops.max_pool(gaps, reach, self.strides, data_format="channels_last")
+        return ops.equal(gaps[:, :, 0], 0)
+
+
+def _zeros_around(size: Tensor, taps: int, stride: int) -> tuple[Tensor, Tensor]:
+    """Return the padding "same" of an axis whose `size` may be known only when the graph runs."""
+    missing = taps - 1 - (size - 1) % stride
+    missing = max(missing, 0) if isinstance(missing, int) else ops.maximum(missing, 0)
+    return missing // 2, missing - missing // 2
+
+
+def without_masked(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Return `x` with zeros wherever `mask`, which covers its first axes, is false."""
+    if mask is None:
+        return x
+    for _ in range(len(x.shape) - len(mask.shape)):
+        mask = ops.expand_dims(mask, -1)
+    return ops.where(mask, x, ops.zeros_like(x))
+
+
+def count_of(shape: Shape) -> int | None:
+    """Return the number of capsules in one sample of a grid or list, if it is known."""
+    return None if None in tuple(shape[1:-1]) else math.prod(shape[1:-1])
+
+
+def as_list(grid: Tensor) -> Tensor:
+    """Return a grid's capsules as `(batch, n, d)`, ordered by row, then column, then type."""
+    if len(grid.shape) == 3:
+        return grid
+    return ops.reshape(grid, (-1, math.prod(ops.shape(grid)[1:-1]), grid.shape[-1]))

@@ -1,0 +1,54 @@
+"""Routing that fits one cluster of predictions for each parent."""
+
+from keras import ops
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.vectors import direction, length
+from keras_capsnet.routers.router import Activate, Iterations, Router
+
+# Without these, a parent of one input would have no variance, and one of none would divide by 0.
+_LEAST_VARIANCE = 0.1
+_LEAST_MASS = 1e-6
+
+
+class EMRouter(Router):
+    """EM routing, after Hinton, Sabour and Frosst, "Matrix Capsules with EM Routing" (ICLR 2018).
+
+    A vote t is the direction of a prediction, and an input's activation a(i) is its length.
+
+        M-step  r(ij) = c(ij) a(i) / Σi a(i)        m(j) = Σi r(ij)
+                μ(j) = Σi r(ij) t(ij) / m(j)        σ²(j) = 1 − |μ(j)|² + 0.1
+                a(j) = sigmoid(βa(j) − parents · m(j) · (βu(j) + D log σ(j)))
+        E-step  c(i) = softmax(log a(j) − D log σ(j) − D |t(ij) − μ(j)|² / 2σ²(j))
+
+    The parent has the direction μ and the length a(j). Matrix capsules differ: their pose is a 4×4
+    matrix with an activation beside it, each of its entries has a variance of its own, and their
+    sigmoid gets steeper with each iteration. The floor under the variance, and the mass that does
+    not grow with the inputs, follow Gritzman (https://arxiv.org/abs/1907.00652).
+    """
+
+    def build(self, kernel_shape: Shape) -> None:
+        parents, _, self.dim, _ = kernel_shape
+        self.beta_a = self.add_weight((parents, 1, 1), "zeros", name="beta_a")
+        self.beta_u = self.add_weight((parents, 1, 1), "zeros", name="beta_u")
+
+    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
+        present, lengths = length(u_hat.inputs), u_hat.lengths()
+        share = present / (ops.sum(present, axis=1, keepdims=True) + _LEAST_MASS)
+        c = self.softmax(ops.zeros_like(lengths))
+        for _ in range(self.routings):
+            # The M-step. Votes have a length of 1, so their variance follows from their mean.
+            r = c * share
+            mass = ops.sum(r, axis=2, keepdims=True)
+            mean = u_hat.weighted_sum(r / lengths) / (mass + _LEAST_MASS)
+            mean_squared = ops.sum(mean * mean, axis=2, keepdims=True)
+            variance = 1 - mean_squared + _LEAST_VARIANCE
+            spread = self.dim * ops.log(variance) / 2
+            logit = self.beta_a - u_hat.parents * mass * (self.beta_u + spread)
+            # Squashing a length of exp(x / 2) gives sigmoid(x).
+            yield activate(direction(mean) * ops.exp(ops.minimum(logit, 40.0) / 2)), c
+
+            # The E-step.
+            distance = 1 - 2 * u_hat.agreement(mean) / lengths + mean_squared
+            c = self.softmax(ops.log_sigmoid(logit) - spread - self.dim * distance / (2 * variance))

@@ -1,0 +1,29 @@
+"""Routing that each input decides alone, in one pass."""
+
+import keras
+from keras import ops
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.routing import predictions
+from keras_capsnet.routers.router import Activate, Iterations, Router
+
+
+class SelfRouter(Router):
+    """Self-routing, after Hahn, Pyeon and Kim, "Self-Routing Capsule Networks" (NeurIPS 2019).
+
+        c(i) = softmax(R(i) u(i))        v(j) = squash(Σi c(ij) û(j|i))
+
+    Each input has a learned matrix R, which gives one logit for each parent. Nothing is iterated.
+    Their capsules keep an activation beside the pose. Ours hold it as their length, so we squash.
+    """
+
+    def build(self, kernel_shape: Shape) -> None:
+        parents, inputs, _, input_dim = kernel_shape
+        start = keras.initializers.RandomNormal(stddev=1.0)
+        self.r = self.add_weight((parents, inputs, 1, input_dim), start, name="r")
+
+    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
+        logits = predictions(u_hat.inputs, self.r)[..., 0]  # (b, i, j)
+        c = self.softmax(ops.transpose(logits, (2, 0, 1)))
+        yield activate(u_hat.weighted_sum(c)), c
