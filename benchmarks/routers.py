@@ -78,7 +78,9 @@ def build(name: str, shape: tuple[int, ...], classes: int, objects: int) -> Any:
 
     def cnn(units: int) -> Any:
         head = [("block", 96, 3, 2), ("flatten",), ("dense", units)]
-        return kc.Baseline("multimnist" if objects > 1 else "mnist", shape, classes, steps=STEM + head)
+        return kc.Baseline(
+            "multimnist" if objects > 1 else "mnist", shape, classes, steps=STEM + head
+        )
 
     one, two = cnn(1).count_params(), cnn(2).count_params()
     return cnn(1 + round((capsules.count_params() - one) / (two - one)))
@@ -108,7 +110,9 @@ def measure(run: Run) -> dict[str, Any]:
 
 
 def print_table(runs: list[Run], done: dict[Run, dict[str, Any]]) -> None:
-    print("| data | model | test accuracy, % | each seed | CPU seconds | largest coupling | parameters |")
+    print(
+        "| data | model | test accuracy, % | each seed | CPU seconds | largest coupling | parameters |"
+    )
     print("|---|---|---|---|---|---|---|")
     for task, model in dict.fromkeys(run[:2] for run in runs):
         found = [done[run] for run in runs if run[:2] == (task, model)]

@@ -10,6 +10,7 @@ from keras_capsnet.aliases import Tensor
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.ops.grids import count_of
 
 _PAPER_RATE = 1e-3
 _PAPER_PERIOD = 2000
@@ -31,8 +32,8 @@ def starting_rate(model: keras.Model) -> float:
     most = _PAPER_VALUES_A_PARENT
     for layer in model.layers:
         if isinstance(layer, CapsuleLayer):
-            _, inputs, dim = keras.tree.flatten(layer.input)[0].shape  # A mask may follow.
-            most = max(most, (inputs or TYPICAL_INPUTS) * dim / layer.num_capsule)
+            shape = keras.tree.flatten(layer.input)[0].shape  # A mask may follow.
+            most = max(most, (count_of(shape) or TYPICAL_INPUTS) * shape[-1] / layer.num_capsule)
     return _PAPER_RATE * _PAPER_VALUES_A_PARENT / most
 
 

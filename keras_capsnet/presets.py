@@ -142,6 +142,29 @@ _AFFINE = replace(
     epochs=7,
 )
 
+# The stem keeps a grid of 4×4 primary positions, so that routing has parts to tell apart.
+_OVERLAP = replace(
+    _QUICK,
+    network={
+        **_SMALL,
+        "input_shape": (36, 36, 1),
+        "objects": 2,
+        "router": "cosine",
+        "primary_strides": 2,
+        "decoder_widths": (256, 256),
+        "quick_decoder": True,
+    },
+    stem=[
+        Step("block", 32, kernel=5, stride=2),
+        Step("block", 48),
+        Step("block", 64, stride=2),
+        Step("block", 96),
+    ],
+    side=28,
+    scene="pairs",
+    shift=4,
+)
+
 PRESETS = {
     # The paper's networks.
     "mnist": _MNIST,
@@ -184,6 +207,7 @@ PRESETS = {
     # Our small networks.
     "compact": _COMPACT,
     "affine": _AFFINE,
+    "overlap": _OVERLAP,
     # A photo's subject may be anywhere, so the capsules see features averaged over all of it.
     "photos": Preset(
         {"input_shape": (48, 48, 3), "conv_filters": 32, "decoder": False},

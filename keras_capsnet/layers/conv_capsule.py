@@ -14,8 +14,9 @@ from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.grids import Window, without_masked
 from keras_capsnet.ops.vectors import squash
 
-# Squashing shortens every capsule. With a gain of 2 or less, a deep stack would end in zeros.
-_GAIN = float(__import__("os").environ.get("GAIN", 2.5))
+# Squashing shortens capsules, and routing lengthens them. With a gain of 1 a deep stack ends in
+# zeros. From 2 on its lengths can all reach 1, and then it does not learn.
+_GAIN = 1.5
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import constraints, initializers, ops, regularizers
 
+from keras_capsnet import activations
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import ALGORITHMS, one_of, positive_int, positive_ints
 from keras_capsnet.ops.fast.convolution import convolve
@@ -79,7 +80,7 @@ class PrimaryCap(keras.layers.Layer):
         self.padding = one_of("padding", padding, ("valid", "same"))
         self.algorithm = one_of("algorithm", algorithm, ALGORITHMS)
         self.flatten = bool(flatten)
-        self.activation = keras.activations.get(activation)
+        self.activation = activations.get(activation)
         if not scale > 0:
             raise ValueError(f"`scale` must be a number above 0. Received: scale={scale}")
         self.scale = float(scale)
@@ -157,7 +158,7 @@ class PrimaryCap(keras.layers.Layer):
             "padding": self.padding,
             "algorithm": self.algorithm,
             "flatten": self.flatten,
-            "activation": keras.activations.serialize(self.activation),
+            "activation": activations.serialize(self.activation),
             "scale": self.scale,
             "kernel_initializer": initializers.serialize(self.kernel_initializer),
             "bias_initializer": initializers.serialize(self.bias_initializer),

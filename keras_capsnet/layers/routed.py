@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import constraints, initializers, ops, regularizers
 
+from keras_capsnet import activations
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.arguments import ROUTERS, positive_int
 from keras_capsnet.ops.device import advise_on_onednn
@@ -43,7 +44,7 @@ class Routed(keras.layers.Layer):
         self.dim_capsule = positive_int("dim_capsule", dim_capsule)
         self.routings = positive_int("routings", routings)
         self.router = checked_router(router)
-        self.activation = keras.activations.get(activation)
+        self.activation = activations.get(activation)
         self.use_bias = bool(use_bias)
         self.leaky = bool(leaky)
         self.kernel_initializer = kernel_initializer and initializers.get(kernel_initializer)
@@ -114,7 +115,7 @@ class Routed(keras.layers.Layer):
             "dim_capsule": self.dim_capsule,
             "routings": self.routings,
             "router": keras.saving.serialize_keras_object(self.router),
-            "activation": keras.activations.serialize(self.activation),
+            "activation": activations.serialize(self.activation),
             "use_bias": self.use_bias,
             "leaky": self.leaky,
             "kernel_initializer": initializers.serialize(self.kernel_initializer),

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsnet import _compat, arguments
+from keras_capsnet import _compat, activations, arguments
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import one_of, optional_positive_int, positive_int
 from keras_capsnet.initializers import RoutingNormal, class_initializer
@@ -263,7 +263,7 @@ class CapsNet(Classifier):
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
         paper's networks, and `"digits"` is the first of them with a decoder that learns sooner.
         The others are small ones behind a stem of convolutions: `"compact"` for small pictures,
-        `"affine"` for digits in any place and pose, and `"photos"`.
+        `"affine"` for digits in any place and pose, `"overlap"` for pairs of digits, and `"photos"`.
 
         The model is untrained, unless `weights` names some that come with the package:
         `from_preset("compact", weights="mnist")` reads digits whose pixels run from 0 to 1.
@@ -542,7 +542,7 @@ class CapsNet(Classifier):
             "reconstruction_weight": self.reconstruction_weight,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "router": keras.saving.serialize_keras_object(self.class_capsules.router),
-            "activation": keras.activations.serialize(self.primary_capsules.activation),
+            "activation": activations.serialize(self.primary_capsules.activation),
             "multi_label": self.multi_label,
             "objects": self.objects,
             "frozen": [each.name for each in self.layers if each.weights and not each.trainable],
@@ -576,7 +576,9 @@ def has_decoder(model: keras.Model) -> TypeGuard[CapsNet]:
 
 def _another(router: str | keras.Layer) -> str | keras.Layer:
     """Return a router like `router`, with weights of its own."""
-    return type(router).from_config(router.get_config()) if isinstance(router, keras.Layer) else router
+    return (
+        type(router).from_config(router.get_config()) if isinstance(router, keras.Layer) else router
+    )
 
 
 def _checked_frame(crop_from: Any, input_shape: Shape) -> Shape | None:

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.geometry import Axis
-from keras_capsnet.ops.routing import dynamic_routing, predictions
-from keras_capsnet.ops.vectors import widen
+from keras_capsnet.ops.grids import as_list
 from keras_capsnet.report.drawing import (
     NotApplicable,
     as_classifier,
@@ -25,7 +25,7 @@ from keras_capsnet.report.drawing import (
 _LEAST_REACH = 0.2
 
 
-class Routed(NamedTuple):
+class Routing(NamedTuple):
     """The routing of one picture into the class capsules, iteration by iteration."""
 
     #: The lengths of the capsules below, as (inputs,).
@@ -36,19 +36,20 @@ class Routed(NamedTuple):
     lengths: np.ndarray
 
 
-def routed(model: Classifier, images: np.ndarray) -> list[Routed]:
+def routed(model: Classifier, images: np.ndarray) -> list[Routing]:
     """Route each picture once more, and keep what every iteration gives."""
     layers = [layer for layer in model.layers if isinstance(layer, CapsuleLayer)]
     if not layers:
         raise NotApplicable("This model has no `CapsuleLayer`, so it does not route.")
-    layer, found = layers[-1], []
-    bias = widen(layer.bias) if layer.use_bias else 0.0
-    for u in _as_floats(keras.Model(model.input, keras.tree.flatten(layer.input)[0])(images)):
-        u_hat = predictions(u[None], keras.ops.cast(layer.kernel, "float32"))
-        steps = [dynamic_routing(u_hat, r + 1, bias, layer.leaky) for r in range(layer.routings)]
-        v, c = (np.concatenate(list(map(_as_floats, each))) for each in zip(*steps, strict=True))
-        found.append(Routed(np.linalg.norm(u, axis=-1), c, np.linalg.norm(v, axis=-1)))
-    return found
+    layer = layers[-1]
+    u = as_list(keras.Model(model.input, keras.tree.flatten(layer.input)[0])(images))
+    inputs = np.linalg.norm(_as_floats(u), axis=-1)
+    couplings, lengths = [], []
+    for v, c in layer.iterations(u):  # Their first axis is the class, and their second the picture.
+        couplings.append(np.broadcast_to(_as_floats(c), (layer.num_capsule, *inputs.shape)))
+        lengths.append(np.linalg.norm(_as_floats(v), axis=-1))
+    by_picture = (np.transpose(couplings, (2, 0, 3, 1)), np.transpose(lengths, (2, 0, 1)))
+    return [Routing(*each) for each in zip(inputs, *by_picture, strict=True)]
 
 
 def coupling_shares(model: keras.Model, image: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -60,7 +61,7 @@ def coupling_shares(model: keras.Model, image: Any) -> tuple[np.ndarray, np.ndar
     """
     model = as_classifier(model)
     images = checked_images(model, [image])
-    capsules = [each for each in model.layers if isinstance(each, PrimaryCap | CapsuleLayer)]
+    capsules = [each for each in model.layers if isinstance(each, PrimaryCap | Routed)]
     if len(capsules) != 2 or not isinstance(primary := capsules[0], PrimaryCap):
         raise NotApplicable(
             "This model's own layers hold no primary capsules that go straight to its classes."

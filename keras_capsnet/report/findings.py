@@ -38,14 +38,19 @@ class RoutingEffect(NamedTuple):
 
     inputs: int
     iterations: int
-    #: An input capsule's largest coupling. It starts as the even share.
+    #: The share that each class would get without routing.
     even: float
+    #: An input capsule's largest coupling, in the end.
     largest: float
     #: The length of the class capsule that wins in the end.
     first_length: float
     last_length: float
     #: How many pictures end with another longest capsule than they began with.
     changed: int
+
+    @property
+    def is_idle(self) -> bool:
+        return self.iterations == 1 and self.largest < self.even + 1e-6
 
     @property
     def is_little(self) -> bool:
@@ -56,8 +61,9 @@ def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
     """Measure what the iterations after the first do with these pictures."""
     pictures = routed(model, images)
     iterations, inputs, _ = pictures[0].couplings.shape
-    largest = np.mean([each.couplings.max(axis=2).mean(axis=1) for each in pictures], axis=0)
+    even = np.mean([each.couplings[0] for each in pictures])
+    largest = np.mean([each.couplings[-1].max(axis=1) for each in pictures])
     winner = np.mean([each.lengths[:, each.lengths[-1].argmax()] for each in pictures], axis=0)
     changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in pictures)
-    ends = (largest[0], largest[-1], winner[0], winner[-1])
+    ends = map(float, (even, largest, winner[0], winner[-1]))
     return RoutingEffect(inputs, iterations, *ends, int(changed))

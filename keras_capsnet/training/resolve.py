@@ -182,6 +182,8 @@ def _require_consistent(request: Request) -> None:
     for flag, needed in _NEEDS.items():
         if request.get(flag) and not request.get(needed):
             raise UserError(f"`{flag}` has no effect without `{needed}`.")
+    if request.get("router") == "self" and request.get("routings"):
+        raise UserError("The router self makes one pass: drop `routings`.")
     if request.get("folds") and request.get("test_split"):
         raise UserError("With `folds`, every sample is tested once: drop `test_split`.")
     if request.get("backbone"):

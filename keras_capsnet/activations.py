@@ -1,0 +1,28 @@
+"""The functions that may stand in the place of `squash`, and how a config names them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_capsnet.aliases import Tensor
+from keras_capsnet.ops.vectors import squash
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def get(activation: Any) -> Activation:
+    """Return the function for a layer's `activation`: a function, its name or its config."""
+    if activation == "squash":
+        return squash
+    if activation is None or isinstance(activation, keras.Layer):
+        raise ValueError(
+            "`activation` must be a function, such as `squash`, that maps each vector on the last "
+            f"axis to one of a length below 1. Received: activation={activation!r}"
+        )
+    return keras.activations.get(activation)  # type: ignore[no-any-return]
+
+
+def serialize(activation: Activation) -> Any:
+    """Return what `get` turns back into `activation`."""
+    return "squash" if activation is squash else keras.activations.serialize(activation)
