@@ -110,9 +110,7 @@ def measure(run: Run) -> dict[str, Any]:
 
 
 def print_table(runs: list[Run], done: dict[Run, dict[str, Any]]) -> None:
-    print(
-        "| data | model | test accuracy, % | each seed | CPU seconds | largest coupling | parameters |"
-    )
+    print("| data | model | accuracy, % | each seed | seconds | largest coupling | parameters |")
     print("|---|---|---|---|---|---|---|")
     for task, model in dict.fromkeys(run[:2] for run in runs):
         found = [done[run] for run in runs if run[:2] == (task, model)]

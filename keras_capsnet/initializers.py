@@ -16,6 +16,12 @@ _MAX_SCALED_CLASSES = 2
 # Nor do they start below this gain, or a small network stays at chance.
 _MIN_CLASS_GAIN = 0.15
 
+# Squashing shortens capsules, so that a deep stack with a gain of 1 would end in zeros.
+_STACK_GAIN = 1.5
+# Routing lengthens them. If a prediction is over this many times as long as its input, agreement
+# carries every length to 1, where squashing leaves no gradient.
+_MAX_STRETCH = 1.5
+
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class RoutingNormal(keras.initializers.Initializer):
@@ -59,3 +65,8 @@ def class_initializer(classes: int, inputs: int, shared: bool) -> RoutingNormal:
     return RoutingNormal(
         min(most, max(_MAX_SCALED_CLASSES / int(classes), _MIN_CLASS_GAIN)), inputs
     )
+
+
+def stack_initializer(parents: int, inputs: int) -> RoutingNormal:
+    """Return the initializer of `ConvCapsule`, under which lengths last through many layers."""
+    return RoutingNormal(min(_STACK_GAIN, _MAX_STRETCH * math.sqrt(inputs) / parents))

@@ -9,14 +9,10 @@ from keras import ops
 
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.arguments import one_of, positive_ints
-from keras_capsnet.initializers import RoutingNormal
+from keras_capsnet.initializers import stack_initializer
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.grids import Window, without_masked
 from keras_capsnet.ops.vectors import squash
-
-# Squashing shortens capsules, and routing lengthens them. With a gain of 1 a deep stack ends in
-# zeros. From 2 on its lengths can all reach 1, and then it does not learn.
-_GAIN = 1.5
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -95,7 +91,7 @@ class ConvCapsule(Routed):
         self.compute_output_shape(input_shape)
         *_, types, input_dim = input_shape
         inputs = math.prod(self._window(input_shape).taps) * types
-        self._build_for(inputs, input_dim, RoutingNormal(_GAIN))
+        self._build_for(inputs, input_dim, stack_initializer(self.num_capsule, inputs))
         self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={-2: types, -1: input_dim})
 
     def call(

@@ -17,7 +17,7 @@ from keras_capsnet.routers.router import Iterations
 
 
 class Routed(keras.layers.Layer):
-    """Parent capsules that receive a list of inputs by routing. `CapsuleLayer` has the arguments."""
+    """Parents that receive a list of capsules by routing. `CapsuleLayer` has the arguments."""
 
     share_weights = False
 

@@ -263,7 +263,7 @@ class CapsNet(Classifier):
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
         paper's networks, and `"digits"` is the first of them with a decoder that learns sooner.
         The others are small ones behind a stem of convolutions: `"compact"` for small pictures,
-        `"affine"` for digits in any place and pose, `"overlap"` for pairs of digits, and `"photos"`.
+        `"affine"` for digits in any place and pose, `"overlap"` for pairs, and `"photos"`.
 
         The model is untrained, unless `weights` names some that come with the package:
         `from_preset("compact", weights="mnist")` reads digits whose pixels run from 0 to 1.
@@ -557,10 +557,9 @@ class CapsNet(Classifier):
                 config["backbone"], custom_objects
             )
             frozen.refreeze(config["backbone"])
-        if isinstance(config.get("router"), dict):
-            config["router"] = keras.saving.deserialize_keras_object(
-                config["router"], custom_objects
-            )
+        if isinstance(config.get("router"), dict):  # Unbuilt: the classes may have changed.
+            unbuilt = {**config["router"], "build_config": None}
+            config["router"] = keras.saving.deserialize_keras_object(unbuilt, custom_objects)
         frozen_names = config.pop("frozen", [])
         model = super().from_config(config)
         for layer in model.layers:

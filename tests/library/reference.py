@@ -60,6 +60,75 @@ def route(u, w, bias=0.0, routings=3, leaky=False):
     return np.array(parents), np.array(couplings)
 
 
+def softmax(b, leaky=False):
+    return np.exp(b) / (np.exp(b).sum(axis=1, keepdims=True) + leaky)
+
+
+def cosine_routing(u, u_hat, bias, routings, leaky):
+    b = np.zeros(u_hat.shape[:2])
+    for _ in range(routings):
+        c = softmax(b, leaky)
+        v = squash((c[..., None] * u_hat).sum(axis=0) + bias)
+        b = b + 4 * (u_hat * v).sum(axis=-1) / length(u_hat)
+    return v, c
+
+
+def self_routing(u, u_hat, bias, routings, leaky, r):
+    c = softmax((r[:, :, 0] * u).sum(axis=-1).T, leaky)
+    return squash((c[..., None] * u_hat).sum(axis=0) + bias), c
+
+
+def em_routing(u, u_hat, bias, routings, leaky, beta_a, beta_u):
+    """With the variance and the densities taken the long way, from each vote."""
+    votes, (_, parents, dim) = u_hat / length(u_hat)[..., None], u_hat.shape
+    logits = np.zeros(u_hat.shape[:2])
+    for _ in range(routings):
+        c = softmax(logits, leaky)
+        r = c * length(u)[:, None] / length(u).sum()
+        mass = r.sum(axis=0)
+        mean = (r[..., None] * votes).sum(axis=0) / mass[:, None]
+        distances = length(votes - mean) ** 2
+        variance = (r * distances).sum(axis=0) / mass + 0.1
+        cost = parents * mass * (beta_u.ravel() + dim * np.log(np.sqrt(variance)))
+        a = 1 / (1 + np.exp(cost - beta_a.ravel()))
+        logits = np.log(a * variance ** (-dim / 2)) - dim * distances / (2 * variance)
+    v = (a / length(mean))[:, None] * mean
+    unsquashed = v / np.sqrt(a * (1 - a))[:, None]
+    return squash(unsquashed + bias) if np.any(bias) else v, c
+
+
+def route_by(router, u, w, bias=0.0, *own, routings=3, leaky=False):
+    """Any named router, one sample at a time. `own` are its weights."""
+    if router == "dynamic":
+        return route(u, w, bias, routings, leaky)
+    function = {"cosine": cosine_routing, "self": self_routing, "em": em_routing}[router]
+    u, w = np.asarray(u, "float64"), np.asarray(w, "float64")
+    each = [
+        function(one, (w @ one[:, :, None])[..., 0].swapaxes(0, 1), bias, routings, leaky, *own)
+        for one in u
+    ]
+    return tuple(map(np.array, zip(*each, strict=True)))
+
+
+def conv_capsules(router, grid, taps, strides, padding, w, *own):
+    """Route the capsules of each window, one position at a time. Padding is left out."""
+    *sizes, types, dim = grid.shape[1:]
+    taps, strides = (np.broadcast_to(each, len(sizes)) for each in (taps, strides))
+    reach = np.array(sizes) if padding == "same" else np.array(sizes) - taps + 1
+    positions = -(-reach // strides)
+    before = np.maximum((positions - 1) * strides + taps - sizes, 0) // 2
+    v = np.zeros((len(grid), *positions, w.shape[0], w.shape[2]))
+    c = np.zeros((len(grid), *positions, w.shape[1], w.shape[0]))
+    for position in np.ndindex(*positions):
+        places = np.array(list(np.ndindex(*taps))) + position * strides - before
+        inside = ((places >= 0) & (places < sizes)).all(axis=1)
+        u = grid[(slice(None), *places[inside].T)].reshape(len(grid), -1, dim)
+        used, here = np.repeat(inside, types), (slice(None), *position)
+        weights = [each[:, used] if each.ndim == 4 else each for each in own]
+        v[here], c[here][:, used] = route_by(router, u, w[:, used], 0.0, *weights)
+    return v, c
+
+
 def margin_loss(present, lengths, m_plus=0.9, m_minus=0.1, down_weight=0.5):
     """Equation 4, summed over the classes."""
     too_short = present * np.maximum(0, m_plus - lengths) ** 2

@@ -56,11 +56,21 @@ CASES = {
         {**ROUTED, **WEIGHT_OPTIONS, "share_weights": True, "use_bias": True, "leaky": True},
     ),
     "routed-once": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "routings": 1}),
+    "primary-grid": Case(kc.PrimaryCap, (4, 3, 4, 2), {**PRIMARY, "flatten": False}),
+    "routed-cosine": Case(kc.CapsuleLayer, (3, 2, 2), {**ROUTED, "router": "cosine"}),
+    "routed-self": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "self"}),
+    "routed-em": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "em", "routings": 2}),
+    "conv-capsule": Case(
+        kc.ConvCapsule,
+        (4, 3, 2, 3),
+        {**ROUTED, **WEIGHT_OPTIONS, "kernel_size": 2, "padding": "same", "use_bias": True},
+    ),
     "length": Case(kc.Length, (6, 2)),
     "mask": Case(kc.Mask, (6, 2)),
     "readout": Case(length.Readout, (6, 2)),
     "conv": Case(feature_conv.FeatureConv, (7, 6, 2), {"filters": 3, "kernel_size": (3, 3)}),
     "conv-1d": Case(feature_conv.FeatureConv1D, (7, 2), {"filters": 3, "kernel_size": (3,)}),
+    "conv-3d": Case(feature_conv.FeatureConv3D, (3, 3, 3, 2), {"filters": 3, "kernel_size": 2}),
     "pool": Case(feature_conv.FeaturePool, (7, 6, 2)),
     "norm": Case(shared_norm.SharedNorm, (7, 6, 2), {"momentum": 0.9}),
     "standardize": Case(standardize.Standardize, (7, 6, 2), {"span": 255.0}),
@@ -172,3 +182,14 @@ def test_output_shape(case, samples):
 def test_a_sample_is_the_same_alone_and_in_a_batch(case):
     layer, x = case.make(), case.inputs()
     assert relative_error(layer(x[1:2]), tiny.array(layer(x))[1:2]) < 1e-5
+
+
+@pytest.mark.parametrize("value", [0.0, 1e15])
+@pytest.mark.parametrize("name", [name for name in CASES if "routed" in name or "capsule" in name])
+def test_zero_and_huge_capsules_stay_finite(name, value):
+    layer, x = CASES[name].make(), tf.constant(value * CASES[name].inputs())
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        lengths = kc.Length()(layer(x))
+    for tensor in (lengths, *tape.gradient(lengths, [x, *layer.trainable_weights])):
+        assert np.isfinite(tensor).all()

@@ -42,6 +42,8 @@ def test_docstring_examples(module):
         "report",
         "reconstructions",
         "experiments",
+        "routing",
+        "grids",
     ],
 )
 def test_page_examples(page, tmp_path, monkeypatch):
@@ -50,6 +52,7 @@ def test_page_examples(page, tmp_path, monkeypatch):
         weights = kc.CapsNet((28, 28, 1), 10).get_weights()
         write_capsnet_keras_file(tmp_path / "trained_model.h5", weights)
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    text = re.sub(r"^steps = \d+", "steps = 2", text, flags=re.MULTILINE)
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert blocks
     namespace = {}

@@ -27,6 +27,11 @@ def layer_results():
         "sequence": (kc.PrimaryCap(2, 2, 3, 1), masked),
         "pairs": (kc.CapsuleLayer(3, 4, use_bias=True, leaky=True), inputs[1]),
         "shared": (kc.CapsuleLayer(3, 4, share_weights=True), masked),
+        "cosine": (kc.CapsuleLayer(3, 4, router="cosine"), masked),
+        "self": (kc.CapsuleLayer(3, 4, router="self", share_weights=True), masked),
+        "em": (kc.CapsuleLayer(3, 4, router="em"), masked),
+        "grid": (kc.ConvCapsule(2, 3, 3, 2, "same"), keras.ops.expand_dims(inputs[0], 3)),
+        "volume": (kc.PrimaryCap(2, 2, 3, flatten=False), keras.ops.expand_dims(inputs[0], 4)),
         "length": (kc.Length(), inputs[1]),
         "mask": (kc.Mask(), inputs[1]),
     }

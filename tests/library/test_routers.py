@@ -1,0 +1,133 @@
+"""The named routers against their equations, and users' own routers and activations."""
+
+import keras
+import numpy as np
+import pytest
+import reference
+import tiny
+from keras import ops
+from reference import relative_error
+from test_equations import TOLERANCE, assert_gradients_match
+
+import keras_capsnet as kc
+from keras_capsnet import routers
+from keras_capsnet.arguments import ROUTERS
+from keras_capsnet.report.findings import routing_effect
+
+NEW = ROUTERS[1:]
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Weighted(keras.layers.Layer):
+    """Gives each parent a learned share of every input, whose presence counts once more."""
+
+    def build(self, predictions_shape):
+        self.logits = self.add_weight(predictions_shape[2:3], "random_normal")
+
+    def call(self, predictions, presence):
+        c = ops.softmax(self.logits + ops.zeros_like(predictions[..., 0]))
+        return kc.squash(ops.einsum("bi,bij,bijd->bjd", presence, c, predictions)), c
+
+
+@keras.saving.register_keras_serializable(package="tests")
+def gentle(s):
+    return s / (1 + ops.sqrt(ops.sum(s * s, axis=-1, keepdims=True) + 1e-12))
+
+
+def test_the_command_line_knows_every_router():
+    assert tuple(routers.BY_NAME) == ROUTERS
+
+
+@pytest.mark.parametrize("router", NEW)
+@pytest.mark.parametrize(
+    ("routings", "share_weights", "leaky"), [(3, False, False), (2, True, True), (1, False, True)]
+)
+def test_values_and_gradients(router, routings, share_weights, leaky, rng):
+    u = rng.normal(size=(2, 7, 2)).astype("float32")
+    layer = kc.CapsuleLayer(3, 4, routings, share_weights, leaky, leaky, router=router)
+    layer.build(u.shape)
+    weights = tiny.randomize(layer)
+
+    def expected(u, w, *others):
+        others = others if layer.use_bias else (0.0, *others)
+        return reference.route_by(router, u, w, *others, routings=routings, leaky=leaky)
+
+    for found, exact in zip(layer(u, return_couplings=True), expected(u, *weights), strict=True):
+        assert relative_error(found, exact) < TOLERANCE
+    assert_gradients_match(layer, u, lambda *arrays: expected(*arrays)[0])
+
+
+@pytest.mark.parametrize("router", [*NEW, "own"])
+def test_masked_capsules_take_no_part(router, rng):
+    u = rng.normal(size=(1, 6, 3)).astype("float32")
+    router = Weighted() if router == "own" else router
+    layer = kc.CapsuleLayer(2, 4, share_weights=True, router=router)
+    expected_v, expected_c = layer(u[:, :4], return_couplings=True)
+    u[:, 4:] = np.nan
+    v, c = layer(u, mask=np.arange(6)[None] < 4, return_couplings=True)
+    assert relative_error(v, expected_v) < 1e-5
+    assert relative_error(c, np.pad(expected_c, ((0, 0), (0, 2), (0, 0)))) < 1e-5
+
+
+def test_cosine_couplings_move_when_predictions_are_short(rng):
+    u = kc.squash(rng.normal(size=(4, 200, 8)).astype("float32"))
+    largest = {}
+    for router in ("dynamic", "cosine"):
+        start = keras.initializers.RandomNormal(stddev=0.1, seed=0)
+        layer = kc.CapsuleLayer(10, 16, router=router, kernel_initializer=start)
+        largest[router] = np.max(layer(u, return_couplings=True)[1], axis=-1).mean()
+    assert largest["dynamic"] < 0.12 < 0.2 < largest["cosine"]
+
+
+def test_an_own_router_gets_the_predictions_and_the_lengths(rng):
+    u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, router=Weighted())
+    v, c = layer(u, return_couplings=True)
+    w, logits = layer.get_weights()
+    share = reference.softmax(logits[None])[0]
+    s = np.einsum("bi,j,jiDd,bid->bjD", reference.length(u), share, w, u)
+    assert relative_error(v, reference.squash(s)) < TOLERANCE
+    assert relative_error(c, np.broadcast_to(share, (2, 5, 3))) < TOLERANCE
+
+
+def test_an_activation_takes_the_place_of_squash(rng):
+    u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, 1, activation=gentle)
+    v, s = layer(u), np.einsum("jiDd,bid->bjD", layer.get_weights()[0], u) / 3
+    assert relative_error(v, s / (1 + reference.length(s)[..., None])) < TOLERANCE
+    primary = kc.PrimaryCap(2, 1, 1, 1, activation=gentle)
+    v, s = primary(u), u @ primary.get_weights()[0][0]
+    assert relative_error(v, s / (1 + reference.length(s)[..., None])) < TOLERANCE
+
+
+@pytest.mark.parametrize("router", ["em", "own"])
+def test_a_capsnet_trains_saves_and_shows_its_router(router, tmp_path):
+    x, y = tiny.data()
+    chosen = Weighted() if router == "own" else router
+    model = tiny.model(router=chosen, activation=gentle, hidden_capsules=[(4, 3)])
+    before = model.get_weights()
+    model.compile("adam", run_eagerly=True)
+    model.train_on_batch(x, y)
+    assert all((old != new).any() for old, new in zip(before, model.get_weights(), strict=True))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
+    assert loaded.primary_capsules.activation is gentle
+    np.testing.assert_array_equal(loaded(x), model(x))
+    assert model.with_new_classes(5)(x).shape == (8, 5)
+    effect = routing_effect(model, x)
+    assert effect.largest == pytest.approx(model.couplings(x).max(axis=-1).mean(), abs=1e-5)
+    assert effect.even == pytest.approx(1 / 3)
+    assert not effect.is_idle
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"router": "EM"}, "one of .*'em'"),
+        ({"router": Weighted}, "an instance"),
+        ({"router": Weighted(), "leaky": True}, "Build them into Weighted"),
+        ({"router": keras.layers.Lambda(lambda x: x)}, r"must return the parents \(None, 3, 4\)"),
+        ({"activation": None}, "must be a function"),
+    ],
+)
+def test_mistakes_are_explained(options, message):
+    with pytest.raises(ValueError, match=message):
+        kc.CapsuleLayer(3, 4, **options)(keras.Input((5, 2)))
