@@ -13,14 +13,14 @@ Activation = Callable[[Tensor], Tensor]
 
 def get(activation: Any) -> Activation:
     """Return the function for a layer's `activation`: a function, its name or its config."""
-    if activation == "squash":
-        return squash
-    if activation is None or isinstance(activation, keras.Layer):
+    function: Activation = squash if activation == "squash" else keras.activations.get(activation)
+    # Keras's own activations work on each number alone, and leave lengths above 1.
+    if isinstance(function, keras.Layer) or str(function.__module__).startswith("keras."):
         raise ValueError(
             "`activation` must be a function, such as `squash`, that maps each vector on the last "
             f"axis to one of a length below 1. Received: activation={activation!r}"
         )
-    return keras.activations.get(activation)  # type: ignore[no-any-return]
+    return function
 
 
 def serialize(activation: Activation) -> Any:

@@ -1,5 +1,6 @@
 """Type aliases."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 #: A tensor of whichever back end Keras runs on. They share no base class.
@@ -7,3 +8,6 @@ Tensor: TypeAlias = Any
 
 #: The static shape of a tensor, with `None` for sizes that are not known yet.
 Shape: TypeAlias = tuple[Any, ...]
+
+#: A kernel's size or stride: one integer, or one for each axis.
+Sizes = int | Sequence[int]

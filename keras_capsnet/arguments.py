@@ -44,9 +44,14 @@ def positive_ints(name: str, value: Any) -> int | tuple[int, ...]:
     return positive_int(name, value)
 
 
+def optional_positive_ints(name: str, value: Any) -> int | tuple[int, ...] | None:
+    """Like `positive_ints`, for an argument that may also be `None`."""
+    return None if value is None else positive_ints(name, value)
+
+
 def per_axis(name: str, value: int | Sequence[int], rank: int) -> tuple[int, ...]:
     """Return one value for each of `rank` axes."""
-    values = (value,) * rank if isinstance(value, int) else tuple(value)
+    values = tuple(value) if isinstance(value, Iterable) else (value,) * rank
     if len(values) != rank:
         raise ValueError(
             f"`{name}` must be one integer, or one for each of the input's {rank} spatial "

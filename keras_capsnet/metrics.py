@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_capsnet import _compat
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.labels import as_multi_hot
+from keras_capsnet.ops.labels import as_multi_hot, like_scores
 
 #: In a multi-label model, a class is present if its capsule is longer than this: the middle of
 #: the two margins.
@@ -31,7 +31,7 @@ class CapsuleAccuracy(_compat.HigherIsBetter, keras.metrics.Mean):
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         lengths = ops.cast(y_pred, self.dtype)
-        present = as_multi_hot(y_true, lengths.shape[-1], self.dtype) > 0.5
+        present = like_scores(y_true, lengths) > 0.5
         if self.threshold is None:
             shortest_present = ops.min(ops.where(present, lengths, float("inf")), axis=-1)
             right = shortest_present > ops.max(ops.where(present, -1.0, lengths), axis=-1)

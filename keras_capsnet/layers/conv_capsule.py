@@ -88,7 +88,7 @@ class ConvCapsule(Routed):
         self.padding = one_of("padding", padding, ("valid", "same"))
 
     def build(self, input_shape: Shape) -> None:
-        self.compute_output_shape(input_shape)
+        self.compute_output_shape(input_shape)  # Raises if the kernel does not fit.
         *_, types, input_dim = input_shape
         inputs = math.prod(self._window(input_shape).taps) * types
         self._build_for(inputs, input_dim, stack_initializer(self.num_capsule, inputs))
@@ -101,7 +101,7 @@ class ConvCapsule(Routed):
         return_couplings: bool = False,
         training: bool | None = None,
     ) -> Tensor:
-        self.compute_output_shape(inputs.shape)
+        self.compute_output_shape(inputs.shape)  # Raises if the kernel does not fit.
         window = self._window(inputs.shape)
         u = window.contents(without_masked(inputs, mask))
         *positions, count, input_dim = ops.shape(u)

@@ -95,7 +95,7 @@ class PrimaryCap(keras.layers.Layer):
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
-        self.compute_output_shape(input_shape)
+        self.compute_output_shape(input_shape)  # Raises if the kernel does not fit.
         rank, channels = len(input_shape) - 2, input_shape[-1]
         if self.algorithm == "fast" and (None in input_shape[1:] or rank == 3):
             raise ValueError(
@@ -121,7 +121,7 @@ class PrimaryCap(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=rank + 2, axes={-1: channels})
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        self.compute_output_shape(inputs.shape)
+        self.compute_output_shape(inputs.shape)  # Raises if the kernel does not fit.
         x, strides = without_masked(inputs, mask), self._window(inputs.shape).strides
         s = convolve(x, self.kernel, strides, self.padding, self.algorithm, self._add_bias)
         s = ops.reshape(s, (*ops.shape(s)[:-1], self.n_channels, self.dim_capsule))

@@ -13,7 +13,7 @@ from keras_capsnet.ops.fast.choice import choose_predictions
 from keras_capsnet.ops.vectors import squash, widen
 from keras_capsnet.routers import BY_NAME
 from keras_capsnet.routers.own import OwnRouter
-from keras_capsnet.routers.router import Iterations
+from keras_capsnet.routers.router import Iterations, Rules
 
 
 class Routed(keras.layers.Layer):
@@ -54,10 +54,11 @@ class Routed(keras.layers.Layer):
         self.kernel_constraint = constraints.get(kernel_constraint)
         self.bias_constraint = constraints.get(bias_constraint)
         self.supports_masking = True
-        if not isinstance(router, str) and (use_bias or leaky or self.activation is not squash):
+        own = {"use_bias": use_bias, "leaky": leaky, "activation": self.activation is not squash}
+        if isinstance(router, keras.Layer) and (name := next(filter(own.get, own), None)):
             raise ValueError(
-                "A router of your own returns the finished parents, so `use_bias`, `leaky` and "
-                f"`activation` would have no effect. Build them into {type(router).__name__}."
+                f"A router of your own returns the finished parents, so `{name}` would have no "
+                f"effect. Turn it off, and build it into {type(router).__name__}."
             )
 
     def _build_for(self, inputs: int | None, input_dim: int, default_initializer: Any) -> None:
@@ -82,10 +83,12 @@ class Routed(keras.layers.Layer):
             )
         options = {"name": "router", "dtype": "float64" if self.dtype == "float64" else "float32"}
         if isinstance(self.router, str):
-            self.routing = BY_NAME[self.router](self.routings, self.leaky, **options)
+            self.procedure = BY_NAME[self.router](**options)
         else:
-            self.routing = OwnRouter(self.router, None if self.share_weights else inputs, **options)
-        self.routing.build(self.kernel.shape)
+            self.procedure = OwnRouter(
+                self.router, None if self.share_weights else inputs, **options
+            )
+        self.procedure.build(self.kernel.shape)
 
     def iterations(self, u: Tensor, training: bool | None = None) -> Iterations:
         """Route u, which is `(batch, n, d)`. Yield v and c with the parents on axis 0."""
@@ -97,7 +100,9 @@ class Routed(keras.layers.Layer):
         def activate(s: Tensor) -> Tensor:
             return self.activation(s + widen(self.bias)[:, None] if self.use_bias else s)
 
-        return self.routing.iterate(u_hat, activate)
+        return self.procedure.iterate(
+            u_hat, Rules(self.num_capsule, self.routings, self.leaky, activate)
+        )
 
     def _parents(self, v: Tensor) -> Tensor:
         """Return a router's v as `(batch, num_capsule, dim_capsule)`."""
@@ -105,7 +110,8 @@ class Routed(keras.layers.Layer):
 
     def _couplings(self, c: Tensor, present: Tensor) -> Tensor:
         """Return a router's c as `(batch, n, num_capsule)`, times `present` of `(batch, n, 1)`."""
-        every = c * ops.stack([ops.cast(present[..., 0], self.routing.dtype)] * self.num_capsule)
+        # c may be one number. A stack gives it its shape even where the batch's size is unknown.
+        every = c * ops.stack([ops.cast(present[..., 0], self.procedure.dtype)] * self.num_capsule)
         return ops.cast(ops.transpose(every, (1, 2, 0)), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
@@ -128,8 +134,9 @@ class Routed(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Routed":
-        router = keras.saving.deserialize_keras_object(config.get("router", "dynamic"))
-        return cls(**{**config, "router": router})
+        if isinstance(router := config.get("router"), dict):
+            config = {**config, "router": keras.saving.deserialize_keras_object(router)}
+        return cls(**config)
 
 
 def checked_router(router: Any) -> str | keras.Layer:

@@ -13,8 +13,8 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat, activations, arguments
-from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.arguments import one_of, optional_positive_int, positive_int
+from keras_capsnet.aliases import Shape, Sizes, Tensor
+from keras_capsnet.arguments import one_of, optional_positive_int, positive_int, positive_ints
 from keras_capsnet.initializers import RoutingNormal, class_initializer
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Couplings
 from keras_capsnet.layers.length import Readout
@@ -74,7 +74,7 @@ class CapsNet(Classifier):
         crop_from: `(height, width)`, for a model of patches. Picture files are resized to this,
             and their centre is the input.
         conv_filters, conv_kernel_size, conv_strides: The first convolution, unless a backbone
-            takes its place.
+            takes its place. A kernel's size or stride is one integer, or one for each axis.
         primary_types, primary_dim: The primary capsules at each position, and their dimension.
         primary_kernel_size, primary_strides: By default 9 and 2. After a backbone, 3 and 2, or
             less on a small feature map.
@@ -124,12 +124,12 @@ class CapsNet(Classifier):
         standardize: bool = False,
         crop_from: Sequence[int] | None = None,
         conv_filters: int = 256,
-        conv_kernel_size: int = 9,
-        conv_strides: int = 1,
+        conv_kernel_size: Sizes = 9,
+        conv_strides: Sizes = 1,
         primary_types: int = 32,
         primary_dim: int = 8,
-        primary_kernel_size: int | None = None,
-        primary_strides: int | None = None,
+        primary_kernel_size: Sizes | None = None,
+        primary_strides: Sizes | None = None,
         scale_primary: bool = False,
         padding: str = "valid",
         hidden_capsules: Sequence[Sequence[int]] = (),
@@ -150,6 +150,8 @@ class CapsNet(Classifier):
             expected="(height, width, channels), (steps, channels) or "
             "(depth, height, width, channels), without the batch",
         )
+        if backbone is None:
+            sizing.require_no_batch(shape, share_weights)
         config: dict[str, Any] = {
             "input_shape": shape,
             "num_classes": positive_int("num_classes", num_classes),
@@ -162,14 +164,14 @@ class CapsNet(Classifier):
             "standardize": bool(standardize),
             "crop_from": _checked_frame(crop_from, shape),
             "conv_filters": positive_int("conv_filters", conv_filters),
-            "conv_kernel_size": positive_int("conv_kernel_size", conv_kernel_size),
-            "conv_strides": positive_int("conv_strides", conv_strides),
+            "conv_kernel_size": positive_ints("conv_kernel_size", conv_kernel_size),
+            "conv_strides": positive_ints("conv_strides", conv_strides),
             "primary_types": positive_int("primary_types", primary_types),
             "primary_dim": positive_int("primary_dim", primary_dim),
-            "primary_kernel_size": optional_positive_int(
+            "primary_kernel_size": arguments.optional_positive_ints(
                 "primary_kernel_size", primary_kernel_size
             ),
-            "primary_strides": optional_positive_int("primary_strides", primary_strides),
+            "primary_strides": arguments.optional_positive_ints("primary_strides", primary_strides),
             "scale_primary": bool(scale_primary),
             "padding": one_of("padding", padding, ("valid", "same")),
             "hidden_capsules": tuple(
@@ -226,8 +228,8 @@ class CapsNet(Classifier):
         )
         for number, size in enumerate(hidden_capsules, 1):
             start = RoutingNormal(inputs=sizing.capsules_after(layers, x.shape))
-            own = {"router": _another(router), "name": f"capsules_{number}"}
-            layers.append(routed(*size, kernel_initializer=start, **own))
+            own, name = _another(router), f"capsules_{number}"
+            layers.append(routed(*size, router=own, kernel_initializer=start, name=name))
         start = class_initializer(
             num_classes, sizing.capsules_after(layers, x.shape), share_weights
         )
@@ -507,7 +509,8 @@ class CapsNet(Classifier):
         """
         config = self.get_config()
         config.update(num_classes=num_classes, class_names=None, frozen=(), name=None)
-        config.update(quantized={}, calibration=None)
+        config.update(quantized={}, calibration=None, activation=self.primary_capsules.activation)
+        config.update(router=_another(self.class_capsules.router))  # It may not be registered.
         if self.objects > 1:
             config.update(objects=1, multi_label=False)
         if overrides.get("dtype", config["dtype"]) != config["dtype"]:
@@ -557,9 +560,10 @@ class CapsNet(Classifier):
                 config["backbone"], custom_objects
             )
             frozen.refreeze(config["backbone"])
-        if isinstance(config.get("router"), dict):  # Unbuilt: the classes may have changed.
-            unbuilt = {**config["router"], "build_config": None}
-            config["router"] = keras.saving.deserialize_keras_object(unbuilt, custom_objects)
+        if isinstance(config.get("router"), dict):
+            config["router"] = keras.saving.deserialize_keras_object(
+                config["router"], custom_objects
+            )
         frozen_names = config.pop("frozen", [])
         model = super().from_config(config)
         for layer in model.layers:

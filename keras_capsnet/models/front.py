@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.aliases import Shape, Sizes, Tensor
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D
 
 
@@ -18,7 +18,7 @@ def unit_scaling(value_range: tuple[float, float] | None, dtype: Any) -> list[ke
 
 
 def first_convolution(
-    rank: int, filters: int, kernel: int, stride: int, padding: str, algorithm: str, dtype: Any
+    rank: int, filters: int, kernel: Sizes, stride: Sizes, padding: str, algorithm: str, dtype: Any
 ) -> keras.Layer:
     """Return the paper's Conv1, for an input with `rank` spatial axes."""
     # Glorot's scale falls with the number of filters, until stacked capsules start at length zero.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_capsnet.aliases import Shape
+from keras_capsnet.aliases import Shape, Sizes
+from keras_capsnet.arguments import per_axis
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.primary_cap import PrimaryCap
@@ -16,14 +17,34 @@ MAX_PARAMETERS = 250_000_000
 # Each parameter needs a weight, a gradient and Adam's two averages, in float32.
 _BYTES_A_PARAMETER = 16
 
+# A first size beyond this is taken for a number of samples.
+_MAX_DEPTH = 1024
 
-def require_room(input_shape: Shape, kernel: int, stride: int, primary_kernel: int) -> None:
+
+def require_no_batch(input_shape: Shape, may_vary: bool) -> None:
+    """Raise for a volume that is really a batch of pictures: one, very many, or any number."""
+    depth = input_shape[0]
+    if len(input_shape) == 4 and (not may_vary if depth is None else not 1 < depth <= _MAX_DEPTH):
+        raise ValueError(
+            "`input_shape` must be given without the batch. Four sizes are read as (depth, "
+            f"height, width, channels), of 2 to {_MAX_DEPTH:,} slices. Received: {input_shape=}"
+        )
+
+
+def require_room(input_shape: Shape, kernel: Sizes, stride: Sizes, primary_kernel: Sizes) -> None:
     """Raise unless the first and the primary convolution both fit on an input without padding."""
-    sizes, smallest = input_shape[:-1], (primary_kernel - 1) * stride + kernel
-    if any(size and size < smallest for size in sizes):
+    sizes = input_shape[:-1]
+    given = {
+        "conv_kernel_size": kernel,
+        "conv_strides": stride,
+        "primary_kernel_size": primary_kernel,
+    }
+    axes = zip(*(per_axis(name, value, len(sizes)) for name, value in given.items()), strict=True)
+    smallest = [(second - 1) * step + first for first, step, second in axes]
+    if any(size and size < least for size, least in zip(sizes, smallest, strict=True)):
         raise ValueError(
             f"An input of shape {input_shape} is too small: the smallest that these kernels fit "
-            f"is {'×'.join([str(smallest)] * len(sizes))}, with the channels as the last axis. "
+            f"is {'×'.join(map(str, smallest))}, with the channels as the last axis. "
             'Resize or pad the input, pass `padding="same"`, or choose a smaller '
             "`conv_kernel_size` and `primary_kernel_size`."
         )
@@ -64,8 +85,8 @@ def _parameters(layer: keras.Layer, shape: Shape) -> int:
         return int((math.prod(layer.kernel_size) * shape[-1] + 1) * layer.filters)
     if isinstance(layer, keras.layers.BatchNormalization):
         return int(4 * shape[-1])
-    if isinstance(layer, PrimaryCap) and isinstance(layer.kernel_size, int):
-        taps = layer.kernel_size ** (len(shape) - 2)
+    if isinstance(layer, PrimaryCap):
+        taps = math.prod(per_axis("kernel_size", layer.kernel_size, len(shape) - 2))
         return int((taps * shape[-1] + 1) * layer.n_channels * layer.dim_capsule)
     if isinstance(layer, CapsuleLayer):
         matrices = 1 if layer.share_weights else shape[1] or 1

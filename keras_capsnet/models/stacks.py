@@ -90,7 +90,7 @@ def decoder_layers(
 
 def _enlarging(small: Shape, large: Shape, dtype: Any) -> Iterator[keras.Layer]:
     """Yield layers that interpolate. Keras resizes nothing but images, of two axes."""
-    if len(small) == 4:  # A volume: first its depth and height, and then its width.
+    if len(small) == 4:  # A volume is resized twice: with its width as channels, then row by row.
         (depth, height, width, channels), rows = small, large[0] * large[1]
         yield from _enlarging((depth, height, width * channels), (*large[:2], None), dtype)
         yield from _enlarging((rows, width, channels), (rows, *large[2:]), dtype)

@@ -47,6 +47,7 @@ class Window(NamedTuple):
             x = ops.pad(x, [(0, 0), *(_zeros_around(*each) for each in sizes), (0, 0)])
         for axis in reversed(range(len(self.taps))):  # The last axis ends up innermost.
             taps, stride, earlier = self.taps[axis], self.strides[axis], (slice(None),) * (axis + 1)
+            # Tap t sees all but the first t pixels and the last taps − 1 − t.
             under_each = (slice(tap, tap + 1 - taps or None, stride) for tap in range(taps))
             x = ops.concatenate([x[(*earlier, cut)] for cut in under_each], axis=-1)
         return ops.reshape(x, (*ops.shape(x)[:-1], math.prod(self.taps) * types, dim))

@@ -30,7 +30,14 @@ def as_multi_hot(labels: Tensor, num_classes: int, dtype: str, axes: int = 1) ->
 
 def like_scores(labels: Tensor, scores: Tensor) -> Tensor:
     """Return labels as multi-hot rows with the shape and the dtype of `scores`."""
-    return as_multi_hot(labels, scores.shape[-1], dtype_of(scores), len(scores.shape) - 1)
+    rows = as_multi_hot(labels, scores.shape[-1], dtype_of(scores), len(scores.shape) - 1)
+    sizes = zip(rows.shape[1:-1], scores.shape[1:-1], strict=True)
+    if any(ours and theirs and ours != theirs for ours, theirs in sizes):
+        raise ValueError(
+            f"Each of the output's positions {tuple(scores.shape[1:-1])} needs one label. "
+            f"Received: labels for the positions {tuple(rows.shape[1:-1])}"
+        )
+    return rows
 
 
 def has_parts(y: Any) -> bool:

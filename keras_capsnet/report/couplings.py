@@ -34,6 +34,8 @@ class Routing(NamedTuple):
     couplings: np.ndarray
     #: The lengths of the class capsules, as (iterations, classes).
     lengths: np.ndarray
+    #: The coupling without any routing.
+    even: float
 
 
 def routed(model: Classifier, images: np.ndarray) -> list[Routing]:
@@ -49,7 +51,8 @@ def routed(model: Classifier, images: np.ndarray) -> list[Routing]:
         couplings.append(np.broadcast_to(_as_floats(c), (layer.num_capsule, *inputs.shape)))
         lengths.append(np.linalg.norm(_as_floats(v), axis=-1))
     by_picture = (np.transpose(couplings, (2, 0, 3, 1)), np.transpose(lengths, (2, 0, 1)))
-    return [Routing(*each) for each in zip(inputs, *by_picture, strict=True)]
+    even = 1 / (layer.num_capsule + layer.leaky)
+    return [Routing(*each, even) for each in zip(inputs, *by_picture, strict=True)]
 
 
 def coupling_shares(model: keras.Model, image: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -88,9 +91,8 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
     model = as_classifier(model)
     shares, rows, columns = coupling_shares(model, image)
     images = checked_images(model, [image])
-    lengths, names = routed(model, images)[0].lengths, class_names(model)
+    (_, _, lengths, even), names = routed(model, images)[0], class_names(model)
     shown = np.argsort(-lengths[-1], kind="stable")[:classes]
-    even = shares[0].mean()
     reach = max(np.abs(shares[:, shown] - even).max(), _LEAST_REACH * even)
     picture = as_rgb(images[0], model.value_range)
     height, width, _ = picture.shape

@@ -61,9 +61,8 @@ def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
     """Measure what the iterations after the first do with these pictures."""
     pictures = routed(model, images)
     iterations, inputs, _ = pictures[0].couplings.shape
-    even = np.mean([each.couplings[0] for each in pictures])
     largest = np.mean([each.couplings[-1].max(axis=1) for each in pictures])
     winner = np.mean([each.lengths[:, each.lengths[-1].argmax()] for each in pictures], axis=0)
     changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in pictures)
-    ends = map(float, (even, largest, winner[0], winner[-1]))
+    ends = (pictures[0].even, float(largest), winner[0], winner[-1])
     return RoutingEffect(inputs, iterations, *ends, int(changed))

@@ -1,7 +1,7 @@
 """Routing by the angle between a prediction and its parent."""
 
 from keras_capsnet.ops.fast.predictions import Predictions
-from keras_capsnet.routers.router import Activate, Iterations, Router
+from keras_capsnet.routers.router import Iterations, Router, Rules
 
 # The most that one iteration can add to a logit.
 _SHARPNESS = 4.0
@@ -17,12 +17,12 @@ class CosineRouter(Router):
     hardly moves the couplings, because each of many predictions is short.
     """
 
-    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
-        b, c, lengths = 0.0, self.even(u_hat), u_hat.lengths()
-        v = activate(c * u_hat.total())
+    def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
+        b, c, lengths = 0.0, rules.even, u_hat.lengths()
+        v = rules.activate(c * u_hat.total())
         yield v, c
-        for _ in range(self.routings - 1):
+        for _ in range(rules.routings - 1):
             b = b + _SHARPNESS * u_hat.agreement(v) / lengths
-            c = self.softmax(b)
-            v = activate(u_hat.weighted_sum(c))
+            c = rules.softmax(b)
+            v = rules.activate(u_hat.weighted_sum(c))
             yield v, c

@@ -1,7 +1,7 @@
 """The paper's routing by agreement."""
 
 from keras_capsnet.ops.fast.predictions import Predictions
-from keras_capsnet.routers.router import Activate, Iterations, Router
+from keras_capsnet.routers.router import Iterations, Router, Rules
 
 
 class DynamicRouter(Router):
@@ -13,12 +13,12 @@ class DynamicRouter(Router):
     logits start at zero, and the last agreement is left out, because nothing uses it.
     """
 
-    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
-        b, c = 0.0, self.even(u_hat)
-        v = activate(c * u_hat.total())
+    def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
+        b, c = 0.0, rules.even
+        v = rules.activate(c * u_hat.total())
         yield v, c
-        for _ in range(self.routings - 1):
+        for _ in range(rules.routings - 1):
             b = b + u_hat.agreement(v)
-            c = self.softmax(b)
-            v = activate(u_hat.weighted_sum(c))
+            c = rules.softmax(b)
+            v = rules.activate(u_hat.weighted_sum(c))
             yield v, c

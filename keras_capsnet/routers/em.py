@@ -5,7 +5,7 @@ from keras import ops
 from keras_capsnet.aliases import Shape
 from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.vectors import direction, length
-from keras_capsnet.routers.router import Activate, Iterations, Router
+from keras_capsnet.routers.router import Iterations, Router, Rules
 
 # Without these, a parent of one input would have no variance, and one of none would divide by 0.
 _LEAST_VARIANCE = 0.1
@@ -29,26 +29,28 @@ class EMRouter(Router):
     """
 
     def build(self, kernel_shape: Shape) -> None:
-        parents, _, self.dim, _ = kernel_shape
+        parents = kernel_shape[0]
         self.beta_a = self.add_weight((parents, 1, 1), "zeros", name="beta_a")
         self.beta_u = self.add_weight((parents, 1, 1), "zeros", name="beta_u")
 
-    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
+    def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
         present, lengths = length(u_hat.inputs), u_hat.lengths()
         share = present / (ops.sum(present, axis=1, keepdims=True) + _LEAST_MASS)
-        c = self.softmax(ops.zeros_like(lengths))
-        for _ in range(self.routings):
+        c = rules.softmax(ops.zeros_like(lengths))
+        for _ in range(rules.routings):
             # The M-step. Votes have a length of 1, so their variance follows from their mean.
             r = c * share
             mass = ops.sum(r, axis=2, keepdims=True)
             mean = u_hat.weighted_sum(r / lengths) / (mass + _LEAST_MASS)
             mean_squared = ops.sum(mean * mean, axis=2, keepdims=True)
             variance = 1 - mean_squared + _LEAST_VARIANCE
-            spread = self.dim * ops.log(variance) / 2
-            logit = self.beta_a - u_hat.parents * mass * (self.beta_u + spread)
-            # Squashing a length of exp(x / 2) gives sigmoid(x).
-            yield activate(direction(mean) * ops.exp(ops.minimum(logit, 40.0) / 2)), c
+            spread = u_hat.dim * ops.log(variance) / 2
+            logit = self.beta_a - rules.parents * mass * (self.beta_u + spread)
+            # Squashing a length of exp(x / 2) gives sigmoid(x). Another activation bends that.
+            yield rules.activate(direction(mean) * ops.exp(ops.minimum(logit, 40.0) / 2)), c
 
             # The E-step.
             distance = 1 - 2 * u_hat.agreement(mean) / lengths + mean_squared
-            c = self.softmax(ops.log_sigmoid(logit) - spread - self.dim * distance / (2 * variance))
+            c = rules.softmax(
+                ops.log_sigmoid(logit) - spread - u_hat.dim * distance / (2 * variance)
+            )

@@ -6,7 +6,7 @@ dimension). The softmax runs over the outermost axis j, so that it vectorises.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import keras
 from keras import ops
@@ -14,29 +14,27 @@ from keras import ops
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.ops.fast.predictions import Predictions
 
-#: Turns each parent's input s, as (j, b, D), into the parent v: it adds any bias, and squashes.
-Activate = Callable[[Tensor], Tensor]
-
 #: The parents v as (j, b, D) and the couplings c as (j, b, i), after each iteration.
 Iterations = Iterator[tuple[Tensor, Tensor]]
 
 
-class Router(keras.layers.Layer):
-    """The part of a capsule layer that divides each input's predictions among the parents."""
+class Rules(NamedTuple):
+    """What a capsule layer asks of its router."""
 
-    def __init__(self, routings: int, leaky: bool, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.routings, self.leaky = routings, leaky
+    parents: int
+    routings: int
+    #: Whether there is one more parent, "none of the above", whose logit stays zero.
+    leaky: bool
+    #: Turns each parent's input s, as (j, b, D), into the parent v: it adds any bias, and squashes.
+    activate: Callable[[Tensor], Tensor]
 
-    def build(self, kernel_shape: Shape) -> None:
-        """Make any weights, for matrices of (j, i, D, d). If they are shared, i is 1."""
-
-    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
-        """Route the predictions."""
-        raise NotImplementedError
+    @property
+    def even(self) -> float:
+        """The coupling that logits of zero give."""
+        return 1 / (self.parents + self.leaky)
 
     def softmax(self, b: Tensor) -> Tensor:
-        """Return couplings. A leaky router adds a parent of logit zero, and drops its share."""
+        """Return the couplings for the logits b."""
         peak = ops.max(ops.stop_gradient(b), axis=0, initial=0.0 if self.leaky else -math.inf)
         weights = ops.exp(b - peak)
         total = ops.sum(weights, axis=0)
@@ -44,6 +42,13 @@ class Router(keras.layers.Layer):
             total = total + ops.exp(-peak)
         return weights * (1.0 / total)
 
-    def even(self, u_hat: Predictions) -> float:
-        """Return the coupling that logits of zero give."""
-        return 1 / (u_hat.parents + self.leaky)
+
+class Router(keras.layers.Layer):
+    """The part of a capsule layer that divides each input's predictions among the parents."""
+
+    def build(self, kernel_shape: Shape) -> None:
+        """Make any weights, for matrices of (j, i, D, d). If they are shared, i is 1."""
+
+    def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
+        """Route the predictions."""
+        raise NotImplementedError

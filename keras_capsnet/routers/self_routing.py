@@ -6,7 +6,7 @@ from keras import ops
 from keras_capsnet.aliases import Shape
 from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.routing import predictions
-from keras_capsnet.routers.router import Activate, Iterations, Router
+from keras_capsnet.routers.router import Iterations, Router, Rules
 
 
 class SelfRouter(Router):
@@ -23,7 +23,7 @@ class SelfRouter(Router):
         start = keras.initializers.RandomNormal(stddev=1.0)
         self.r = self.add_weight((parents, inputs, 1, input_dim), start, name="r")
 
-    def iterate(self, u_hat: Predictions, activate: Activate) -> Iterations:
+    def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
         logits = predictions(u_hat.inputs, self.r)[..., 0]  # (b, i, j)
-        c = self.softmax(ops.transpose(logits, (2, 0, 1)))
-        yield activate(u_hat.weighted_sum(c)), c
+        c = rules.softmax(ops.transpose(logits, (2, 0, 1)))
+        yield rules.activate(u_hat.weighted_sum(c)), c

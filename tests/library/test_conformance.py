@@ -157,7 +157,8 @@ def test_dtypes(case, policy, tolerance):
     assert relative_error(y, expected) < tolerance
     weights = layer.trainable_weights
     for weight, gradient in zip(weights, tape.gradient(y, weights), strict=True):
-        assert weight.dtype == layer.variable_dtype
+        is_routers = "/router/" in weight.path and policy != "float64"  # Never in half precision.
+        assert weight.dtype == ("float32" if is_routers else layer.variable_dtype)
         assert np.isfinite(np.asarray(gradient, "float32")).all()
 
 

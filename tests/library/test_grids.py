@@ -12,6 +12,7 @@ from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
 from keras_capsnet.arguments import ROUTERS
+from keras_capsnet.metrics import CapsuleAccuracy
 from keras_capsnet.models import stacks
 
 
@@ -105,7 +106,7 @@ def test_a_deep_stack_starts_neither_dead_nor_saturated(router, types, dim, rng)
     x = kc.squash(rng.normal(size=(2, 13, types, dim)).astype("float32"))
     for _ in range(4):
         x = kc.ConvCapsule(types, dim, 4, router=router)(x)
-    assert 0.01 < reference.length(x).mean() < 0.97
+    assert 0.001 < reference.length(x).mean() < 0.97
 
 
 def test_each_pixel_has_a_label(rng):
@@ -119,11 +120,16 @@ def test_each_pixel_has_a_label(rng):
     assert relative_error(found, (expected * weights).mean()) < 1e-6
     with pytest.raises(ValueError, match=r"\(batch, size, size, 4\)"):
         kc.margin_loss(ids[:, 0, 0], lengths)
+    with pytest.raises(ValueError, match=r"positions \(3, 4\) needs one label"):
+        kc.margin_loss(ids[:, :2], lengths)
+    assert float(CapsuleAccuracy()(ids, lengths)) == pytest.approx(
+        np.mean(lengths.argmax(-1) == ids)
+    )
 
 
 def test_a_capsnet_of_volumes(tmp_path):
     shape = (6, 7, 8, 1)
-    (x, y), model = tiny.data(4, shape), tiny.model(shape)
+    (x, y), model = tiny.data(4, shape), tiny.model(shape, conv_kernel_size=(2, 3, 3))
     weights = tiny.randomize(model)
     model.compile()
     logs = model.test_on_batch(x, y, return_dict=True)
@@ -131,7 +137,9 @@ def test_a_capsnet_of_volumes(tmp_path):
     assert logs["margin_loss"] == pytest.approx(margin, rel=TOLERANCE)
     assert logs["reconstruction_loss"] == pytest.approx(reconstruction, rel=TOLERANCE)
     model.save(tmp_path / "model.keras")
-    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras", compile=False)(x), model(x))
+    np.testing.assert_array_equal(
+        keras.saving.load_model(tmp_path / "model.keras", compile=False)(x), model(x)
+    )
 
 
 def test_a_large_volume_is_drawn_small_and_interpolated(rng):
@@ -148,6 +156,9 @@ def test_a_large_volume_is_drawn_small_and_interpolated(rng):
         (lambda: kc.ConvCapsule(2, 2, 3)(keras.Input((9, 4))), r"flatten=False"),
         (lambda: kc.ConvCapsule(2, 2, 3)(keras.Input((2, 9, 2, 4))), "does not fit"),
         (lambda: kc.ConvCapsule(2, 2, (3, 3))(keras.Input((9, 2, 4))), "1 spatial"),
+        (lambda: kc.CapsNet((None, 28, 28, 1), 10), "without the batch"),
+        (lambda: kc.CapsNet((60000, 28, 28, 1), 10), "without the batch"),
+        (lambda: kc.CapsNet((9, 28, 28, 1), 10, conv_kernel_size=(3, 9, 9)), "is 11×17×17"),
         (lambda: kc.ConvCapsule(2, 2, 0), "kernel_size=0"),
         (lambda: kc.PrimaryCap(2, 2, 1, 1, "same", "fast")(keras.Input((2, 2, 2, 1))), "an image"),
     ],

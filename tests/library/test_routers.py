@@ -89,6 +89,23 @@ def test_an_own_router_gets_the_predictions_and_the_lengths(rng):
     assert relative_error(c, np.broadcast_to(share, (2, 5, 3))) < TOLERANCE
 
 
+@pytest.mark.parametrize("router", ROUTERS)
+def test_a_built_layer_follows_its_attributes(router, rng):
+    u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, router=router)
+    layer(u)
+    layer.routings, layer.leaky = 1, True
+    w, *own = layer.get_weights()
+    expected, _ = reference.route_by(router, u, w, 0.0, *own, routings=1, leaky=True)
+    assert relative_error(layer(u), expected) < TOLERANCE
+
+
+def test_a_router_with_weights_serves_one_layer():
+    router, u = Weighted(), keras.Input((5, 2))
+    kc.CapsuleLayer(3, 4, router=router)(u)
+    with pytest.raises(ValueError, match="already routes in another layer"):
+        kc.CapsuleLayer(3, 4, router=router)(u)
+
+
 def test_an_activation_takes_the_place_of_squash(rng):
     u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, 1, activation=gentle)
     v, s = layer(u), np.einsum("jiDd,bid->bjD", layer.get_weights()[0], u) / 3
@@ -123,9 +140,11 @@ def test_a_capsnet_trains_saves_and_shows_its_router(router, tmp_path):
     [
         ({"router": "EM"}, "one of .*'em'"),
         ({"router": Weighted}, "an instance"),
-        ({"router": Weighted(), "leaky": True}, "Build them into Weighted"),
+        ({"router": Weighted(), "leaky": True}, "`leaky` would have no effect"),
         ({"router": keras.layers.Lambda(lambda x: x)}, r"must return the parents \(None, 3, 4\)"),
+        ({"router": keras.layers.ReLU()}, r"must take `\(predictions, presence\)`"),
         ({"activation": None}, "must be a function"),
+        ({"activation": "relu"}, "must be a function"),
     ],
 )
 def test_mistakes_are_explained(options, message):
