@@ -1,9 +1,9 @@
 """Redraw the pictures in docs/images.
 
-    python scripts/draw_docs.py [MNIST]
+    python scripts/draw_docs.py [RUN]
 
-Most are of the digit model that comes with the package, and take seconds. Given MNIST, as for
-`train --dataset`, it also trains a model of overlapping digits for about five minutes.
+Most are of the digit model that comes with the package. Those of overlapping digits need the
+folder of the `overlap` run that docs/routing.md describes.
 """
 
 import sys
@@ -14,11 +14,9 @@ from make_weights import digits
 
 import keras_capsnet as kc
 from keras_capsnet import report
-from keras_capsnet.data.multimnist import MultiMNIST
 from keras_capsnet.values import SAMPLE
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
-EPOCHS = 3
 
 
 def lone_digits() -> dict:
@@ -33,22 +31,15 @@ def lone_digits() -> dict:
     }
 
 
-def overlapping_digits(mnist: str) -> dict:
-    pairs = MultiMNIST(*digits(mnist, "train"), batch_size=64)
-    model = kc.CapsNet.from_preset(
-        "compact",
-        input_shape=(36, 36, 1),
-        objects=2,
-        quick_decoder=True,
-        reconstruction_weight=0.01,
-    )
-    model.compile(kc.preset_optimizer("compact", model, EPOCHS * len(pairs)))
-    model.fit(pairs, epochs=EPOCHS, verbose=2)
-    test = MultiMNIST(*digits(mnist, "test"), fixed=True)
-    print(model.evaluate(test, verbose=0, return_dict=True))
-    x, targets = test[0]
+def overlapping_digits(folder: str) -> dict:
+    run = kc.open_run(folder)
+    model, data = run.model, kc.load_dataset(run.config.settings.dataset, preset="overlap")
+    x, targets = next(data.test.as_numpy_iterator())
     print("The true digits:", targets["classes"][:10].tolist())
-    return {"separations": report.separations(model, x[:10])}
+    return {
+        "separations": report.separations(model, x[:10]),
+        "routing": report.coupling_maps(model, x[0], classes=3),
+    }
 
 
 if __name__ == "__main__":

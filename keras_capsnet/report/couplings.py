@@ -116,7 +116,8 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
         axes.set_xlabel(f"length {lengths[iteration, label]:.2f}", fontsize=9, labelpad=2)
         axes.set_title("" if iteration else literal(names[label]), fontsize=9)
         axes.set_ylabel("" if place else f"iteration {iteration + 1}", fontsize=9)
-    figure.colorbar(heat, ax=grid, label="coupling", shrink=0.8, pad=0.02)
+    scale = figure.colorbar(heat, ax=grid, label="coupling", shrink=0.8, pad=0.02)
+    scale.ax.set_ylim(max(even - reach, 0), min(even + reach, 1))
     return figure
 
 

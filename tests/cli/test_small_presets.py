@@ -66,3 +66,23 @@ def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
 
 def test_distort_needs_a_run_that_placed_its_digits(cli, trained):
     assert "--preset affine" in cli("evaluate", trained.run, "--distort", status=2).err
+
+
+def test_a_run_keeps_its_router(cli, small_digits, tmp_path):
+    flags = ("--dataset", small_digits, "--out", tmp_path, "--no-report", "--router", "self")
+    assert "drop --routings" in cli("train", *flags, "--routings", 2, status=2).err
+    cli(
+        "train",
+        *flags,
+        "--preset",
+        "overlap",
+        "--conv-filters",
+        2,
+        "--epochs",
+        1,
+        "--epoch-steps",
+        1,
+    )
+    run = Run(tmp_path)
+    assert run.config.settings.router == run.model.class_capsules.router == "self"
+    assert run.model.objects == 2

@@ -154,6 +154,7 @@ def test_in_a_browser_the_sliders_change_the_picture(run, browser):
     [
         ({"input_shape": (20, 24, 3), "decoder": False}, 100, "has no decoder"),
         ({"input_shape": (130, 130, 3), "conv_strides": 8, "multi_label": True}, 3, None),
+        ({"input_shape": (20, 20, 1), "router": "self", "decoder": False}, 2, "shows one pass"),
         ({"name": "photos", "input_shape": (16, 16, 3)}, 2, "not for a place"),
     ],
 )
