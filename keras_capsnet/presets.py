@@ -57,6 +57,10 @@ class Preset:
     shift: int | None = 2
     flip: bool = False
     warp: float = 0.0
+    reflect: bool = False
+    contrast: float = 0.0
+    brightness: float = 0.0
+    cut_out: int = 0
 
     #: The rate follows a "cosine", or the "paper"'s exponential decay.
     decay: str = "paper"
@@ -83,6 +87,20 @@ _POOL, _AVERAGE, _FLATTEN = Step("pool"), Step("average"), Step("flatten")
 _MNIST = Preset({"input_shape": (28, 28, 1)})
 _MULTIMNIST = Preset({"input_shape": (36, 36, 1), "objects": 2}, side=28, scene="pairs", shift=4)
 _AFFNIST = Preset({"input_shape": (40, 40, 1)}, side=28, scene="placed", shift=0)
+_CIFAR10 = Preset(
+    {
+        "input_shape": (24, 24, 3),
+        "standardize": True,
+        "primary_types": 64,
+        "leaky": True,
+        "decoder": False,
+    },
+    dataset="cifar10",
+    side=32,
+    crop=8,
+    shift=4,
+    flip=True,
+)
 
 # At the paper's reconstruction weight, a run of minutes draws little more than a class's average.
 _DIGITS = Preset(
@@ -170,19 +188,13 @@ PRESETS = {
     "mnist": _MNIST,
     "multimnist": replace(_MULTIMNIST, rate_factor=2.5),
     "affnist": _AFFNIST,
-    "cifar10": Preset(
-        {
-            "input_shape": (24, 24, 3),
-            "standardize": True,
-            "primary_types": 64,
-            "leaky": True,
-            "decoder": False,
-        },
-        dataset="cifar10",
-        side=32,
-        crop=8,
-        shift=4,
-        flip=True,
+    "cifar10": _CIFAR10,
+    # That network and its augmentation as the authors' commands make them.
+    "cifar10-authors": replace(
+        _CIFAR10,
+        network={**_CIFAR10.network, "padding": "same", "scale_primary": True, "use_bias": True},
+        contrast=0.8,
+        brightness=0.25,
     ),
     "smallnorb": Preset(
         {"input_shape": (32, 32, 1), "num_classes": 5, "standardize": True},

@@ -47,6 +47,9 @@ def _flag(kind: Kind, text: str, default: Any = MISSING, **options: Any) -> Any:
 #: The flags that say how to read a table.
 TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column")
 
+#: The flags that change pictures at random in training.
+AUGMENTATIONS = ("shift", "warp", "flip", "reflect", "contrast", "brightness", "cut_out")
+
 _RATE_FACTORS = ", ".join(
     f"{preset.rate_factor:g} for {name}"
     for name, preset in PRESETS.items()
@@ -127,6 +130,14 @@ class DataSettings(Selection):
     )
     flip: bool = _flag(values.ON_OR_OFF, "mirror half of the pictures")
     warp: float = _flag(values.WARP, "stretch, shear and rotate pictures by up to this share")
+    reflect: bool = _flag(
+        values.ON_OR_OFF, "fill the edges of moved pictures by mirroring, not with black", False
+    )
+    contrast: float = _flag(values.SHARE_OR_ZERO, "change the contrast by up to this share", 0.0)
+    brightness: float = _flag(
+        values.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
+    )
+    cut_out: int = _flag(NATURAL, "cover a random square with this side in each picture", 0)
     class_weights: bool = _flag(SWITCH, "weigh samples so that every class counts the same", False)
     test_pairs: int = _flag(COUNT, "for multimnist, the pairs made of each test digit", 1)
     seed: int = _flag(NATURAL, "decides the first weights, the order and the augmentation", 0)

@@ -8,7 +8,6 @@ from rich.cells import cell_len
 from tqdm import tqdm
 
 from keras_capsnet.errors import some
-from keras_capsnet.experiments.table import FULL_STEPS
 from keras_capsnet.runs.folder import Run
 
 # A wider confusion matrix fits no terminal.
@@ -133,7 +132,7 @@ def describe_experiment(results: Mapping[str, Any]) -> str:
         results["title"],
         f"A short run on a budget of {budget:g} minutes, not a reproduction of the paper."
         if budget
-        else f"The full schedule: up to {FULL_STEPS:,} steps.",
+        else "The full schedule.",
         f"Data: {results['dataset']}; tested on {trials[0]['samples']:,} "
         f"{results.get('distorted', 'held-out')} samples. Batches of {results['batch_size']}. "
         f"Seeds: {', '.join(str(trial['seed']) for trial in trials)}.",
@@ -146,7 +145,10 @@ def describe_experiment(results: Mapping[str, Any]) -> str:
                 lines.append(
                     f"Seed {first['seed']} is not matched: the CNN ran out of steps first."
                 )
-    return "\n".join([*lines, "", table(header, [cells(row) for row in results["rows"]])])
+    lines += ["", table(header, [cells(row) for row in results["rows"]])]
+    lines += ["", "How each differs from the authors' runs, even at full length:"]
+    lines += [f"- {row['title']}: {'; '.join(row['differences'])}." for row in results["rows"]]
+    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:

@@ -1,24 +1,82 @@
-"""Augmentation, in `keras.ops`. The caller draws the random numbers, so a run can be replayed."""
+"""Augmentation, in `keras.ops`. Its random numbers are drawn first, so a run can be replayed."""
 
+from collections.abc import Mapping
+
+import numpy as np
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
+from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.settings import DataSettings
 
 
-def shift(images: Tensor, offsets: Tensor) -> Tensor:
-    """Move each image down and right by its pair of whole-pixel `offsets`, and pad with zeros."""
+def draw(
+    settings: DataSettings, rng: np.random.Generator, count: int, shape: Shape
+) -> dict[str, np.ndarray]:
+    """Return the random numbers for `count` pictures of `shape`.
+
+    Stored runs resume with the same numbers, so a new kind must be drawn last.
+    """
+    reach = 0 if settings.scene else settings.shift  # A scene has moved its digits already.
+    draws = {
+        "offsets": rng.integers(-reach, reach + 1, (count, 2), "int32"),
+        "flipped": rng.random(count) < 0.5,
+    }
+    if settings.warp and len(shape) == 3:
+        # A shear must not tilt the ends of a long picture out of it.
+        limits = np.minimum([[1, shape[1] / shape[0]], [shape[0] / shape[1], 1]], 1)
+        changes = rng.uniform(-settings.warp, settings.warp, (count, 2, 2)) * limits
+        draws["matrix"] = (np.eye(2) + changes).astype("float32")
+    if settings.contrast or settings.brightness:
+        changes = rng.uniform(-1, 1, (count, 2)) * (settings.contrast, 255 * settings.brightness)
+        draws["light"] = (changes + (1, 0)).astype("float32")
+    if settings.cut_out:
+        draws["hole"] = rng.random((count, 2), "float32")
+    return draws
+
+
+def moved(settings: DataSettings, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
+    """Apply the changes that come before a patch is cut from the picture."""
+    if settings.warp:
+        images = warp(images, draws["matrix"], settings.reflect)
+    if settings.flip:
+        images = flip(images, draws["flipped"])
+    if settings.shift and not settings.scene:
+        images = shift(images, draws["offsets"], settings.reflect)
+    return images
+
+
+def retouched(settings: DataSettings, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
+    """Apply the changes that come after that."""
+    if "light" in draws:
+        images = relight(images, draws["light"][:, 0], draws["light"][:, 1])
+    return cut_out(images, draws["hole"], settings.cut_out) if "hole" in draws else images
+
+
+def shift(images: Tensor, offsets: Tensor, reflect: bool = False) -> Tensor:
+    """Move each image down and right by its pair of whole-pixel `offsets`.
+
+    What comes in at the edges is black, or the image's mirror image.
+    """
     _, height, width, channels = images.shape
     rows = ops.arange(height, dtype="int32")[None, :, None] - offsets[:, 0, None, None]
     columns = ops.arange(width, dtype="int32")[None, None, :] - offsets[:, 1, None, None]
+    if reflect:
+        rows, columns = _folded(rows, height), _folded(columns, width)
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     sample = ops.arange(ops.shape(images)[0], dtype="int32")[:, None, None]
     index = ops.where(inside, (sample * height + rows) * width + columns, 0)
-    moved = ops.take(ops.reshape(images, (-1, channels)), index, axis=0)
-    return moved * ops.cast(inside[..., None], images.dtype)
+    taken = ops.take(ops.reshape(images, (-1, channels)), index, axis=0)
+    return taken * ops.cast(inside[..., None], images.dtype)
 
 
-def warp(images: Tensor, matrices: Tensor) -> Tensor:
-    """Resample each image about its centre, and pad with zeros.
+def _folded(places: Tensor, size: int) -> Tensor:
+    """Mirror the places beyond either end of an axis back onto it."""
+    places = places % (2 * size)
+    return ops.minimum(places, 2 * size - 1 - places)
+
+
+def warp(images: Tensor, matrices: Tensor, reflect: bool = False) -> Tensor:
+    """Resample each image about its centre. The edges are filled as by `shift`.
 
     A pixel at (column, row) from the centre is read from its 2×2 matrix times that place.
     """
@@ -27,9 +85,41 @@ def warp(images: Tensor, matrices: Tensor) -> Tensor:
     offsets = centre - ops.sum(matrices * centre, axis=-1)
     rows = ops.concatenate([matrices, offsets[..., None]], axis=-1)
     transforms = ops.pad(ops.reshape(rows, (-1, 6)), ((0, 0), (0, 2)))  # No perspective.
-    return ops.image.affine_transform(images, transforms, data_format="channels_last")
+    fill = "reflect" if reflect else "constant"
+    return ops.image.affine_transform(images, transforms, "bilinear", fill, 0, "channels_last")
 
 
 def flip(images: Tensor, chosen: Tensor) -> Tensor:
     """Mirror the `chosen` images from left to right."""
     return ops.where(chosen[:, None, None, None], ops.flip(images, axis=2), images)
+
+
+def relight(images: Tensor, contrasts: Tensor, brightnesses: Tensor) -> Tensor:
+    """Scale each image about its channels' means, and add a brightness. Pixels run from 0 to 255.
+
+    An image that leaves that range is squeezed back as a whole. Clipping would lose detail, and
+    would show through a model's standardisation.
+    """
+    means = ops.mean(images, axis=(1, 2), keepdims=True)
+    contrasts, brightnesses = (ops.reshape(a, (-1, 1, 1, 1)) for a in (contrasts, brightnesses))
+    images = (images - means) * contrasts + means + brightnesses
+    low = ops.min(images, axis=(1, 2, 3), keepdims=True, initial=0.0)
+    high = ops.max(images, axis=(1, 2, 3), keepdims=True, initial=255.0)
+    return (images - low) * (255 / (high - low))
+
+
+def cut_out(images: Tensor, places: Tensor, side: int) -> Tensor:
+    """Cover a square of each image with the image's mean colour.
+
+    `places` are the squares' centres, as shares of the height and the width.
+    """
+
+    def covered(axis: int) -> Tensor:
+        size = images.shape[axis + 1]
+        into = (
+            ops.arange(size, dtype="float32") - ops.floor(places[:, axis, None] * size) + side // 2
+        )
+        return (into >= 0) & (into < side)
+
+    hole = covered(0)[:, :, None, None] & covered(1)[:, None, :, None]
+    return ops.where(hole, ops.mean(images, axis=(1, 2), keepdims=True), images)

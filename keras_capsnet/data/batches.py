@@ -48,7 +48,7 @@ class Batches:
     samples: Samples
     batch_size: int
     value_range: tuple[float, float] | None
-    #: Crop each picture to this height and width, about its centre, after any augmentation.
+    #: Crop each picture to this height and width, about its centre, after any shift or warp.
     size: Shape | None = None
     #: The batches in an epoch, if that is not one pass. The next epoch goes on from there.
     epoch_steps: int = 0
@@ -73,7 +73,7 @@ class Batches:
     def in_order(self, rows: np.ndarray | None = None) -> Any:
         """Return the samples as they are, or some of them."""
         rows = np.arange(len(self.samples)) if rows is None else rows
-        return self._batches({"row": rows}, lambda x, _: x)
+        return self._batches({"row": rows}, lambda x, _: centre(x, self.size))
 
     def every_epoch(self, settings: DataSettings) -> Any:
         """Return a dataset that gives the next `epoch` each time it is iterated."""
@@ -85,44 +85,28 @@ class Batches:
 
     def epoch(self, settings: DataSettings, epoch: int, first_step: int = 0) -> Any:
         """Return a shuffled and augmented epoch, from `first_step` on. The seed decides it all."""
-        shift = 0 if settings.scene else settings.shift  # A scene has moved its digits already.
-        flip, warp = settings.flip, settings.warp
         weights = balancing_weights(self.samples.labels) if settings.class_weights else None
         count, shape = len(self.samples), self.samples.picture_shape
         start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
 
         def one_pass(number: int) -> dict[str, np.ndarray]:
             rng = np.random.default_rng((settings.seed, number))
-            draws = {
-                "row": number * count + rng.permutation(count),
-                "offsets": rng.integers(-shift, shift + 1, (count, 2), "int32"),
-                "flipped": (rng.random(count) < 0.5) & flip,
-            }
-            if warp and len(shape) == 3:
-                changes = rng.uniform(-warp, warp, (count, 2, 2)) * self._warp_limits()
-                draws["matrix"] = (np.eye(2) + changes).astype("float32")
+            rows = number * count + rng.permutation(count)
+            draws = {"row": rows, **augmentation.draw(settings, rng, count, shape)}
             if weights is not None:
                 draws["weight"] = weights[draws["row"] % count]
             wanted = slice(max(start - number * count, 0), end - number * count)
             return {name: values[wanted] for name, values in draws.items()}
 
         def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
-            if warp:
-                x = augmentation.warp(x, draw["matrix"])
-            if flip:
-                x = augmentation.flip(x, draw["flipped"])
-            return augmentation.shift(x, draw["offsets"]) if shift else x
+            patches = centre(augmentation.moved(settings, x, draw), self.size)
+            return augmentation.retouched(settings, patches, draw)
 
         passes = [one_pass(number) for number in range(start // count, -(-end // count))]
         draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
         return self._batches(draws, augment)
 
-    def _warp_limits(self) -> np.ndarray:
-        """Return factors that keep a shear from tilting the ends of a long picture out of it."""
-        height, width = self.samples.picture_shape[:2]
-        return np.minimum([[1, width / height], [height / width, 1]], 1)
-
-    def _batches(self, draws: dict[str, np.ndarray], augment: Callable[..., Tensor]) -> Any:
+    def _batches(self, draws: dict[str, np.ndarray], prepare: Callable[..., Tensor]) -> Any:
         example = self.samples.read(np.arange(1))
         leaves = tf.nest.flatten(example)
 
@@ -135,8 +119,7 @@ class Batches:
                 tensor.set_shape((None, *leaf.shape[1:]))
             x, y = tf.nest.pack_sequence_as(example, found)
             if x.dtype == tf.uint8:  # A backbone's features go in as they are.
-                x = centre(augment(tf.cast(x, "float32"), draw), self.size)
-                x = in_range(x, self.value_range)
+                x = in_range(prepare(tf.cast(x, "float32"), draw), self.value_range)
             if has_parts(y):
                 y = {**y, "parts": in_range(y["parts"], self.value_range)}
             return (x, y, draw["weight"]) if "weight" in draw else (x, y)

@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.experiments.table import EXPERIMENTS, FULL_STEPS, MATCHED_ACCURACY
+from keras_capsnet.experiments.table import EXPERIMENTS, MATCHED_ACCURACY
 from keras_capsnet.optimizers import shortened_period
 from keras_capsnet.runs.folder import Run, write_json
 from keras_capsnet.settings import Request
@@ -47,7 +47,7 @@ class Reproduction:
     ) -> None:
         self.name, self.folder, self.budget, self.seeds = name, folder, budget, seeds
         self.experiment = experiment = EXPERIMENTS[name]
-        self.rows = rows or [key for key, row in experiment.rows.items() if row.paper_error]
+        self.rows = rows or [key for key, row in experiment.rows.items() if not row.on_request]
         self.members = members or (1 if budget else experiment.members)
         self.run_count = len(self.rows) * len(seeds) * self.members
         usual = {"dataset": experiment.dataset, "batch_size": 64 if budget else 128}
@@ -95,10 +95,11 @@ class Reproduction:
 
     def length(self, row: str) -> dict[str, Any]:
         """Return the flags that fit a run into its share of the budget."""
+        full = self.experiment.rows[row].steps
         if not self.budget:
-            return {"epochs": _EPOCHS["full"], "epoch_steps": FULL_STEPS // _EPOCHS["full"]}
+            return {"epochs": _EPOCHS["full"], "epoch_steps": full // _EPOCHS["full"]}
         seconds = 60 * self.budget / self.run_count
-        steps = min(max(math.floor(seconds / self.step_seconds[row]), 1), FULL_STEPS)
+        steps = min(max(math.floor(seconds / self.step_seconds[row]), 1), full)
         experiment = self.experiment
         is_matching = experiment.is_matched and row != experiment.first_row
         epochs = min(_EPOCHS["matching" if is_matching else "short"], steps)

@@ -107,5 +107,6 @@ def _summary(
         "error": statistics.mean(errors),
         "error_deviation": statistics.stdev(errors) if len(errors) > 1 else None,
         "paper_error": row.paper_error,
+        "differences": list(row.differences),
         "trials": list(trials),
     }

@@ -263,7 +263,8 @@ class CapsNet(Classifier):
         """Return the network of a preset. `overrides` are arguments of `CapsNet`.
 
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
-        paper's networks, and `"digits"` is the first of them with a decoder that learns sooner.
+        paper's networks. `"digits"` is the first of them with a decoder that learns sooner, and
+        `"cifar10-authors"` is the larger network of the authors' code.
         The others are small ones behind a stem of convolutions: `"compact"` for small pictures,
         `"affine"` for digits in any place and pose, `"overlap"` for pairs, and `"photos"`.
 

@@ -14,7 +14,7 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.presets import PAPER_WEIGHT
 from keras_capsnet.runs.folder import Run, RunConfig, write_array
-from keras_capsnet.settings import Request, Selection, Settings
+from keras_capsnet.settings import AUGMENTATIONS, Request, Selection, Settings
 from keras_capsnet.training import memory
 from keras_capsnet.training.cluster import Cluster, is_chief
 from keras_capsnet.training.features import frozen_features
@@ -109,8 +109,9 @@ def _announce(job: Resolved) -> None:
         weight = settings.reconstruction_weight
         log.info(f"The reconstruction weight is {weight:.2g}. The paper's is {PAPER_WEIGHT}.")
     if not settings.scene and (settings.fine_tune or not settings.backbone):
-        shift, warp, flip = settings.shift, settings.warp, settings.flip
-        log.info(f"Augmentation: `{shift=}` `{warp=:g}` `{flip=}`")
+        used = [name for name in AUGMENTATIONS if getattr(settings, name)]
+        shown = " ".join(f"`{name}={getattr(settings, name)}`" for name in used)
+        log.info(f"Augmentation: {shown or 'none'}")
 
 
 def _require_resumable(run: Run, settings: Settings) -> None:

@@ -23,7 +23,7 @@ from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import starting_rate
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.settings import FLAGS, DataSettings, Request, Selection, Settings
+from keras_capsnet.settings import AUGMENTATIONS, FLAGS, DataSettings, Request, Selection, Settings
 from keras_capsnet.training.building import ARGUMENTS, base_model, new_model, on_backbone
 from keras_capsnet.values import SAMPLE, SWITCH
 
@@ -189,13 +189,14 @@ def _require_consistent(request: Request) -> None:
     if request.get("backbone"):
         if given := [f"`{each}`" for each in _NOT_WITH_A_BACKBONE if request.get(each)]:
             raise UserError(f"`backbone` brings its own network: drop {', '.join(given)}.")
-        if not request.get("fine_tune") and any(map(request.get, ("shift", "flip", "warp"))):
+        if not request.get("fine_tune") and any(map(request.get, AUGMENTATIONS)):
             raise UserError("Frozen features are computed once, so augmentation needs `fine_tune`.")
     name = request.get("preset", "mnist")
     preset, unused = PRESETS[name], []
     if preset.cnn:
         unused += ["no_decoder", *(each for each in ARGUMENTS if each != "algorithm")]
     if preset.scene:
-        unused += ["folds", "flip", "warp", "class_weights" if preset.scene == "pairs" else "shift"]
+        unused += ["folds", *(each for each in AUGMENTATIONS if each != "shift")]
+        unused += ["class_weights" if preset.scene == "pairs" else "shift"]
     if given := [f"`{each}`" for each in unused if request.get(each)]:
         raise UserError(f"The preset {name} does not take {', '.join(given)}.")

@@ -42,7 +42,22 @@ def test_the_full_schedule_is_estimated_before_anything_is_written(reproduce, tm
     assert "5 run(s)" in (estimate := reproduce("table1", "--estimate").out)
     assert f"{5 * 300_000 * 6 / 86400:.1f} days" in estimate
     assert "7 run(s)" in reproduce("cifar10", "--estimate").out
+    authors = reproduce("cifar10", "--estimate", "--rows", "authors").out
+    assert f"{7 * 600_000 * 6 / 86400:.1f} days" in authors
     assert not (tmp_path / "out").exists()
+
+
+def test_every_row_says_how_it_differs():
+    rows = {
+        (name, key): row for name, e in table.EXPERIMENTS.items() for key, row in e.rows.items()
+    }
+    said = {key: "; ".join(row.differences) for key, row in rows.items()}
+    assert all(said.values())
+    assert "1,024 primary capsules for their 9,216" in said["cifar10", "capsnet"]
+    assert "reconstruction" in said["table1", "routing3"]
+    assert (
+        "reconstruction" not in said["table1", "routing3-plain"] + said["table1", "authors-weight"]
+    )
 
 
 def test_a_step_is_really_timed(small_digits):
@@ -54,6 +69,7 @@ def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, mon
     command = ("table1", "--rows", "authors-all", "--seeds", 0, 1, "--budget", 0.41)
     shown = reproduce(*command).out
     assert "not a reproduction" in shown and "digits.npz" in shown and "±" in shown
+    assert "as in the authors' code: the first weights are ours." in shown
     runs = [Run(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
     config = runs[1].config
     assert config.settings.seed == 1 and config.model["reconstruction_weight"] == 0.01

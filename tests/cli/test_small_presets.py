@@ -14,7 +14,7 @@ from keras_capsnet.runs.folder import Run
 def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits):
     flags = ("--preset", "compact", "--conv-filters", 4, "--epochs", 1, "--epoch-steps", 80)
     result = cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
-    assert "Augmentation: --shift 2 --warp 0.15 --no-flip" in result.err
+    assert "Augmentation: --shift 2 --warp 0.15\n" in result.err
     assert "reconstruction weight is 0.01. The paper's is 0.0005." in result.err
     run, x = Run(tmp_path), digits[2][:4]
     settings = run.config.settings

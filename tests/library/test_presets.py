@@ -21,6 +21,7 @@ def dense(*widths):
         ("multimnist", 36, 36, 11_361_808),
         ("affnist", 40, 40, 5_329_664 + 12**2 * 32 * 1280 + dense(160, 512, 1024, 1600)),
         ("cifar10", 32, 24, dense(243, 256) + dense(81 * 256, 512) + 4**2 * 64 * 1280),
+        ("cifar10-authors", 32, 24, dense(243, 256) + dense(81 * 256, 512) + 9216 * 1280 + 160),
         ("smallnorb", 48, 32, 5_329_664 + 8**2 * 32 * 640 + dense(80, 512, 1024, 1024)),
         (
             "svhn",
@@ -34,7 +35,7 @@ def test_the_papers_other_networks(name, picture, patch, parameters):
     model = kc.CapsNet.from_preset(name)
     assert (model.picture_shape[0], model.input_shape[1]) == (picture, patch)
     assert model.count_params() == parameters
-    assert model.get_layer("class_capsules").leaky == (name == "cifar10")
+    assert model.get_layer("class_capsules").leaky == name.startswith("cifar10")
 
 
 def test_the_baselines_have_the_papers_sizes():
