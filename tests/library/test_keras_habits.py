@@ -14,6 +14,7 @@ import tiny
 import keras_capsnet as kc
 from keras_capsnet import _compat
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
+from keras_capsnet.routers import Router
 
 
 def reloaded(model, folder):
@@ -184,9 +185,8 @@ def test_new_classes_in_another_dtype_change_the_whole_model(dtype):
     model = kc.CapsNet.from_preset("compact", input_shape=(8, 8, 1), conv_filters=2)
     new = model.with_new_classes(3, dtype=dtype)
     layers = [x for x in _compat.all_layers(new) if not isinstance(x, keras.layers.InputLayer)]
-    assert {layer.dtype_policy.name for layer in layers if not isinstance(layer, keras.Model)} == {
-        dtype
-    }
+    layers = [x for x in layers if not isinstance(x, keras.Model | Router)]  # Those stay wide.
+    assert {layer.dtype_policy.name for layer in layers} == {dtype}
     np.testing.assert_allclose(new.get_weights()[0], model.get_weights()[0])
 
 
