@@ -78,9 +78,8 @@ def solids(batches: Any, count: int, rng: np.random.Generator) -> tuple[np.ndarr
 def fit(model: keras.Model, *data: Any, **options: Any) -> None:
     start = time.process_time()
     model.fit(*data, verbose=2, **options)
-    print(
-        f"{model.count_params():,} parameters, trained in {time.process_time() - start:.0f} CPU seconds"
-    )
+    seconds = time.process_time() - start
+    print(f"{model.count_params():,} parameters, trained in {seconds:.0f} CPU seconds")
 
 
 if __name__ == "__main__":
