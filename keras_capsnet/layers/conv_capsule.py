@@ -1,13 +1,12 @@
 """Capsules that are routed at every position of a grid."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.aliases import Shape, Sizes, Tensor
 from keras_capsnet.arguments import one_of, positive_ints
 from keras_capsnet.initializers import stack_initializer
 from keras_capsnet.layers.routed import Routed
@@ -50,8 +49,8 @@ class ConvCapsule(Routed):
         self,
         num_capsule: int,
         dim_capsule: int,
-        kernel_size: int | Sequence[int],
-        strides: int | Sequence[int] = 1,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
         padding: str = "valid",
         routings: int = 3,
         router: str | keras.Layer = "dynamic",

@@ -1,13 +1,12 @@
 """Primary capsules."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet import activations
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.aliases import Shape, Sizes, Tensor
 from keras_capsnet.arguments import ALGORITHMS, one_of, positive_int, positive_ints
 from keras_capsnet.ops.fast.convolution import convolve
 from keras_capsnet.ops.grids import Window, as_list, count_of, without_masked
@@ -56,8 +55,8 @@ class PrimaryCap(keras.layers.Layer):
         self,
         dim_capsule: int = 8,
         n_channels: int = 32,
-        kernel_size: int | Sequence[int] = 9,
-        strides: int | Sequence[int] = 2,
+        kernel_size: Sizes = 9,
+        strides: Sizes = 2,
         padding: str = "valid",
         algorithm: str = "auto",
         *,

@@ -43,7 +43,7 @@ class Routed(keras.layers.Layer):
         self.num_capsule = positive_int("num_capsule", num_capsule)
         self.dim_capsule = positive_int("dim_capsule", dim_capsule)
         self.routings = positive_int("routings", routings)
-        self.router = checked_router(router)
+        self.router = _checked_router(router)
         self.activation = activations.get(activation)
         self.use_bias = bool(use_bias)
         self.leaky = bool(leaky)
@@ -139,7 +139,7 @@ class Routed(keras.layers.Layer):
         return cls(**config)
 
 
-def checked_router(router: Any) -> str | keras.Layer:
+def _checked_router(router: Any) -> str | keras.Layer:
     """Return `router`, or raise if it is neither one of our names nor a layer."""
     if not (isinstance(router, keras.Layer) or (isinstance(router, str) and router in ROUTERS)):
         raise ValueError(

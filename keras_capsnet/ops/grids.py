@@ -1,12 +1,11 @@
 """Grids of capsules, `(batch, *positions, types, dimension)`: windows over them, and masks."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.aliases import Shape, Sizes, Tensor
 from keras_capsnet.arguments import per_axis
 from keras_capsnet.ops.geometry import Axis
 
@@ -19,9 +18,7 @@ class Window(NamedTuple):
     padding: str
 
     @classmethod
-    def of(
-        cls, size: int | Sequence[int], strides: int | Sequence[int], padding: str, rank: int
-    ) -> "Window":
+    def of(cls, size: Sizes, strides: Sizes, padding: str, rank: int) -> "Window":
         """Return the window of a layer's arguments, on `rank` axes."""
         return cls(per_axis("kernel_size", size, rank), per_axis("strides", strides, rank), padding)
 
