@@ -71,7 +71,7 @@ class Classifier(Calibratable):
             )
         self.multi_label = bool(multi_label) or self.objects > 1
         self.class_names = class_names
-        self._check_data = InputChecks(value_range, self.num_classes)
+        self._check_data = InputChecks(tuple(inputs.shape[1:]), value_range, self.num_classes)
 
     @classmethod
     def _refuse_unknown(cls, given: Mapping[str, Any]) -> None:

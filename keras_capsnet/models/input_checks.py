@@ -27,8 +27,9 @@ _WIDE_RANGE = 100
 
 @dataclass(frozen=True)
 class InputChecks:
-    """Refuses pixels outside `value_range`, and labels that name no class."""
+    """Refuses inputs of another shape, pixels outside `value_range`, and labels of no class."""
 
+    shape: tuple[int | None, ...]
     value_range: tuple[float, float] | None
     num_classes: int
 
@@ -54,6 +55,8 @@ class InputChecks:
             classes = _as_array(y["classes"])
             self._check_batch((y["parts"], None if classes is None else classes.ravel()))
         pixels, labels = _as_array(x), _as_array(y)
+        if pixels is not None:
+            self._check_shape(pixels.shape[1:])
         if pixels is not None and self.value_range is not None:
             lowest, highest = float(pixels.min()), float(pixels.max())
             if not self._within(lowest, highest, SLACK):
@@ -85,6 +88,8 @@ class InputChecks:
         x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
         if has_parts(y):
             self._assert_in_graph(y["parts"], tf.reshape(y["classes"], [-1]))
+        if tf.is_tensor(x) and x.shape.rank:
+            self._check_shape(tuple(x.shape[1:]))
         if tf.is_tensor(x) and self.value_range is not None:
             x32, (lowest, highest) = tf.cast(x, "float32"), ends(x)
             is_near = self._within(lowest, highest, _OVERSHOOT)
@@ -100,6 +105,13 @@ class InputChecks:
                 fit &= labels == tf.floor(labels)
             require(tf.reduce_all(fit), *ends(y), self._label_remedy(y.dtype.is_floating))
         return batch if len(batch) > 1 else batch[0]
+
+    def _check_shape(self, found: tuple[int | None, ...]) -> None:
+        """Keras checks the sizes only until TensorFlow retraces its step for a second shape."""
+        if len(found) == len(self.shape) and any(
+            a != b for a, b in zip(found, self.shape, strict=True) if None not in (a, b)
+        ):
+            raise ValueError(f"The model takes inputs of shape {self.shape}. Received: {found}")
 
     def _are_rows(self, shape: Any) -> bool:
         return len(shape) == 2 and shape[1] in (self.num_classes, None)

@@ -41,6 +41,7 @@ def eager_model(optimizer="sgd", **overrides):
     return model
 
 
+@pytest.mark.long
 def test_no_batch_size_in_the_model():
     x, y = tiny.data(103)
     model = tiny.model()
@@ -192,6 +193,13 @@ def test_bad_pixels_and_labels_name_the_remedy(source):
                 method(**SOURCES[source](x, labels), verbose=0)
 
 
+@pytest.mark.parametrize("source", SOURCES)
+def test_pictures_of_another_size_are_refused_before_any_step(source):
+    x, y = tiny.data(8)
+    with pytest.raises(ValueError, match="takes inputs of shape"):
+        eager_model().evaluate(**SOURCES[source](x[:, 1:], y), verbose=0)
+
+
 def test_every_entry_checks_its_input():
     x, y = tiny.data(4)
     model = eager_model()
@@ -218,6 +226,7 @@ def test_smoothed_labels_and_images_without_a_channel_axis_are_accepted():
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
+@pytest.mark.long
 def test_other_precisions_train(policy):
     x, y = tiny.data(4)
     keras.config.set_dtype_policy(policy)
