@@ -91,7 +91,9 @@ def warp(images: Tensor, matrices: Tensor, reflect: bool = False) -> Tensor:
 
 def flip(images: Tensor, chosen: Tensor) -> Tensor:
     """Mirror the `chosen` images from left to right."""
-    return ops.where(chosen[:, None, None, None], ops.flip(images, axis=2), images)
+    count = ops.shape(images)[0]  # Taking whole images is several times faster than `where`.
+    rows = ops.arange(count, dtype="int32") + count * ops.cast(chosen, "int32")
+    return ops.take(ops.concatenate([images, ops.flip(images, axis=2)]), rows, axis=0)
 
 
 def relight(images: Tensor, contrasts: Tensor, brightnesses: Tensor) -> Tensor:

@@ -53,6 +53,6 @@ class SharedNorm(keras.layers.BatchNormalization):
         is_plain = self.scale and self.center and self.axis == -1 and len(inputs.shape) == 4
         return bool(
             is_plain
-            and self.compute_dtype == "float32"
+            and self.compute_dtype in ("float32", "bfloat16")
             and tf.distribute.get_strategy().num_replicas_in_sync == 1
         )

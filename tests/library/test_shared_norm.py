@@ -34,3 +34,10 @@ def test_one_step_is_enough_for_inference(shape):
     norm = SharedNorm(momentum=0.9)
     in_training = norm(x, training=True)
     np.testing.assert_allclose(norm(x), in_training, atol=1e-3)
+
+
+def test_bfloat16_stays_close_to_float32():
+    x, y = np.random.default_rng(0).normal(1, 2, (2, 8, 4, 3, 6)).astype("float32")
+    half, full = (trained(SharedNorm(dtype=each), x, y) for each in ("mixed_bfloat16", "float32"))
+    for found, expected in zip(half, full, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=0.03, atol=0.03)
