@@ -53,7 +53,7 @@ def volumes(data: Any) -> None:
     widths = {"conv_filters": 32, "primary_types": 8, "decoder_widths": (128, 128)}
     model = kc.CapsNet(x.shape[1:], 10, **window, **widths)
     epochs = 4
-    model.compile(kc.preset_optimizer("compact", model, epochs * len(x) // 64))
+    model.compile(kc.preset_optimizer("affine", model, epochs * len(x) // 64))
     fit(model, x, y, batch_size=64, epochs=epochs, validation_split=0.05)
     with tempfile.TemporaryDirectory() as folder:
         served = tf.saved_model.load(str(kc.export_saved_model(model, folder)))

@@ -98,7 +98,7 @@ def measure(run: Run) -> dict[str, Any]:
     data = kc.load_dataset(run.source, seed=run.seed, **flags)
     keras.utils.set_random_seed(run.seed)
     model = build(run.model, data.input_shape, len(data.class_names), task.objects)
-    model.compile(kc.preset_optimizer("compact", model, run.steps))
+    model.compile(kc.preset_optimizer("affine", model, run.steps))
     start = time.process_time()
     model.fit(data.train, shuffle=False, verbose=0)
     result = {"seconds": time.process_time() - start, "parameters": model.count_params()}

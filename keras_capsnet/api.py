@@ -12,7 +12,7 @@ from keras_capsnet.aliases import Shape
 from keras_capsnet.arguments import one_of, positive_int, require_known
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.optimizers import scheduled_adam, starting_rate
+from keras_capsnet.optimizers import scheduled_optimizer, starting_rate
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.settings import DataSettings, Request, Selection, flags_of
 
@@ -135,11 +135,5 @@ def preset_optimizer(name: str, model: Classifier, steps: int) -> Any:
     0.05
     """
     preset = PRESETS[one_of("name", name, list(PRESETS))]
-    return scheduled_adam(
-        preset.rate_factor * starting_rate(model),
-        positive_int("steps", steps),
-        decay=preset.decay,
-        warm_up=preset.warm_up,
-        weight_decay=preset.weight_decay,
-        objects=getattr(model, "objects", 1),
-    )
+    rate = preset.rate_factor * starting_rate(model)
+    return scheduled_optimizer(model, preset, rate, positive_int("steps", steps))

@@ -7,7 +7,7 @@ retuning one changes new runs only. This module imports nothing heavy, because `
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 #: How much the paper lets the reconstruction error count in the loss.
 PAPER_WEIGHT = 0.0005
@@ -16,14 +16,15 @@ PAPER_WEIGHT = 0.0005
 class Step(NamedTuple):
     """One step in a stack of ordinary layers. `models/stacks.py` builds them.
 
-    block:    a padded convolution with `size` filters, batch normalisation and ReLU
-    shrink:   a block of stride 2 for each time that the picture's side doubles beyond 32
-    conv:     a padded convolution with `size` filters, and ReLU
-    pool:     2×2 max pooling
-    average:  the mean over all positions
-    flatten:  all positions as one vector
-    dense:    a dense layer of `size` units, and ReLU
-    dropout:  drops the share `size` in training
+    block:        a padded convolution with `size` filters, batch normalisation and ReLU
+    shrink:       a block of stride 2 for each time that the picture's side doubles beyond 32
+    conv:         a padded convolution with `size` filters, and ReLU
+    pool:         2×2 max pooling
+    average:      the mean over all positions
+    flatten:      all positions as one vector
+    dense:        a dense layer of `size` units, and ReLU
+    dropout:      drops the share `size` in training
+    standardize:  gives each picture a mean of 0 and a variance of 1
     """
 
     kind: str
@@ -62,6 +63,7 @@ class Preset:
     brightness: float = 0.0
     cut_out: int = 0
 
+    optimizer: Literal["adam", "muon"] = "adam"
     #: The rate follows a "cosine", or the "paper"'s exponential decay.
     decay: str = "paper"
     #: The share of the steps in which the rate climbs to the top of its cosine.
@@ -122,7 +124,7 @@ _QUICK = Preset(decay="cosine", warm_up=0.1, rate_factor=5, weight_decay=0.05, m
 # Few primary capsules on good features learn more in a minute than many on one convolution.
 _COMPACT = replace(
     _QUICK,
-    network={**_SMALL, "input_shape": (28, 28, 1), "primary_strides": 2},
+    network={**_SMALL, "input_shape": (28, 28, 1), "primary_strides": 2, "quick_decoder": True},
     stem=[
         Step("block", 32, kernel=5, stride=2),
         Step("shrink", 32),
@@ -131,6 +133,8 @@ _COMPACT = replace(
         Step("block", 96, stride=2),
     ],
     warp=0.15,
+    optimizer="muon",
+    rate_factor=10,
     epochs=13,
 )
 
@@ -168,19 +172,69 @@ _OVERLAP = replace(
         "input_shape": (36, 36, 1),
         "objects": 2,
         "router": "cosine",
+        "conv_filters": 64,
         "primary_strides": 2,
         "decoder_widths": (256, 256),
         "quick_decoder": True,
     },
     stem=[
-        Step("block", 32, kernel=5, stride=2),
-        Step("block", 48),
-        Step("block", 64, stride=2),
+        Step("block", 64, kernel=5, stride=2),
+        Step("block", 64),
         Step("block", 96),
+        _POOL,
+        Step("block", 128),
     ],
     side=28,
     scene="pairs",
     shift=4,
+    optimizer="muon",
+    epochs=24,
+)
+
+# Natural pictures need their first layer at full resolution, and more features than digits do.
+_DEEP = replace(
+    _QUICK,
+    network={"input_shape": (32, 32, 3), "conv_filters": 32, "primary_types": 16, "decoder": False},
+    stem=[
+        *(Step("block", 32), _POOL, Step("shrink", 32)),
+        *(Step("block", 64), Step("block", 64), _POOL),
+        *(Step("block", 128), Step("block", 128), _POOL),
+    ],
+    dataset="cifar10",
+    flip=True,
+    reflect=True,
+    cut_out=8,
+    optimizer="muon",
+    rate_factor=10,
+    weight_decay=0.1,
+    epochs=30,
+)
+
+# smallNORB tests on other toys than it trains on. Averaging over positions carried over to those
+# best, and warps did harm.
+_TOYS = replace(
+    _QUICK,
+    network={
+        "input_shape": (48, 48, 1),
+        "num_classes": 5,
+        "standardize": True,
+        "conv_filters": 32,
+        "primary_types": 16,
+        "decoder": False,
+    },
+    stem=[
+        *(Step("block", 32), _POOL),
+        *(Step("block", 48), _POOL),
+        *(Step("block", 64), Step("block", 96), _AVERAGE),
+    ],
+    dataset="smallnorb",
+    side=48,
+    shift=3,
+    reflect=True,
+    optimizer="muon",
+    rate_factor=10,
+    weight_decay=0.2,
+    epochs=8,
 )
 
 PRESETS = {
@@ -220,6 +274,8 @@ PRESETS = {
     "compact": _COMPACT,
     "affine": _AFFINE,
     "overlap": _OVERLAP,
+    "deep": _DEEP,
+    "toys": _TOYS,
     # A photo's subject may be anywhere, so the capsules see features averaged over all of it.
     "photos": Preset(
         {"input_shape": (48, 48, 3), "conv_filters": 32, "decoder": False},
@@ -273,4 +329,9 @@ PRESETS = {
     # The small networks' stems, with a plain convolution as wide as their primary capsules.
     "compact-cnn": replace(_COMPACT, cnn=[*_COMPACT.stem, Step("block", 96, stride=2), _FLATTEN]),
     "affine-cnn": replace(_AFFINE, cnn=[*_AFFINE.stem, Step("block", 96), _AVERAGE, _FLATTEN]),
+    "overlap-cnn": replace(_OVERLAP, cnn=[*_OVERLAP.stem, Step("block", 96, stride=2), _FLATTEN]),
+    "deep-cnn": replace(_DEEP, cnn=[*_DEEP.stem, Step("block", 128), _FLATTEN]),
+    "toys-cnn": replace(
+        _TOYS, cnn=[Step("standardize"), *_TOYS.stem, Step("block", 128, kernel=1), _FLATTEN]
+    ),
 }

@@ -230,9 +230,14 @@ class Settings(ModelSettings, DataSettings):
     )
     fine_tune_epochs: int = _flag(COUNT, "the epochs of fine-tuning", 3, is_free=True)
     fine_tune_rate: float = _flag(POSITIVE, "the highest rate in fine-tuning", 2e-5)
+    optimizer: str = _flag(
+        values.choice(["adam", "muon"]),
+        "adam is the paper's; muon changes how convolutions learn, and needs fewer steps",
+        "adam",
+    )
     learning_rate: float = _flag(
         POSITIVE,
-        "Adam's highest rate",
+        "the optimizer's highest rate",
         rule=f"0.001, times {_RATE_FACTORS}; less for few classes or large pictures",
     )
     decay_steps: float = _flag(

@@ -22,8 +22,8 @@ class Baseline(Classifier):
     """A convolutional network without capsules.
 
     Args:
-        experiment: `"mnist"`, `"multimnist"` or `"affnist"` for the paper's. `"compact"` or
-            `"affine"` for one with the stem of that preset.
+        experiment: `"mnist"`, `"multimnist"` or `"affnist"` for the paper's. `"compact"`,
+            `"affine"`, `"overlap"`, `"deep"` or `"toys"` for one with the stem of that preset.
         input_shape: By default the experiment's.
         num_classes, value_range, class_names, algorithm, max_parameters, dtype: As in `CapsNet`.
         steps: The layers, in the place of the experiment's. A saved model records its own here,

@@ -9,6 +9,7 @@ import keras
 from keras_capsnet.aliases import Shape
 from keras_capsnet.layers.feature_conv import FeatureConv, FeaturePool
 from keras_capsnet.layers.shared_norm import SharedNorm
+from keras_capsnet.layers.standardize import Standardize
 from keras_capsnet.presets import Step
 
 # A "shrink" step halves a picture until it is as if no side were longer than this.
@@ -49,6 +50,8 @@ def stack_layers(
                 yield keras.layers.Dense(int(size), "relu", dtype=dtype)
             case "dropout":
                 yield keras.layers.Dropout(size, dtype=dtype)
+            case "standardize":
+                yield Standardize(dtype=dtype)
             case _:
                 raise ValueError(f"A stack has no step of the kind {kind!r}.")
 

@@ -17,7 +17,7 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.optimizers import scheduled_adam
+from keras_capsnet.optimizers import scheduled_optimizer
 from keras_capsnet.progress import progress_bar
 from keras_capsnet.runs.checkpoints import Progress
 from keras_capsnet.runs.folder import Run
@@ -60,16 +60,8 @@ def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> It
 def compile_for(model: Classifier, settings: Settings, samples: int) -> None:
     """Give `model` the optimizer of a run on that many training `samples`."""
     steps = settings.epochs * (settings.epoch_steps or math.ceil(samples / settings.batch_size))
-    optimizer = scheduled_adam(
-        settings.learning_rate,
-        steps,
-        decay=settings.decay,
-        warm_up=settings.warm_up,
-        weight_decay=settings.weight_decay,
-        objects=model.objects,
-        period=settings.decay_steps,
-    )
-    model.compile(optimizer)
+    rate, period = settings.learning_rate, settings.decay_steps
+    model.compile(scheduled_optimizer(model, settings, rate, steps, period))
     model.optimizer.build(model.trainable_variables)
 
 

@@ -148,6 +148,8 @@ def resolve_data(
         )
     if min(height, width) <= preset.crop:
         raise UserError(f"{name} needs an `image_size` of over {preset.crop}.")
+    if request.get("cut_out", 0) >= max(height, width):
+        raise UserError(f"`cut_out` must be smaller than the pictures, which are {height}×{width}.")
     decoded = prepare(dataset.splits, (height, width), channels, request.get("skip_unreadable"))
     require_trainable(decoded["train"].labels, dataset.class_names)
     check_pictures(decoded, dataset.class_names)
@@ -160,6 +162,7 @@ def resolve_data(
         "channels": decoded["train"].picture_shape[-1],
         "batch_size": request.get("batch_size", 32 if len(decoded["train"]) < _SMALL_DATA else 128),
         "shift": request.get("shift", shift if preset.side else min(shift, eighth)),
+        "cut_out": request.get("cut_out", min(preset.cut_out, min(height, width) // 4)),
     }
     settings = request.complete(DataSettings, decided)
     return settings, staged(decoded, settings, len(dataset.class_names))

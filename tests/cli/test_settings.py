@@ -43,6 +43,13 @@ def test_a_request_resolves_to_a_value_for_every_setting(name, small_digits):
     assert (settings.scene, settings.flip) == (PRESETS[name].scene, PRESETS[name].flip)
 
 
+def test_a_cut_out_fits_the_pictures(small_digits):
+    small = {"dataset": small_digits, "preset": "deep", "conv_filters": 1, "image_size": 8}
+    assert resolve(Request(**small)).settings.cut_out == 2
+    with pytest.raises(ValueError, match="smaller than the pictures, which are 8×8"):
+        resolve(Request(**small, cut_out=8))
+
+
 def test_a_row_in_the_table_is_a_whole_preset(monkeypatch):
     network = {"input_shape": (8, 8, 1), "capsule_dim": 5, "decoder": False}
     monkeypatch.setitem(PRESETS, "mine", Preset(network, [Step("block", 6)], weight_decay=0.5))
@@ -74,7 +81,7 @@ def test_a_presets_rate_warms_up_and_then_follows_a_cosine():
     for step in (0, 5, 10, 55, 100):
         optimizer.iterations.assign(step)
         rates.append(float(optimizer.learning_rate))
-    assert rates == pytest.approx([0, 0.0025, 0.005, 0.0025, 0], abs=1e-8)
+    assert rates == pytest.approx([0, 0.005, 0.01, 0.005, 0], abs=1e-8)
 
 
 @pytest.mark.slow
