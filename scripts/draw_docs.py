@@ -1,12 +1,10 @@
 """Redraw the pictures in docs/images.
 
-    python scripts/draw_docs.py [RUN]
+    python scripts/draw_docs.py
 
-Most are of the digit model that comes with the package. Those of overlapping digits need the
-folder of the `overlap` run that docs/routing.md describes.
+They are of the two models that come with the package, on the bundled test digits.
 """
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +29,9 @@ def lone_digits() -> dict:
     }
 
 
-def overlapping_digits(folder: str) -> dict:
-    run = kc.open_run(folder)
-    model, data = run.model, kc.load_dataset(run.config.settings.dataset, preset="overlap")
-    x, targets = next(data.test.as_numpy_iterator())
+def overlapping_digits() -> dict:
+    model = kc.CapsNet.from_preset("overlap", weights="multimnist")
+    x, targets = next(kc.load_dataset(SAMPLE, preset="overlap").test.as_numpy_iterator())
     print("The true digits:", targets["classes"][:10].tolist())
     return {
         "separations": report.separations(model, x[:10]),
@@ -43,6 +40,6 @@ def overlapping_digits(folder: str) -> dict:
 
 
 if __name__ == "__main__":
-    figures = {**lone_digits(), **(overlapping_digits(sys.argv[1]) if sys.argv[1:] else {})}
+    figures = {**lone_digits(), **overlapping_digits()}
     for name, figure in figures.items():
         figure.savefig(IMAGES / f"{name}.png", dpi=110)

@@ -76,8 +76,10 @@ def train(options: Namespace, request: Request) -> None:
 
 def evaluate(options: Namespace, request: Request) -> None:
     models = [load_model(path) for path in options.runs]
-    if len({(*class_names(m), m.multi_label, m.objects) for m in models}) > 1:
+    if len({tuple(class_names(model)) for model in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
+    if len({(model.multi_label, model.objects) for model in models}) > 1:
+        raise UserError("The runs of an ensemble must find the same number of objects a picture.")
     *_, found = held_out_results(options.runs, models, request, options.distort)
     print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
 

@@ -63,7 +63,7 @@ def spelt(name: str) -> str:
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
-    """Write the report of a trained digit model, with no training and no network."""
+    """Write the report of the trained digit models, with no training and no network."""
     text = "the page to write (default: demo.html)"
     parser.add_argument("--to", type=Path, default=Path("demo.html"), metavar="FILE", help=text)
 

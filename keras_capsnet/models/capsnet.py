@@ -266,10 +266,12 @@ class CapsNet(Classifier):
         paper's networks. `"digits"` is the first of them with a decoder that learns sooner, and
         `"cifar10-authors"` is the larger network of the authors' code.
         The others are small ones behind a stem of convolutions: `"compact"` for small pictures,
-        `"affine"` for digits in any place and pose, `"overlap"` for pairs, and `"photos"`.
+        `"affine"` for digits in any place and pose, `"overlap"` for pairs, `"deep"` for CIFAR-10,
+        `"toys"` for smallNORB, and `"photos"`.
 
         The model is untrained, unless `weights` names some that come with the package:
-        `from_preset("compact", weights="mnist")` reads digits whose pixels run from 0 to 1.
+        `from_preset("compact", weights="mnist")` reads digits whose pixels run from 0 to 1, and
+        `from_preset("overlap", weights="multimnist")` reads two at once.
 
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)

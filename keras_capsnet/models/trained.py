@@ -1,17 +1,36 @@
-"""The trained weights that come with the package. `scripts/make_weights.py` remakes them."""
+"""The trained weights that come with the package. `scripts/make_weights.py` trains them."""
 
 import json
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
 from keras_capsnet.presets import PRESETS
 
-#: By the name that commands know: the preset, and the name of its weights.
-SHIPPED = {"compact:mnist": ("compact", "mnist")}
+
+class Shipped(NamedTuple):
+    """A trained model, as the arguments of `CapsNet.from_preset` name it."""
+
+    preset: str
+    weights: str
+
+    @property
+    def note(self) -> dict[str, Any]:
+        """What it was trained on and with which flags, its history, and its test figures."""
+        return dict(json.loads(self.file("json").read_bytes()))
+
+    def file(self, ending: str) -> Any:
+        return files("keras_capsnet.models") / "weights" / f"{self.preset}_{self.weights}.{ending}"
+
+
+#: By the name that commands know.
+SHIPPED = {
+    "compact:mnist": Shipped("compact", "mnist"),
+    "overlap:multimnist": Shipped("overlap", "multimnist"),
+}
 
 # The arguments of `CapsNet` that leave the meaning of trained weights alone.
 _FREE = {
@@ -33,26 +52,17 @@ _REMEDIES = {
 
 def load_into(model: keras.Model, preset: str, name: str, overrides: Mapping[str, Any]) -> None:
     """Give a preset's `model`, which was built with `overrides`, the weights of that `name`."""
-    if (preset, name) not in SHIPPED.values():
+    if (shipped := Shipped(preset, name)) not in SHIPPED.values():
         known = " and ".join(f"from_preset({p!r}, weights={w!r})" for p, w in SHIPPED.values())
         raise ValueError(
             f"The package has weights only for {known}. Received: {preset!r}, {name!r}"
         )
-    fixed = {**PRESETS[preset].network, **note(preset, name)["arguments"]}
+    fixed = {**PRESETS[preset].network, **shipped.note["arguments"]}
     for key in overrides.keys() - _FREE:
         if key not in fixed or not np.array_equal(overrides[key], fixed[key]):
             raise ValueError(
                 f"The weights {name!r} do not suit `{key}={overrides[key]!r}`. "
                 f"{_REMEDIES.get(key, 'Leave that argument out.')}"
             )
-    with _file(preset, name, "npz").open("rb") as file, np.load(file) as archive:
+    with shipped.file("npz").open("rb") as file, np.load(file) as archive:
         model.set_weights(list(archive.values())[: len(model.weights)])  # The decoder's are last.
-
-
-def note(preset: str, name: str) -> dict[str, Any]:
-    """Return what the weights were trained on, their history, and their test figures."""
-    return dict(json.loads(_file(preset, name, "json").read_bytes()))
-
-
-def _file(preset: str, name: str, ending: str) -> Any:
-    return files("keras_capsnet.models") / "weights" / f"{preset}_{name}.{ending}"

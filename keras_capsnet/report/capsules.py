@@ -51,8 +51,11 @@ def separations(model: keras.Model, images: Any) -> Figure:
     return mosaic_figure(separation_tiles(model, images))
 
 
-def separation_tiles(model: keras.Model, images: Any) -> Tiles:
-    """Return a column for each picture: itself, both of its objects, and each alone."""
+def separation_tiles(model: keras.Model, images: Any, truth: np.ndarray | None = None) -> Tiles:
+    """Return a column for each picture: itself, both of its objects, and each alone.
+
+    The titles are the model's answers, after the `truth` if that is given as rows of booleans.
+    """
     model = with_decoder(model)
     images = checked_images(model, images)
     if model.objects != 2:
@@ -63,6 +66,8 @@ def separation_tiles(model: keras.Model, images: Any) -> Tiles:
     pictures = np.stack([as_rgb(images, model.value_range), first + second, first, second])
     names = class_names(model)
     titles = [f"{names[a]}, {names[b]}" for a, b in classes]
+    if truth is not None:
+        titles = [f"{listed(model, row)}\n→ {t}" for row, t in zip(truth, titles, strict=True)]
     return Tiles(pictures, ["input", "both", "longest", "second"], titles)
 
 

@@ -39,6 +39,20 @@ class Origin(NamedTuple):
     history: Mapping[str, Sequence[float]] = {}
 
 
+class Evaluated(NamedTuple):
+    """A model, its `scores` on test `samples`, and their `evaluation`."""
+
+    origin: Origin
+    model: Classifier
+    samples: Samples
+    scores: np.ndarray
+    evaluation: Mapping[str, Any]
+
+    def pictures(self, rows: np.ndarray) -> np.ndarray:
+        batches = Batches.for_model(self.model, self.samples).in_order(rows)
+        return np.concatenate([x for x, _ in batches.as_numpy_iterator()])
+
+
 class _Part(NamedTuple):
     """Something to show, or the reason why there is nothing."""
 
@@ -46,26 +60,16 @@ class _Part(NamedTuple):
     reason: str = ""
 
 
-def write_report(
-    path: Path,
-    origin: Origin,
-    model: Classifier,
-    samples: Samples,
-    scores: np.ndarray,
-    evaluation: Mapping[str, Any],
-) -> None:
-    """Write the page for a model, given its `scores` on `samples` and their `evaluation`."""
-    batches, labels, names = Batches.for_model(model, samples), samples.labels, class_names(model)
-
-    def pictures(rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([x for x, _ in batches.in_order(rows).as_numpy_iterator()])
-
+def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None = None) -> None:
+    """Write the page of a model. A second one, of `overlapping` objects, gets a section."""
+    origin, model, samples, scores, evaluation = evaluated
+    labels, names = samples.labels, class_names(model)
     truth = results.as_truth(model, labels)
     rows = _example_rows(truth)
-    examples = pictures(rows)
+    examples = evaluated.pictures(rows)
     worst = results.worst_rows(model, scores, labels)
     worst = worst if len(worst) else np.arange(1)
-    mistakes = (model, pictures(worst), labels[worst], scores[worst])
+    mistakes = (model, evaluated.pictures(worst), labels[worst], scores[worst])
     curves = [
         (name, report.learning_curves({k: v for k, v in origin.history.items() if k in pair}))
         for name in results.curve_names(origin.history)
@@ -78,7 +82,7 @@ def write_report(
         "roc": _part(report.roc_curves, scores, labels, names),
         "precision": _part(report.precision_recall_curves, scores, labels, names),
         "reconstructions": _part(capsules.reconstruction_tiles, model, examples),
-        "separations": _part(capsules.separation_tiles, model, examples),
+        "separations": _part(capsules.separation_tiles, model, examples, truth[rows]),
         "sliders": _part(_sliders, model, examples),
         "perturbations": _part(report.perturbations, model, examples[0]),
         "routing": _part(findings.routing_effect, model, examples),
@@ -98,6 +102,7 @@ def write_report(
         examples=len(examples),
         first=first,
         curves=curves,
+        overlap=overlapping and _taken_apart(overlapping),
         offsets=capsules.OFFSETS.round(2).tolist(),
         **parts,
     )
@@ -135,6 +140,18 @@ def _facts(model: Classifier) -> dict[str, Any]:
         "dimensions": model.class_capsules.dim_capsule if isinstance(model, CapsNet) else 0,
         "weight": model.reconstruction_weight if has_decoder(model) else None,
         "paper_weight": PAPER_WEIGHT,
+    }
+
+
+def _taken_apart(evaluated: Evaluated) -> dict[str, Any]:
+    model = evaluated.model
+    truth = results.as_truth(model, evaluated.samples.labels)
+    rows = _example_rows(truth)
+    examples = evaluated.pictures(rows)
+    return {
+        "evaluation": evaluated.evaluation,
+        "separations": capsules.separation_tiles(model, examples, truth[rows]),
+        "couplings": report.coupling_maps(model, examples[0], model.objects + 1),
     }
 
 

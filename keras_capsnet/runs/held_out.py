@@ -17,9 +17,10 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.selection import select_from, test_split
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.trained import SHIPPED
 from keras_capsnet.runs.evaluation import ensemble_scores, model_figures, reconstruction_figures
 from keras_capsnet.runs.folder import Run, RunConfig
-from keras_capsnet.settings import Request, Selection
+from keras_capsnet.settings import DataSettings, Request, Selection
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,10 @@ def held_out_samples(
     stored = [Run(path).config if path.is_dir() else None for path in paths]
     split, configs = _test_split(stored, names, request)
     is_other_data = not any(configs)
-    if is_other_data and _needs_staging(split, stored, first):
-        configs = stored
-    own = next((config.settings for config in configs if config), None)
+    own: DataSettings | None = next((config.settings for config in configs if config), None)
+    trained_with = [c.settings if c else _shipped(p) for c, p in zip(stored, paths, strict=True)]
+    if is_other_data and _needs_staging(split, trained_with, first):
+        own = trained_with[0]
     skip = request.get("skip_unreadable") or bool(own and own.skip_unreadable)
 
     shapes = [model.picture_shape for model in models]
@@ -142,9 +144,17 @@ def _as_selected(dataset: Dataset, config: RunConfig) -> Dataset | None:
     return selected if selected.fingerprint() == config.data_fingerprint else None
 
 
-def _needs_staging(split: Split, configs: Configs, model: Classifier) -> bool:
+def _shipped(path: Path) -> DataSettings | None:
+    """Return how a model of the package saw its digits, if `path` is the name of one."""
+    shipped = SHIPPED.get(str(path))
+    return Request(**shipped.note["flags"]).complete(DataSettings) if shipped else None
+
+
+def _needs_staging(
+    split: Split, trained_with: Sequence[DataSettings | None], model: Classifier
+) -> bool:
     """Return whether other data holds lone objects, where the runs saw scenes made of them."""
-    scenes = {config.settings.scene if config else "" for config in configs}
+    scenes = {settings.scene if settings else "" for settings in trained_with}
     if scenes == {"pairs"}:
         return split.labels.ndim == 1
     return scenes == {"placed"} and usual_size(split) != model.picture_shape[:2]
@@ -156,7 +166,7 @@ def _require_labels_for(model: Classifier, labels: np.ndarray) -> None:
     if labels.ndim == 1 and model.objects > 1:
         raise UserError(
             f"The data has one label a picture, but the model finds {model.objects}. Give pictures "
-            "with that many labels, or a multimnist run folder, which makes pairs of them."
+            "with that many labels, or the model's run folder, which makes pairs of them."
         )
 
 

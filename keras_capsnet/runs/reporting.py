@@ -1,4 +1,4 @@
-"""The report of a stored model, and of the one that comes with the package."""
+"""The report of a stored model, and of those that come with the package."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.models import trained
-from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.report.page import Origin, write_report
-from keras_capsnet.runs.evaluation import model_figures, predict_scores, reconstruction_figures
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.models.trained import SHIPPED
+from keras_capsnet.report.page import Evaluated, Origin, write_report
+from keras_capsnet.runs.folder import Run, load_model
+from keras_capsnet.runs.held_out import held_out_results
+from keras_capsnet.settings import Request
 from keras_capsnet.values import SAMPLE
 
 
@@ -40,23 +38,22 @@ def report_run(
         )
     elif not run.path.exists():
         origin = _shipped_origin(str(run.path))._replace(tested_on=origin.tested_on)
-    write_report(path, origin, model, samples, scores, evaluation)
+    write_report(path, Evaluated(origin, model, samples, scores, evaluation))
 
 
 def write_demo(path: Path) -> None:
-    """Write the page of the package's digit model, on bundled digits that it has never seen."""
-    model = CapsNet.from_preset("compact", weights="mnist")
-    samples = prepare({"test": open_dataset(SAMPLE).splits["test"]}, (28, 28), 1)["test"]
-    scores = predict_scores(model, samples)
-    evaluation = model_figures(model, scores, samples.labels)
-    evaluation.update(reconstruction_figures(model, samples))
-    write_report(path, _shipped_origin("compact:mnist"), model, samples, scores, evaluation)
+    """Write the page of the package's models, on bundled digits that they have never seen."""
+    write_report(path, _on_the_sample("compact:mnist"), _on_the_sample("overlap:multimnist"))
+
+
+def _on_the_sample(name: str) -> Evaluated:
+    model = load_model(Path(name))
+    results = held_out_results([Path(name)], [model], Request(dataset=SAMPLE))
+    return Evaluated(_shipped_origin(name), model, *results)
 
 
 def _shipped_origin(name: str) -> Origin:
-    preset, weights = trained.SHIPPED[name]
-    note = trained.note(preset, weights)
+    shipped = SHIPPED[name]
+    title, note = "-".join(shipped), shipped.note
     data = note["data"].partition(",")[0]  # The credit follows.
-    return Origin(
-        f"{preset}-{weights}", preset, data, note["training_samples"], history=note["history"]
-    )
+    return Origin(title, shipped.preset, data, note["training_samples"], history=note["history"])

@@ -1,4 +1,4 @@
-"""The `compact` and `affine` presets from the command line."""
+"""The small presets from the command line."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits)
     assert "reconstruction weight is 0.01. The paper's is 0.0005." in result.err
     run, x = Run(tmp_path), digits[2][:4]
     settings = run.config.settings
-    assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.005, 0.05, 0.15)
+    assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.01, 0.05, 0.15)
     assert run.metrics["test_accuracy"] > 0.4
     assert 'type="range"' in run.report_file.read_text(encoding="utf-8")
     served = tf.saved_model.load(str(tmp_path / "saved_model/1")).signatures["serving_default"]
@@ -55,6 +55,7 @@ def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tm
     assert scores == pytest.approx([longest] * 2, abs=1e-4)
 
 
+@pytest.mark.long
 def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
     data = write_digit_folders(tmp_path / "data", {3: "three", 8: "eight"})
     rows = cli("predict", "compact:mnist", data / "eight").out.splitlines()[1:]
@@ -62,6 +63,16 @@ def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
     flags = ("--init-from", "compact:mnist", "--epochs", 4, "--batch-size", 8, "--no-report")
     cli("train", "--dataset", data, "--out", tmp_path / "run", *flags)
     assert Run(tmp_path / "run").metrics["test_accuracy"] >= 0.9
+
+
+def test_the_trained_model_of_pairs_makes_pairs_of_lone_digits(cli, small_digits):
+    found = cli("evaluate", "overlap:multimnist", "--dataset", small_digits, "--json").json()
+    assert found["object_accuracy"] > found["accuracy"] > 0.85
+
+
+def test_models_of_pairs_and_of_lone_digits_make_no_ensemble(cli, small_digits):
+    both = ("overlap:multimnist", "compact:mnist", "--dataset", small_digits)
+    assert "the same number of objects" in cli("evaluate", *both, status=2).err
 
 
 def test_distort_needs_a_run_that_placed_its_digits(cli, trained):

@@ -1,10 +1,13 @@
 """Reconstructions: the trained digit model, and decoders that start dark or draw in the middle."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
 import keras_capsnet as kc
+from keras_capsnet.data.multimnist import MultiMNIST
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models import trained
 from keras_capsnet.ops.geometry import moved_onto
@@ -26,7 +29,27 @@ def test_the_trained_model_reads_and_draws_digits_that_it_has_not_seen(model, di
     assert error < 12
     figures = reconstruction_figures(model, Samples(np.rint(x * 255).astype("uint8"), y))
     assert figures["reconstruction_error"] == pytest.approx(error, 1e-4)
-    assert error == pytest.approx(trained.note("compact", "mnist")["reconstruction_error"], 0.1)
+    assert error == pytest.approx(
+        trained.SHIPPED["compact:mnist"].note["reconstruction_error"], 0.1
+    )
+
+
+def test_the_model_of_pairs_reads_and_separates_digits_that_it_has_not_seen(digits):
+    model = kc.CapsNet.from_preset("overlap", weights="multimnist")
+    x, y = MultiMNIST(np.rint(digits[2] * 255).astype("uint8"), digits[3], batch_size=300)[0]
+    longest = np.argsort(model.predict(x, verbose=0), axis=1)[:, -2:]
+    assert np.mean((np.sort(longest) == np.sort(y["classes"])).all(axis=1)) > 0.9
+
+    drawn = model.reconstruct(x, y["classes"][:, 0])
+    own, other = (np.square(drawn - y["parts"][:, i]).sum(axis=(1, 2, 3)) for i in (0, 1))
+    assert own.mean() < 20
+    assert np.mean(own < other) > 0.98
+
+
+def test_each_file_of_weights_is_under_2_mb():
+    sizes = [file.stat().st_size for file in Path(trained.__file__).parent.glob("weights/*.npz")]
+    assert len(sizes) == len(trained.SHIPPED)
+    assert max(sizes) < 2_000_000
 
 
 def test_most_of_its_dimensions_change_a_digit(model, digits):

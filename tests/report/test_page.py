@@ -14,7 +14,7 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.report.page import Origin, write_report
+from keras_capsnet.report.page import Evaluated, Origin, write_report
 from keras_capsnet.runs.evaluation import model_figures, predict_scores
 from keras_capsnet.training import results
 
@@ -101,15 +101,19 @@ def test_saved_figures_convert_cleanly(run):
         assert done.stdout.startswith(b"\x89PNG") and not done.stderr
 
 
+@pytest.mark.long
 def test_the_demo_shows_the_trained_model(tmp_path):
     assert main(["demo", "--to", str(tmp_path / "demo.txt")]) == 2
     assert main(["demo", "--to", str(tmp_path / "demo.html")]) == 0
     text = words(tmp_path / "demo.html")
     assert "trained on 59,000 pictures of MNIST" in text
     assert re.search(r"It gets 99\.\d0% of 1,000", text)
+    assert re.search(r"both digits right in 9\d\.\d% of 1,000 such pairs", text)
+    assert re.search(r"3, 4\s+→\s(3, 9|9, 3)", text)  # A wrong answer shows as one.
     assert (tmp_path / "demo.html").stat().st_size < 5_000_000
 
 
+@pytest.mark.long
 def test_the_command_writes_the_same_figures(run, tmp_path):
     assert main(["report", str(run), "--to", str(tmp_path / "again.html")]) == 0
     assert figure_texts(tmp_path / "again.html") == figure_texts(run / "report.html")
@@ -158,6 +162,7 @@ def test_in_a_browser_the_sliders_change_the_picture(run, browser):
         ({"name": "photos", "input_shape": (16, 16, 3)}, 2, "not for a place"),
     ],
 )
+@pytest.mark.long
 def test_other_models(arguments, classes, absent, rng, tmp_path):
     small = {"name": "mnist", "conv_filters": 2, "primary_types": 1, "num_classes": classes}
     model = kc.CapsNet.from_preset(**{**small, **arguments})
@@ -166,7 +171,7 @@ def test_other_models(arguments, classes, absent, rng, tmp_path):
     samples = Samples(rng.integers(0, 256, (len(labels), *model.input_shape[1:]), "uint8"), labels)
     scores, page = predict_scores(model, samples), tmp_path / "report.html"
     evaluation = model_figures(model, scores, labels)
-    write_report(page, Origin("other"), model, samples, scores, evaluation)
+    write_report(page, Evaluated(Origin("other"), model, samples, scores, evaluation))
     assert str(classes - 1) in figure_texts(page)["confusion-matrix"]
     assert "filters" in figure_texts(page)
     assert (absent or 'type="range"') in page.read_text("utf-8")
