@@ -54,6 +54,7 @@ def folded(photos):
     return Run(photos.root / "run")
 
 
+@pytest.mark.long
 def test_folds_test_every_sample_once_and_keep_the_backbone_frozen(folded, photos, cli):
     metrics, roles = folded.metrics, np.load(folded.folds_file)
     accuracies = [fold["test_accuracy"] for fold in metrics["folds"]]
@@ -68,6 +69,7 @@ def test_folds_test_every_sample_once_and_keep_the_backbone_frozen(folded, photo
     np.testing.assert_equal(folded.model.get_weights()[: len(original)], original)
 
 
+@pytest.mark.long
 def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded, photos, cli):
     rows = list(
         csv.DictReader(cli("predict", folded.path, photos.data, "--all-scores").out.split())
@@ -91,6 +93,7 @@ def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded,
     np.testing.assert_array_equal(assessed["unfamiliar"], folded.model.unfamiliar(x))
 
 
+@pytest.mark.long
 def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path, monkeypatch):
     run = Run(shutil.copytree(folded.path, tmp_path / "run"))
     run.write_metrics({**run.metrics, "folds": [], "test_accuracy": 0})  # As if they had gone on.
@@ -115,6 +118,7 @@ def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path
     )
 
 
+@pytest.mark.long
 def test_a_run_that_lost_its_backbone_is_not_resumed(folded, cli, tmp_path):
     run = Run(shutil.copytree(folded.path, tmp_path / "run"))
     run.start_file.unlink()
@@ -122,11 +126,13 @@ def test_a_run_that_lost_its_backbone_is_not_resumed(folded, cli, tmp_path):
     assert run.model_file.read_bytes() == folded.model_file.read_bytes()
 
 
+@pytest.mark.long
 def test_starting_from_such_a_run_leaves_its_backbone_frozen(folded, photos):
     model = resolve(Request(dataset=photos.data, init_from=folded.path)).model
     assert len(model.trainable_weights) == 3
 
 
+@pytest.mark.long
 def test_fine_tuning_follows_at_a_lower_rate_and_resumes_exactly(photos, cli, tmp_path):
     result = cli(*photos.flags, "--out", tmp_path, "--validation-split", 0)
     assert "too few for probabilities" in result.err

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
 from keras_capsnet.experiments import budget, table
-from keras_capsnet.optimizers import scheduled_adam
+from keras_capsnet.optimizers import scheduled_optimizer
+from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.held_out import held_out_samples
 from keras_capsnet.settings import Request
@@ -87,6 +89,7 @@ def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, mon
     assert "minutes a run" in reproduce(*command[:-1], 5, status=2).err
 
 
+@pytest.mark.long
 def test_an_ensemble_sums_lengths(reproduce, cli, tmp_path):
     results = reproduce("cifar10", "--members", 2, "--budget", 0.21, "--json").json()
     together = cli("evaluate", *sorted(tmp_path.glob("out/capsnet-*")), "--json").json()
@@ -132,6 +135,7 @@ def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):
         assert cause in cli(*train, *flags, status=2).err
 
 
+@pytest.mark.long
 def test_a_baseline_resumes_with_the_same_dropout(cli, small_digits, tmp_path):
     flags = ("--preset", "affnist-cnn", "--image-size", 4, "--epoch-steps", 2, "--no-report")
     train = ("train", "--dataset", small_digits, *flags, "--resume", "--out")
@@ -185,6 +189,6 @@ def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_pat
     [(2000, 1, 2000), (4000, 1, 50), (300_000, 1, 2000), (9, 2, 2e4)],
 )
 def test_the_decay_suits_the_length_of_the_run(steps, objects, period):
-    adam = scheduled_adam(1.0, steps, decay="paper", warm_up=0, weight_decay=0, objects=objects)
+    adam = scheduled_optimizer(SimpleNamespace(objects=objects), PRESETS["mnist"], 1.0, steps)
     adam.iterations.assign(int(period))
     assert float(adam.learning_rate) == pytest.approx(0.96)

@@ -31,6 +31,7 @@ def base_with_dropout(tmp_path):
     return tmp_path / "base.keras"
 
 
+@pytest.mark.long
 def test_random_layers_in_a_backbone_resume_exactly(base_with_dropout, small_digits, tmp_path):
     flags = {"init_from": base_with_dropout, "epochs": 2, "validation_split": 0, "no_report": True}
     run = kc.train(small_digits, out=tmp_path / "run", **flags)

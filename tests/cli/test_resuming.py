@@ -157,6 +157,14 @@ def test_two_devices_equal_one(launch, flags, unbroken, tmp_path):
 
 
 @pytest.mark.slow
+def test_muon_on_two_devices_equals_one(launch, flags, tmp_path):
+    for devices in (1, 2):
+        options = ("--optimizer", "muon", "--devices", devices)
+        launch(*flags, "--out", tmp_path / str(devices), *options).finish()
+    assert_same(tmp_path / "2", tmp_path / "1", 2e-4)
+
+
+@pytest.mark.slow
 def test_two_workers_equal_one_and_survive_a_kill(launch, flags, unbroken, tmp_path):
     def start():
         with (

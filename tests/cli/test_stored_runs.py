@@ -40,6 +40,11 @@ def test_training_continues(cli, stored):
     assert stored.checkpoints.latest().optimizer[0] == stored.metrics["steps"]
 
 
+def test_a_run_from_before_muon_keeps_adam():
+    settings = Run(FIXTURES / "run_format_1_compact").config.settings
+    assert (PRESETS[settings.preset].optimizer, settings.optimizer) == ("muon", "adam")
+
+
 def test_a_checkpoint_past_the_finished_model_counts(stored):
     checkpoint, model = stored.checkpoints.latest(), stored.model
     checkpoint.progress.step += 1

@@ -38,6 +38,7 @@ def test_the_run_folder(trained):
     assert any((trained.run / "tensorboard").glob("events.*"))
 
 
+@pytest.mark.long
 def test_without_data_or_folder_it_takes_the_sample(cli, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/mnist-sample").mkdir(parents=True)
@@ -104,6 +105,7 @@ def test_nothing_is_overwritten(cli, trained):
         (48, 68, [], [48, 48, 3]),
     ],
 )
+@pytest.mark.long
 def test_class_folders_through_arguments(cli, tiny, tmp_path, rng, side, classes, flags, shape):
     for label in range(classes):
         (tmp_path / f"data/{label}").mkdir(parents=True)
@@ -139,6 +141,7 @@ def test_fine_tuning_on_new_classes(cli, trained, write_digit_folders, tmp_path)
         np.testing.assert_array_equal(new.get_layer(name).kernel, old.get_layer(name).kernel)
 
 
+@pytest.mark.long
 def test_several_labels_from_a_csv(cli, tiny, tmp_path, rng):
     lines = ["file,labels"]
     for i in range(120):
@@ -161,7 +164,7 @@ def test_several_labels_from_a_csv(cli, tiny, tmp_path, rng):
 @pytest.mark.parametrize(
     "precision",
     [
-        "mixed_float16",
+        pytest.param("mixed_float16", marks=pytest.mark.long),
         pytest.param("mixed_bfloat16", marks=[pytest.mark.slow, pytest.mark.exports]),
     ],
 )

@@ -17,6 +17,7 @@ def on_tensorflow(tmp_path_factory):
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
+@pytest.mark.long
 def test_layers_and_fit_agree_with_tensorflow(backend, request, tmp_path):
     if find_spec(backend) is None:
         pytest.skip(f"{backend} is not installed")

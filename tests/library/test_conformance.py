@@ -86,6 +86,7 @@ OTHERS = {
     metrics.ObjectAccuracy: {"name": "each"},
     metrics.OnLabelRows: {"metric": "AUC"},
     optimizers.FusedAdam: {"weight_decay": 0.1},
+    optimizers.ConvMuon: {"weight_decay": 0.1, "exclude_layers": ["class_capsules"]},
 }
 
 

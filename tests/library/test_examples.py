@@ -46,6 +46,7 @@ def test_docstring_examples(module):
         "grids",
     ],
 )
+@pytest.mark.long
 def test_page_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page == "capsnet-keras":

@@ -112,6 +112,7 @@ def test_shared_weights_do_not_start_saturated(digits):
 
 
 @pytest.mark.parametrize("share_weights", [False, True])
+@pytest.mark.long
 def test_signals_learn(share_weights, rng):
     cycles = rng.integers(3, size=600)
     phase = np.linspace(0, 2 * np.pi, 186) * (8 + 8 * cycles[:, None]) + 7 * rng.random((600, 1))

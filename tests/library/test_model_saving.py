@@ -18,6 +18,7 @@ import keras_capsnet as kc
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
+@pytest.mark.long
 def test_a_new_process_loads_and_predicts(tmp_path):
     """The program also checks that the import leaves the environment and Keras's settings alone."""
     x, y = tiny.data()

@@ -15,6 +15,11 @@ from keras_capsnet.serving.image_file import MAX_FILE_BYTES
 decode = tf.function(decode_picture, [tf.TensorSpec((), tf.string)], autograph=False)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """Set no seed. Nothing here needs one, and each makes TensorFlow optimise `decode` again."""
+
+
 def on_white(image):
     white = Image.new("RGBA", image.size, "white")
     return np.asarray(Image.alpha_composite(white, image.convert("RGBA")), int)

@@ -49,7 +49,7 @@ def test_a_recurrent_layer_is_exported_without_cudnn(loader, tmp_path, rng, monk
     model = tiny_model((6, 2), backbone=layers.LSTM(4, return_sequences=True))
     inputs = rng.random((2, 6, 2), "float32")
     expected = model(inputs)
-    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    monkeypatch.setattr("tensorflow.config.list_logical_devices", lambda kind=None: ["GPU:0"])
     served = loader.run(kc.export_saved_model(model, tmp_path), "serving_default", inputs)
     np.testing.assert_allclose(served["scores"], expected, atol=1e-5)
     assert model.backbone.use_cudnn == "auto"

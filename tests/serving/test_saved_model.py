@@ -94,6 +94,7 @@ def test_arrays_and_png_files_score_as_in_predict(loader, paper, digits, count):
         assert list(served["label"]) == [NAMES[n] for n in expected.argmax(axis=1)]
 
 
+@pytest.mark.long
 def test_no_batch_size_hangs_with_onednn_on_or_off(loader, paper, digits):
     model, version = paper
     images = digits[2][:33]
