@@ -14,19 +14,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import keras_capsnet as kc
-from keras_capsnet.data.holding_out import ROLES
-from keras_capsnet.data.selection import select
+from keras_capsnet.data.dataset import ROLES
+from keras_capsnet.runs.own_data import own_dataset
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     run = kc.open_run(parser.parse_args().run)
-    labels = select(run.config.settings).splits["train"].labels
-    features = np.fromfile(run.features / "train.f32", "<f4").reshape(len(labels), -1)
+    labels = own_dataset(run.config, run.config.settings).labels
+    features = np.fromfile(run.features / "samples.f32", "<f4").reshape(len(labels), -1)
 
     linear = []
-    for roles in np.load(run.folds_file)[:-1]:
+    for roles in run.read_division().roles[:-1]:
         train, test = (roles == ROLES.index(name) for name in ("train", "test"))
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
         linear.append(model.fit(features[train], labels[train]).score(features[test], labels[test]))

@@ -36,13 +36,13 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
     import keras_capsnet as kc
     from keras_capsnet.data.batches import Batches
-    from keras_capsnet.data.readers import open_dataset
+    from keras_capsnet.data.opening import open_dataset
     from keras_capsnet.data.samples import Samples
-    from keras_capsnet.settings import DataSettings, Request
+    from keras_capsnet.settings import DataSettings, Request, Selection
 
     # As in most real data, the last batch is short, so the batch size is not a constant.
-    split = open_dataset("mnist-sample").splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
-    pixels, y = split.pictures.pixels, split.labels  # type: ignore[attr-defined]
+    split = open_dataset(Selection()).splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
+    (pixels,), y = split.pictures.parts, split.labels  # type: ignore[attr-defined]
     x, one_hot = pixels / np.float32(255), np.eye(10, dtype="float32")[y]
 
     if name in BASELINES:

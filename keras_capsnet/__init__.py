@@ -1,6 +1,13 @@
 """Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
 
-from keras_capsnet.api import inspect_dataset, load_dataset, open_run, preset_optimizer, train
+from keras_capsnet.api import (
+    inspect_dataset,
+    load_dataset,
+    load_images,
+    open_run,
+    preset_optimizer,
+    train,
+)
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.conv_capsule import ConvCapsule
 from keras_capsnet.layers.length import Length
@@ -31,6 +38,7 @@ __all__ = [
     "feature_map",
     "inspect_dataset",
     "load_dataset",
+    "load_images",
     "margin_loss",
     "open_run",
     "preset_optimizer",

@@ -4,9 +4,12 @@ Each imports its own machinery, so that the package still loads without TensorFl
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from keras_capsnet.aliases import Shape
 from keras_capsnet.arguments import one_of, positive_int, require_known
@@ -83,6 +86,8 @@ class LoadedData:
     class_names: list[str]
     input_shape: Shape
     multi_label: bool
+    #: The number of samples that are in no split, by reason.
+    left_out: dict[str, int]
 
 
 def load_dataset(path: Any, **flags: Any) -> LoadedData:
@@ -95,8 +100,8 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
             `preset="compact"` prepares and augments the pictures as that preset does.
     """
     from keras_capsnet.data.batches import Batches
-    from keras_capsnet.data.readers.arrays import read_memory
-    from keras_capsnet.data.selection import select, select_from
+    from keras_capsnet.data.detect import arrays
+    from keras_capsnet.data.opening import for_training, open_dataset
     from keras_capsnet.training.resolve import resolve_data
 
     require_known("load_dataset", flags, flags_of(DataSettings))
@@ -105,8 +110,9 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     in_memory = isinstance(path, tuple)
     request = Request(dataset="arrays" if in_memory else path, **flags)
     selection = request.complete(Selection)
-    dataset = select_from(read_memory(path), selection) if in_memory else select(selection)
-    settings, samples = resolve_data(request, dataset)
+    dataset = arrays.in_memory(path, selection) if in_memory else open_dataset(selection)
+    data = resolve_data(request, dataset := for_training(dataset, selection))
+    settings, samples = data.settings, data.splits()
 
     *size, channels = samples["train"].picture_shape
     size = [side - PRESETS[settings.preset].crop for side in size]
@@ -121,7 +127,27 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
         class_names=dataset.class_names,
         input_shape=(*size, channels),
         multi_label=samples["train"].labels.ndim == 2,
+        left_out=data.division.left_out,
     )
+
+
+def load_images(model: Classifier, files: Sequence[AnyPath], bit_depth: int | None = None) -> Any:
+    """Return picture files as one array of the model's inputs, prepared as `predict` does it.
+
+    The model's ONNX and LiteRT files take the same array.
+
+    Args:
+        model: A `CapsNet` or a `Baseline`. Its `contract` says how to prepare a picture.
+        files: The paths of the pictures.
+        bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
+    """
+    from keras_capsnet.data.picture_files import PictureFiles
+    from keras_capsnet.data.preparing import input_batches
+
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    contract = model.contract.with_bit_depth(Request(bit_depth=bit_depth).get("bit_depth"))
+    batches = input_batches(PictureFiles(Path(), list(map(str, paths))), contract)
+    return np.concatenate([x for _, x in batches] or [np.zeros((0, *contract.shape), "float32")])
 
 
 def preset_optimizer(name: str, model: Classifier, steps: int) -> Any:

@@ -26,7 +26,7 @@ def margin_loss(
     averages over the batch.
 
     Args:
-        y_true: Integer, one-hot or multi-hot labels.
+        y_true: Integer, one-hot or multi-hot labels. For a lone capsule, 1 means present.
         y_pred: Capsule lengths, `(batch, classes)`. For a label at each pixel they are
             `(batch, *positions, classes)`, and the result has a value for each pixel.
         m_plus: A present class should be at least this long.

@@ -20,7 +20,8 @@ class CapsuleAccuracy(_compat.HigherIsBetter, keras.metrics.Mean):
 
     Args:
         threshold: If given, the answer is every capsule longer than this. Otherwise it is the
-            longest capsule, or the k longest for a sample with k labels.
+            longest capsule, or the k longest for a sample with k labels. A lone capsule is
+            held to 0.5.
     """
 
     def __init__(
@@ -32,11 +33,12 @@ class CapsuleAccuracy(_compat.HigherIsBetter, keras.metrics.Mean):
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         lengths = ops.cast(y_pred, self.dtype)
         present = like_scores(y_true, lengths) > 0.5
-        if self.threshold is None:
+        if self.threshold is None and lengths.shape[-1] > 1:
             shortest_present = ops.min(ops.where(present, lengths, float("inf")), axis=-1)
             right = shortest_present > ops.max(ops.where(present, -1.0, lengths), axis=-1)
         else:
-            right = ops.all(ops.equal(present, lengths > self.threshold), axis=-1)
+            threshold = THRESHOLD if self.threshold is None else self.threshold
+            right = ops.all(ops.equal(present, lengths > threshold), axis=-1)
         super().update_state(ops.cast(right, self.dtype), sample_weight)
 
     def get_config(self) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def _flag(kind: Kind, text: str, default: Any = MISSING, **options: Any) -> Any:
 
 
 #: The flags that say how to read a table.
-TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column")
+TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column", "group_column")
 
 #: The flags that change pictures at random in training.
 AUGMENTATIONS = ("shift", "warp", "flip", "reflect", "contrast", "brightness", "cut_out")
@@ -78,12 +78,31 @@ class Selection:
     label_separator: str = _flag(
         values.TEXT, "what divides several labels in one CSV cell, if not ; or |", ""
     )
-    file_column: str = _flag(values.TEXT, "the heading or number of a table's column of files", "")
-    label_column: str = _flag(
-        values.TEXT, "its column of labels; or a column for each class, as a,b,c or a:c", ""
+    file_column: str = _flag(
+        values.TEXT,
+        "the heading or number of a table's column of files, or none to ignore the tables beside "
+        "class folders",
+        "",
     )
-    split_column: str = _flag(values.TEXT, "its column of splits, or none to ignore that", "")
-    skip_unreadable: bool = _flag(SWITCH, "leave out files that cannot be read", False)
+    label_column: str = _flag(
+        values.TEXT,
+        "its column of labels; or a column for each class, as a,b,c or a:c; or none to go by the "
+        "class folders",
+        "",
+    )
+    split_column: str = _flag(
+        values.TEXT, "its column of splits, or none to ignore that and any lists of splits", ""
+    )
+    group_column: str = _flag(
+        values.TEXT, "its column of patients, videos or other groups that must not be parted", ""
+    )
+    test_set: str = _flag(
+        values.TEXT, "the folder, list or arrays to test on, if not called test; or none", ""
+    )
+    bit_depth: int = _flag(
+        values.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"
+    )
+    skip_unreadable: bool = _flag(SWITCH, "leave out files that are missing or unreadable", False)
     validation_split: float = _flag(
         values.SHARE_OR_ZERO,
         "the share held out for validation, if the data has no such split",
@@ -95,12 +114,8 @@ class Selection:
     folds: int = _flag(
         values.whole(2), "use this many folds for cross-validation, instead of one test split", 0
     )
-    ignore_groups: bool = _flag(SWITCH, "split a table without regard to its group column", False)
+    ignore_groups: bool = _flag(SWITCH, "let the splits part the groups, though not copies", False)
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
-
-    @property
-    def table_options(self) -> dict[str, str]:
-        return {name: getattr(self, name) for name in TABLE_FLAGS}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,7 @@ def _names(value: Any) -> list[str]:
 
 
 COUNT, NATURAL = whole(1), whole(0)
+BITS = Kind("N", "a number of bits from 8 to 16", COUNT.convert, lambda n: 8 <= n <= 16)
 POSITIVE = Kind("X", "a number above 0", float, lambda x: 0 < x < math.inf)
 NON_NEGATIVE = Kind("X", "a number from 0 up", float, lambda x: 0 <= x < math.inf)
 SHARE = Kind("F", "a fraction between 0 and 1, such as 0.2", float, lambda x: 0 < x < 1)

@@ -4,21 +4,26 @@
 
 MNIST is given as for `train --dataset`. The script continues from --out if it was stopped. The
 bundled sample's 1,000 test digits are from MNIST's training set. They are left out, so that
-`keras-capsnet demo` shows digits that the models have never seen.
+`keras-capsnet demo` shows digits that the models have never seen. They also calibrate them.
 """
 
 import argparse
+import dataclasses
 import json
 from pathlib import Path
 
 import numpy as np
 
 import keras_capsnet as kc
-from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers import open_dataset
+from keras_capsnet.data.batches import Batches
+from keras_capsnet.data.copies import digests_of
+from keras_capsnet.data.opening import open_dataset
+from keras_capsnet.data.preparing import decode, staged
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.trained import SHIPPED
 from keras_capsnet.runs.held_out import held_out_results
-from keras_capsnet.settings import Request
+from keras_capsnet.settings import DataSettings, Request, Selection
 from keras_capsnet.values import SAMPLE
 
 FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"
@@ -26,9 +31,13 @@ FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"
 # With these, `evaluate` shows a model other digits in the way that it saw its own.
 DATA_FLAGS = ("preset", "image_size", "channels", "batch_size", "shift")
 
+# MNIST's digits were fitted to 20 pixels, and two that overlap take a little more.
+INK_SIDES = {"compact": 20, "overlap": 22}
+
 
 def digits(source: str, split: str) -> tuple[np.ndarray, np.ndarray]:
-    samples = prepare({split: open_dataset(source).splits[split]}, (28, 28), 1)[split]
+    dataset = open_dataset(Selection(dataset=source)).splits[split]
+    samples = decode(dataset, InputContract((28, 28, 1))).samples
     return samples.read(np.arange(len(samples)))
 
 
@@ -39,7 +48,15 @@ def write_without_the_demo(mnist: str, path: Path) -> int:
     kept = np.array([digit.tobytes() not in shown for digit in x])
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez(path, x_train=x[kept], y_train=y[kept], x_test=x_test, y_test=y_test)
+    np.save(FOLDER / "mnist_digests.npy", np.unique(digests_of(x[kept])))
     return int(kept.sum())
+
+
+def calibration_of(model: kc.CapsNet, flags: dict) -> dict:
+    settings = Request(**flags).complete(DataSettings)
+    shown = staged({"validation": Samples(*digits(SAMPLE, "test"))}, settings, 10)["validation"]
+    model.calibrate(Batches.for_model(model, shown).in_order(), shown.labels)
+    return dataclasses.asdict(model.calibration)
 
 
 def main() -> None:
@@ -66,11 +83,13 @@ def main() -> None:
         "data": "MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges",
         "arguments": {"input_shape": shape, "num_classes": 10, "value_range": [0, 1]},
         "flags": {flag: getattr(run.config.settings, flag) for flag in DATA_FLAGS},
+        "contract": {"ink_side": INK_SIDES[preset]},
         "training_samples": count,
         "test_samples": figures["samples"],
         "test_accuracy": figures["accuracy"],
         "reconstruction_error": figures["reconstruction_error"],
     }
+    note["calibration"] = calibration_of(model, note["flags"])
     print(json.dumps(note, indent=2))
     note["history"] = {key: np.round(each, 5).tolist() for key, each in run.history.items()}
     np.savez_compressed(FOLDER / f"{preset}_{name}.npz", *halves)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import logging
+import math
 import re
 import shlex
 from argparse import Namespace
@@ -22,8 +23,9 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
 from keras_capsnet.runs.folder import Run, load_any_model, load_model
 from keras_capsnet.runs.held_out import held_out_results
-from keras_capsnet.runs.prediction import find_pictures, input_batches
+from keras_capsnet.runs.prediction import find_pictures, inputs_of
 from keras_capsnet.runs.reporting import report_run, write_demo
+from keras_capsnet.serving.exportable import exportable
 from keras_capsnet.serving.litert import export_litert
 from keras_capsnet.serving.onnx import export_onnx
 from keras_capsnet.serving.saved_model import export_saved_model
@@ -87,6 +89,7 @@ def evaluate(options: Namespace, request: Request) -> None:
 def predict(options: Namespace, request: Request) -> None:
     files = find_pictures(options.inputs)
     model = load_model(options.run)
+    model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
     names = class_names(model)
     is_calibrated = options.all_scores and model.calibration is not None
     header = ["file", "label", "score"]
@@ -94,7 +97,7 @@ def predict(options: Namespace, request: Request) -> None:
     if is_calibrated:
         header += ["probability", *(f"probability_{name}" for name in names), "unfamiliar"]
     _print_row(header)
-    for batch, inputs in input_batches(options.run, model, files):
+    for batch, inputs in inputs_of(model, files):
         found = model.assess(inputs)
         present = np.asarray(model.present(found["scores"]))
         for row, file in enumerate(batch):
@@ -129,19 +132,32 @@ def export(options: Namespace, request: Request) -> None:
         raise UserError(f"--to names a file for {named}, but --format is {form}.")
     if options.quantize and form != "litert":
         raise UserError("--quantize belongs to --format litert.")
+    if (
+        options.value_range
+        and not -math.inf < options.value_range[0] < options.value_range[1] < math.inf
+    ):
+        raise UserError("--value-range takes the lowest value, and then a higher one.")
     if options.algorithm:
         model = _with_algorithm(load_model(options.run), options.algorithm)
     else:
         model = load_any_model(options.run)
 
-    to = options.to
+    if options.bit_depth:
+        model = exportable(model, value_range=options.value_range)
+        model.contract = model.contract.with_bit_depth(options.bit_depth)
+
+    to, given = options.to, {"value_range": options.value_range}
     match form:
         case "litert":
-            print(export_litert(model, to if named else to / "model.tflite", options.quantize))
+            print(
+                export_litert(
+                    model, to if named else to / "model.tflite", options.quantize, **given
+                )
+            )
         case "onnx":
-            print(export_onnx(model, to if named else to / "model.onnx"))
+            print(export_onnx(model, to if named else to / "model.onnx", **given))
         case _:
-            print(export_saved_model(model, to))
+            print(export_saved_model(model, to, **given))
 
 
 def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
@@ -154,7 +170,8 @@ def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
 
 
 def report(options: Namespace, request: Request) -> None:
-    model, run, is_run = load_model(options.run), Run(options.run), options.run.is_dir()
+    model, is_run = load_model(options.run), options.run.is_dir()
+    run = Run.holding(options.run) or Run(options.run)
     if is_run and options.dataset and not options.to:
         raise UserError("With --dataset, give --to FILE, so that the run keeps its own report.")
     beside = options.run.parent / f"{options.run.stem.replace(':', '-')}.html"

@@ -24,11 +24,9 @@ from keras_capsnet.settings import (
 )
 from keras_capsnet.version import __version__
 
-_RUN = (
-    "a run folder, a .keras file, or compact:mnist for the package's model of white digits on black"
-)
+_RUN = "a run folder, a .keras file, or compact:mnist for the package's model of digits"
 # The flags that messages name, beside the settings.
-_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet")
+_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "value_range")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -113,6 +111,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
     text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
     add("--all-scores", action="store_true", help=text)
+    _add_setting(parser, "bit_depth", default="as in training")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -125,11 +124,11 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=("saved_model", "litert", "onnx"), help=text)
     text = "write litert with 8-bit weights, at about a quarter of the size"
     add("--quantize", action="store_true", help=text)
-    _add_setting(
-        parser,
-        "algorithm",
-        default="as in training; take direct for a GPU; onnx and litert are always direct",
-    )
+    text = "the input's black and white, for a model of your own that does not know them"
+    add("--value-range", nargs=2, type=float, metavar=("LOW", "HIGH"), help=text)
+    _add_setting(parser, "bit_depth", default="as in training")
+    text = "as in training; direct is the faster on a GPU; onnx and litert are always direct"
+    _add_setting(parser, "algorithm", default=text)
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -167,8 +166,9 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 
 def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "dataset", default="the run's own test split")
-    for name in ("data_dir", *TABLE_FLAGS, "skip_unreadable"):
+    for name in ("data_dir", *TABLE_FLAGS, "test_set", "skip_unreadable"):
         _add_setting(parser, name)
+    _add_setting(parser, "bit_depth", default="as in training")
 
 
 def _add_setting(parser: Any, name: str, default: str = "") -> None:

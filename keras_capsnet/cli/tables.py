@@ -7,7 +7,9 @@ from typing import Any
 from rich.cells import cell_len
 from tqdm import tqdm
 
+from keras_capsnet.data.dataset import in_words
 from keras_capsnet.errors import some
+from keras_capsnet.report.findings import notes_on
 from keras_capsnet.runs.folder import Run
 
 # A wider confusion matrix fits no terminal.
@@ -30,11 +32,16 @@ def describe_data(found: Mapping[str, Any]) -> str:
     rows.append(["all pictures", *(found["splits"][split] for split in counts)])
     size, shape = ("×".join(map(str, found[key])) for key in ("usual_size", "input_shape"))
     kind = ", several a picture" if found["multi_label"] else ""
+    depth = f" in {found['bit_depth']} bits" if found["bit_depth"] > 8 else ""
+    groups = found["groups"] < sum(found["splits"].values()) and f"{found['groups']:,}"
     lines = [
         table(["class", *counts], rows),
         "",
+        f"Layout: {found['layout']}",
         f"Classes: {len(found['classes']):,}{kind}",
-        f"Pictures: about {size}, read as {shape} for the preset {found['preset']}",
+        f"Groups and copies: {f'the pictures make {groups} groups' if groups else 'none'}",
+        f"Pictures: about {size}{depth}, read as {shape} for the preset {found['preset']}",
+        f"Left out: {in_words(found['left_out']) or 'nothing'}",
         f"Ignored: {some(found['ignored']) or 'nothing'}",
         f"Warnings: {len(found['warnings']) or 'none'}",
     ]
@@ -69,7 +76,10 @@ def _summary(test: Mapping[str, Any]) -> str:
     figures = [f"{text} {test[name]:.4f}" for name, text in names.items() if test[name] is not None]
     if "reconstruction_error" in test:
         figures.append(f"reconstruction error {test['reconstruction_error']:.1f}")
-    return "; ".join(["95% interval {:.2%} to {:.2%}".format(*test["accuracy_interval"]), *figures])
+    interval = "95% interval {:.2%} to {:.2%}".format(*test["accuracy_interval"])
+    if test.get("groups", test["samples"]) < test["samples"]:
+        interval += f", over {test['groups']:,} groups"
+    return "\n".join(["; ".join([interval, *figures]), *notes_on(test)])
 
 
 def describe(report: Mapping[str, Any]) -> str:

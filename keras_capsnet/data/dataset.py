@@ -1,153 +1,137 @@
-"""A data set as it was found, before its pictures are decoded or resized."""
+"""A data set as it was read, before its pictures are decoded or divided."""
 
 import hashlib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.pictures import Pictures
+from keras_capsnet.errors import some
 
-#: The names under which users keep each split.
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+ROLES = ("train", "validation", "test")
+
+#: The reasons in `left_out`, and how messages word them.
+REASONS = {
+    "masks": "masks",
+    "unlisted": "in no class or split",
+    "unlabelled": "without a label",
+    "missing": "listed but missing",
+    "unreadable": "unreadable",
+    "other_classes": "of other classes",
+    "conflicting_labels": "stored again under another label",
+    "copies_of_held_out": "copies of held-out pictures",
+    "trained_on": "already trained on, and so not tested",
 }
 
 _NO_LABEL = re.compile(r"(?i)un(known|label+ed)|none|null|nan?|n/a|all|dummy|-1|[-?_]")
 
 
-class Pictures(Protocol):
-    """Pictures of any size, in a fixed order."""
-
-    #: The number of channels, or `None` if only decoding will tell.
-    channels: int | None
-
-    def take(self, rows: np.ndarray) -> "Pictures":
-        """Return the pictures at the ascending positions `rows`."""
-
-    def then(self, other: Any) -> "Pictures":
-        """Return these pictures followed by `other`, which the same reader found."""
-
-    def stream(self, problems: dict[int, str]) -> Any:
-        """Return a `tf.data.Dataset` of uint8 (height, width, channels).
-
-        An unreadable picture gives a placeholder, and an entry for its position in `problems`.
-        """
-
-    def identity(self) -> bytes:
-        """Return bytes that change when pictures are added, removed, replaced or reordered."""
-
-
-@dataclass(frozen=True)
-class Split:
-    """One split: its pictures, and class numbers as (n,) or multi-hot rows as (n, classes)."""
-
-    pictures: Pictures
-    labels: np.ndarray
-    #: For each picture, the patient, video or the like that it must not be parted from.
-    groups: np.ndarray | None = None
-
-    def then(self, other: "Split") -> "Split":
-        groups = None if self.groups is None else np.r_[self.groups, other.groups]
-        labels = np.concatenate([self.labels, other.labels])
-        return Split(self.pictures.then(other.pictures), labels, groups)
-
-    def take(self, rows: np.ndarray) -> "Split":
-        groups = None if self.groups is None else self.groups[rows]
-        return Split(self.pictures.take(rows), self.labels[rows], groups)
-
-
 @dataclass(frozen=True)
 class Dataset:
-    """The splits that a data set comes with, among "train", "validation" and "test"."""
+    """All samples of a data set. Readers list them split by split, in alphabetical order."""
 
-    splits: dict[str, Split]
+    pictures: Pictures
+    #: Class numbers as (n,), or multi-hot rows as (n, classes).
+    labels: np.ndarray
     class_names: list[str]
-    #: The files, arrays and splits that were found and are not used.
+    #: The split that each sample came with, from `ROLES`. In undivided data, all are "train".
+    given: np.ndarray
+    #: The patient, video or the like that each sample belongs to, or "" if that is not known.
+    groups: np.ndarray
+    layout: Layout = field(default_factory=Layout)
+    #: The number of samples that are not among these, by their reason in `REASONS`.
+    left_out: Counter[str] = field(default_factory=Counter)
+    #: The files and folders that were found and are not used.
     ignored: tuple[str, ...] = ()
 
     @classmethod
     def from_names(
         cls,
-        splits: Mapping[str, tuple[Pictures, Sequence[Collection[str]]]],
+        pictures: Pictures,
+        labels: Sequence[Collection[str]],
+        splits: Sequence[str],
+        groups: Sequence[str],
         more: Iterable[str] = (),
     ) -> "Dataset":
         """Number the classes, given each picture's class names and any classes without pictures.
 
         A held-out split is left out if it has no labels, or only a stand-in such as "unknown".
         """
-        named = {s: {name for row in labels for name in row} for s, (_, labels) in splits.items()}
-        known = named.get("train", set())
+        named: dict[str, set[str]] = {split: set() for split in ROLES}
+        for split, row in zip(splits, labels, strict=True):
+            named[split].update(row)
+        known = named["train"]
         blank = [
             split
             for split, own in named.items()
             if known and not own & known and all(map(_NO_LABEL.fullmatch, own))
         ]
-        ignored = tuple(f"the {s} split's {len(splits[s][1]):,} unlabelled pictures" for s in blank)
-        more = set(more).difference(*(named[split] for split in blank))
-        splits = {split: each for split, each in splits.items() if split not in blank}
+        stand_ins = set().union(*(named.pop(split) for split in blank))
+        names = sorted((set(more) - stand_ins).union(*named.values()), key=_class_order)
 
-        rows = [row for _, labels in splits.values() for row in labels]
-        names = sorted({*more, *(name for row in rows for name in row)}, key=_class_order)
-        number = {name: i for i, name in enumerate(names)}
-        multi_label = any(len(row) != 1 for row in rows)
-
-        def encode(labels: Sequence[Collection[str]]) -> np.ndarray:
-            if not multi_label:
-                return np.array([number[name] for (name,) in labels], "int32")
-            hot = np.zeros((len(labels), len(names)), "uint8")
-            for row, present in zip(hot, labels, strict=True):
-                row[[number[name] for name in present]] = 1
-            return hot
-
-        return cls({split: Split(x, encode(y)) for split, (x, y) in splits.items()}, names, ignored)
-
-    def with_groups(self, groups: Mapping[str, np.ndarray]) -> "Dataset":
-        """Return this data set with each picture's group, if every split has them."""
-        if self.splits.keys() - groups:
-            return self
-        return replace(
-            self, splits={s: replace(x, groups=groups[s]) for s, x in self.splits.items()}
+        kept = np.flatnonzero(~np.isin(splits, blank))
+        number, rows = (
+            {name: i for i, name in enumerate(names)},
+            [labels[row] for row in kept.tolist()],
         )
-
-    def ignoring(self, more: Iterable[object]) -> "Dataset":
-        """Return this data set, with a note of more that is not used."""
-        return replace(self, ignored=(*self.ignored, *map(str, more)))
+        if all(len(row) == 1 for row in rows):
+            encoded = np.array([number[name] for (name,) in rows], "int32")
+        else:
+            encoded = np.zeros((len(rows), len(names)), "uint8")
+            for hot, row in zip(encoded, rows, strict=True):
+                hot[[number[name] for name in row]] = 1
+        given, own_groups = (np.array(each, str)[kept] for each in (splits, groups))
+        dataset = cls(pictures.take(kept), encoded, names, given, own_groups)
+        return dataset.counting(unlabelled=len(labels) - len(kept))
 
     @property
     def multi_label(self) -> bool:
-        return any(split.labels.ndim == 2 for split in self.splits.values())
+        return self.labels.ndim == 2
 
-    def fingerprint(self) -> str:
-        """Return a digest that tells whether two runs saw the same samples."""
-        digest = hashlib.sha256(ascii(self.class_names).encode())
-        for name, split in sorted(self.splits.items()):
-            digest.update(name.encode() + split.labels.astype("<i4").tobytes())
-            digest.update(split.pictures.identity())
-            if split.groups is not None:
-                digest.update(ascii(split.groups.tolist()).encode())
-        return digest.hexdigest()
+    @property
+    def splits(self) -> dict[str, "Dataset"]:
+        """The samples of each split that the data came with."""
+        return {str(s): self.take(np.flatnonzero(self.given == s)) for s in np.unique(self.given)}
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Return the samples at the ascending positions `rows`."""
+        columns = {name: getattr(self, name)[rows] for name in ("labels", "given", "groups")}
+        return replace(self, pictures=self.pictures.take(rows), **columns)
+
+    def counting(self, **left_out: int) -> "Dataset":
+        """Return this data set, with more samples counted as left out."""
+        return replace(self, left_out=self.left_out + Counter(left_out))
 
     def with_classes(self, names: Sequence[str]) -> "Dataset":
         """Number the classes as in `names`, and leave out single-label samples of other classes."""
         number = {name: i for i, name in enumerate(names)}
         new = np.array([number.get(name, -1) for name in self.class_names], "int32")
+        if self.multi_label:
+            hot = np.zeros((len(self.labels), len(names)), "uint8")
+            hot[:, new[new >= 0]] = self.labels[:, new >= 0]
+            return replace(self, labels=hot, class_names=list(names))
+        labels = new[self.labels]
+        kept = replace(self, labels=labels, class_names=list(names)).take(
+            np.flatnonzero(labels >= 0)
+        )
+        return kept.counting(other_classes=int(np.sum(labels < 0)))
 
-        def renumber(split: Split) -> Split:
-            if split.labels.ndim == 1:
-                labels = new[split.labels]
-                return replace(split, labels=labels).take(np.flatnonzero(labels >= 0))
-            hot = np.zeros((len(split.labels), len(names)), "uint8")
-            hot[:, new[new >= 0]] = split.labels[:, new >= 0]
-            return replace(split, labels=hot)
+    def name_of(self, row: int) -> str:
+        """Return a sample's file, or else its place, for a message."""
+        if self.pictures.names:
+            return self.pictures.names[row]
+        return f"{self.given[row]} sample {np.sum(self.given[:row] == self.given[row])}"
 
-        splits = {name: renumber(split) for name, split in self.splits.items()}
-        return replace(self, splits=splits, class_names=list(names))
+    def fingerprint(self) -> str:
+        """Return a digest that tells whether two runs read the same samples."""
+        texts = (self.class_names, self.given.tolist(), self.groups.tolist())
+        content = ascii(texts).encode() + self.labels.astype("<i4").tobytes()
+        return hashlib.sha256(content + self.pictures.identity()).hexdigest()
 
 
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
@@ -155,19 +139,9 @@ def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
     return np.bincount(labels, minlength=classes) if labels.ndim == 1 else labels.sum(0, "int64")
 
 
-def require_trainable(labels: np.ndarray, class_names: Sequence[str]) -> None:
-    """Raise unless the training labels cover all the classes, and those are two or more."""
-    counts = class_counts(labels, len(class_names))
-    if empty := [repr(name) for name, n in zip(class_names, counts, strict=True) if n == 0]:
-        raise UserError(
-            f"These classes have no training pictures: {some(empty)}. Add some, correct the "
-            "labels, or list the classes that you want with `classes`."
-        )
-    if len(class_names) < 2:
-        raise UserError(
-            f"The data has a single class, {some(map(repr, class_names))}. A classifier needs at "
-            "least two. For a folder, give the one that holds the class folders."
-        )
+def in_words(left_out: Mapping[str, int]) -> str:
+    """Describe the counts of `left_out`."""
+    return some((f"{n:,} {REASONS[reason]}" for reason, n in left_out.items()), separator="; ")
 
 
 def clean_name(name: str) -> str:

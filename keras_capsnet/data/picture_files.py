@@ -1,22 +1,29 @@
-"""Finding picture files, and decoding them as a viewer would show them."""
+"""Recognising picture files, and decoding them as a viewer would show them."""
 
 import contextlib
 import hashlib
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.dataset import clean_name
-from keras_capsnet.data.pictures import MAX_FILE_BYTES, MAX_PIXELS
+from keras_capsnet.data.fitting import ORIENTATION, opaque, upright
+from keras_capsnet.data.pictures import Block, bits_for, refuse_depth
 from keras_capsnet.errors import UserError
-from keras_capsnet.ops.device import as_written
+from keras_capsnet.models.contract import Depth
+
+#: Larger pictures are refused before they are decoded. The largest phone cameras make 200 million.
+MAX_PIXELS = 250_000_000
+
+#: Larger files are refused before they are read.
+MAX_FILE_BYTES = 1_000_000_000
 
 _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF"]
 
@@ -32,37 +39,16 @@ _SUFFIXES = {
     *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".avif", ".jxl", ".jp2"),
 }
 
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
-
 # A file's name, its size and this much of its start tell it from others.
 _IDENTIFYING_BYTES = 2**16
 
-# Each thread holds one picture at full size.
-DECODING_THREADS = min(os.cpu_count() or 1, 8)
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
+
+_grey_levels = lru_cache(Depth.grey_levels)
 
 
-def visible(folder: Path) -> list[Path]:
-    """Return a folder's entries without the hidden ones, in an order that ignores endings."""
-    return _in_order(folder.iterdir())
-
-
-def subfolders(folder: Path) -> list[Path]:
-    """Return a folder's visible folders."""
-    with os.scandir(folder) as entries:  # It knows the folders without asking for each file.
-        found = [folder / entry.name for entry in entries if entry.is_dir()]
-    return _in_order(found)
-
-
-def _in_order(paths: Iterable[Path]) -> list[Path]:
-    shown = (path for path in paths if path.name[0] != "." and path.name not in _SYSTEM_FOLDERS)
-    return sorted(shown, key=lambda path: (clean_name(path.stem), path.suffix))
-
-
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Yield the visible files at any depth. Links are followed, but not in circles."""
-    if folder.resolve() not in above:
-        for path in visible(folder):
-            yield from walk(path, (*above, folder.resolve())) if path.is_dir() else [path]
+class Unreadable(UserError):
+    """A file cannot be decoded."""
 
 
 def has_picture_ending(path: Path) -> bool:
@@ -74,77 +60,128 @@ def is_picture(path: Path) -> bool:
     if has_picture_ending(path):
         return True
     try:
-        with _open(path):
+        with _opened(path):
             return True
-    except Exception:
+    except Unreadable:
         return False
 
 
-def read_picture(path: Path) -> np.ndarray:
-    """Return upright uint8 pixels: grey or RGB, with alpha if the file has transparency."""
+def read_picture(path: Path, depth: Depth) -> Block:
+    """Return a file's first picture, grey or RGB."""
+    with _opened(path) as image:
+        encoding = f"{image.format} {getattr(image, 'quantization', '')}"
+        is_negative = _is_deep(image) and _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
+        pixels = np.atleast_3d(
+            _sixteen_bits(path, image) if _is_deep(image) else _eight_bits(image)
+        )
+        if (orientation := _orientation(image)) != 1:
+            pixels = upright(pixels, orientation).numpy()
+    if pixels.dtype == np.uint16:
+        colours, alpha = np.split(pixels, [1 if pixels.shape[2] < 3 else 3], axis=2)
+        (least, most), peak = depth.peaks, colours.max()
+        if peak and not least <= peak <= most:
+            refuse_depth(str(path), peak, depth)
+        levels = _grey_levels(depth)[colours]
+        pixels = np.dstack([255 - levels if is_negative else levels, np.uint8(alpha >> 8)])
+    return Block((pixels if pixels.shape[2] % 2 else opaque(pixels).numpy())[None], encoding)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[ImageFile]:
+    """Lend a file whose header has been read. Whatever goes wrong with it becomes `Unreadable`."""
     try:
-        with _open(path) as image:
+        if not 0 < (size := path.stat().st_size) <= MAX_FILE_BYTES:
+            raise ValueError(
+                f"over the limit of {MAX_FILE_BYTES:,} bytes" if size else "empty file"
+            )
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(
                     f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels"
                 )
-            ImageOps.exif_transpose(image, in_place=True)
-            return np.atleast_3d(_eight_bits(image))
+            yield image
     except UnidentifiedImageError:
         if path.suffix.lower() in (".heic", ".heif") and "HEIF" not in _FORMATS:
-            raise UserError(f"{path}: HEIC needs a decoder: pip install pillow-heif") from None
-        raise UserError(f"{path}: damaged, or not one of {', '.join(_FORMATS)}") from None
+            raise Unreadable(f"{path}: HEIC needs a decoder: pip install pillow-heif") from None
+        raise Unreadable(f"{path}: damaged, or not one of {', '.join(_FORMATS)}") from None
     except MemoryError:
-        raise UserError(f"{path}: out of memory. Scale it down, or allow more memory") from None
-    except Exception as error:  # Pillow's decoders raise errors of many kinds.
-        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise Unreadable(f"{path}: out of memory. Scale it down, or allow more memory") from None
+    except Exception as error:  # The decoders raise errors of many kinds.
+        raise Unreadable(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _open(path: Path) -> Image.Image:
-    size = path.stat().st_size
-    if not 0 < size <= MAX_FILE_BYTES:
-        raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes" if size else "empty file")
-    return Image.open(path, formats=_FORMATS)
+def _tag(image: ImageFile, number: int) -> Any:
+    return getattr(image, "tag_v2", {}).get(number)
 
 
-def _eight_bits(image: Image.Image) -> np.ndarray:
+def _is_deep(image: ImageFile) -> bool:
+    """Return whether an undecoded file has over 8 bits, and does not say which value is white."""
+    if image.format == "TIFF":
+        return np.max(_tag(image, _BITS_PER_SAMPLE) or 1) > 8 and image.mode not in ("I", "F")
+    return image.format in ("PNG", "PPM") and ";16" in str(image.tile[0].args)
+
+
+def _sixteen_bits(path: Path, image: ImageFile) -> np.ndarray:
+    if image.format == "PNG":  # Pillow drops the low byte of colours.
+        return np.asarray(tf.io.decode_png(path.read_bytes(), dtype=tf.uint16))
+    if image.mode.startswith("I"):
+        return np.asarray(image).astype("uint16")
+    if image.mode not in ("RGB", "RGBA"):
+        raise ValueError(f"16-bit {image.mode} is not read; save it as RGB")
+    with _opened(path) as again:  # Read in the other byte order, it gives the low bytes.
+        tiles: Any = again.tile
+        swapped = {"L": "B", "N": "B", "B": "L"}[(mode := tiles[0].args[0])[-1]]
+        again.tile = [t._replace(args=(mode[:-1] + swapped, *t.args[1:])) for t in tiles]
+        return np.asarray(image).astype("uint16") << 8 | np.asarray(again)
+
+
+def _eight_bits(image: ImageFile) -> np.ndarray:
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise ValueError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):  # `convert` would clip 16 bits instead of scaling them.
+    if image.mode == "I":  # A PGM that names its white, which Pillow has scaled to 16 bits.
         return (np.asarray(image) >> 8).astype("uint8")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     mode += "A" * image.has_transparency_data
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-@dataclass
+def _orientation(image: ImageFile) -> int:
+    """Return the orientation in the EXIF block, as browsers do. Pillow turns a TIFF by itself."""
+    image.load()  # In a PNG, the block may follow the pixels.
+    exif = Image.Exif()
+    with contextlib.suppress(Exception):  # A damaged block does not spoil the pixels.
+        exif.load(image.info["exif"])
+        return list(range(9)).index(exif[ORIENTATION]) or 1
+    return 1
+
+
+@dataclass(frozen=True)
 class PictureFiles:
     """Pictures that are read one by one. `names` are relative to `root`, or absolute."""
 
     root: Path
     names: Sequence[str]
-    channels: int | None = None
+    channels: None = None
 
     def take(self, rows: np.ndarray) -> "PictureFiles":
         return PictureFiles(self.root, [self.names[row] for row in rows])
 
-    def then(self, other: "PictureFiles") -> "PictureFiles":
-        return PictureFiles(self.root, [*self.names, *other.names])
+    def depth(self, known: Depth | None) -> Depth:
+        if known is not None:
+            return known
+        peaks = []
+        for path in (self.root / name for name in self.names):
+            with contextlib.suppress(Unreadable), _opened(path) as image:  # Decoding names those.
+                if _is_deep(image):
+                    pixels = np.atleast_3d(_sixteen_bits(path, image))
+                    peaks.append(pixels[..., : 1 if pixels.shape[2] < 3 else 3].max())
+                    if bits_for(peaks[-1]) == 16:
+                        break
+        return Depth(bits_for(max(peaks)) if peaks else None)
 
-    def stream(self, problems: dict[int, str]) -> Any:
-        def read(row: int) -> np.ndarray:
-            try:
-                return read_picture(self.root / self.names[row])
-            except UserError as error:
-                problems[int(row)] = str(error)
-                return np.zeros((1, 1, 1), "uint8")
-
-        def read_in_graph(row: Tensor) -> Tensor:
-            return tf.ensure_shape(tf.numpy_function(read, [row], tf.uint8), (None, None, None))
-
-        return tf.data.Dataset.range(len(self.names)).map(
-            as_written(read_in_graph), DECODING_THREADS
-        )
+    def blocks(self, depth: Depth) -> Iterator[Callable[[], Block]]:
+        return (partial(read_picture, self.root / name, depth) for name in self.names)
 
     def identity(self) -> bytes:
         digest = hashlib.sha256(ascii([clean_name(name) for name in self.names]).encode())

@@ -1,63 +1,152 @@
-"""From a decoded picture to a model's input.
+"""What every source of pictures offers, and the source that is held in memory."""
 
-Training, `predict` and the `encoded` signature all go through `fit_picture`.
-"""
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, NoReturn, Protocol
 
-import tensorflow as tf
+import numpy as np
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import HEADROOM, Depth
 
-#: Larger pictures are refused before they are decoded. The largest phone cameras make 200 million.
-MAX_PIXELS = 250_000_000
+# How far rounding may carry pixels out of their range, as a share of it.
+_SLACK = 0.002
 
-#: Larger files are refused before they are read.
-MAX_FILE_BYTES = 1_000_000_000
+# Whole numbers up to this are a few grey levels, as in scikit-learn's digits.
+_FEW_LEVELS = 16
 
-_LUMA = (0.299, 0.587, 0.114)
-
-
-def fit_picture(pixels: Tensor, shape: Shape) -> Tensor:
-    """Return uint8 pixels of any size, with 1 to 4 channels, as uint8 pixels of `shape`.
-
-    Transparent parts become white, or black if all the rest is white. The whole picture is
-    resized, with antialiasing, whatever its aspect ratio. `shape` has 1 channel or 3.
-    """
-    has_alpha = tf.shape(pixels)[2] % 2 == 0
-    pixels = tf.cond(has_alpha, lambda: _over_white(pixels), lambda: pixels)
-    resized = tf.image.resize(pixels, shape[:2], antialias=True)
-    fitted = tf.broadcast_to(resized, (*shape[:2], 3))
-    if shape[2] == 1:
-        fitted = tf.reduce_sum(fitted * _LUMA, axis=-1, keepdims=True)
-    return tf.saturate_cast(tf.round(fitted), tf.uint8)
+_BLOCK_VALUES = 2**18
 
 
-def fit_on_canvas(pixels: Tensor, shape: Shape, inner: Shape) -> Tensor:
-    """Fit a picture to the size `inner`, in the middle of a black canvas, unless it is a canvas."""
-    return tf.cond(
-        tf.reduce_all(tf.shape(pixels)[:2] == shape[:2]),
-        lambda: fit_picture(pixels, shape),
-        lambda: tf.image.resize_with_crop_or_pad(
-            fit_picture(pixels, (*inner, shape[2])), *shape[:2]
-        ),
+class Block(NamedTuple):
+    """Upright, opaque uint8 pictures at their own size, as (n, height, width, channels)."""
+
+    pixels: np.ndarray
+    #: How their file was compressed, if they had one.
+    encoding: str = ""
+
+
+class Pictures(Protocol):
+    """Pictures of any size, in a fixed order."""
+
+    @property
+    def channels(self) -> int | None:
+        """The number of channels, or `None` if only decoding will tell."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The name of each picture's file, or nothing."""
+
+    def take(self, rows: np.ndarray) -> "Pictures":
+        """Return the pictures at the ascending positions `rows`."""
+
+    def depth(self, known: Depth | None) -> Depth:
+        """Return how to read the values. They decide it only if no depth is `known` yet."""
+
+    def blocks(self, depth: Depth) -> Iterator[Callable[[], Block]]:
+        """Yield functions that decode the pictures in turn, and may run in other threads.
+
+        One that raises `UserError` stands for one picture that cannot be used.
+        """
+
+    def identity(self) -> bytes:
+        """Return bytes that change when pictures are added, removed, replaced or reordered."""
+
+
+@dataclass(frozen=True)
+class PictureArray:
+    """Arrays of (n, height, width, channels), one after another, with the values as stored."""
+
+    parts: Sequence[np.ndarray]
+    names: Sequence[str] = ()
+
+    @property
+    def channels(self) -> int:
+        return int(max((part.shape[-1] for part in self.parts), default=1))
+
+    def take(self, rows: np.ndarray) -> "PictureArray":
+        starts = np.cumsum([0, *map(len, self.parts)])
+        chosen = zip(
+            self.parts, starts, np.split(rows, rows.searchsorted(starts[1:])), strict=False
+        )
+        return PictureArray(
+            [x if len(own) == len(x) else x[own - start] for x, start, own in chosen if len(own)]
+        )
+
+    def depth(self, known: Depth | None) -> Depth:
+        highs = [float(x.max()) for x in self.parts]
+        low, high = float(np.min([x.min() for x in self.parts])), float(np.max(highs))
+        are_floats = any(x.dtype.kind == "f" for x in self.parts)
+        if are_floats and min(highs) <= 1 + _SLACK < high:
+            raise UserError(f"The images of one split end at 1, but those of another at {high:g}.")
+        are_bytes = all(x.itemsize == 1 for x in self.parts)
+        if known is not None:
+            black, white = _ends(known, self.parts[0])
+            is_unit = high <= 1 + _SLACK < white and (are_floats or are_bytes)
+            if low >= black - _SLACK * (white - black) and high <= HEADROOM * white and not is_unit:
+                return known
+            if are_bytes and low >= 0 and high > 1:
+                return Depth()
+
+        found = _depth_of(low, high, all(map(_is_whole, self.parts)))
+        if known is not None and found.bits and (known.bits or found.bits < 16):
+            refuse_depth("The images", high, known)
+        return found
+
+    def blocks(self, depth: Depth) -> Iterator[Callable[[], Block]]:
+        for x in self.parts:
+            count = max(_BLOCK_VALUES // x[0].size, 1)
+            for start in range(0, len(x), count):
+                yield partial(_scaled, x[start : start + count], *_ends(depth, x))
+
+    def identity(self) -> bytes:
+        digest = hashlib.sha256()
+        for x in self.parts:
+            digest.update(np.ascontiguousarray(x).data)
+        return digest.digest()
+
+
+def refuse_depth(what: str, peak: float, depth: Depth) -> NoReturn:
+    """Raise for values that do not suit `depth`."""
+    raise UserError(
+        f"{what}: the highest value is {peak:,.0f}, but {depth.expectation}. Give the bits that "
+        f"are in use, such as `bit_depth={bits_for(peak)}`."
     )
 
 
-def centre(pictures: Tensor, size: Shape | None) -> Tensor:
-    """Return the middle of each of (n, height, width, channels), of the height and width `size`."""
-    if size is None:
-        return pictures
-    top, left = ((pictures.shape[axis + 1] - size[axis]) // 2 for axis in (0, 1))
-    return pictures[:, top : top + size[0], left : left + size[1]]
+def bits_for(peak: float) -> int:
+    """Return the usual depth that holds values up to `peak`."""
+    return next((bits for bits in (8, 10, 12, 14) if peak < 2**bits), 16)
 
 
-def in_range(pixels: Tensor, value_range: tuple[float, float] | None) -> Tensor:
-    """Map pixels from 0 to 255 onto a model's `value_range`."""
-    low, high = value_range or (0, 1)
-    return tf.cast(pixels, "float32") / 255 * (high - low) + low
+def _ends(depth: Depth, x: np.ndarray) -> tuple[float, float]:
+    """Return the values of black and white in `x`."""
+    return depth.array_range or (0, depth.white if depth.bits and x.itemsize > 1 else 255)
 
 
-def _over_white(pixels: Tensor) -> Tensor:
-    ink, alpha = (tf.cast(part, tf.uint16) for part in (255 - pixels[..., :-1], pixels[..., -1:]))
-    darkness = (ink * alpha + 127) // 255
-    is_white_ink = tf.reduce_max(tf.cast(darkness, tf.int32)) == 0  # It would vanish on white.
-    return tf.where(is_white_ink, pixels[..., -1:], tf.cast(255 - darkness, tf.uint8))
+def _is_whole(x: np.ndarray) -> bool:
+    return x.dtype.kind != "f" or not (x[:1000] % 1).any()
+
+
+def _depth_of(low: float, high: float, is_whole: bool) -> Depth:
+    """Return the narrowest of the usual ranges that holds the values."""
+    ranges = [(0, 1 / 255)] if high > 0 else []  # They were divided by 255 twice.
+    ranges += [(0, 1), (-1, 1), *([(0, 255)] if high > _FEW_LEVELS else [])]
+    ranges += [(0, high)] if is_whole and high <= _FEW_LEVELS else []
+    for black, white in ranges:
+        slack = _SLACK * (white - black)
+        if black - slack <= low and high <= white + slack:
+            return Depth(array_range=None if white == 255 else (black, white))
+    if is_whole and 0 <= low <= high < 2**16:
+        return Depth(bits_for(high))
+    raise UserError(
+        f"The images run from {low:g} to {high:g}. Scale them to the range 0 to 1, or 0 to 255."
+    )
+
+
+def _scaled(x: np.ndarray, black: float, white: float) -> Block:
+    if (black, white) != (0, 255) or x.dtype != np.uint8:
+        x = np.rint((x.astype("float32") - black) * (255 / (white - black))).clip(0, 255)
+    return Block(np.ascontiguousarray(x, "uint8"))

@@ -1,97 +1,160 @@
 """Bringing every picture to the model's size, once, before training starts."""
 
-import logging
+import itertools
+import os
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import tensorflow as tf
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.affine import Placed
-from keras_capsnet.data.batches import without_autotuning
-from keras_capsnet.data.dataset import Pictures, Split
+from keras_capsnet.data.copies import Marks
+from keras_capsnet.data.dataset import ROLES, Dataset
+from keras_capsnet.data.fitting import as_inputs, fit_picture
 from keras_capsnet.data.multimnist import Pairs
-from keras_capsnet.data.picture_files import DECODING_THREADS
-from keras_capsnet.data.pictures import fit_picture
-from keras_capsnet.data.readers.arrays import PictureArray
+from keras_capsnet.data.picture_files import Unreadable
+from keras_capsnet.data.pictures import Block, Pictures
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.ops.device import as_written
+from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.progress import progress_bar
 from keras_capsnet.settings import DataSettings
 
-log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+# Each thread holds one picture at full size.
+_THREADS = min(os.cpu_count() or 1, 8)
+_BATCH = 128
 
 
-def usual_size(split: Split) -> tuple[int, int] | None:
+class Decoded(NamedTuple):
+    """A data set's pictures, each in its row. One that is not readable is black."""
+
+    samples: Samples
+    marks: Marks
+    is_readable: np.ndarray
+
+
+def usual_size(dataset: Dataset, depth: Depth) -> tuple[int, int] | None:
     """Return the median height and width of some pictures, or `None` if they are unreadable."""
-    rows = np.unique(np.linspace(0, len(split.labels) - 1, 31).astype(int))
-    problems: dict[int, str] = {}
-    found = [tuple(picture.shape[:2]) for picture in split.pictures.take(rows).stream(problems)]
-    sizes = [size for row, size in enumerate(found) if row not in problems]
-    if not sizes:
-        return None
-    height, width = map(int, np.median(sizes, axis=0))
-    return height, width
+    rows = np.flatnonzero(dataset.given == "train")
+    rows = rows if len(rows) else np.arange(len(dataset.labels))
+    chosen = rows[np.unique(np.linspace(0, len(rows) - 1, 31).astype(int))]
+    sizes = []
+    for load in dataset.pictures.take(chosen).blocks(depth):
+        with suppress(UserError):
+            sizes += [picture.shape[:2] for picture in load().pixels]
+    return tuple(np.median(sizes, axis=0).astype(int).tolist()) if sizes else None
 
 
-def fitted_batches(
-    pictures: Pictures,
-    shape: Shape,
-    problems: dict[int, str],
-    fit: Callable[[Tensor, Shape], Tensor] = fit_picture,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the positions and the pixels of the readable pictures, a batch at a time."""
-    if len(shape) != 3 or None in shape or {shape[-1], pictures.channels} - {1, 3, None}:
+def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = False) -> Decoded:
+    """Fit every picture to the contract's `picture_shape`, and note how to recognise it."""
+    shape, store = contract.picture_shape, PictureStore(contract.picture_shape)
+    marks, problems, is_readable = [], [], np.ones(len(dataset.labels), bool)
+
+    def fitted_and_marked(block: Block) -> tuple[np.ndarray, Marks]:
+        return _fitted(block, contract), Marks.of(*block)
+
+    with progress_bar("Reading the pictures", len(dataset.labels), "picture") as bar:
+        for found in _each_block(dataset.pictures, contract.depth, fitted_and_marked):
+            if isinstance(found, Unreadable):
+                problems.append(str(found))
+                is_readable[store.shape[0]] = False
+                found = (black := np.zeros((1, *shape), "uint8")), Marks.of(black)
+            elif isinstance(found, UserError):
+                raise found
+            store.append(found[0])
+            marks.append(found[1])
+            bar.update(len(found[0]))
+    if problems and not (skip_unreadable and is_readable.any()):
+        raise UserError(
+            f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
+        )
+    return Decoded(Samples(store, dataset.labels), Marks.joined(marks), is_readable)
+
+
+def for_data(contract: InputContract, pictures: Pictures, bits: int | None = None) -> InputContract:
+    """Return a model's contract for data that may be stored in another way than its own was."""
+    return replace(contract, depth=pictures.depth(contract.with_bit_depth(bits).depth))
+
+
+def input_batches(
+    pictures: Pictures, contract: InputContract
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Yield the names of files and their inputs. Unusable ones raise an error after the others."""
+    if not contract.takes_files:
+        raise UserError(
+            "Picture files need a model of grey or RGB pictures of one size, with a `value_range`. "
+            f"This one takes {contract.shape}, in the range {contract.value_range}."
+        )
+    found = _each_block(pictures, contract.depth, partial(_fitted, contract=contract))
+    results, problems = zip(pictures.names, found, strict=True), []
+    while batch := list(itertools.islice(results, _BATCH)):
+        problems += [str(each) for _, each in batch if isinstance(each, UserError)]
+        if good := [(name, each) for name, each in batch if not isinstance(each, UserError)]:
+            names, pixels = zip(*good, strict=True)
+            yield list(names), np.asarray(as_inputs(np.concatenate(pixels), contract))
+    if problems:
+        raise UserError(_listed(problems))
+
+
+def _listed(problems: list[str]) -> str:
+    return "These files cannot be read:\n  " + some(sorted(problems), 20, "\n  ")
+
+
+def _each_block(
+    pictures: Pictures, depth: Depth, work: Callable[[Block], Result]
+) -> Iterator[Result | UserError]:
+    """Yield `work(block)` in order, from several threads, or why a picture cannot be read."""
+
+    def attempt(load: Callable[[], Block]) -> Result | UserError:
+        try:
+            block = load()
+        except UserError as error:
+            return error
+        return work(block)
+
+    loads = pictures.blocks(depth)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while some_loads := list(itertools.islice(loads, 4 * _THREADS)):
+            yield from pool.map(attempt, some_loads)
+
+
+def _fitted(block: Block, contract: InputContract) -> np.ndarray:
+    pixels, shape = block.pixels, contract.picture_shape
+    if pixels.shape[1:] == shape and not contract.ink_side:
+        return pixels
+    if (*pixels.shape[1:], 3) == (*shape[:2], 1, shape[2]) and not contract.ink_side:
+        return np.repeat(pixels, 3, axis=-1)
+    if len(shape) != 3 or None in shape or {shape[-1], pixels.shape[-1]} - {1, 3}:
         raise UserError(f"Only grey and RGB pictures can be fitted to a model's input {shape}.")
-    stream = pictures.stream(problems).map(as_written(lambda x: fit(x, shape)), DECODING_THREADS)
-    for rows, pixels in without_autotuning(stream).enumerate().batch(128).as_numpy_iterator():
-        readable = np.array([row not in problems for row in rows.tolist()])
-        yield rows[readable], pixels[readable]
+    return np.asarray(_fitting(contract)(pixels))
 
 
-def prepare(
-    splits: Mapping[str, Split], size: Shape, channels: int | None, skip_unreadable: bool = False
-) -> dict[str, Samples]:
-    """Decode and resize every split. Without `channels`, files that are all grey get one."""
-    channels = channels or next(iter(splits.values())).pictures.channels
-    shape = (*size, channels or 3)
-    prepared, stores = {}, []
-    unreadable: list[str] = []
-    for name, split in splits.items():
-        if isinstance(split.pictures, PictureArray) and split.pictures.pixels.shape[1:] == shape:
-            prepared[name] = Samples(split.pictures.pixels, split.labels, split.groups)
-            continue
-        problems: dict[int, str] = {}
-        stores.append(PictureStore(shape))
-        with progress_bar(f"Reading the {name} split", len(split.labels), "picture") as bar:
-            for rows, pixels in fitted_batches(split.pictures, shape, problems):
-                stores[-1].append(pixels)
-                bar.update(len(rows))
-        kept = split.take(np.delete(np.arange(len(split.labels)), list(problems)))
-        prepared[name] = Samples(stores[-1], kept.labels, kept.groups)
-        prepared[name].files = getattr(kept.pictures, "names", ())
-        unreadable += problems.values()
+@lru_cache(16)
+def _fitting(contract: InputContract) -> Any:
+    def fit_all(pictures: Tensor) -> Tensor:
+        with tf.device("CPU"):
+            return tf.map_fn(partial(fit_picture, contract=contract), pictures)
 
-    if unreadable:
-        listed = "These files cannot be read:\n  " + some(sorted(unreadable), 20, "\n  ")
-        if not skip_unreadable or not all(prepared.values()):
-            raise UserError(f"{listed}\nReplace them, or leave them out with `skip_unreadable`.")
-        log.warning(f"{listed}\nThey are left out.")
-    if channels is None and all(store.is_grey for store in stores):
-        for store in stores:
-            store.keep_one_channel()
-    return prepared
+    return tf.function(fit_all, [tf.TensorSpec((None,) * 4, tf.uint8)], autograph=False)
 
 
 def staged(
-    decoded: Mapping[str, Samples], settings: DataSettings, classes: int
+    splits: Mapping[str, Samples], settings: DataSettings, classes: int
 ) -> dict[str, Samples]:
     """Return the splits as the run's scene shows them. Held-out scenes ignore the run's seed."""
 
     def scene(name: str, samples: Samples) -> Samples:
         seed = settings.seed if name == "train" else settings.split_seed
-        stream = (seed, 1 + ("train", "validation", "test").index(name), 1)
+        stream = (seed, 1 + ROLES.index(name), 1)
         if settings.scene == "placed":
             return Placed(samples, stream)
         copies = settings.test_pairs if name == "test" else 1
@@ -100,4 +163,4 @@ def staged(
         except ValueError as error:
             raise UserError(f"The {name} split does not suit {settings.preset}. {error}") from None
 
-    return {name: scene(name, each) if settings.scene else each for name, each in decoded.items()}
+    return {name: scene(name, each) if settings.scene else each for name, each in splits.items()}

@@ -1,12 +1,12 @@
 """Samples at the model's size, as batches read them."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from keras_capsnet.aliases import Shape
+from keras_capsnet.data.copies import digests_of
 
 _CHUNK = 64
 
@@ -18,13 +18,11 @@ class Samples:
         pictures: uint8 pixels as (n, height, width, channels), in an array or a `PictureStore`.
             A frozen backbone's features, as (n, width), stand in for them.
         labels: Class numbers as (n,), or multi-hot rows as (n, classes).
-        groups: As in `Split`.
+        groups: A number for each sample, which it shares with those that are not independent of it.
     """
 
     def __init__(self, pictures: Any, labels: np.ndarray, groups: np.ndarray | None = None) -> None:
         self.pictures, self._labels, self.groups = pictures, labels, groups
-        #: The name of each picture's file, if it had one. It is for messages.
-        self.files: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -50,7 +48,8 @@ class Samples:
 
     def take(self, rows: np.ndarray) -> "Samples":
         """Return some of the samples, without copying their pictures."""
-        return Samples(_Rows(self.pictures, rows), self._labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Samples(_Rows(self.pictures, rows), self._labels[rows], groups)
 
     def digests(self) -> np.ndarray:
         """Return a number for each stored picture, by which it can be recognised elsewhere."""
@@ -60,13 +59,6 @@ class Samples:
         """Yield the stored pictures, a few at a time."""
         for start in range(0, len(self._labels), _CHUNK):
             yield self.pictures[np.arange(start, min(start + _CHUNK, len(self._labels)))]
-
-
-def digests_of(pictures: np.ndarray) -> np.ndarray:
-    """Return a number for each picture, which only an equal picture shares."""
-    return np.frombuffer(
-        b"".join(hashlib.sha256(p.tobytes()).digest()[:8] for p in pictures), "<u8"
-    )
 
 
 class _Rows:

@@ -10,16 +10,16 @@ from typing import Any
 import keras
 
 from keras_capsnet.data.affine import Placed
-from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers.affnist import read_affnist
+from keras_capsnet.data.opening import open_dataset
+from keras_capsnet.data.preparing import decode
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.selection import test_split
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.budget import Reproduction
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.runs.evaluation import ensemble_scores, model_figures
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.runs.held_out import distorted, held_out_samples
-from keras_capsnet.settings import Request
+from keras_capsnet.runs.held_out import distorted, held_out, test_split
+from keras_capsnet.settings import Request, Selection
 from keras_capsnet.training.job import train
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,10 @@ def open_affnist(path: Path) -> Samples:
     """Return affNIST's test digits."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    dataset = read_affnist(path)
-    return prepare({"test": test_split(dataset, dataset.class_names)}, (40, 40), 1)["test"]
+    dataset = open_dataset(Selection(dataset=str(path)))
+    if not any(part.images[1].startswith("affNISTdata.") for part in dataset.layout.arrays):
+        raise UserError(f"{path} is not affNIST: it has no affNISTdata with image and label_int.")
+    return decode(test_split(dataset, list("0123456789")), InputContract((40, 40, 1))).samples
 
 
 def reproduce_all(reproduction: Reproduction, affnist: Samples | None) -> dict[str, Any]:
@@ -76,11 +78,11 @@ def _trial(
     test, trial = metrics[0]["test"], {}
     if len(runs) > 1 or reproduction.experiment.is_matched:
         models = [run.model for run in runs]
-        samples = held_out_samples([run.path for run in runs], models, reproduction.shared)[0]
+        samples = held_out([run.path for run in runs], models, reproduction.shared).samples[0]
 
         def score(data: Samples) -> dict[str, Any]:
             scores = ensemble_scores(models, [data] * len(models))
-            return model_figures(models[0], scores, data.labels)
+            return model_figures(models[0], scores, data)
 
         test = score(samples) if len(runs) > 1 else test
         if isinstance(samples, Placed):

@@ -1,5 +1,6 @@
 """The capsule network."""
 
+import dataclasses
 import functools
 import os
 import warnings
@@ -29,7 +30,6 @@ from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.presets import PRESETS, fitted_weight
-from keras_capsnet.version import MODEL_FORMAT
 
 # The variance that is allowed for a pixel which the decoder draws as fully black or white.
 _LEAST_DOUBT = 0.03
@@ -248,6 +248,7 @@ class CapsNet(Classifier):
         super().__init__(
             images, readout(x), bounds, class_names, multi_label, objects, policy, **kwargs
         )
+        self.contract = dataclasses.replace(self.contract, crop_from=config["crop_from"])
         self.backbone, self.readout = backbone, readout
         self.primary_capsules, self.class_capsules = primary_capsules, class_capsules
         self.decoder: keras.Model | None = None
@@ -392,12 +393,6 @@ class CapsNet(Classifier):
         decoder = getattr(self, "decoder", None)  # Keras asks before there is one.
         return [*super().layers, *([] if decoder is None else [decoder])]
 
-    @property
-    def picture_shape(self) -> Shape:
-        """The shape to which picture files are resized. The input is its centre, or all of it."""
-        *size, channels = self.input_shape[1:]
-        return (*(self._config["crop_from"] or size), channels)
-
     @functools.wraps(keras.Model.summary)
     def summary(self, *args: Any, **kwargs: Any) -> None:
         with _compat.summarising(self, [] if self.decoder is None else [self.decoder]):
@@ -511,7 +506,7 @@ class CapsNet(Classifier):
                 the shapes of the copied weights alone.
         """
         config = self.get_config()
-        config.update(num_classes=num_classes, class_names=None, frozen=(), name=None)
+        config.update(num_classes=num_classes, class_names=None, frozen=(), name=None, contract={})
         config.update(quantized={}, calibration=None, activation=self.primary_capsules.activation)
         config.update(router=_another(self.class_capsules.router))  # It may not be registered.
         if self.objects > 1:
@@ -552,7 +547,6 @@ class CapsNet(Classifier):
             "multi_label": self.multi_label,
             "objects": self.objects,
             "frozen": [each.name for each in self.layers if each.weights and not each.trainable],
-            "format_version": MODEL_FORMAT,
         }
 
     @classmethod

@@ -15,6 +15,7 @@ from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, fo
 from keras_capsnet.models import replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.confidence import Calibratable
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
 from keras_capsnet.ops.labels import labels_of
 from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
@@ -71,7 +72,12 @@ class Classifier(Calibratable):
             )
         self.multi_label = bool(multi_label) or self.objects > 1
         self.class_names = class_names
-        self._check_data = InputChecks(tuple(inputs.shape[1:]), value_range, self.num_classes)
+        #: How picture files become inputs. It is saved and exported with the model.
+        self.contract = InputContract(tuple(inputs.shape[1:]), value_range)
+
+    @property
+    def _check_data(self) -> InputChecks:
+        return InputChecks(self.contract.shape, self.value_range, self.num_classes)
 
     @classmethod
     def _refuse_unknown(cls, given: Mapping[str, Any]) -> None:
@@ -82,7 +88,7 @@ class Classifier(Calibratable):
     @property
     def value_range(self) -> tuple[float, float] | None:
         """The lowest and highest input value, or `None` if there are no bounds."""
-        return self._check_data.value_range
+        return self.contract.value_range
 
     @property
     def class_names(self) -> list[str] | None:
@@ -101,11 +107,11 @@ class Classifier(Calibratable):
     @property
     def picture_shape(self) -> Shape:
         """The shape to which picture files are resized."""
-        return tuple(self.input_shape[1:])
+        return self.contract.picture_shape
 
     def present(self, scores: Tensor) -> Tensor:
         """Return the model's answer to `scores`, as a boolean for each sample and class."""
-        if self.multi_label and self.objects == 1:
+        if (self.multi_label and self.objects == 1) or self.num_classes == 1:
             return ops.greater(scores, THRESHOLD)
         best = ops.expand_dims(ops.top_k(scores, self.objects)[1], -1)
         return ops.any(ops.equal(best, ops.arange(self.num_classes, dtype="int32")), axis=1)
@@ -217,6 +223,8 @@ class Classifier(Calibratable):
             "class_names": self.class_names,
             "dtype": self.dtype_policy.name,
             "name": self.name,
+            "contract": self.contract.get_config(),
+            "format_version": MODEL_FORMAT,
             **({"quantized": quantized} if quantized else {}),
             **({"calibration": dataclasses.asdict(self.calibration)} if self.calibration else {}),
         }
@@ -227,7 +235,9 @@ class Classifier(Calibratable):
         quantized, calibration = config.pop("quantized", {}), config.pop("calibration", None)
         if config.pop("format_version", 1) > MODEL_FORMAT:
             raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
+        contract = config.pop("contract", {})
         model = cls(**config)
+        model.contract = model.contract.with_config(contract)
         model.calibration = calibration and Calibration(**calibration)
         for number, policy in quantized.items():
             model._dense_layers()[int(number)].dtype_policy = policy

@@ -3,8 +3,6 @@
 They run beside the model and not in it, because compiled graphs drop assertions.
 """
 
-import functools
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -63,7 +61,7 @@ class InputChecks:
                 remedy = self._pixel_remedy(self._within(lowest, highest, _OVERSHOOT))
                 raise ValueError(f"The input has values from {lowest:g} to {highest:g}. {remedy}")
             if self._expects_bytes() and pixels.dtype.kind == "f" and _is_unit(lowest, highest):
-                self._warn_of_unit_pixels()
+                raise ValueError(self._unit_remedy())
         if labels is not None:
             if labels.dtype.kind not in "biuf":
                 raise ValueError(f"The labels are not numbers. {self._label_remedy(False)}")
@@ -96,8 +94,7 @@ class InputChecks:
             remedy = tf.where(is_near, self._pixel_remedy(True), self._pixel_remedy(False))
             require(tf.reduce_all(self._within(x32, x32, SLACK)), lowest, highest, remedy)
             if self._expects_bytes() and x.dtype.is_floating:
-                warn = functools.partial(tf.numpy_function, self._warn_of_unit_pixels, [], [])
-                tf.cond(_is_unit(lowest, highest), warn, tf.no_op)
+                require(~_is_unit(lowest, highest), lowest, highest, self._unit_remedy())
         if tf.is_tensor(y) and y.shape.rank is not None:
             labels = tf.cast(y, "float32")
             fit = (labels >= 0) & (labels <= self._highest_label(y.shape))
@@ -117,7 +114,7 @@ class InputChecks:
         return len(shape) == 2 and shape[1] in (self.num_classes, None)
 
     def _highest_label(self, shape: Any) -> int:
-        return 1 if self._are_rows(shape) else self.num_classes - 1
+        return 1 if self._are_rows(shape) else max(self.num_classes - 1, 1)
 
     def _label_remedy(self, are_real: bool) -> str:
         head = (
@@ -151,11 +148,10 @@ class InputChecks:
     def _expects_bytes(self) -> bool:
         return self.value_range is not None and self.value_range[1] >= _WIDE_RANGE
 
-    def _warn_of_unit_pixels(self) -> None:
-        warnings.warn(
+    def _unit_remedy(self) -> str:
+        return (
             f"No input value is over 1. {self._built_with()} It sees such pictures as black, and "
-            "cannot learn from them. Leave the pixels unscaled, or use value_range=(0, 1).",
-            stacklevel=1,
+            "cannot learn from them. Leave the pixels unscaled, or use value_range=(0, 1)."
         )
 
 

@@ -72,7 +72,7 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
     elif source.lower() in _applications():
         network, normalisation = _from_applications(source, size)
     else:
-        network, normalisation = _from_hub(source, size)
+        network, normalisation = _from_hub(source, size, pixels)
     scale, offset, is_bgr = NORMALISATIONS.get(pixels, normalisation)
 
     x = images = keras.Input(_picture_shape(source, network, size))
@@ -144,8 +144,7 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
         raise UserError(loading_problem(path, error)) from None
     if hasattr(network, "class_capsules"):
         raise UserError(f"{path} is a capsule network. To start from it, use `init_from`.")
-    if getattr(getattr(network.layers[-1], "activation", None), "__name__", "") == "softmax":
-        log.warning(f"{path} ends in class probabilities. Its layers below give better features.")
+    network = _without_head(path, network)
     if pixels != "auto":
         return network, NORMALISATIONS[pixels]
     first, name = _compat.first_leaf(network), re.sub("[-_]", "", network.name.lower())
@@ -157,6 +156,19 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
         way, normalisation = "from 0 to 1", NORMALISATIONS["unit"]
     log.info(f"{path.name} gets its pixels {way}. If it expects others, set `backbone_pixels`.")
     return network, normalisation
+
+
+def _without_head(path: Path, network: keras.Model) -> keras.Model:
+    """Return a classifier up to its last dense layer. A few probabilities are poor features."""
+    last = network.layers[-1]
+    activation = getattr(getattr(last, "activation", None), "__name__", "")
+    if activation != "softmax" and not isinstance(last, keras.layers.Softmax):
+        return network
+    head = next((each for each in network.layers[::-1] if each.weights), None)
+    if not isinstance(head, keras.layers.Dense):
+        raise UserError(f"{path} ends in class probabilities. Save it without its head.")
+    log.info(f"{path.name} is a classifier, so its features are those below {head.name!r}.")
+    return keras.Model(network.inputs[0], head.input, name=network.name)
 
 
 def is_hub_missing(error: Exception) -> bool:
@@ -200,7 +212,7 @@ def _normalisation_of(build: Callable[..., keras.Model]) -> Normalisation:
     return Normalisation(white - black, black, is_bgr=bool(red[0] == black[0]))
 
 
-def _from_hub(preset: str, size: Shape | None) -> tuple[keras.Model, Normalisation]:
+def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model, Normalisation]:
     close = difflib.get_close_matches(preset.lower(), _applications(), 1, cutoff=0.8)
     hint = f"Did you mean {_applications()[close[0]].__name__}? " if close else ""
     try:
@@ -229,13 +241,15 @@ def _from_hub(preset: str, size: Shape | None) -> tuple[keras.Model, Normalisati
             "and the network connection. Some transformers take only the `image_size` that they "
             "were trained on. Offline, give a folder that holds the preset's files."
         ) from None
+    if pixels != "auto":
+        return network, NORMALISATIONS[pixels]
     if converter is None or converter.scale is None:
         return network, _published_normalisation(preset)
     return network, Normalisation(255 * np.array(converter.scale), converter.offset or 0.0)
 
 
 def _published_normalisation(preset: str) -> Normalisation:
-    """KerasHub does not read a Transformers model's mean and deviation. ImageNet's are usual."""
+    """KerasHub does not read a Transformers model's mean and deviation."""
     import huggingface_hub
 
     path, repository = Path(preset, _PREPROCESSOR), preset.removeprefix("hf://")
@@ -243,8 +257,10 @@ def _published_normalisation(preset: str) -> Normalisation:
         with suppress(huggingface_hub.errors.EntryNotFoundError):
             path = Path(huggingface_hub.hf_hub_download(repository, _PREPROCESSOR))
     if not path.is_file():
-        log.warning(f"{preset} does not say how to normalise pixels. Taking ImageNet's way.")
-        return NORMALISATIONS["imagenet"]
+        raise UserError(
+            f"{preset} does not say how to normalise pixels. Say it with `backbone_pixels`: most "
+            "networks take imagenet."
+        )
     config = json.loads(path.read_bytes())
     mean, deviation = np.array(
         [config.get("image_mean", _MEAN), config.get("image_std", _DEVIATION)]

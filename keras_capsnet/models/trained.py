@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.presets import PRESETS
 
 
@@ -19,8 +20,14 @@ class Shipped(NamedTuple):
 
     @property
     def note(self) -> dict[str, Any]:
-        """What it was trained on and with which flags, its history, and its test figures."""
+        """What it was trained on and with which flags, its contract, and its figures."""
         return dict(json.loads(self.file("json").read_bytes()))
+
+    @property
+    def digests(self) -> np.ndarray:
+        """A digest of each digit that it was trained on. All these models share them."""
+        with (files("keras_capsnet.models") / "weights" / "mnist_digests.npy").open("rb") as file:
+            return np.asarray(np.load(file))
 
     def file(self, ending: str) -> Any:
         return files("keras_capsnet.models") / "weights" / f"{self.preset}_{self.weights}.{ending}"
@@ -66,3 +73,6 @@ def load_into(model: keras.Model, preset: str, name: str, overrides: Mapping[str
             )
     with shipped.file("npz").open("rb") as file, np.load(file) as archive:
         model.set_weights(list(archive.values())[: len(model.weights)])  # The decoder's are last.
+    model.contract = model.contract.with_config(shipped.note["contract"])
+    if "routings" not in overrides:  # Other iterations give other scores.
+        model.calibration = Calibration(**shipped.note["calibration"])

@@ -3,7 +3,7 @@
 import logging
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Literal
@@ -70,6 +70,11 @@ def tracing_for(target: Target) -> Iterator[None]:
         yield
     finally:
         _target.reset(token)
+
+
+def exact_products() -> AbstractContextManager[None]:
+    """Keep the block's ops on the CPU in an export. A server's GPU would round them to TF32."""
+    return keras.device("cpu:0") if _target.get() == "cpu" else nullcontext()
 
 
 def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

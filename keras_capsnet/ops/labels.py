@@ -13,14 +13,19 @@ def as_multi_hot(labels: Tensor, num_classes: int, dtype: str, axes: int = 1) ->
     """Return integer, one-hot or multi-hot labels as `(batch, num_classes)`.
 
     With more `axes` than the batch, each position has a label, and the result has those axes too.
+    A lone class has no number: its label is 1 where it is present, and 0 where it is not.
     """
     labels = ops.convert_to_tensor(labels)
     shape = tuple(labels.shape)
     if len(shape) == axes + 1 and shape[-1] in (num_classes, None):
         return ops.cast(labels, dtype)
     if len(shape) == axes or shape[axes:] == (1,):
-        ids = ops.cast(ops.expand_dims(labels, -1) if len(shape) == axes else labels, "int32")
-        return ops.cast(ops.equal(ids, ops.arange(num_classes, dtype="int32")), dtype)
+        ids = ops.expand_dims(labels, -1) if len(shape) == axes else labels
+        if num_classes == 1:
+            return ops.cast(ids, dtype)
+        return ops.cast(
+            ops.equal(ops.cast(ids, "int32"), ops.arange(num_classes, dtype="int32")), dtype
+        )
     front = "batch," + " size," * (axes - 1)
     raise ValueError(
         f"Labels must be integers of shape ({front}), or one-hot or multi-hot rows of shape "

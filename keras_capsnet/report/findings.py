@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_capsnet.data.dataset import in_words
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.report.couplings import routed
 
@@ -66,3 +67,18 @@ def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
     changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in pictures)
     ends = (pictures[0].even, float(largest), winner[0], winner[-1])
     return RoutingEffect(inputs, iterations, *ends, int(changed))
+
+
+def notes_on(evaluation: Mapping[str, Any]) -> list[str]:
+    """Return what must be said beside a test's figures, as sentences."""
+    notes = {
+        f"This is an ensemble of {evaluation.get('models')} models.": "models" in evaluation,
+        f"Left out: {in_words(evaluation.get('left_out', {}))}.": evaluation.get("left_out"),
+        "Groups were ignored, so one may be both trained on and tested.": evaluation.get(
+            "ignore_groups"
+        ),
+        "It is unknown whether these pictures were trained on: only a run folder records that.": (
+            evaluation.get("overlap_with_training") == "unknown"
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]

@@ -98,6 +98,7 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
         origin=origin,
         model=_facts(model),
         evaluation=evaluation,
+        notes=findings.notes_on(evaluation),
         confusions=findings.commonest_confusions(evaluation),
         examples=len(examples),
         first=first,

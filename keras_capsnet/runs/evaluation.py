@@ -9,8 +9,10 @@ import tensorflow as tf
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.data.splits import Division
 from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.settings import Selection
 
 
 def predict_scores(model: Classifier, samples: Samples) -> np.ndarray:
@@ -39,11 +41,23 @@ def reconstruction_figures(model: Classifier, samples: Samples) -> dict[str, flo
     return {"reconstruction_error": total / len(samples)}
 
 
-def model_figures(model: Classifier, scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def split_facts(division: Division, selection: Selection) -> dict[str, Any]:
+    """Return what a reader of a test's figures must know about its samples."""
+    return {
+        "left_out": division.left_out,
+        "groups": len(np.unique(division.groups[division.tested])),
+        "ignore_groups": selection.ignore_groups or selection.group_column == "none",
+        "overlap_with_training": "none" if division.is_certain else "unknown",
+    }
+
+
+def model_figures(model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
     """Compare a model's answers with labels. With several objects, also count each by itself."""
-    predicted = np.asarray(model.present(scores))
+    predicted, labels = np.asarray(model.present(scores)), samples.labels
     report = answer_figures(predicted, labels, class_names(model), model.multi_label)
-    report = {**report, **_summary_figures(report, scores, labels)}
+    is_right = (predicted == _as_truth(labels, model.num_classes)).all(axis=1)
+    report["accuracy_interval"] = accuracy_interval(is_right, samples.groups)
+    report |= _summary_figures(report, scores, labels)
     if model.objects > 1:
         report["object_accuracy"] = float((predicted * labels).sum() / max(labels.sum(), 1))
     return report
@@ -58,8 +72,7 @@ def answer_figures(
     The confusion matrix has a row for each true class and a column for each predicted one. With
     several labels a sample, each class has its own, [[absent, false alarm], [missed, found]].
     """
-    classes = np.arange(len(names))
-    present = labels.astype(bool) if labels.ndim == 2 else labels[:, None] == classes
+    present = _as_truth(labels, len(names))
     if multi_label:
         cells = 2 * present + predicted
         confusion = np.stack([np.bincount(c, minlength=4).reshape(2, 2) for c in cells.T])
@@ -89,13 +102,11 @@ def answer_figures(
 def _summary_figures(
     report: Mapping[str, Any], scores: np.ndarray, labels: np.ndarray
 ) -> dict[str, Any]:
-    """Return the means over the classes, as scikit-learn defines them, and Wilson's interval."""
-    from scipy.stats import binomtest
+    """Return the means over the classes, as scikit-learn defines them."""
     from sklearn.metrics import roc_auc_score
 
     samples, classes = report["samples"], report["classes"]
-    interval = binomtest(round(report["accuracy"] * samples), samples).proportion_ci(0.95, "wilson")
-    truth = labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(len(classes))
+    truth = _as_truth(labels, len(classes))
     mixed = [i for i, each in enumerate(classes) if 0 < each["support"] < samples]
     if report["multi_label"]:  # Each class is a task of its own, with the answers yes and no.
         f1s = [each["f1"] or 0.0 for each in classes]
@@ -104,11 +115,38 @@ def _summary_figures(
     else:
         f1s, recalls = ([each[name] for each in classes] for name in ("f1", "recall"))
     return {
-        "accuracy_interval": [float(interval.low), float(interval.high)],
         "macro_f1": _mean(f1s),
         "balanced_accuracy": _mean(recalls),
         "auc": _mean([roc_auc_score(truth[:, i], scores[:, i]) for i in mixed]),
     }
+
+
+def accuracy_interval(is_right: np.ndarray, groups: np.ndarray | None) -> list[float]:
+    """Return Wilson's 95% interval, for as many independent samples as the groups are worth.
+
+    That number is Korn and Graubard's. It comes from how much the accuracy varies between groups.
+    """
+    from scipy import stats
+
+    share, count, z = is_right.mean(), float(len(is_right)), stats.norm.ppf(0.975)
+    group_of = np.unique(range(len(is_right)) if groups is None else groups, return_inverse=True)[1]
+    sizes, hits = np.bincount(group_of), np.bincount(group_of, is_right)
+    if len(sizes) == 1:
+        count = 1
+    elif len(sizes) < count:
+        variance = np.sum((hits - share * sizes) ** 2) / count**2 * len(sizes) / (len(sizes) - 1)
+        # If the groups do not differ, as when all is right, each may still stand or fall as one.
+        worth = share * (1 - share) / variance if variance > 1e-12 else count**2 / np.sum(sizes**2)
+        count = min(worth, count) * (z / stats.t.ppf(0.975, len(sizes) - 1)) ** 2
+    middle, reach = (
+        share + z**2 / (2 * count),
+        z * np.sqrt(share * (1 - share) / count + (z / count) ** 2 / 4),
+    )
+    return [float(np.clip((middle + sign * reach) / (1 + z**2 / count), 0, 1)) for sign in (-1, 1)]
+
+
+def _as_truth(labels: np.ndarray, classes: int) -> np.ndarray:
+    return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(classes)
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:

@@ -7,6 +7,7 @@ import logging
 import platform
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,10 +22,15 @@ import tensorflow as tf
 
 import keras_capsnet
 from keras_capsnet.atomic import DRAFT_PREFIX, replacing
+from keras_capsnet.data.copies import Marks
+from keras_capsnet.data.groups import TrainedOn
+from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.splits import LEFT_OUT, Division
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.models.pretrained import INSTALL_HUB, is_hub_missing, loading_problem
 from keras_capsnet.models.trained import SHIPPED
 from keras_capsnet.presets import PRESETS
@@ -44,8 +50,15 @@ class RunConfig:
     """What defines a run: its settings, the samples that it saw, and its model."""
 
     settings: Settings
+    #: `None` for a run that began before format 3.
+    layout: Layout | None
     data_fingerprint: str
     model: dict[str, Any]
+
+    @property
+    def depth(self) -> Depth:
+        """The depth that was found in the run's data."""
+        return InputContract(()).with_config(self.model["contract"]).depth
 
     def build_model(self) -> Classifier:
         """Return the run's model, untrained."""
@@ -71,6 +84,8 @@ class Run:
         self.model_file = path / "model.keras"
         self.report_file = path / "report.html"
         self.trained_on_file = path / "trained_on.npy"
+        self.marks_file = path / "trained_on.npz"
+        self.splits_file = path / "splits.npz"
         self.start_file = path / "start.npz"
         self.folds_file = path / "folds.npy"
         self.fold_scores_file = path / "fold_scores.npy"
@@ -90,6 +105,13 @@ class Run:
             number += 1
             last, free = free, cls(Path("runs", f"{name}-{number}"))
         return last if resume and last else free
+
+    @classmethod
+    def holding(cls, path: Path) -> "Run | None":
+        """Return the run whose folder `path` is, or in whose folder that file lies."""
+        run = cls(path if path.is_dir() else path.resolve().parent)
+        is_run = path.exists() and run.config_file.is_file()
+        return run if is_run and b'"data_fingerprint"' in run.config_file.read_bytes() else None
 
     def fold(self, number: int) -> "Run":
         """Return the folder with one fold's checkpoints and history."""
@@ -131,7 +153,8 @@ class Run:
             if not (novelty := _novelty(stored)):
                 stored = migrated(stored)
                 settings = Settings(**stored["settings"])
-                return RunConfig(settings, stored["data_fingerprint"], stored["model"])
+                layout = stored["layout"] and Layout.from_config(stored["layout"])
+                return RunConfig(settings, layout, stored["data_fingerprint"], stored["model"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{self.config_file} is damaged: {error!r}") from None
         raise UserError(
@@ -149,6 +172,52 @@ class Run:
             **dataclasses.asdict(config),
         }
         write_json(self.config_file, stored)
+
+    def write_division(self, division: Division) -> None:
+        if len(division.roles) > 1:
+            write_array(self.folds_file, division.roles[:, division.roles[-1] != LEFT_OUT])
+        _write_arrays(
+            self.splits_file, {**vars(division), "left_out": json.dumps(division.left_out)}
+        )
+
+    def read_division(self) -> Division:
+        with _reading(self.splits_file), np.load(self.splits_file) as stored:
+            groups = stored["groups"]
+            roles = stored["roles"].reshape(-1, len(groups))
+            left_out = dict(json.loads(str(stored["left_out"])))
+            return Division(roles, groups, left_out, bool(stored["is_certain"]))
+
+    def is_divided_like(self, other: "Run") -> bool:
+        """Return whether both runs have the same samples in the same splits."""
+        if self.config.data_fingerprint != other.config.data_fingerprint:
+            return False
+        # An old fingerprint covers the splits, though not the folds.
+        if self.config.layout is None:
+            files = [run.folds_file for run in (self, other)]
+            return len({file.exists() and file.read_bytes() for file in files}) == 1
+        return np.array_equal(self.read_division().roles, other.read_division().roles)
+
+    def write_fold_scores(self, scores: np.ndarray, division: Division) -> None:
+        write_array(self.fold_scores_file, scores[division.roles[-1] != LEFT_OUT])
+
+    def read_fold_scores(self, division: Division) -> np.ndarray:
+        """Return the scores that the folds gave the tested samples."""
+        if not self.fold_scores_file.exists():
+            raise UserError("Without other data, only finished runs with folds can be evaluated.")
+        with _reading(self.fold_scores_file):
+            places = np.cumsum(division.roles[-1] != LEFT_OUT) - 1
+            return np.asarray(np.load(self.fold_scores_file)[places[division.tested]], "float32")
+
+    def write_trained_on(self, past: TrainedOn) -> None:
+        write_array(self.trained_on_file, past.inputs)
+        rest = {"groups": past.groups, "is_complete": past.is_complete}
+        _write_arrays(self.marks_file, {**past.marks._asdict(), **rest})
+
+    def read_trained_on(self) -> TrainedOn:
+        inputs = read_array(self.trained_on_file, "<u8")
+        with _reading(self.marks_file), np.load(self.marks_file) as stored:
+            marks = Marks.joined([Marks(*(stored[name] for name in Marks._fields))])
+            return TrainedOn(inputs, marks, stored["groups"], bool(stored["is_complete"]))
 
     def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:
         with replacing(self.path / "history.csv") as draft, draft.open("w", newline="") as file:
@@ -257,9 +326,41 @@ def load_any_model(path: Path) -> keras.Model:
     if path.suffix != ".keras":
         raise UserError(f"{path} is neither a run folder nor a .keras file.")
     try:
-        return keras.saving.load_model(path, compile=False)
+        model = keras.saving.load_model(path, compile=False)
     except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
         raise UserError(loading_problem(path, error)) from None
+    run = Run.holding(path)
+    if run and run.model_file.name == path.name and run.config.layout is None:
+        # Such a file has no contract, but its run knows it.
+        model.contract = model.contract.with_config(run.config.model["contract"])
+    return model
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise UserError(f"{path} is missing or damaged: {error}. Restore it from a copy.") from None
+
+
+def read_array(path: Path, dtype: str = "uint8") -> np.ndarray:
+    """Read an `.npy` file of a run."""
+    with _reading(path):
+        return np.asarray(np.load(path).astype(dtype, casting="safe"))
+
+
+def _write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)
 
 
 def write_array(path: Path, array: np.ndarray) -> None:

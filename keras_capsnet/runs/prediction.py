@@ -1,19 +1,18 @@
 """Classifying picture files with a stored model."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from keras_capsnet.data.checks import BLANK_HINT, is_blank
-from keras_capsnet.data.picture_files import PictureFiles, is_picture, walk
-from keras_capsnet.data.pictures import centre, fit_on_canvas, fit_picture, in_range
-from keras_capsnet.data.preparing import fitted_batches
+from keras_capsnet.data.checks import is_blank
+from keras_capsnet.data.picture_files import PictureFiles, is_picture
+from keras_capsnet.data.preparing import input_batches
+from keras_capsnet.data.walking import walk
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
@@ -34,26 +33,15 @@ def find_pictures(inputs: Sequence[Path]) -> list[str]:
     return list(map(str, files))
 
 
-def input_batches(
-    path: Path, model: Classifier, files: Sequence[str]
-) -> Iterator[tuple[list[str], np.ndarray]]:
-    """Yield readable `files` and their pixels, as the model stored at `path` takes them.
+def inputs_of(model: Classifier, files: Sequence[str]) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Yield readable `files` and their pixels, as the model takes them.
 
     Unreadable files raise an error, after all the others.
     """
-    fit = fit_picture
-    if path.is_dir() and (settings := Run(path).config.settings).scene == "placed":
-        fit = partial(fit_on_canvas, inner=tuple(settings.image_size))
-    problems: dict[int, str] = {}
-    blank: list[str] = []
-    pictures = PictureFiles(Path(), files)
-    for rows, pixels in fitted_batches(pictures, model.picture_shape, problems, fit):
-        blank += [files[row] for row in rows[is_blank(pixels)]]
-        if len(rows):
-            inputs = in_range(centre(pixels, model.input_shape[1:3]), model.value_range)
-            yield [files[row] for row in rows], np.asarray(inputs)
-    if blank:
-        log.warning(f"These pictures are nearly black or white: {some(blank, 5)}. {BLANK_HINT}")
-    if problems:
-        listed = some(sorted(problems.values()), 20, "\n  ")
-        raise UserError(f"These files cannot be read:\n  {listed}")
+    low, high = model.value_range or (0, 1)
+    for names, inputs in input_batches(PictureFiles(Path(), files), model.contract):
+        if blank := list(
+            itertools.compress(names, is_blank((inputs - low) * (255 / (high - low))))
+        ):
+            log.warning(f"These pictures are nearly black or white: {some(blank, 5)}.")
+        yield names, inputs

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.data.splits import TRAIN
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.trained import SHIPPED
 from keras_capsnet.report.page import Evaluated, Origin, write_report
-from keras_capsnet.runs.folder import Run, load_model
+from keras_capsnet.runs.folder import Run, load_model, read_array
 from keras_capsnet.runs.held_out import held_out_results
 from keras_capsnet.settings import Request
 from keras_capsnet.values import SAMPLE
@@ -28,17 +29,23 @@ def report_run(
     """Write the page of `run`, which may also be a lone model file, tested on `other_data`."""
     origin = Origin(run.name, tested_on=Path(other_data).name if other_data else "")
     if run.config_file.exists():
-        settings, digests = run.config.settings, run.trained_on_file
+        settings = run.config.settings
         origin = origin._replace(
             design=Path(settings.backbone or settings.init_from or settings.preset).name,
             trained_on=Path(settings.dataset).name,
-            samples=len(np.load(digests)) if digests.exists() else 0,
+            samples=_training_samples(run),
             folds=0 if other_data else settings.folds,
             history=run.history,
         )
     elif not run.path.exists():
         origin = _shipped_origin(str(run.path))._replace(tested_on=origin.tested_on)
     write_report(path, Evaluated(origin, model, samples, scores, evaluation))
+
+
+def _training_samples(run: Run) -> int:
+    if run.splits_file.exists():
+        return int(np.sum(run.read_division().roles[-1] == TRAIN))
+    return len(read_array(run.trained_on_file, "<u8")) if run.trained_on_file.exists() else 0
 
 
 def write_demo(path: Path) -> None:

@@ -1,5 +1,6 @@
 """What every export begins with: a checked copy of the model that any CPU can run."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ def exportable(
     bounds = arguments.bounds(value_range)
     if not isinstance(copy, Classifier):
         copy = _as_classifier(copy, bounds)
+    elif copy.value_range is None:
+        copy.contract = dataclasses.replace(copy.contract, value_range=bounds)
     elif bounds not in (None, copy.value_range):
         raise UserError(f"This model was built for the range {copy.value_range}, not {bounds}.")
     if class_names is not None:

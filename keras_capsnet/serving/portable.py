@@ -1,11 +1,13 @@
 """What ONNX and LiteRT share: one file that maps `images` to `scores`, with the class names."""
 
+import dataclasses
 import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +48,8 @@ def converter_input(model: Classifier) -> Iterator[str]:
 
 def metadata(model: Classifier) -> dict[str, str]:
     """Return what a client must know beside the graph, each as JSON."""
-    facts = {"class_names": class_names(model), "value_range": model.value_range}
+    facts: dict[str, Any] = {"class_names": class_names(model), "value_range": model.value_range}
+    facts["input_contract"] = dataclasses.asdict(model.contract)
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
 
 

@@ -34,7 +34,9 @@ class Precomputed(tf.saved_model.experimental.TrackableResource):
 
     @as_written
     def _initialize(self) -> None:
-        for variable, value in zip(self.values, self._compute(), strict=True):
+        with tf.device("CPU"):  # A GPU would round the transform to TF32.
+            values = self._compute()
+        for variable, value in zip(self.values, values, strict=True):
             variable.assign(value)
 
 

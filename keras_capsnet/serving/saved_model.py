@@ -38,7 +38,7 @@ def export_saved_model(
         base_dir: The folder that TF Serving watches. It is created if need be.
         class_names: One name for each class. By default the model's own, or else numbers.
         value_range: The lowest and highest input value, for a model that does not know its own.
-            Other values are then refused, and image files are scaled to it instead of to 0 to 1.
+            Other values are then refused. Without a range, there is no signature `encoded`.
 
     Example:
 
@@ -63,8 +63,10 @@ def export_saved_model(
         signatures = trace_signatures(model)
     require_server_ops(signatures)
     inputs, expected = trial(model, 2)
-    if "encoded" in signatures and model.value_range is None:
-        log.warning("Image files are served on a scale of 0 to 1. For another, give a value range.")
+    if model.value_range is None and len(model.contract.shape) == 3:
+        log.warning(
+            "Without a `value_range`, the export takes no image files: it has no `encoded`."
+        )
 
     def write(folder: Path) -> None:
         save_plain(signatures, folder, for_server=True, precomputed=list(store.resources.values()))

@@ -8,9 +8,10 @@ import keras
 import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.data.pictures import centre, fit_picture, in_range
+from keras_capsnet.data.fitting import as_inputs, fit_picture
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.serving.decoding import decode_picture
@@ -33,7 +34,7 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
         return _classify(model, encode(_checked_images(model, images)))
 
     def encoded(image_bytes: Tensor) -> dict[str, Tensor]:
-        return _classify(model, encode(_decoded(model, image_bytes)))
+        return _classify(model, encode(_decoded(model.contract, image_bytes)))
 
     def explain(images: Tensor) -> dict[str, Tensor]:
         images = _checked_images(model, images)
@@ -48,7 +49,7 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
         specs[explain] = arrays
     if model.calibration is not None:
         specs[assess] = arrays
-    if _takes_pictures(model):
+    if model.contract.takes_files:
         specs[encoded] = files
     return {
         function.__name__: _traced(function).get_concrete_function(spec)
@@ -88,11 +89,6 @@ def _in_chunks(
     return done
 
 
-def _takes_pictures(model: Classifier) -> bool:
-    shape = model.input_shape[1:]
-    return len(shape) == 3 and None not in shape and shape[2] in (1, 3)
-
-
 def _checked_images(model: Classifier, images: Tensor) -> Tensor:
     images = tf.ensure_shape(images, model.input_shape)
     if model.value_range is None:
@@ -105,15 +101,14 @@ def _checked_images(model: Classifier, images: Tensor) -> Tensor:
     return checked(images, within, message, tf.reduce_min(images), "to", tf.reduce_max(images))
 
 
-def _decoded(model: Classifier, image_bytes: Tensor) -> Tensor:
-    shape = model.picture_shape
+def _decoded(contract: InputContract, image_bytes: Tensor) -> Tensor:
     pixels = tf.map_fn(
-        lambda content: fit_picture(decode_picture(content), shape),
+        lambda content: fit_picture(decode_picture(content, contract.depth), contract),
         tf.ensure_shape(image_bytes, (None,)),
-        fn_output_signature=tf.TensorSpec(shape, tf.uint8),
+        fn_output_signature=tf.TensorSpec(contract.picture_shape, tf.uint8),
         parallel_iterations=1,  # A request holds one full-size picture at a time.
     )
-    return in_range(centre(pixels, model.input_shape[1:3]), model.value_range)
+    return as_inputs(pixels, contract)
 
 
 def _classify(model: Classifier, output: Tensor) -> dict[str, Tensor]:

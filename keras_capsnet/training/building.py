@@ -47,6 +47,7 @@ def new_model(
         if flags.get("no_decoder") or flags.get("reconstruction_weight"):
             options["decoder"] = not flags.get("no_decoder")
         if base is not None:
+            options["value_range"] = base.value_range or (0, 1)
             model = base.with_new_classes(classes, freeze=flags.get("freeze", False), **options)
             if model.backbone is not None and model.backbone.name == pretrained.NAME:
                 log.info("The pretrained backbone stays frozen: a head's rate would ruin it.")

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Mapping
 from pathlib import Path
 
 import keras
@@ -36,17 +35,13 @@ class FeatureFile:
         return features
 
 
-def frozen_features(
-    model: Classifier, samples: Mapping[str, Samples], folder: Path
-) -> dict[str, Samples]:
-    """Return the features of each split, with its labels. What `folder` holds is not redone."""
-    extractor, features = feature_extractor(model), {}
+def frozen_features(model: Classifier, samples: Samples, folder: Path) -> Samples:
+    """Return the samples' features, with their labels. What `folder` holds is not redone."""
+    extractor = feature_extractor(model)
     folder.mkdir(exist_ok=True)
-    for name, each in samples.items():
-        file = FeatureFile(folder / f"{name}.f32", len(each), extractor.output_shape[-1])
-        _complete(file, extractor, Batches.for_model(model, each, _BATCH))
-        features[name] = Samples(file, each.labels)
-    return features
+    file = FeatureFile(folder / "samples.f32", len(samples), extractor.output_shape[-1])
+    _complete(file, extractor, Batches.for_model(model, samples, _BATCH))
+    return Samples(file, samples.labels)
 
 
 def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> None:
@@ -56,8 +51,7 @@ def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> No
             return
         done -= done % _BATCH  # A killed run may have left half a batch.
         output.truncate(done * file.row_bytes)
-        title = f"Features of the {file.path.stem} split"
-        with progress_bar(title, count, "picture", done) as bar:
+        with progress_bar("Computing features", count, "picture", done) as bar:
             for pictures, _ in batches.in_order(np.arange(done, count)):
                 vectors = np.asarray(extractor.predict_on_batch(pictures), "<f4")
                 if not np.isfinite(vectors).all():
@@ -67,7 +61,7 @@ def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> No
                 output.write(vectors.tobytes())
                 output.flush()
                 bar.update(len(vectors))
-    log.info(f"Computed the features of {count:,} pictures ({file.path.stem}).")
+    log.info(f"Computed the features of {count:,} pictures.")
 
 
 def moments(features: Samples) -> tuple[np.ndarray, np.ndarray]:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.atomic import replacing
-from keras_capsnet.data.dataset import class_counts
-from keras_capsnet.data.holding_out import ROLES
+from keras_capsnet.data.dataset import ROLES, class_counts
+from keras_capsnet.data.opening import for_training, open_dataset
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.selection import select
+from keras_capsnet.data.splits import LEFT_OUT
 from keras_capsnet.errors import UserError
 from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
 from keras_capsnet.settings import Request, Selection
@@ -29,10 +29,12 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
     if sheet and sheet.suffix.lower() != ".png":
         raise UserError(f"`sheet` must name a .png file, not {sheet}.")
     with _recorded_warnings() as records:
-        dataset = select(request.complete(Selection))
-        settings, samples = resolve_data(request, dataset)
+        selection = request.complete(Selection)
+        data = resolve_data(request, dataset := for_training(open_dataset(selection), selection))
         messages = [record.getMessage() for record in records]
-    names = dataset.class_names
+    names, samples, division = dataset.class_names, data.splits(), data.division
+    if selection.folds:  # They are drawn from one pool.
+        samples = {"train": division.test_samples(data.decoded.samples)}
     if sheet:
         _write_sheet(sheet, samples["train"], names)
     return {
@@ -44,9 +46,13 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
             for split in ROLES
             if split in samples
         },
-        "usual_size": list(usual_size(dataset.splits["train"]) or ()),
+        "usual_size": list(usual_size(dataset, data.depth) or ()),
         "input_shape": list(samples["train"].picture_shape),
-        "preset": settings.preset,
+        "bit_depth": data.depth.bits or 8,
+        "preset": data.settings.preset,
+        "layout": str(dataset.layout),
+        "groups": len(np.unique(division.groups[division.roles[-1] != LEFT_OUT])),
+        "left_out": division.left_out,
         "ignored": list(dataset.ignored),
         "warnings": messages,
     }

@@ -6,21 +6,19 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from keras_capsnet.atomic import require_utf8
-from keras_capsnet.data.holding_out import fold_roles
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.presets import PAPER_WEIGHT
-from keras_capsnet.runs.folder import Run, RunConfig, write_array
+from keras_capsnet.runs.folder import Run, RunConfig
+from keras_capsnet.runs.own_data import learned
 from keras_capsnet.settings import AUGMENTATIONS, Request, Selection, Settings
 from keras_capsnet.training import memory
 from keras_capsnet.training.cluster import Cluster, is_chief
 from keras_capsnet.training.features import frozen_features
-from keras_capsnet.training.folds import cross_validate, with_roles
+from keras_capsnet.training.folds import cross_validate
 from keras_capsnet.training.resolve import Resolved, resolve, resolve_again
-from keras_capsnet.training.results import Tested, finish
+from keras_capsnet.training.results import finish
 from keras_capsnet.training.stages import Stages
 
 log = logging.getLogger(__name__)
@@ -49,7 +47,6 @@ def train(request: Request, run: Run, resume: bool) -> None:
         raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
 
     job = resolve(request) if is_new else resolve_again(request, run)
-    roles = _fold_roles(job, run, is_new) if job.settings.folds else None
     _announce(job)
     log.info(cluster.describe())
     memory.require_enough(job)
@@ -60,15 +57,14 @@ def train(request: Request, run: Run, resume: bool) -> None:
         elif cluster.is_chief:
             run.require_free()  # Another trainer may have come and gone while the data was read.
         if cluster.is_chief:
-            _record(run, job, roles)
+            _record(run, job)
         if job.settings.backbone:
-            job = replace(job, features=frozen_features(job.model, job.samples, run.features))
+            features = frozen_features(job.model, job.data.decoded.samples, run.features)
+            job = replace(job, all_features=features)
 
         tested = None
-        if roles is not None:  # The last row is for the model that is kept. It has no test split.
-            tested = Tested(job.samples["train"], *cross_validate(job, roles[:-1], run, cluster))
-            write_array(run.fold_scores_file, tested.scores)
-            job = with_roles(job, roles[-1])
+        if job.settings.folds:
+            tested = cross_validate(job, run, cluster)
             log.info(f"The model to keep, on the samples of all folds: {job.sizes()}")
         trained = Stages(job, run, cluster).train()
         if cluster.is_chief:
@@ -82,25 +78,19 @@ def train(request: Request, run: Run, resume: bool) -> None:
         )
 
 
-def _fold_roles(job: Resolved, run: Run, is_new: bool) -> np.ndarray:
-    """A run keeps its folds, because another release of scikit-learn might draw others."""
-    if not is_new and run.folds_file.exists():
-        return np.asarray(np.load(run.folds_file))
-    return fold_roles(job.samples["train"], job.settings, job.dataset.class_names)
-
-
 def _announce(job: Resolved) -> None:
     settings, model = job.settings, job.model
     sizes = (
-        f"{len(job.samples['train']):,} in {settings.folds} folds"
+        f"{len(job.data.division.tested):,} in {settings.folds} folds"
         if settings.folds
         else job.sizes()
     )
     kind = "classes, several a picture" if model.multi_label else "classes"
     epochs = "epoch" if settings.epochs == 1 else "epochs"
+    log.info(job.data.describe())
     log.info(
         f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
-        f"{model.num_classes} {kind}: {some(map(repr, job.dataset.class_names))}\n"
+        f"{model.num_classes} {kind}: {some(map(repr, job.data.dataset.class_names))}\n"
         f"Model: {settings.backbone or settings.init_from or settings.preset}, "
         f"{model.count_params():,} parameters; {settings.epochs} {epochs} in batches of "
         f"{settings.batch_size}, at a learning rate of up to {settings.learning_rate:.2g}"
@@ -132,13 +122,21 @@ def _require_resumable(run: Run, settings: Settings) -> None:
             raise UserError(f"{each.path} has begun fine-tuning. Raise `fine_tune_epochs` instead.")
 
 
-def _record(run: Run, job: Resolved, roles: np.ndarray | None) -> None:
-    """Write all that resuming needs, apart from the data."""
-    settings, model = job.settings, job.model
-    run.write_config(RunConfig(settings, job.dataset.fingerprint(), model.get_config()))
+def _record(run: Run, job: Resolved) -> None:
+    """Write all that resuming and evaluating need, apart from the data."""
+    settings, model, data = job.settings, job.model, job.data
+    before = run.config if run.config_file.exists() else None
+    source = (
+        (before.layout, before.data_fingerprint)
+        if before
+        else (data.dataset.layout, data.dataset.fingerprint())
+    )
+    run.write_config(config := RunConfig(settings, *source, model.get_config()))
     if settings.keeps_start and not run.start_file.exists():
         run.write_start(model)
-    if roles is not None:
-        write_array(run.folds_file, roles)
-    if not run.trained_on_file.exists():
-        write_array(run.trained_on_file, job.samples["train"].digests())
+    if config.layout is not None:  # An older run's are worked out by its migration.
+        past = job.past or run.read_trained_on()
+        run.write_trained_on(
+            past.plus(learned(data.dataset, data.decoded, data.division, settings))
+        )
+        run.write_division(data.division)

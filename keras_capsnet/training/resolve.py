@@ -5,24 +5,28 @@ The data is resolved first, because it decides the preset. The model then decide
 
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import keras
+import numpy as np
 
 from keras_capsnet.data.checks import check_pictures
-from keras_capsnet.data.dataset import Dataset, require_trainable
-from keras_capsnet.data.holding_out import ROLES
-from keras_capsnet.data.preparing import prepare, staged, usual_size
+from keras_capsnet.data.dataset import Dataset, in_words
+from keras_capsnet.data.groups import TrainedOn
+from keras_capsnet.data.opening import for_training, open_dataset
+from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.selection import select
+from keras_capsnet.data.splits import LEFT_OUT, TRAIN, VALIDATION, Division, divide
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import pretrained
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.optimizers import starting_rate
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.folder import Run
+from keras_capsnet.runs.own_data import decode_own, inherited, own_dataset, own_division
 from keras_capsnet.settings import AUGMENTATIONS, FLAGS, DataSettings, Request, Selection, Settings
 from keras_capsnet.training.building import ARGUMENTS, base_model, new_model, on_backbone
 from keras_capsnet.values import SAMPLE, SWITCH
@@ -52,67 +56,120 @@ _NOT_WITH_A_BACKBONE = ("preset", "init_from", "conv_filters", "reconstruction_w
 
 
 @dataclass(frozen=True)
+class Data:
+    """A data set that has been decoded and divided."""
+
+    settings: DataSettings
+    dataset: Dataset
+    decoded: Decoded
+    division: Division
+    depth: Depth
+
+    def splits(self, model: int = -1) -> dict[str, Samples]:
+        """Return the splits of one fold's model, or by default of the model that is kept."""
+        splits = self.division.splits(self.decoded.samples, model)
+        return staged(splits, self.settings, len(self.dataset.class_names))
+
+    def describe(self) -> str:
+        """Say what was found in the data, what stays together, and what is left out."""
+        dataset, division = self.dataset, self.division
+        used = division.roles[-1] != LEFT_OUT
+        lines = [f"Layout: {dataset.layout}"]
+        if self.depth.bits or self.depth.array_range not in (None, (0, 1)):
+            black, white = self.depth.array_range or (0, self.depth.white)
+            lines.append(f"Taking {black:g} as black, and {white:g} as white.")
+        if (count := len(np.unique(division.groups[used]))) < used.sum():
+            kinds = "Named groups and copies" if (dataset.groups != "").any() else "Copies"
+            lines.append(f"{kinds} stay together: {used.sum():,} pictures make {count:,} groups.")
+        if self.settings.ignore_groups:
+            lines.append("Any named groups are ignored, so the test may flatter the model.")
+        if self.settings.folds and len(splits := np.unique(dataset.given)) > 1:
+            lines.append(f"The folds are drawn from all splits together: {', '.join(splits)}.")
+        if division.left_out:
+            lines.append(f"Left out: {in_words(division.left_out)}.")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
 class Resolved:
     """All that a run needs before its first step."""
 
     settings: Settings
-    dataset: Dataset
-    samples: Mapping[str, Samples]
+    data: Data
     #: Untrained. Each stage and each fold trains a copy.
     model: Classifier
-    #: The samples as a frozen backbone sees them, once the job has computed that.
-    features: Mapping[str, Samples] = field(default_factory=dict)
+    #: What the model has learned from before this run, or `None` if the run has recorded that.
+    past: TrainedOn | None
+    #: The fold to train, from 0, or -1 for the model that is kept.
+    fold: int = -1
+    #: All samples as a frozen backbone sees them, once the job has computed that.
+    all_features: Samples | None = None
+
+    @cached_property
+    def samples(self) -> dict[str, Samples]:
+        return self.data.splits(self.fold)
+
+    @cached_property
+    def features(self) -> dict[str, Samples]:
+        return self.data.division.splits(self.all_features, self.fold) if self.all_features else {}
 
     def sizes(self) -> str:
         """Return the number of samples in each split, in words."""
-        return ", ".join(f"{len(self.samples[s]):,} {s}" for s in ROLES if s in self.samples)
+        return ", ".join(f"{len(samples):,} {name}" for name, samples in self.samples.items())
 
 
 def resolve(request: Request) -> Resolved:
     """Decide all that a new run's `request` leaves open."""
     _require_consistent(request)
-    base = base_model(request)
-    dataset = select(request.complete(Selection))
+    base, selection = base_model(request), request.complete(Selection)
+    past = inherited(request.get("init_from", ""), request.get("backbone", ""))
+    dataset = for_training(open_dataset(selection), selection)
     if request.get("backbone"):  # Before the pictures are decoded, because it sets their size.
         base = on_backbone(request.given, dataset)
+    data = resolve_data(request, dataset, base, past)
     for name in filter(request.get, ("stop_at", "keep_best", "patience")):
-        if "validation" not in dataset.splits and not request.get("folds"):
+        if not _has_validation(data):
             raise UserError(f"`{name}` needs validation samples: raise `validation_split`.")
-    data, samples = resolve_data(request, dataset, base)
 
-    keras.utils.set_random_seed(data.seed)
-    model = new_model(request.given, data.preset, dataset, samples["train"].picture_shape, base)
+    chosen, splits = data.settings, data.splits()
+    keras.utils.set_random_seed(chosen.seed)
+    model = new_model(request.given, chosen.preset, dataset, splits["train"].picture_shape, base)
+    _sign_contract(model, data)
 
-    preset, config = PRESETS[data.preset], model.get_config()
-    count = len(samples["train"]) * (1 - 1 / data.folds if data.folds else 1)
-    needed = math.ceil(preset.min_steps / (data.epoch_steps or math.ceil(count / data.batch_size)))
+    preset, config = PRESETS[chosen.preset], model.get_config()
+    count = _training_size(data.division, chosen.folds) * (1 - 1 / (chosen.folds or math.inf))
+    steps = chosen.epoch_steps or math.ceil(count / chosen.batch_size)
+    epochs = min(max(preset.epochs, math.ceil(preset.min_steps / steps)), _MOST_EPOCHS)
     decided = {
-        **vars(data),
+        **vars(chosen),
         **{n: config.get(a, 0) for n, a in ARGUMENTS.items() if FLAGS[n].kind is not SWITCH},
-        "epochs": request.get("epochs", min(max(preset.epochs, needed), _MOST_EPOCHS)),
+        "epochs": request.get("epochs", epochs),
         "keep_best": bool(request.get("keep_best") or request.get("patience")),
         "learning_rate": request.get("learning_rate", preset.rate_factor * starting_rate(model)),
     }
-    return Resolved(request.complete(Settings, decided), dataset, samples, model)
+    return Resolved(request.complete(Settings, decided), data, model, past)
 
 
 def resolve_again(request: Request, run: Run) -> Resolved:
-    """Return a stored run as it was resolved. The presets are not consulted again."""
+    """Return a stored run as it was resolved. Nothing is detected or looked up again."""
     config = run.config
     settings = config.settings.resumed_with(request)
     if settings.fine_tune and not settings.backbone:
         raise UserError(f"`fine_tune` needs a `backbone`, and {run.path} has none.")
-    dataset = select(settings)
-    if dataset.fingerprint() != config.data_fingerprint:
+    if (dataset := own_dataset(config, settings)) is None:
         raise UserError(
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with `init_from` and another `out`."
         )
-    if settings.stop_at and "validation" not in dataset.splits and not settings.folds:
+    decoded, past = decode_own(config, dataset), None
+    if config.layout is None or run.splits_file.exists() or run.checkpoints.paths():
+        division = own_division(run, dataset, decoded)
+    else:  # It was stopped before it had stored its splits.
+        past = inherited(settings.init_from, settings.backbone)
+        division = divide(dataset, decoded, settings, past)
+    data = Data(settings, dataset, decoded, division, config.depth)
+    if settings.stop_at and not _has_validation(data):
         raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
-    size, skip = tuple(settings.image_size), settings.skip_unreadable
-    decoded = prepare(dataset.splits, size, settings.channels, skip)
-    samples = staged(decoded, settings, len(dataset.class_names))
 
     keras.utils.set_random_seed(settings.seed)
     if run.start_file.exists() or run.checkpoints.paths():
@@ -120,26 +177,29 @@ def resolve_again(request: Request, run: Run) -> Resolved:
     elif settings.backbone:  # It was stopped before it had stored its first weights.
         model = on_backbone(vars(settings), dataset)
     elif settings.init_from:
-        base, shape = base_model(Request(init_from=settings.init_from)), (*size, settings.channels)
+        base = base_model(Request(init_from=settings.init_from))
         keras.utils.set_random_seed(settings.seed)
         flags = {**vars(settings), "no_decoder": not config.model["decoder"]}
-        model = new_model(flags, settings.preset, dataset, shape, base)
+        model = new_model(flags, settings.preset, dataset, decoded.samples.picture_shape, base)
     else:
         model = config.build_model()
-    return Resolved(settings, dataset, samples, model)
+    _sign_contract(model, data)
+    return Resolved(settings, data, model, past)
 
 
 def resolve_data(
-    request: Request, dataset: Dataset, base: CapsNet | None = None
-) -> tuple[DataSettings, dict[str, Samples]]:
-    """Choose the preset and the size, decode the pictures, and fit the batches to them."""
-    own_size = usual_size(dataset.splits["train"]) or _PHOTO_SIZE
+    request: Request, dataset: Dataset, base: CapsNet | None = None, past: TrainedOn | None = None
+) -> Data:
+    """Choose the preset and the size, decode and divide the pictures, and size the batches."""
+    selection, bits = request.complete(Selection), request.get("bit_depth")
+    depth = dataset.pictures.depth(Depth(bits) if bits else None)
+    own_size = usual_size(dataset, depth) or _PHOTO_SIZE
     is_small = max(own_size) <= _LARGEST_KEPT
-    name = request.get("preset") or _default_preset(request.complete(Selection), is_small, base)
+    name = request.get("preset") or _default_preset(selection, is_small, base)
     preset = PRESETS[name]
 
     size = (preset.side, preset.side) if preset.side else own_size if is_small else _PHOTO_SIZE
-    asked = (*request.get("image_size", size), request.get("channels"))
+    asked = (*request.get("image_size", size), request.get("channels", dataset.pictures.channels))
     height, width, channels = asked if base is None else base.picture_shape
     if (height, width) != own_size:
         log.info(
@@ -150,22 +210,39 @@ def resolve_data(
         raise UserError(f"{name} needs an `image_size` of over {preset.crop}.")
     if request.get("cut_out", 0) >= max(height, width):
         raise UserError(f"`cut_out` must be smaller than the pictures, which are {height}×{width}.")
-    decoded = prepare(dataset.splits, (height, width), channels, request.get("skip_unreadable"))
-    require_trainable(decoded["train"].labels, dataset.class_names)
-    check_pictures(decoded, dataset.class_names)
+    contract = InputContract((height, width, channels or 3), depth=depth)
+    decoded = decode(dataset, contract, selection.skip_unreadable)
+    if channels is None and decoded.samples.pictures.is_grey:
+        decoded.samples.pictures.keep_one_channel()
+    division = divide(dataset, decoded, selection, past or TrainedOn())
+    check_pictures(dataset, decoded)
 
-    eighth = min(height, width) // 8
+    eighth, count = min(height, width) // 8, _training_size(division, selection.folds)
     shift = eighth if preset.shift is None else preset.shift
     decided = {
         "preset": name,
         "image_size": [height, width],
-        "channels": decoded["train"].picture_shape[-1],
-        "batch_size": request.get("batch_size", 32 if len(decoded["train"]) < _SMALL_DATA else 128),
+        "channels": decoded.samples.picture_shape[-1],
+        "batch_size": request.get("batch_size", 32 if count < _SMALL_DATA else 128),
         "shift": request.get("shift", shift if preset.side else min(shift, eighth)),
         "cut_out": request.get("cut_out", min(preset.cut_out, min(height, width) // 4)),
     }
-    settings = request.complete(DataSettings, decided)
-    return settings, staged(decoded, settings, len(dataset.class_names))
+    return Data(request.complete(DataSettings, decided), dataset, decoded, division, depth)
+
+
+def _training_size(division: Division, folds: int) -> int:
+    """Return the size of the training split, or of the pool from which the folds are drawn."""
+    return int(np.sum(division.roles[-1] != LEFT_OUT if folds else division.roles[-1] == TRAIN))
+
+
+def _has_validation(data: Data) -> bool:
+    return bool((data.division.roles == VALIDATION).any(axis=1).all())
+
+
+def _sign_contract(model: Classifier, data: Data) -> None:
+    """Store in the model how its pictures were prepared, so that every route does the same."""
+    size = tuple(data.settings.image_size) if data.settings.scene == "placed" else None
+    model.contract = replace(model.contract, object_size=size, depth=data.depth)
 
 
 def _default_preset(selection: Selection, is_small: bool, base: CapsNet | None) -> str:

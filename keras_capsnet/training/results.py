@@ -17,6 +17,7 @@ from keras_capsnet.runs.evaluation import (
     model_figures,
     predict_scores,
     reconstruction_figures,
+    split_facts,
 )
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.reporting import report_run
@@ -59,7 +60,8 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
     run.write_history(progress.history)
     run.write_model(model)
     version = _export(model, run)
-    evaluation = model_figures(model, tested.scores, tested.samples.labels)
+    facts = split_facts(job.data.division, job.settings)
+    evaluation = {**model_figures(model, tested.scores, tested.samples), **facts}
     # With folds, the model that is kept has been trained on every sample.
     drawing = {} if job.settings.folds else reconstruction_figures(model, tested.samples)
     evaluation.update(drawing)
@@ -72,6 +74,7 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
             "test_accuracy": evaluation["accuracy"],
             "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
             **drawing,
+            **facts,
             "train_seconds": round(progress.seconds, 1),
             "epochs": len(progress.history),
             "kept_epoch": kept,

@@ -15,7 +15,7 @@ from keras_capsnet.experiments import budget, table
 from keras_capsnet.optimizers import scheduled_optimizer
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.runs.held_out import held_out_samples
+from keras_capsnet.runs.held_out import held_out
 from keras_capsnet.settings import Request
 
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
@@ -112,7 +112,7 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     direct = cli("evaluate", cnn.path, "--dataset", tmp_path / "test.mat", "--json").json()
     assert (results.json()["distorted"], trial["samples"]) == ("affNIST", 9)
     assert trial["accuracy"] == direct["accuracy"]
-    (placed,) = held_out_samples([cnn.path], [cnn.model], Request(dataset="mnist-sample"))
+    (placed,) = held_out([cnn.path], [cnn.model], Request(dataset="mnist-sample")).samples
     ink = placed.read(np.arange(5))[0].sum(axis=(1, 2, 3))  # Other digits are moved, not stretched.
     np.testing.assert_array_equal(ink, np.rint(digits[2][:5] * 255).sum(axis=(1, 2, 3)))
     assert cli("export", cnn.path, "--to", tmp_path / "x").out == f"{tmp_path / 'x' / '1'}\n"

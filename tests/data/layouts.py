@@ -11,9 +11,37 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
+from keras_capsnet.data.opening import for_training, open_dataset
+from keras_capsnet.data.preparing import decode
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.settings import Request, Selection
+from keras_capsnet.training.resolve import resolve_data
+
 NAMES = ["cat", "dog", "fox"]
 Row = namedtuple("Row", "id name c i")
 ROWS = [Row(f"p{10 * c + i}", name, c, i) for c, name in enumerate(NAMES) for i in range(10)]
+
+
+def opened(path, **flags):
+    return open_dataset(Request(dataset=path, **flags).complete(Selection))
+
+
+def divided(path, **flags):
+    """Return the data as a new run has it."""
+    request = Request(dataset=path, **flags)
+    selection = request.complete(Selection)
+    return resolve_data(request, for_training(open_dataset(selection), selection))
+
+
+def files_in(data, role, model=-1):
+    return [data.dataset.name_of(row) for row in np.flatnonzero(data.division.roles[model] == role)]
+
+
+def pixels_of(dataset, size, **options):
+    """Return all pictures of a data set, decoded at `size`."""
+    shape, depth = (*size, dataset.pictures.channels or 3), dataset.pictures.depth(None)
+    decoded = decode(dataset, InputContract(shape, depth=depth), **options)
+    return decoded.samples.pictures[np.flatnonzero(decoded.is_readable)]
 
 
 def hot(row, separator=",", no="0", yes="1"):

@@ -5,10 +5,9 @@ import socket
 import numpy as np
 import pytest
 import requests
+from layouts import divided, opened, pixels_of
 
-from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers import catalog, open_dataset
-from keras_capsnet.data.selection import with_all_splits
+from keras_capsnet.data.readers import catalog
 from keras_capsnet.errors import UserError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 5, 4), "uint8")
@@ -21,13 +20,13 @@ def idx(array):
 
 def read_npz(tmp_path, **arrays):
     np.savez(tmp_path / "data.npz", **arrays)
-    return open_dataset(str(tmp_path / "data.npz"))
+    return opened(str(tmp_path / "data.npz"))
 
 
 def test_the_bundled_sample():
-    source = open_dataset("mnist-sample")
+    source = opened("mnist-sample")
     assert source.class_names == list("0123456789")
-    assert source.splits["train"].pictures.pixels.shape == (4000, 28, 28, 1)
+    assert pixels_of(source.splits["train"], (28, 28)).shape == (4000, 28, 28, 1)
     assert np.bincount(source.splits["test"].labels).tolist() == [100] * 10
 
 
@@ -35,7 +34,7 @@ def test_the_bundled_sample():
 @pytest.mark.parametrize("y", [Y, Y[:, None], Y + 1.0, np.eye(3)[Y], np.array(list("abc"))[Y]])
 def test_forms_of_npz(tmp_path, x, y):
     part = read_npz(tmp_path, X_train=x, y_train=y).splits["train"]
-    np.testing.assert_array_equal(part.pictures.pixels[..., 0], X)
+    np.testing.assert_array_equal(pixels_of(part, (5, 4))[..., 0], X)
     np.testing.assert_array_equal(part.labels, Y)
 
 
@@ -49,7 +48,7 @@ def test_forms_of_npz(tmp_path, x, y):
         ({"x": np.zeros((6, 3, 8, 8, 8)), "y": Y}, "height, width"),
         ({"x": X - 100.0, "y": Y}, "Scale them"),
         ({"x": X / 50, "y": Y}, "Scale them"),
-        ({"x": X, "y": Y, "x_test": X / 255, "y_test": Y}, "test images end at 1"),
+        ({"x": X, "y": Y, "x_test": X / 255, "y_test": Y}, "of one split end at 1"),
         ({"x": X * np.nan, "y": Y}, "from nan"),
         ({"x": X, "y": Y - 1.0}, "Sample 0 has -1.0, which is out of range"),
         ({"x": X, "y": Y.astype(object)}, "Cannot read y"),
@@ -57,12 +56,12 @@ def test_forms_of_npz(tmp_path, x, y):
 )
 def test_wrong_npz(tmp_path, arrays, message):
     with pytest.raises(UserError, match=message):
-        read_npz(tmp_path, **arrays)
+        pixels_of(read_npz(tmp_path, **arrays), (5, 4))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float32"])
 def test_black_and_white_npz(tmp_path, dtype):
-    pixels = read_npz(tmp_path, x=(X > 99).astype(dtype), y=Y).splits["train"].pictures.pixels
+    pixels = pixels_of(read_npz(tmp_path, x=(X > 99).astype(dtype), y=Y), (5, 4))
     np.testing.assert_array_equal(pixels[..., 0], 255 * (X > 99))
 
 
@@ -71,13 +70,13 @@ def test_idx_files_packed_or_not(tmp_path):
     (tmp_path / "train-labels-idx1-ubyte.gz").write_bytes(idx(Y))
     (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2]))
     (tmp_path / "t10k-labels.idx1-ubyte").write_bytes(idx(Y[:2]))
-    parts = open_dataset(str(tmp_path)).splits
-    np.testing.assert_array_equal(parts["train"].pictures.pixels[..., 0], X)
+    parts = opened(str(tmp_path)).splits
+    np.testing.assert_array_equal(pixels_of(parts["train"], (5, 4))[..., 0], X)
     np.testing.assert_array_equal(parts["test"].labels, Y[:2])
 
     (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2])[:-1])
     with pytest.raises(UserError, match="damaged: it has 39 of 40 values"):
-        open_dataset(str(tmp_path))
+        opened(str(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ def test_idx_files_packed_or_not(tmp_path):
 )
 def test_unknown_data_sets(dataset, message):
     with pytest.raises(UserError, match=message):
-        open_dataset(dataset)
+        opened(dataset)
 
 
 def test_a_failed_download_says_where_to_put_the_files(tmp_path, monkeypatch):
@@ -96,7 +95,7 @@ def test_a_failed_download_says_where_to_put_the_files(tmp_path, monkeypatch):
             monkeypatch.setenv(name, f"http://127.0.0.1:{unanswered.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "")
         with pytest.raises(UserError, match="train-images-idx3-ubyte.gz") as error:
-            open_dataset("mnist", str(tmp_path))
+            opened("mnist", data_dir=tmp_path)
     assert str(tmp_path / "downloads" / "manual") in str(error.value)
 
 
@@ -129,10 +128,9 @@ def test_emnist_comes_upright_and_without_its_unused_classes(tmp_path, monkeypat
 
     monkeypatch.setattr(Letters, "name", "emnist")
     monkeypatch.setattr(catalog, "_builder", lambda *_: Letters(data_dir=tmp_path))
-    source = open_dataset("emnist/letters")
+    source = opened("emnist/letters")
     assert source.class_names == [str(number) for number in range(1, 27)]
-    pictures = prepare(source.splits, (4, 4), None)["train"].pictures
-    np.testing.assert_array_equal(pictures[np.arange(1)][0, ..., 0], X[0, :4])
+    np.testing.assert_array_equal(pixels_of(source, (4, 4))[0, ..., 0], X[0, :4])
 
 
 def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):
@@ -157,9 +155,9 @@ def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):
             for i in range(30):
                 yield i, {"photo": np.full((5 + i, 9, 1), i % 3 * 100, "uint8"), "shade": i % 3}
 
-    source = with_all_splits(open_dataset("flat_shades", str(tmp_path)), 0.1, 0.2, seed=0)
-    assert source.class_names == ["dark", "mid", "light"]
-    splits = prepare(source.splits, (4, 4), None)
+    data = divided("flat_shades", data_dir=tmp_path, image_size=4)
+    assert data.dataset.class_names == ["dark", "mid", "light"]
+    splits = data.splits()
     assert {name: len(s) for name, s in splits.items()} == {"train": 21, "validation": 3, "test": 6}
     for samples in splits.values():
         shades = samples.pictures[np.arange(len(samples))][:, 0, 0, 0]

@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
+from layouts import divided, files_in, opened, pixels_of
 from PIL import Image
 
-from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers import open_dataset
-from keras_capsnet.data.selection import select
+from keras_capsnet.data.splits import TEST
 from keras_capsnet.errors import UserError
-from keras_capsnet.settings import Request, Selection
-from keras_capsnet.training.resolve import resolve_data
 
 
 def write(root, names, size=(8, 6), mode="L"):
@@ -17,15 +14,15 @@ def write(root, names, size=(8, 6), mode="L"):
         Image.new("L", size, value).convert(mode).save(root / name, "PNG")
 
 
-def contents(root, **options):
+def contents(root):
     """Return the value and the class of every picture, by split."""
-    source = open_dataset(str(root))
+    dataset = opened(root)
     return {
         split: [
-            (int(samples.pictures[[row]].max()), source.class_names[label])
-            for row, label in enumerate(samples.labels)
+            (int(pixels.max()), dataset.class_names[label])
+            for pixels, label in zip(pixels_of(each, (4, 4)), each.labels, strict=True)
         ]
-        for split, samples in prepare(source.splits, (4, 4), None, **options).items()
+        for split, each in dataset.splits.items()
     }
 
 
@@ -55,7 +52,7 @@ def test_an_unlabelled_test_folder_is_left_out(tmp_path):
 
 def test_class_names(tmp_path):
     write(tmp_path, ["train/10/a.png", "train/9/a.png", "train/e\u0301/a.png", "test/\xe9/a.png"])
-    assert open_dataset(str(tmp_path)).class_names == ["9", "10", "\xe9"]
+    assert opened(str(tmp_path)).class_names == ["9", "10", "\xe9"]
 
 
 def test_unreadable_files_are_all_named_or_skipped(tmp_path):
@@ -64,7 +61,10 @@ def test_unreadable_files_are_all_named_or_skipped(tmp_path):
     (tmp_path / "b/2.png").write_bytes(b"text")
     with pytest.raises(UserError, match=r"(?s)1\.png: empty.*2\.png: damaged.*`skip_unreadable`"):
         contents(tmp_path)
-    assert contents(tmp_path, skip_unreadable=True) == {"train": [(0, "a"), (3, "b")]}
+    assert pixels_of(opened(tmp_path), (1, 1), skip_unreadable=True)[..., 0].ravel().tolist() == [
+        0,
+        3,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,13 +84,13 @@ def test_unreadable_files_are_all_named_or_skipped(tmp_path):
 def test_unusable_folders(tmp_path, names, message):
     write(tmp_path, names)
     with pytest.raises(UserError, match=message):
-        select(Selection(dataset=str(tmp_path)))
+        divided(tmp_path)
 
 
 def test_other_pixels_under_the_same_names_are_other_data(tmp_path):
     def fingerprint(folder, names):
         write(tmp_path / folder, names)
-        return open_dataset(str(tmp_path / folder)).fingerprint()
+        return opened(str(tmp_path / folder)).fingerprint()
 
     names = ["a/0.png", "b/0.png"]
     assert fingerprint("one", names) == fingerprint("two", names) != fingerprint("x", names[::-1])
@@ -99,14 +99,14 @@ def test_other_pixels_under_the_same_names_are_other_data(tmp_path):
 def test_new_pictures_hardly_move_the_split(tmp_path):
     def held_out(count):
         write(tmp_path, [f"{name}/{i}.png" for name in "ab" for i in range(count)])
-        return set(select(Selection(dataset=str(tmp_path))).splits["test"].pictures.names)
+        return set(files_in(divided(tmp_path), TEST))
 
     assert len(held_out(100) - held_out(105)) <= 3
 
 
 def test_classes_selects_and_orders(tmp_path):
     write(tmp_path, [f"{name}/{i}.png" for name in "abc" for i in range(5)])
-    source = select(Selection(dataset=str(tmp_path), classes=["c", "a"]))
+    source = divided(tmp_path, classes=["c", "a"]).dataset
     for part in source.splits.values():
         assert [name[0] for name in part.pictures.names] == ["ca"[i] for i in part.labels]
     assert sum(len(part.labels) for part in source.splits.values()) == 10
@@ -118,24 +118,24 @@ def test_classes_selects_and_orders(tmp_path):
 def test_size_and_preset_come_from_the_data(tmp_path, size, expected):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
     write(tmp_path, ["b/odd.png"], (100, 7))
-    settings, _ = resolve_data(Request(dataset=tmp_path), open_dataset(str(tmp_path)))
+    settings = divided(tmp_path).settings
     assert (settings.image_size, settings.preset) == expected
 
 
 @pytest.mark.parametrize(("size", "shift"), [((28, 28), 2), ((8, 8), 1), ((1, 60), 0)])
 def test_the_default_shift_is_at_most_an_eighth(tmp_path, size, shift):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
-    settings, _ = resolve_data(Request(dataset=tmp_path), open_dataset(str(tmp_path)))
+    settings = divided(tmp_path).settings
     assert settings.shift == shift
 
 
 def test_channels_come_from_the_pixels(tmp_path):
     def channels():
-        pictures = prepare(open_dataset(str(tmp_path)).splits, (4, 4), None)["train"].pictures
+        pictures = divided(tmp_path).decoded.samples.pictures
         assert pictures[np.arange(2)].shape[1:] == pictures.shape[1:]
         return pictures.shape[-1]
 
-    write(tmp_path, ["a/0.png", "b/1.png"], mode="RGB")
+    write(tmp_path, ["a/0.png", "a/1.png", "b/2.png"], mode="RGB")
     assert channels() == 1
     Image.new("RGB", (4, 4), "red").save(tmp_path / "b/red.png")
     assert channels() == 3
@@ -143,6 +143,6 @@ def test_channels_come_from_the_pixels(tmp_path):
 
 def test_likely_slips_are_pointed_out(tmp_path, caplog):
     write(tmp_path, ["cat/0.png", "cat/1.png", "cta/2.png"])
-    resolve_data(Request(), select(Selection(dataset=str(tmp_path))))
+    divided(tmp_path)
     assert "single picture. Are they slips? 'cta'" in caplog.text
     assert "nearly black" in caplog.text

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from layouts import opened
 
-from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.errors import UserError
 
 CLEAN = 'file,label\na.png,cat\n"b, c.png",猫\nsub/é.png,"tench, Tinca"\n'
@@ -20,7 +20,7 @@ def read(tmp_path):
     def read(content, split="train", **options):
         path = tmp_path / "labels.CSV"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source = open_dataset(str(path), **options)
+        source = opened(str(path), **options)
         part, names = source.splits[split], np.array(source.class_names)
         hot = part.labels if source.multi_label else np.eye(len(names))[part.labels]
         return {f: list(names[row > 0]) for f, row in zip(part.pictures.names, hot, strict=True)}

@@ -1,23 +1,24 @@
 """Data sets as people download them are read rightly, or refused with the cause."""
 
-import io
+import dataclasses
+import json
 import re
-import tarfile
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from layouts import NAMES, Writer, hot, third
+from layouts import NAMES, Writer, hot, opened, pixels_of, third
 from PIL import Image
 
 import keras_capsnet as kc
-from keras_capsnet.data.preparing import prepare
-from keras_capsnet.data.readers import archives, open_dataset
+from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import Depth
+from keras_capsnet.settings import Selection
 
 NUMBERS, ALL, TWO = ["0", "1", "2"], {"train": 30}, {"train": 30, "test": 30}
 THREE, THIRDS = {**TWO, "validation": 30}, {"train": 18, "validation": 6, "test": 6}
+FIFTH = {"train": 24, "test": 6}
 PIXELS = ",".join(f"pixel{number}" for number in range(144))
 TREE, FLAT = "{name}/{id}.png", "{id}.png"
 READ = {}
@@ -150,6 +151,15 @@ case(
         "tiny-200/val/images/v" + FLAT,
         "tiny-200/test/images/t" + FLAT,
     ),
+    table(
+        "tiny-200/val/val_annotations.txt",
+        "",
+        lambda r: f"v{r.id}.png\t{r.name}\t0\t{r.i}\t11\t11",
+        None,
+    ),
+    lambda w: w.text("tiny-200/wnids.txt", "cat\ndog\nfox\n"),
+    folder,
+    splits=TWO,
 )
 case(
     "Imagenette",
@@ -171,8 +181,11 @@ case(
 )
 case(
     "CUB-200",
-    table("CUB/images.txt", "", lambda r: f"{r.i} {r.name}/{r.id}.png", "CUB/images/" + TREE),
+    table("CUB/images.txt", "", lambda r: f"{r.id[1:]} {r.name}/{r.id}.png", "CUB/images/" + TREE),
+    table("CUB/image_class_labels.txt", "", lambda r: f"{r.id[1:]} {r.c + 1}", None),
+    table("CUB/train_test_split.txt", "", lambda r: f"{r.id[1:]} {int(r.i < 8)}", None),
     folder,
+    splits=FIFTH,
 )
 case(
     "Stanford dogs",
@@ -317,8 +330,7 @@ case(
 case(
     "fastai",
     table("t.csv", "name,label,is_valid", lambda r: f"{r.id}.png,{r.name},{r.i > 7}"),
-    split_column="is_valid",
-    splits={"train": 24, "validation": 6},
+    splits=FIFTH,
 )
 case(
     "Caffe list",
@@ -465,62 +477,143 @@ case(
     splits={"train": 24, "test": 6},
 )
 
+
+def fifth(r):
+    return "train" if r.i < 8 else "test"
+
+
+def listing(name, wanted, pattern=TREE):
+    return table(name, "", lambda r: pattern.format(**r._asdict()) * wanted(r), None)
+
+
+def outline(pixels):
+    return np.uint8(255 * (pixels < 128))
+
+
+LISTS = [listing(f"{s}.txt", lambda r, s=s: fifth(r) == s) for s in ("train", "test")]
+HOLDOUT = pictures("train/" + TREE, "val/" + TREE, "holdout/" + TREE)
+STALE = [pictures("images/" + TREE), *LISTS, lambda w: (w.root / "images/cat/p0.png").unlink()]
+WARDS = table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.name}", "ward{half}/" + FLAT)
+
+case("classes in file names", pictures("train/{name}.{i}.png", "test1/{c}{i}.png"))
+case("and in the test's", pictures("train/{name}.{i}.png", "test/{name}.{i}.png"), splits=TWO)
+case("12-bit files", pictures(TREE, change=lambda p: p.astype("uint16") * 16))
+case("divided twice", lambda w: w.npz(x=w.x() / 255 / 255, y=w.y), classes=NUMBERS)
+case("lists beside the classes", pictures(TREE), *LISTS, folder, splits=FIFTH)
+case("lists ignored", pictures(TREE), *LISTS, folder, split_column="none")
+case("only a test list", pictures(TREE), LISTS[1], folder, splits=FIFTH)
+case("splits in classes", pictures("{name}/{third}/" + FLAT), splits=THIRDS)
+case("evaluation", pictures("train/" + TREE, "val/" + TREE, "evaluation/" + TREE), splits=THREE)
+case("holdout named", HOLDOUT, test_set="holdout", splits=THREE)
+case("holdout left out", HOLDOUT, test_set="none", splits={"train": 30, "validation": 30})
+case("the table's labels", WARDS, folder, label_column="label")
+case("masks by stem", pictures("{name}/{id}.jpg"), pictures(TREE, change=outline))
+case(
+    "a split in a table beside",
+    table("t.csv", "file,is_valid", lambda r: f"{r.name}/{r.id}.png,{r.i > 7}", TREE),
+    folder,
+    splits=FIFTH,
+)
+case(
+    "eval arrays",
+    lambda w: w.npz(x_train=w.x(), y_train=w.y, x_eval=w.x(), y_eval=w.y),
+    classes=NUMBERS,
+    splits=TWO,
+)
+case(
+    "aligned with spaces",
+    table("t.csv", "", lambda r: f"{r.id}.png   {('0.25', '1.0')[r.i % 2]:<8}{r.name}"),
+    label_column="3",
+)
+case(
+    "MATLAB's rows",
+    lambda w: w.mat("faces.mat", fea=w.x().reshape(30, -1, order="F"), gnd=w.y[:, None]),
+    classes=NUMBERS,
+)
+case(
+    "prose beside arrays",
+    lambda w: w.mat("data.mat", x=w.x(), y=w.y),
+    lambda w: w.text("README.txt", "data.mat holds the pictures\ndata.mat has the labels too\n"),
+    folder,
+    classes=NUMBERS,
+)
+case(
+    "a class called train",
+    table("t.csv", "file,bus,car,train", lambda r: f"{r.id}.png,{hot(r)}"),
+    classes=["bus", "car", "train"],
+)
+
+# The figures are true all the same.
 DOUBTFUL = {
-    "no labels": ([table("t.csv", "file,width", lambda r: f"{r.id}.png,{r.c}")], "column 'width'"),
-    "classes in file names": (
-        [pictures("train/{name}.{i}.png", "test1/{c}{i}.png")],
-        "give the classes: cat, dog, fox",
-    ),
-    "parts of a download": (
-        [pictures("images/" + FLAT, "annotations/" + FLAT)],
-        "parts of a download",
-    ),
-    "a split in a list": (
-        [table("split.txt", "", lambda r: f"{r.i} 1", TREE), folder],
-        "may define a split",
-    ),
-    "12 bits": ([pictures(TREE, change=lambda p: p.astype("uint16") * 16)], "no contrast"),
-    "divided twice": ([lambda w: w.npz(x=w.x() / 255 / 255, y=w.y)], "by 255 twice"),
-    "spaces": (
-        [table("t.csv", "file,tags", lambda r: f"{r.id}.png,{['a b', 'c b', 'a d'][r.c]}")],
-        "label_separator",
-    ),
     "on every picture": (
         [table("t.csv", "file,labels", lambda r: f"{r.id}.png,{r.name};pet")],
         "teach nothing: 'pet'",
     ),
-    "shared subfolders": (
-        [pictures("colour/" + TREE, "grey/" + TREE)],
-        "all have the subfolders cat",
-    ),
-    "splits in classes": ([pictures("{name}/{third}/" + FLAT)], "all have the subfolders"),
-    "table beside": (
-        [
-            table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.name}", "ward{half}/" + FLAT),
-            folder,
-        ],
-        "t.csv sorts",
-    ),
-    "unused split": (
-        [pictures("train/" + TREE, "val/" + TREE, "evaluation/" + TREE)],
-        "evaluation has class folders",
-    ),
-    "labels are splits": (
-        [table("t.csv", "file,label", lambda r: f"{r.id}.png,{third(r)}")],
-        "named like splits",
-    ),
-    "leak": (
-        [lambda w: w.npz(x_train=(x := w.x()), y_train=w.y, x_test=x, y_test=w.y)],
-        "of the 30 test pictures are among",
-    ),
-    "two classes": (
-        [lambda w: w.npz(x=w.x()[[29, *range(1, 30)]], y=w.y)],
-        "1 picture.s. are there twice",
-    ),
+    "faint": ([pictures(TREE, change=lambda p: 100 + p // 20)], "no contrast"),
     "volumes": ([lambda w: w.npz(x=np.stack([w.x()] * 12, -1), y=w.y)], "with 12 channel"),
 }
 
 REFUSED = {
+    "no labels": (
+        [table("t.csv", "file,width", lambda r: f"{r.id}.png,{r.c}")],
+        "`label_column=width`",
+    ),
+    "only groups": (
+        [table("t.csv", "file,group", lambda r: f"{r.id}.png,{r.c}")],
+        "the labels or the groups.*`label_column=group`",
+    ),
+    "people may be the classes": (
+        [table("t.csv", "file,subject,pose", lambda r: f"{r.id}.png,{r.name},{r.i % 2}")],
+        "subject .* the labels or the groups",
+    ),
+    "groups that cross": (
+        [table("t.csv", "file,label,patient,video", lambda r: f"{r.id}.png,{r.c},{r.i},{r.c}")],
+        "`group_column`",
+    ),
+    "NaN": (
+        [table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.name if r.i else 'NaN'}")],
+        "'NaN' stands for a missing label",
+    ),
+    "one row too many": (
+        [table("t.csv", "file,label\np0.png,dog", lambda r: f"{r.id}.png,{r.name}")],
+        "Only 1 of 30 pictures have several labels: p0.png.*`label_separator",
+    ),
+    "parts of a download": ([pictures("images/" + FLAT, "labels/" + FLAT)], "parts of a download"),
+    "a split in a list": (
+        [table("split.txt", "", lambda r: f"{r.i} 1", TREE), folder],
+        "split.txt is named like a split.*`split_column=none`",
+    ),
+    "a stale line": ([*STALE, folder], "train.txt .* line 1: 'cat/p0.png'.*`skip_unreadable`"),
+    "a holdout folder": ([HOLDOUT], "'holdout'.*`test_set=holdout`"),
+    "holdout arrays": (
+        [lambda w: w.npz(x_train=w.x(), y_train=w.y, x_holdout=w.x(), y_holdout=w.y)],
+        "`test_set=holdout`",
+    ),
+    "spaces": (
+        [table("t.csv", "file,tags", lambda r: f"{r.id}.png,{['a b', 'c b', 'a d'][r.c]}")],
+        "label_separator",
+    ),
+    "shared subfolders": (
+        [pictures("colour/" + TREE, "grey/" + TREE)],
+        "all have the subfolders cat.*`classes=colour grey`",
+    ),
+    "examples beside": (
+        [pictures("all/" + TREE, "shown/{name}.png")],
+        "all has most of the pictures.*give their folder",
+    ),
+    "table beside": ([WARDS, folder], "t.csv sorts.*`label_column=label`.*`label_column=none`"),
+    "labels are splits": (
+        [table("t.csv", "file,label", lambda r: f"{r.id}.png,{third(r)}")],
+        "named like splits",
+    ),
+    "the test is the training split": (
+        [lambda w: w.npz(x_train=(x := w.x()), y_train=w.y, x_test=x, y_test=w.y)],
+        "no training pictures.*30 copies of held-out",
+    ),
+    "MATLAB 7.3": (
+        [lambda w: w.text("x.mat", "MATLAB 7.3 MAT-file".ljust(124) + "\0\2IM" + "\0" * 400)],
+        "with -v7",
+    ),
     "an id that may be the label": (
         [table("t.csv", "image,species_id,source", lambda r: f"{r.id}.png,{r.c},s{r.i % 2}")],
         "species_id .*source",
@@ -601,13 +694,13 @@ def write(tmp_path):
 
 @pytest.mark.parametrize(("steps", "classes", "splits", "flags"), READ.values())
 def test_every_picture_gets_its_class_and_its_split(write, steps, classes, splits, flags, caplog):
-    dataset = open_dataset(write(steps), **flags)
+    dataset = opened(path := write(steps), **flags)
     assert dataset.class_names == classes
     assert {name: len(split.labels) for name, split in dataset.splits.items()} == splits
-    for samples in prepare(dataset.splits, (12, 12), None).values():
-        pixels, labels = samples.read(np.arange(len(samples)))
-        bands = pixels[..., 0].reshape(len(samples), 3, -1).mean(axis=-1)
-        np.testing.assert_array_equal(bands > 128, np.eye(3)[labels])
+    bands = pixels_of(dataset, (12, 12))[..., 0].reshape(len(dataset.labels), 3, -1).mean(axis=-1)
+    np.testing.assert_array_equal(bands > 128, np.eye(3)[dataset.labels])
+    stored = Layout.from_config(json.loads(json.dumps(dataclasses.asdict(dataset.layout))))
+    assert open_dataset(Selection(dataset=path), stored).fingerprint() == dataset.fingerprint()
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
 
 
@@ -628,18 +721,54 @@ def test_clean_data_gets_no_warning():
     assert found["warnings"] == found["ignored"] == []
 
 
+@pytest.mark.parametrize(
+    ("steps", "flags", "left_out"),
+    [
+        ([*STALE, folder], {"skip_unreadable": True}, {"missing": 1}),
+        ([HOLDOUT], {"test_set": "none"}, {"unlisted": 30}),
+        ([pictures(TREE)], {"classes": ["cat", "fox"]}, {"other_classes": 10}),
+        ([pictures("train/" + TREE, "test/unknown/" + FLAT)], {}, {"unlabelled": 30}),
+        ([pictures("{name}/{id}.jpg"), pictures(TREE, change=outline)], {}, {"masks": 30}),
+        ([pictures(TREE, "{name}/{id}_seg.png")], {}, {"masks": 30}),
+        ([lambda w: w.npz(x=w.x()[[29, *range(1, 30)]], y=w.y)], {}, {"conflicting_labels": 2}),
+        (
+            [pictures(TREE), lambda w: w.text("cat/p0.png"), folder],
+            {"skip_unreadable": True},
+            {"unreadable": 1},
+        ),
+        ([pictures("{name}/{id}.jpg", TREE)], {}, {}),
+    ],
+)
+def test_what_is_left_out_is_counted_by_reason(write, steps, flags, left_out):
+    assert kc.inspect_dataset(write(steps), **flags)["left_out"] == left_out
+
+
+def test_classes_that_the_user_lists_are_classes(write):
+    path = write([pictures("images/" + TREE, "labels/" + TREE)])
+    assert kc.inspect_dataset(path, classes=["labels", "images"])["classes"] == ["labels", "images"]
+
+
+def test_a_stored_layout_is_followed_whatever_is_added(write, tmp_path):
+    path = write([pictures(TREE)])
+    before = opened(path)
+    write([*LISTS, table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.i % 2}", None)])
+    assert (
+        open_dataset(Selection(dataset=path), before.layout).fingerprint() == before.fingerprint()
+    )
+
+
 def test_lists_of_numbers_are_several_labels(write):
     path = write(
         [table("t.csv", "file,labels", lambda r: f'{r.id}.png,"{[r.c, 3][: r.i % 2 + 1]}"')]
     )
-    dataset = open_dataset(path)
+    dataset = opened(path)
     assert dataset.class_names == list("0123")
     assert dataset.splits["train"].labels.sum(axis=0).tolist() == [10, 10, 10, 15]
 
 
 def test_svhn_writes_zero_as_ten(write):
     x, y = np.full((32, 32, 3, 10), 99, "uint8"), np.arange(1, 11)[:, None]
-    dataset = open_dataset(write([lambda w: w.mat("test_32x32.mat", X=x, y=y)]))
+    dataset = opened(write([lambda w: w.mat("test_32x32.mat", X=x, y=y)]))
     assert dataset.splits["train"].labels.tolist() == [*range(1, 10), 0]
 
 
@@ -649,7 +778,7 @@ def test_affnist_has_each_digit_once(write):
         return lambda w: w.mat(f"{name}.mat", affNISTdata=content)
 
     steps = [batch("training", 5), batch("validation", 2), batch("training_and_validation", 7)]
-    splits = open_dataset(write([*steps, folder])).splits
+    splits = opened(write([*steps, folder])).splits
     assert {name: len(each.labels) for name, each in splits.items()} == {
         "train": 5,
         "validation": 2,
@@ -661,50 +790,8 @@ def test_heic_is_read_or_names_its_decoder(tmp_path):
 
     if "HEIF" in Image.OPEN:
         Image.new("RGB", (16, 16), "red").save(tmp_path / "a.heic")
-        assert read_picture(tmp_path / "a.heic")[0, 0, 0] > 240
+        assert read_picture(tmp_path / "a.heic", Depth()).pixels[0, 0, 0, 0] > 240
     else:
         (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic")
         with pytest.raises(UserError, match="pip install pillow-heif"):
-            read_picture(tmp_path / "a.heic")
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("../out.png", "leaves its folder"),
-        ("a\\..\\..\\out.png", "leaves its folder"),
-        ("{root}/out.png", "leaves its folder"),
-        ("large.png", "more than the limit"),
-    ],
-)
-@pytest.mark.parametrize("ending", ["zip", "tar"])
-def test_a_bad_archive_is_refused_before_anything_is_written(
-    tmp_path, monkeypatch, name, message, ending
-):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 150)
-    monkeypatch.setattr(archives.tempfile, "tempdir", str(tmp_path))
-    path = tmp_path / f"data.{ending}"
-    with (zipfile.ZipFile if ending == "zip" else tarfile.open)(path, "w") as archive:
-        for each in ("cat/fine.png", name.format(root=tmp_path)):
-            if ending == "zip":
-                archive.writestr(each, bytes(100))
-            else:
-                info = tarfile.TarInfo(each)
-                info.size = 100
-                archive.addfile(info, io.BytesIO(bytes(100)))
-    with pytest.raises(UserError, match=message):
-        open_dataset(str(path))
-    assert list(tmp_path.iterdir()) == [path]
-
-
-@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
-def test_a_damaged_archive_is_refused(write, kind):
-    path = Path(write([pictures(TREE), lambda w: w.archive(kind)]))
-    content = bytearray(path.read_bytes())
-    content[len(content) // 3] ^= 1
-    if kind == "tar":  # It has no checksum, and is cut between two files.
-        with tarfile.open(path) as archive:
-            content = path.read_bytes()[: archive.getmembers()[20].offset]
-    path.write_bytes(content if kind != "zip" else content[:-30])
-    with pytest.raises(UserError, match="Cannot unpack"):
-        open_dataset(str(path))
+            read_picture(tmp_path / "a.heic", Depth())

@@ -5,20 +5,28 @@ import zlib
 
 import numpy as np
 import pytest
+import tensorflow as tf
+from drawn import turned_file
 from PIL import Image
 
 from keras_capsnet.data import picture_files
-from keras_capsnet.data.picture_files import is_picture, read_picture, walk
-from keras_capsnet.data.pictures import fit_picture
+from keras_capsnet.data.fitting import fit_picture
+from keras_capsnet.data.picture_files import is_picture
+from keras_capsnet.data.walking import walk
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import Depth, InputContract
 
 # Eight flat blocks of 16×16: few enough colours for a palette, and kind to JPEG.
 COLOUR = np.random.default_rng(0).integers(0, 256, (2, 4, 3), "uint8").repeat(16, 0).repeat(16, 1)
 GREY = COLOUR[..., 0]
 
 
+def read_picture(path, bits=None):
+    return picture_files.read_picture(path, Depth(bits)).pixels[0]
+
+
 def seen(path, shape=COLOUR.shape):
-    return fit_picture(read_picture(path), shape).numpy()
+    return fit_picture(read_picture(path), InputContract(shape)).numpy()
 
 
 @pytest.mark.parametrize(
@@ -71,21 +79,80 @@ def test_transparent_parts_are_white(tmp_path):
     np.testing.assert_allclose(seen(tmp_path / "a.png").astype(int), expected, atol=1)
 
 
-@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
-@pytest.mark.parametrize("ending", ["jpg", "png", "tif", "webp"])
-def test_exif_rotation(tmp_path, orientation, turns, ending):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("ending", ["jpg", "png", "tif", "webp", "avif"])
+@pytest.mark.parametrize("pixels", [COLOUR, GREY], ids=["colour", "grey"])
+def test_exif_orientation(tmp_path, orientation, ending, pixels):
     options = {"jpg": {"quality": 100, "subsampling": 0}, "webp": {"lossless": True}}
+    options["avif"] = {"quality": 100, "subsampling": "4:4:4"}
     path = tmp_path / f"a.{ending}"
-    Image.fromarray(np.rot90(COLOUR, turns)).save(path, exif=exif, **options.get(ending, {}))
-    np.testing.assert_allclose(read_picture(path).astype(int), COLOUR, atol=3)
+    path.write_bytes(
+        turned_file(
+            pixels,
+            orientation,
+            Image.registered_extensions()[path.suffix],
+            **options.get(ending, {}),
+        )
+    )
+    expected = np.atleast_3d(pixels)
+    np.testing.assert_allclose(seen(path, expected.shape).astype(int), expected, atol=3)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize(
+    "name", ["grey.png", "grey.tif", "grey.pgm", "rgb.png", "rgb.tif", "zipped.tif"]
+)
+def test_the_depth_is_found_and_every_level_is_kept(tmp_path, name, bits):
+    expected = np.atleast_3d(GREY) if name.startswith("grey") else COLOUR
+    deep = np.rint(expected * ((2**bits - 1) / 255)).astype("uint16")
+    if name.startswith("grey"):
+        Image.fromarray(deep[..., 0]).save(tmp_path / name)
+    else:
+        content = (
+            tf.io.encode_png(deep).numpy() if name == "rgb.png" else tiff(deep, 2, "zip" in name)
+        )
+        (tmp_path / name).write_bytes(content)
+    assert picture_files.PictureFiles(tmp_path, [name]).depth(None) == Depth(bits)
+    np.testing.assert_array_equal(read_picture(tmp_path / name, bits), expected)
+
+
+def tiff(pixels, photometric, is_compressed=False):
+    """Return a 16-bit TIFF of one strip. Pillow does not write these kinds."""
+    (height, width, channels), content = pixels.shape, pixels.astype("<u2").tobytes()
+    content = zlib.compress(content) if is_compressed else content
+    tags = {256: width, 257: height, 258: 16, 259: 8 if is_compressed else 1, 262: photometric}
+    tags.update({273: 200, 277: channels, 278: height, 279: len(content)})
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return (struct.pack("<2sHIH", b"II", 42, 8, len(tags)) + entries).ljust(200, b"\0") + content
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_white_is_zero(tmp_path, is_compressed):
+    (tmp_path / "a.tif").write_bytes(
+        tiff((255 - GREY[..., None]) * np.uint16(257), 0, is_compressed)
+    )
+    np.testing.assert_array_equal(read_picture(tmp_path / "a.tif")[..., 0], GREY)
+
+
+def test_a_file_that_names_its_white_needs_no_depth(tmp_path):
+    deep = np.rint(GREY * (4095 / 255)).astype(">u2")
+    (tmp_path / "a.pgm").write_bytes(b"P5 64 32 4095\n" + deep.tobytes())
+    np.testing.assert_array_equal(read_picture(tmp_path / "a.pgm", 10)[..., 0], GREY)
+
+
+@pytest.mark.parametrize(("bits", "cause"), [(10, "white is 1,023"), (None, "seen only 8 bits")])
+def test_another_depth_is_refused_with_the_remedy(tmp_path, bits, cause):
+    Image.fromarray(GREY.astype("uint16") * 16).save(tmp_path / "a.png")
+    with pytest.raises(UserError, match=f"a.png.*{cause}.*`bit_depth=12`"):
+        read_picture(tmp_path / "a.png", bits)
 
 
 def test_resizing_agrees_with_pillow(rng):
     photo = rng.integers(0, 256, (150, 200, 3), "uint8")
     expected = Image.fromarray(photo).resize((32, 24), Image.Resampling.BILINEAR)
-    np.testing.assert_allclose(fit_picture(photo, (24, 32, 3)).numpy() * 1.0, expected, atol=1)
+    np.testing.assert_allclose(
+        fit_picture(photo, InputContract((24, 32, 3))).numpy() * 1.0, expected, atol=1
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import scipy.io
+from layouts import opened
 
 from keras_capsnet.data.affine import Placed, _transformed, affnist_like
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.multimnist import MultiMNIST, Pairs
-from keras_capsnet.data.readers import open_dataset
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
+from keras_capsnet.experiments.results import open_affnist
 
 
 @pytest.fixture(scope="module")
@@ -148,22 +149,22 @@ def test_affnist_files_hold_a_digit_a_column(some, tmp_path, count):
     for name in ("1.mat", "2.MAT", "test.mat"):
         write_mat(tmp_path / name, images, labels)
     (tmp_path / "._1.mat").write_bytes(b"macOS")
-    (part,) = open_dataset(str(tmp_path / "test.mat")).splits.values()
-    np.testing.assert_array_equal(part.pictures.pixels, images)
+    part = open_affnist(tmp_path / "test.mat")
+    np.testing.assert_array_equal(part.pictures[np.arange(count)], images)
     np.testing.assert_array_equal(part.labels, labels)
-    sizes = {split: len(part.labels) for split, part in open_dataset(str(tmp_path)).splits.items()}
+    sizes = {split: len(part.labels) for split, part in opened(tmp_path).splits.items()}
     assert sizes == {"train": 2 * count, "test": count}
 
 
 def test_bad_mat_files_are_named(some, tmp_path):
     path, images = tmp_path / "bad.mat", affnist_like(some.pictures[:3])
     for write, cause in [
-        (lambda: write_mat(path, images, np.array([1, 2, 10])), "0 to 9"),
-        (lambda: write_mat(path, images, np.array([1, 2])), "a column for each label"),
+        (lambda: write_mat(path, images, np.array([1, 2, 10])), "does not know: '10'"),
+        (lambda: write_mat(path, images, np.array([1, 2])), "3 images but 2 labels"),
         (lambda: path.write_bytes(path.read_bytes()[:300]), "damaged"),
         (lambda: path.write_text("text"), "damaged"),
         (lambda: scipy.io.savemat(path, {"X": images}), "It holds: X"),
     ]:
         write()
         with pytest.raises(UserError, match=cause):
-            open_dataset(str(path))
+            open_affnist(path)

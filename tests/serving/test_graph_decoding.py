@@ -9,10 +9,15 @@ import tensorflow as tf
 from PIL import Image
 from serving_samples import bad_files, claiming_size, file_of
 
+from keras_capsnet.models.contract import Depth
 from keras_capsnet.serving.decoding import decode_picture
 from keras_capsnet.serving.image_file import MAX_FILE_BYTES
 
-decode = tf.function(decode_picture, [tf.TensorSpec((), tf.string)], autograph=False)
+decode = tf.function(
+    lambda content: decode_picture(content, Depth()),
+    [tf.TensorSpec((), tf.string)],
+    autograph=False,
+)
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsnet as kc
-from keras_capsnet.data.pictures import fit_picture
+from keras_capsnet.data.fitting import fit_picture
 from keras_capsnet.errors import UserError
 from keras_capsnet.metrics import THRESHOLD
 from keras_capsnet.serving.warmup import prediction_log_class

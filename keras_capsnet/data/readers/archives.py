@@ -2,6 +2,7 @@
 
 import atexit
 import lzma
+import re
 import shutil
 import tarfile
 import tempfile
@@ -10,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.progress import progress_bar
@@ -21,15 +22,9 @@ MAX_UNPACKED_BYTES = 20_000_000_000
 MAX_ENTRIES = 2_000_000
 
 _UTF8_FLAG = 0x800
-_DAMAGE = (
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    RuntimeError,
-    OSError,
-)
+_UNICODE_PATH = re.compile(rb"up(..)\x01(....)", re.DOTALL)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+_IMPOSSIBLE = (RuntimeError, OSError, ValueError)
 
 
 class _Entry(NamedTuple):
@@ -53,18 +48,32 @@ def unpacked(path: Path) -> Path:
                 for entry in entries:
                     _write(folder.joinpath(*PureWindowsPath(entry.name).parts), entry)
                     bar.update()
-    except _DAMAGE as error:
+    except FileExistsError as error:
+        name = Path(error.filename).relative_to(folder)
+        raise UserError(f"{path} holds the name {str(name)!r} twice. Pack it again.") from None
+    except UserError:
+        raise
+    except (*_DAMAGE, *_IMPOSSIBLE) as error:
         raise UserError(f"Cannot unpack {path}: {error}") from None
     return folder
 
 
 def _zip_entries(archive: Any) -> Iterator[_Entry]:
     for info in archive.infolist():
-        name = info.filename
-        if not info.flag_bits & _UTF8_FLAG:  # macOS and Linux write UTF-8 without saying so.
-            name = name.encode("cp437").decode("utf-8", "surrogateescape")
+        name = info.orig_filename if info.flag_bits & _UTF8_FLAG else _unflagged_name(info)
         is_folder = name.endswith(("/", "\\"))
         yield _Entry(name, info.file_size, None if is_folder else partial(archive.open, info))
+
+
+def _unflagged_name(info: zipfile.ZipInfo) -> str:
+    """Windows writes code page 437, some tools add a field of UTF-8, and macOS just writes that."""
+    stored, field = info.orig_filename.encode("cp437"), _UNICODE_PATH.search(info.extra)
+    if field and field[2] == zlib.crc32(stored).to_bytes(4, "little"):
+        stored = info.extra[field.end() : field.end(1) + int.from_bytes(field[1], "little")]
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return info.orig_filename
 
 
 def _tar_entries(archive: Any) -> Iterator[_Entry]:
@@ -100,6 +109,5 @@ def _checked(path: Path, entries: Iterator[_Entry]) -> list[_Entry]:
 def _write(target: Path, entry: _Entry) -> None:
     (target.parent if entry.open else target).mkdir(parents=True, exist_ok=True)
     if entry.open:
-        source: IO[bytes]
-        with entry.open() as source, target.open("wb") as copy:
+        with entry.open() as source, target.open("xb") as copy:
             shutil.copyfileobj(source, copy)

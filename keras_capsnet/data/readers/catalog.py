@@ -3,7 +3,9 @@
 import contextlib
 import difflib
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +15,33 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from keras_capsnet import _compat
-from keras_capsnet.data.dataset import SPLIT_NAMES, Dataset, Split
+from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.names import SPLIT_NAMES
+from keras_capsnet.data.pictures import Block
 from keras_capsnet.errors import UserError, some
+from keras_capsnet.models.contract import Depth
 
 _CONNECT_SECONDS = 10
 
 
-@dataclass
+@dataclass(frozen=True)
 class _CatalogPictures:
-    dataset: Any
+    stream: Any
     channels: int | None
     name: str
+    names: Sequence[str] = ()
 
     def take(self, rows: np.ndarray) -> "_CatalogPictures":
         wanted = tf.data.Dataset.from_tensor_slices(np.bincount(rows) > 0)
-        pairs = tf.data.Dataset.zip(self.dataset, wanted).filter(lambda _, keep: keep)
-        return _CatalogPictures(pairs.map(lambda image, _: image), self.channels, self.name)
+        pairs = tf.data.Dataset.zip(self.stream, wanted).filter(lambda _, keep: keep)
+        return replace(self, stream=pairs.map(lambda image, _: image))
 
-    def then(self, other: "_CatalogPictures") -> "_CatalogPictures":
-        return _CatalogPictures(self.dataset.concatenate(other.dataset), self.channels, self.name)
+    def depth(self, known: Depth | None) -> Depth:
+        return known or Depth()
 
-    def stream(self, problems: dict[int, str]) -> Any:
-        return self.dataset
+    def blocks(self, depth: Depth) -> Iterator[Callable[[], Block]]:
+        size = 1 if None in self.stream.element_spec.shape else 32
+        return (partial(Block, pixels) for pixels in self.stream.batch(size).as_numpy_iterator())
 
     def identity(self) -> bytes:
         return self.name.encode()
@@ -48,27 +55,27 @@ def read_catalog(name: str, data_dir: str) -> Dataset:
     if not builder.is_prepared():
         _download(builder)
 
-    features, splits = builder.info.features, {}
-    for own_name in builder.info.splits:
-        if own_name not in SPLIT_NAMES:
-            continue
-        options = {"split": own_name, "read_config": tfds.ReadConfig(try_autocache=False)}
-        encoded = builder.as_dataset(decoders={image_key: tfds.decode.SkipDecoding()}, **options)
-        batches = encoded.map(lambda sample: sample[label_key]).batch(4096).as_numpy_iterator()
-        labels = np.concatenate(list(batches)).astype("int32")
-        if labels.min() >= 0:  # Competitions hide their test labels as -1.
-            images = builder.as_dataset(**options).map(lambda sample: sample[image_key])
-            pictures = _CatalogPictures(images, features[image_key].shape[-1], builder.name)
-            if builder.name == "emnist":  # It stores its pictures transposed.
-                upright = images.map(lambda image: tf.transpose(image, (1, 0, 2)))
-                pictures = _CatalogPictures(upright, 1, "emnist, upright")
-            splits[SPLIT_NAMES[own_name]] = Split(pictures, labels)
-    if not splits:
-        raise UserError(f"{name} has no labelled train or test split: {some(builder.info.splits)}")
-    names = list(features[label_key].names)
-    used = np.unique(np.concatenate([split.labels for split in splits.values()]))
-    dataset = Dataset(splits, names)  # Some declare more classes than they have.
-    return dataset if len(used) == len(names) else dataset.with_classes([names[i] for i in used])
+    own = sorted(builder.info.splits.keys() & SPLIT_NAMES.keys(), key=SPLIT_NAMES.__getitem__)
+    if not own:
+        raise UserError(f"{name} has no train or test split: {some(builder.info.splits)}")
+
+    def column(key: str, **options: Any) -> Any:
+        config = tfds.ReadConfig(try_autocache=False)
+        splits = builder.as_dataset(split=own, read_config=config, **options)
+        return reduce(tf.data.Dataset.concatenate, splits).map(lambda sample: sample[key])
+
+    numbers = column(label_key, decoders={image_key: tfds.decode.SkipDecoding()}).batch(4096)
+    labels = np.concatenate(list(numbers.as_numpy_iterator())).astype("int32")
+    features, counts = builder.info.features, [builder.info.splits[s].num_examples for s in own]
+    pictures = _CatalogPictures(column(image_key), features[image_key].shape[-1], builder.name)
+    if builder.name == "emnist":  # It stores its pictures transposed.
+        upright = pictures.stream.map(lambda image: tf.transpose(image, (1, 0, 2)))
+        pictures = _CatalogPictures(upright, 1, "emnist, upright")
+    given, names = np.repeat([SPLIT_NAMES[s] for s in own], counts), features[label_key].names
+    dataset = Dataset(pictures, labels, list(names), given, np.full(len(labels), ""))
+    # Competitions hide their test labels as -1, and some sets declare more classes than they have.
+    dataset = dataset.take(np.flatnonzero(labels >= 0)).counting(unlabelled=int(sum(labels < 0)))
+    return dataset.with_classes([names[i] for i in np.unique(dataset.labels)])
 
 
 def _builder(name: str, data_dir: str) -> Any:

@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from keras_capsnet.data.dataset import clean_name
-from keras_capsnet.data.picture_files import has_picture_ending, is_picture, walk
-from keras_capsnet.data.readers.names import split_within
+from keras_capsnet.data.names import split_within
+from keras_capsnet.data.picture_files import has_picture_ending, is_picture
+from keras_capsnet.data.walking import walk
 
-# Folders whose pictures only outline others of the same names.
-_OUTLINES = {"annotations", "masks", "segmentations"}
+#: Folders whose pictures only outline others of the same names.
+OUTLINES = {"annotations", "mask", "masks", "segmentations"}
 
 
 class PictureFinder:
@@ -31,6 +32,9 @@ class PictureFinder:
         name = self.exact(cell)
         return name is not None and is_picture(self.root / name)
 
+    def is_picture(self, cell: str) -> bool:
+        return any(is_picture(self.root / name) for name in self.matches(cell))
+
     def matches(self, cell: str, split: str = "") -> list[str]:
         """Return the files that a cell may mean, also without its ending or its folders.
 
@@ -44,7 +48,7 @@ class PictureFinder:
             for name in self._by_name.get(last, ())
             if all(a == b for a, b in zip(_parts(name)[-2::-1], folders[::-1], strict=False))
         ]
-        found = [name for name in found if not _OUTLINES & set(_parts(name))] or found
+        found = [name for name in found if not OUTLINES & set(_parts(name))] or found
         return [n for n in found if split in map(split_within, n.split("/")[:-1])] or found
 
     @cached_property

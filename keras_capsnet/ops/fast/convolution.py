@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
-from keras_capsnet.ops.device import on_two_or_more
+from keras_capsnet.ops.device import exact_products, on_two_or_more
 from keras_capsnet.ops.fast.choice import choose_convolution
 from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
 from keras_capsnet.ops.geometry import Axis, gather_groups
@@ -88,7 +88,8 @@ def _by_phases(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
 
 
 def _by_toom_cook(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
-    y = ops.reshape(toom_cook_conv(x, kernel, axes), (-1, kernel.shape[-1]))
+    with exact_products():
+        y = ops.reshape(toom_cook_conv(x, kernel, axes), (-1, kernel.shape[-1]))
     return ops.cast(y, dtype_of(x))
 
 

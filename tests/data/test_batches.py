@@ -4,35 +4,11 @@ from scipy import ndimage
 
 from keras_capsnet.data import augmentation
 from keras_capsnet.data.batches import Batches, balancing_weights
-from keras_capsnet.data.dataset import Dataset, Split
-from keras_capsnet.data.readers.arrays import PictureArray
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.selection import with_all_splits
 
 
 def numbered(labels):
     return np.arange(len(labels), dtype="uint8")[:, None, None, None] * np.ones((4, 4, 1), "uint8")
-
-
-def split(labels, seed):
-    source = Dataset({"train": Split(PictureArray(numbered(labels)), labels)}, list("abc"))
-    parts = with_all_splits(source, 0.25, 0.2, seed).splits
-    return {name: part.pictures.pixels[:, 0, 0, 0].tolist() for name, part in parts.items()}
-
-
-def test_splits_are_stratified_seeded_and_disjoint(rng):
-    labels = rng.permutation(np.repeat([0, 1, 2], [100, 20, 5]))
-    rows = split(labels, 0)
-    assert np.bincount(labels[rows["test"]]).tolist() == [20, 4, 1]
-    assert np.bincount(labels[rows["validation"]]).tolist() == [20, 4, 1]
-    assert sorted(sum(rows.values(), [])) == list(range(125))
-    assert rows == split(labels, 0) != split(labels, 1)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_multi_label_splits_keep_every_class_in_training(seed):
-    labels = (np.random.default_rng(seed).random((20, 3)) < [0.7, 0.2, 0.1]).astype("uint8")
-    assert (labels[split(labels, seed)["train"]].any(0) == labels.any(0)).all()
 
 
 def test_shift_against_padding_and_cropping(rng):

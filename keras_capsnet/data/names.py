@@ -4,11 +4,27 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from keras_capsnet.data.dataset import SPLIT_NAMES
+from keras_capsnet.errors import UserError, some
+
+#: The names under which users keep each split.
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+#: A column or an array of groups, in lower case and without spaces or punctuation.
+GROUP = re.compile(
+    r"(group|patient|subject|participant|person|individual|speaker|writer|driver|donor|animal"
+    r"|specimen|slide|lesion|study|case|video|clip|recording|session)s?"
+    r"(u?id|no|nr|num|number|code|name)?s?|studyinstanceuid"
+)
 
 _FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")
 _CONTAINERS = re.compile(r"image|img|photo|picture|part|batch|fold")
-_DOWNLOAD_PARTS = re.compile(r"(jpeg)?images|imgs|annotations?|labels|meta(data)?|segmentations?")
+_DOWNLOAD_PARTS = re.compile(
+    r"(jpeg)?images|imgs|annotations?|labels|meta(data)?|segmentations?|examples"
+)
 
 # FER-2013's two held-out parts, and a training split that is yet to be divided.
 _OTHER_NAMES = {"publictest": "validation", "privatetest": "test", "trainval": "train"}
@@ -31,6 +47,27 @@ def split_within(name: str) -> str | None:
         return whole
     found = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
     return found.pop() if len(found) == 1 else None
+
+
+def splits_among(where: object, names: Collection[str], test_set: str) -> dict[str, str]:
+    """Return the split of each of `names` that is one. They all hold labelled samples.
+
+    A name that says nothing is passed over only if there is a test split without it.
+    """
+    found = {name: split for name in names if (split := split_within(name))}
+    if chosen := [n for n in names if test_set and test_set.lower() in (n.lower(), *words(n))]:
+        return {n: s for n, s in found.items() if s != "test"} | dict.fromkeys(chosen, "test")
+    if "test" in found.values() or test_set == "none":
+        return found
+    others = [name for name in names if name not in found and "extra" not in words(name)]
+    if chosen := [name for name in others if {"eval", "evaluation"} & set(words(name))]:
+        return found | dict.fromkeys(chosen, "test")
+    if others:
+        raise UserError(
+            f"{where} has no test split, but has {some(map(repr, others))} beside its training "
+            f"split. To test on it, pass `test_set={others[0]}`. To leave it out, `test_set=none`."
+        )
+    return found
 
 
 def is_part_of_a_download(name: str) -> bool:

@@ -1,0 +1,70 @@
+"""Finding out how a data set is laid out. All guessing is here, and happens once for a run.
+
+What is clear becomes a `Layout`. What is ambiguous is refused, with the flag that settles it.
+"""
+
+from pathlib import Path
+
+from keras_capsnet.data.detect import arrays, folders, tables
+from keras_capsnet.data.detect.beside import with_tables_beside
+from keras_capsnet.data.detect.columns import with_roles
+from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.names import hold_no_classes
+from keras_capsnet.data.readers.finding import PictureFinder
+from keras_capsnet.data.walking import relative
+from keras_capsnet.errors import UserError
+from keras_capsnet.settings import Selection
+
+
+def detect(place: Path, flags: Selection) -> Layout:
+    """Return the layout of a file or a folder."""
+    layout = _of_folder(place, flags) if place.is_dir() else _of_file(place, flags)
+    found = {
+        "label_column": any(table.labels for table in layout.tables),
+        "split_column": any(table.splits for table in layout.tables),
+        "group_column": any(table.group is not None for table in layout.tables)
+        or any(part.groups for part in layout.arrays),
+        "test_set": "test" in layout.splits(),
+    }
+    for flag, is_found in found.items():
+        if (given := getattr(flags, flag)) not in ("", "none") and not is_found:
+            raise UserError(f"`{flag}`: no column or split of {place} is called {given!r}.")
+    return layout
+
+
+def _of_file(path: Path, flags: Selection) -> Layout:
+    if path.suffix.lower() in arrays.ENDINGS:
+        return Layout(arrays=arrays.in_file(path, flags))
+    if path.suffix.lower() in tables.ENDINGS:
+        finder = PictureFinder(Path(flags.data_dir or path.parent))
+        table = tables.required(path, path, finder, flags)
+        return Layout("..", tables=[with_roles(table, path, finder, flags)])
+    raise UserError(
+        f"Cannot read {path}: a data set is a folder, a zip or tar archive, a CSV file, or an "
+        '.npz, .npy or .mat file. Save a spreadsheet as "CSV UTF-8", and arrays with numpy.savez.'
+    )
+
+
+def _of_folder(place: Path, flags: Selection) -> Layout:
+    """Take the first thing that is data, in the folder or in those that it merely wraps."""
+    nest = folders.nest(place)
+    classes = [each.name for each in folders.class_folders(nest[-1])]
+    has_classes = len(classes) > 1 and not hold_no_classes(classes)
+    wants_table = {flags.file_column, flags.label_column} - {"", "none"}
+    if wants_table or not has_classes or arrays.idx_files(place):
+        for folder in nest:
+            finder = PictureFinder(Path(flags.data_dir or folder))
+            if not arrays.idx_files(folder) and (
+                found := tables.in_folder(folder, place, finder, flags)
+            ):
+                roles = [with_roles(table, place, finder, flags) for table in found]
+                return Layout(relative(folder, place), tables=roles)
+            if parts := arrays.in_folder(folder, place, flags):
+                return Layout(arrays=parts)
+
+    by_name = None if has_classes else folders.of_file_names(nest[-1])
+    layout = Layout(relative(nest[-1], place), by_name or folders.of_classes(nest[-1], flags))
+    if by_name or flags.file_column == "none":
+        return layout
+    paths = list(dict.fromkeys(path for folder in nest for path in tables.table_files(folder)))
+    return with_tables_beside(layout, paths, place, flags)

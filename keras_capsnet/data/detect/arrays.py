@@ -1,0 +1,224 @@
+"""Telling arrays of pictures, labels and groups apart by their names, and finding their shape."""
+
+import math
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.io
+
+from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.layout import Arrays
+from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_among, words
+from keras_capsnet.data.readers.arrays import Load, dataset_of, folded, loader, reading
+from keras_capsnet.data.walking import located, relative, visible
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.settings import Selection
+
+ENDINGS = (".npz", ".npy", ".mat")
+
+_ROLES = {
+    **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "features", "inputs"), "x"),
+    **dict.fromkeys(("pixels", "faces", "fea", "digits"), "x"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets", "gnd"), "y"),
+}
+_SPLITS = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
+_IDX = re.compile(r"(?i)(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$")
+_AFFNIST = "affNISTdata"
+
+# A row of more pixels than this is a flattened picture, and no strip.
+_LONGEST_STRIP = 64
+
+
+class _Named(NamedTuple):
+    name: str
+    address: list[str]
+
+    @property
+    def words(self) -> list[str]:
+        return words(re.sub(f"(?i)^([xy])({_SPLITS})|({_SPLITS})([xy])$", r"\1_\2\3_\4", self.name))
+
+    @property
+    def role(self) -> str:
+        """ "x", "y" or "group", by the last word that says. Label names are none of these."""
+        if GROUP.fullmatch("".join(word for word in self.words if word not in SPLIT_NAMES)):
+            return "group"
+        said = [_ROLES[word] for word in self.words if word in _ROLES]
+        return said[-1] if said and not {"name", "names"} & set(self.words) else ""
+
+    @property
+    def part(self) -> str:
+        """The split that its name mentions, or else the words that are not its role."""
+        rest = [word for word in self.words if word not in _ROLES and self.role != "group"]
+        return split_within(" ".join(self.words)) or "_".join(rest)
+
+
+def idx_files(folder: Path) -> list[Path]:
+    """Return the files in `folder` that are named like MNIST's."""
+    named = (path for path in folder.iterdir() if _IDX.search(path.name) and path.name[0] != ".")
+    return sorted(filter(Path.is_file, named))
+
+
+def in_file(path: Path, flags: Selection) -> list[Arrays]:
+    """Describe a file's arrays. A file with only one needs those that lie beside it."""
+    keys, beside = _keys(path), _files_in(path.parent, [path.suffix.lower()])
+    is_part = len(keys) == 1 and (len(beside) == 2 or _Named(path.stem, []).role)
+    return _in_files(beside if is_part and _AFFNIST not in keys else [path], path, flags)
+
+
+def in_folder(folder: Path, place: Path, flags: Selection) -> list[Arrays]:
+    """Describe the arrays of a folder's files, if it has any."""
+    found: dict[str, Path] = {}
+    for path in idx_files(folder):
+        name = "_".join(_IDX.findall(path.name)[0][:2]).lower().replace("t10k", "test")
+        if (other := found.setdefault(name, path)).name.removesuffix(
+            ".gz"
+        ) != path.name.removesuffix(".gz"):
+            raise UserError(f"{folder} has both {other.name} and {path.name}. Keep one of them.")
+    if found:
+        named = [_Named(name, [relative(path, place), ""]) for name, path in found.items()]
+        return _parts(named, loader(place), place, flags)
+    return _in_files(paths, place, flags) if (paths := _files_in(folder, ENDINGS)) else []
+
+
+def in_memory(data: tuple[Any, ...], flags: Selection) -> Dataset:
+    """Return the data set of `(x, y)`, or of `((x_train, y_train), (x_test, y_test))`."""
+    pairs = data if data and isinstance(data[0], tuple) else (data,)
+    if len(pairs) > 2 or any(len(pair) != 2 for pair in pairs):
+        raise UserError("Arrays must be (x, y), or ((x_train, y_train), (x_test, y_test)).")
+    names = ("x_train", "y_train", "x_test", "y_test")
+    arrays = dict(zip(names, (np.asarray(each) for pair in pairs for each in pair), strict=False))
+
+    def load(address: Sequence[str]) -> np.ndarray:
+        return arrays[address[1]]
+
+    named = [_Named(name, [".", name]) for name in arrays]
+    return dataset_of(_parts(named, load, Path("The arrays"), flags), load, "The arrays")
+
+
+def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:
+    return [path for path in visible(folder) if path.suffix.lower() in endings and path.is_file()]
+
+
+def _keys(path: Path) -> list[str]:
+    with reading(path, "the arrays"):
+        if path.suffix.lower() == ".npz":
+            return [entry.name.removesuffix(".npy") for entry in zipfile.Path(path).iterdir()]
+        return (
+            [key for key, *_ in scipy.io.whosmat(path)] if path.suffix.lower() == ".mat" else [""]
+        )
+
+
+def _in_files(paths: Sequence[Path], place: Path, flags: Selection) -> list[Arrays]:
+    """Among several files, a file's name counts as part of its arrays' names."""
+    if batches := {path.stem.lower(): path for path in paths if _AFFNIST in _keys(path)}:
+        if "training_and_validation" in batches:  # It has the digits of two others.
+            batches.pop("training_and_validation" if "training" in batches else "validation", None)
+        return [_affnist(path, place) for path in sorted(batches.values())]
+    named = [
+        _Named(f"{path.stem * (len(paths) > 1)} {key}".strip(), [relative(path, place), key])
+        for path in paths
+        for key in _keys(path)
+    ]
+    return _parts(named, loader(place), place, flags)
+
+
+def _affnist(path: Path, place: Path) -> Arrays:
+    """Describe one of the MATLAB files of Tijmen Tieleman's affNIST."""
+    split = (
+        path.stem.lower()
+        if place.is_dir() and path.stem.lower() in ("test", "validation")
+        else "train"
+    )
+    x, y = ([relative(path, place), f"{_AFFNIST}.{field}"] for field in ("image", "label_int"))
+    return Arrays(split, x, y, [], True, [40, 40, 1], [0, 1, 2])
+
+
+def _parts(named: list[_Named], load: Load, place: Path, flags: Selection) -> list[Arrays]:
+    known = [each for each in named if each.role in ("x", "y")]
+    if len(named) == 2 and len({each.role for each in known}) < 2:  # The larger is the pictures.
+        y, x = sorted((each.address for each in named), key=lambda address: load(address).size)
+        return [_described("train", {"x": x, "y": y}, load, place)]
+    plain = [each for each in known if re.fullmatch(r"(?i)[xy](_[a-z]+)?", each.name)]
+    known = plain if {each.role for each in plain} == {"x", "y"} else known
+    parts = {each.part for each in known}
+    # Arrays that name no split are the training split, unless others are called that.
+    rest = {""} if "" in parts else parts - set(SPLIT_NAMES)
+    splits = {part: part for part in parts if part in SPLIT_NAMES}
+    splits |= dict.fromkeys(set() if "train" in parts else rest, "train")
+    others = {each.part for each in known if each.role == "y"} - (rest & splits.keys())
+    chosen = splits_among(place, sorted(others), flags.test_set)
+    splits = {p: s for p, s in splits.items() if s not in chosen.values()} | chosen
+
+    found: dict[str, dict[str, list[str]]] = {}
+    wanted = flags.group_column
+    groups = [each for each in named if (wanted in each.name if wanted else each.role == "group")]
+    for role, each in [*((e.role, e) for e in known), *(("group", e) for e in groups)]:
+        split = splits.get(each.part, "train" if role == "group" else "")
+        if split and found.setdefault(split, {}).setdefault(role, each.address) != each.address:
+            found = {}
+            break
+    if not any({"x", "y"} <= roles.keys() for roles in found.values()):
+        raise UserError(
+            f"{place} needs one array of images and one of labels for each split, with names such "
+            f"as x_train and y_train. It holds: {some(each.name or 'one array' for each in named)}"
+        )
+    return [_described(split, roles, load, place) for split, roles in found.items()]
+
+
+def _described(split: str, roles: dict[str, list[str]], load: Load, place: Path) -> Arrays:
+    where = f"{place}: the {split}"
+    if "x" not in roles or ("y" not in roles and split != "test"):
+        raise UserError(f"{where} {'labels' if 'x' in roles else 'images'} are missing.")
+    x, y = load(roles["x"]), load(roles["y"]) if "y" in roles else np.zeros(0)
+    path, key = located(place, roles["x"][0]), roles["x"][1]
+    is_matlab, counts = path.suffix.lower() == ".mat", set(y.shape) - {1}
+    is_last = (
+        x.ndim > 1
+        and x.shape[-1] in counts
+        and (len(x) not in counts or (is_matlab and x.ndim > 2))
+    )
+    is_svhn = (
+        is_matlab and x.shape[:-1] == (32, 32, 3) and 10 in y and np.isin(y, range(1, 11)).all()
+    )
+    shape, axes = folding(where, np.moveaxis(x, -1, 0) if is_last else x)
+    # MATLAB flattens a picture column by column, and EMNIST stores its pictures transposed.
+    are_rows = is_matlab and x.ndim == 2 and 1 in shape
+    if (are_rows and (key == "fea" or not _is_from_scipy(path))) or path.name.lower()[
+        :6
+    ] == "emnist":
+        axes = [axes[1], axes[0], axes[2]]
+    labels, groups = roles.get("y", []), roles.get("group", [])
+    return Arrays(split, roles["x"], labels, groups, is_last, shape, axes, bool(is_svhn))
+
+
+def _is_from_scipy(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.search(rb"Platform: (posix|nt)\b", file.read(116)))
+
+
+def folding(where: str, x: np.ndarray) -> tuple[list[int], list[int]]:
+    """Return the `shape` and the `axes` that make (height, width, channels) of each of `x`."""
+    values, as_it_is, channels_first = math.prod(x.shape[1:]), [0, 1, 2], [1, 2, 0]
+    if x.ndim in (2, 3, 4) and x.size and x.dtype.kind in "biuf":
+        if x.ndim > 2 and (values not in x.shape[1:] or values <= _LONGEST_STRIP):
+            is_first = x.ndim == 4 and x.shape[1] <= 4 < x.shape[3]
+            return [*x.shape[1:], 1][:3], channels_first if is_first else as_it_is
+        for channels in (1, 3):  # Rows make squares. RGB is laid out in the way that is smoother.
+            if channels * (side := math.isqrt(values // channels)) ** 2 == values:
+                ways = [
+                    ([side, side, channels], as_it_is),
+                    ([channels, side, side], channels_first),
+                ]
+                return min(ways, key=lambda way: _roughness(folded(x[:200], *way)))
+    raise UserError(
+        f"{where} images must be numbers of shape (n, height, width), with or without channels, or "
+        f"rows that make a square. Found {x.dtype} of shape {x.shape}."
+    )
+
+
+def _roughness(x: np.ndarray) -> float:
+    return float(sum(np.abs(np.diff(x.astype("float32"), axis=axis)).sum() for axis in (1, 2, 3)))

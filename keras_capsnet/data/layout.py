@@ -1,0 +1,134 @@
+"""What was found in a data set: where its pictures, labels, splits and groups are.
+
+A run stores its layout, so that a better detection in a later release changes no stored run.
+Paths are relative to the data set, which may move, and columns count from 0.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from keras_capsnet.errors import some
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of class folders."""
+
+    path: str
+    #: Empty if tables, lists or `splits` say it for each picture.
+    split: str
+    #: The split of each subfolder within the classes, as in CLASS/train/PICTURE.
+    splits: dict[str, str] = field(default_factory=dict)
+    #: Whether it holds pictures such as cat.0.jpg in the place of class folders.
+    has_classes_in_names: bool = False
+    #: The ending of the masks that share their picture's stem.
+    mask_ending: str = ""
+
+    def __str__(self) -> str:
+        form = "CLASS.N.PICTURE" if self.has_classes_in_names else "CLASS/PICTURE"
+        form = "CLASS/SPLIT/PICTURE" if self.splits else form
+        return f"{self.path}/{form}".removeprefix("./") + _as(self.split)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose rows name pictures or hold them. Without `labels`, folders give the classes."""
+
+    path: str
+    #: A space for lines of "path label", and a line break for a plain list.
+    delimiter: str
+    first_line: int
+    #: One for each column. They are empty if the table has no header.
+    headings: list[str]
+    file: int | None = None
+    #: A column for each pixel, or one for all, and how a row of them is folded.
+    pixels: list[int] = field(default_factory=list)
+    shape: list[int] = field(default_factory=list)
+    axes: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    #: "cells" that `separator` divides, "lists" such as [0, 3], or a "yes or no" for each class.
+    label_form: str = "cells"
+    separator: str = ""
+    #: The split of all rows, or else their column of splits and what its cells mean.
+    split: str = ""
+    split_column: int | None = None
+    splits: dict[str, str] = field(default_factory=dict)
+    group: int | None = None
+    #: A list of "number path", if the column of files holds those numbers.
+    index: str = ""
+
+    def name_of(self, column: int) -> str:
+        return self.headings[column] or str(column + 1)
+
+    def __str__(self) -> str:
+        roles: dict[str, list[Any]] = {"files": [self.file], "labels": self.labels}
+        roles.update(splits=[self.split_column], groups=[self.group])
+        found = (
+            f"{role} in column {some(map(repr, map(self.name_of, columns)), 5)}"
+            for role, columns in roles.items()
+            if columns and None not in columns
+        )
+        table = "the table" if self.path == "." else self.path
+        return f"{table}{_as(self.split)}, with {', '.join(found)}"
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Arrays of pictures, labels and perhaps groups, each as [file, name]."""
+
+    split: str
+    images: list[str]
+    #: Empty for a competition's test pictures.
+    labels: list[str]
+    groups: list[str]
+    #: Whether the samples are counted on the last axis, as in MATLAB.
+    has_samples_last: bool
+    #: A sample is reshaped to this, and then transposed by `axes` to (height, width, channels).
+    shape: list[int]
+    axes: list[int]
+    #: SVHN writes the digit 0 as 10.
+    has_ten_for_zero: bool = False
+
+    def __str__(self) -> str:
+        names = (" ".join(each).removeprefix(". ") for each in (self.images, self.labels) if each)
+        groups = f", with the groups {self.groups[-1] or self.groups[0]}" if self.groups else ""
+        return f"the arrays {' and '.join(map(str.strip, names))}{groups}{_as(self.split)}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The parts of a data set. One without parts is a name from TensorFlow Datasets."""
+
+    #: The folder to which the names of pictures, and the paths of `folders`, are relative.
+    root: str = "."
+    folders: list[Folder] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    arrays: list[Arrays] = field(default_factory=list)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Layout":
+        """Return the layout of which `dataclasses.asdict` made `config`."""
+        kinds: dict[str, Any] = {"folders": Folder, "tables": Table, "arrays": Arrays}
+        parts = {name: [kind(**each) for each in config[name]] for name, kind in kinds.items()}
+        return cls(config["root"], **parts)
+
+    def splits(self) -> set[str]:
+        """Return the splits that the data comes with."""
+        parts: list[Any] = [*self.folders, *self.tables]
+        named = {split for each in parts for split in (each.split, *each.splits.values())}
+        return (named | {each.split for each in self.arrays}) - {""}
+
+    def files(self) -> Iterator[str]:
+        """Yield the paths of the tables and the arrays."""
+        yield from filter(None, (path for each in self.tables for path in (each.path, each.index)))
+        for each in self.arrays:
+            yield from (*each.images[:1], *each.labels[:1], *each.groups[:1])
+
+    def __str__(self) -> str:
+        parts = some([*self.folders, *self.tables, *self.arrays], 6, "; ") or "TensorFlow Datasets"
+        return f"in {self.root}, {parts}" if self.folders and self.root != "." else parts
+
+
+def _as(split: str) -> str:
+    return f" ({split})" if split else ""

@@ -1,0 +1,66 @@
+"""From the flags that name a data set to its samples."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from keras_capsnet.data.checks import check_classes, check_second_labels
+from keras_capsnet.data.dataset import Dataset, clean_name
+from keras_capsnet.data.detect import detect
+from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.readers import archives, read
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.settings import Selection
+from keras_capsnet.values import SAMPLE
+
+log = logging.getLogger(__name__)
+
+
+def open_dataset(selection: Selection, layout: Layout | None = None) -> Dataset:
+    """Read the data as a stored `layout` says, or else find out how it is laid out."""
+    place = locate(selection.dataset)
+    if layout is None:
+        layout = detect(place, selection) if place else Layout()
+    return read(layout, place, selection)
+
+
+def locate(dataset: str) -> Path | None:
+    """Return a data set's file or folder, unpacked, or `None` for a name in the catalog."""
+    path = Path(dataset).expanduser()
+    if dataset == SAMPLE:
+        return Path(__file__).with_name("mnist_sample.npz")
+    if path.is_file() and path.name.lower().endswith(archives.ENDINGS):
+        return archives.unpacked(path)
+    if path.exists():
+        return path.absolute()
+    if path.is_absolute() or dataset.startswith(".") or (path.suffix and ":" not in dataset):
+        raise UserError(f"The data set {path} does not exist.")
+    return None
+
+
+def select(dataset: Dataset, selection: Selection) -> Dataset:
+    """Return the classes that `selection` asks for, with or without the groups."""
+    if selection.ignore_groups:
+        dataset = replace(dataset, groups=np.full(len(dataset.labels), ""))
+    if not (names := [clean_name(name) for name in selection.classes]):
+        return dataset
+    if len(set(names)) < len(names):
+        raise UserError(f"`classes` names a class twice: {some(names)}")
+    if unknown := [repr(name) for name in names if name not in dataset.class_names]:
+        raise UserError(
+            f"`classes` names classes that the data does not have: {some(unknown)}. "
+            f"It has: {some(map(repr, dataset.class_names))}."
+        )
+    return dataset.with_classes(names)
+
+
+def for_training(dataset: Dataset, selection: Selection) -> Dataset:
+    """Return the selected samples of new data, once their labels have been checked."""
+    if not selection.label_separator:
+        check_second_labels(dataset)
+    check_classes(dataset := select(dataset, selection), selection)
+    if dataset.ignored:
+        log.info(f"Ignored: {some(dataset.ignored, 5)}")
+    return dataset

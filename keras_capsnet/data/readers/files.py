@@ -1,0 +1,138 @@
+"""Reading picture files, whose classes, splits and groups come from folders and tables."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keras_capsnet.data.dataset import Dataset, clean_name
+from keras_capsnet.data.layout import Folder, Layout, Table
+from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending, is_picture
+from keras_capsnet.data.readers.finding import PictureFinder
+from keras_capsnet.data.readers.tables import Row, require_labels, rows_of, text_of
+from keras_capsnet.data.walking import located, subfolders, visible, walk
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.settings import Selection
+
+#: What a mask adds to its picture's stem.
+MASK = re.compile(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$")
+
+# What follows the class in a file's name.
+_NUMBERED = re.compile(r"[\W_]*\d+\)?$")
+
+
+@dataclass
+class _File:
+    """What is known of one file. It has several labels if it has several rows."""
+
+    split: str
+    labels: set[str] = field(default_factory=set)
+    group: str = ""
+    #: The first row that names it.
+    row: Row | None = None
+
+
+def read_files(layout: Layout, place: Path, selection: Selection) -> Dataset:
+    """Read the layout's folders, and then what its tables add."""
+    root = located(place, layout.root)
+    finder = PictureFinder(root if layout.folders else Path(selection.data_dir or root))
+    files = {
+        path.relative_to(root).as_posix(): _File(split, {label})
+        for folder in layout.folders
+        for path, label, split in _labelled(root / folder.path, folder)
+    }
+    missing = 0
+    for table in layout.tables:
+        lost = _add_rows(files, table, place, finder)
+        if lost and not selection.skip_unreadable:
+            raise UserError(
+                f"{located(place, table.path)} lists files that are not in {finder.root}: "
+                f"{some(lost, separator='; ')}. Correct those lines, or leave them out with "
+                "`skip_unreadable`. `data_dir` names another folder for a table's pictures."
+            )
+        missing += len(lost)
+
+    names = [name for name in (files if layout.folders else sorted(files)) if files[name].split]
+    names.sort(key=lambda name: files[name].split)
+    if not names:
+        raise UserError(f"{place} has none of the pictures that it should: {layout}.")
+    labels, splits, groups = zip(
+        *((f.labels, f.split, f.group) for f in map(files.__getitem__, names)), strict=True
+    )
+    parents = (root / each.path for each in layout.folders if not each.has_classes_in_names)
+    classes = (_class_name(folder) for parent in parents for folder in subfolders(parent))
+    dataset = Dataset.from_names(PictureFiles(finder.root, names), labels, splits, groups, classes)
+    require_labels(place, dataset, [files[name].row for name in dataset.pictures.names])
+    return dataset.counting(missing=missing)
+
+
+def class_in_name(path: Path) -> str:
+    """Return the class of a picture such as cat.0.jpg or dog_12.jpg."""
+    return clean_name(_NUMBERED.sub("", path.stem))
+
+
+def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, str, str]]:
+    """Yield each picture with its class and its split."""
+    if folder.has_classes_in_names:
+        named = filter(has_picture_ending, visible(parent))
+        yield from ((path, class_in_name(path), folder.split) for path in named)
+        return
+    for each in subfolders(parent):
+        paths, label = list(filter(is_picture, walk(each))), _class_name(each)
+        masks = _masks(paths, folder.mask_ending)
+        for path in (path for path in paths if path not in masks):
+            yield path, label, folder.splits.get(path.parts[len(each.parts)], folder.split)
+
+
+def _masks(paths: list[Path], ending: str) -> set[Path]:
+    """Return the outlines that lie beside pictures: a_mask.png by a.png, or masks/ by images/."""
+    stems = {path.with_suffix("") for path in paths if path.suffix.lower() != ending}
+
+    def is_mask(path: Path) -> bool:
+        stem = MASK.sub("", path.stem)
+        if path.parent.name.lower() in ("mask", "masks"):
+            return path.parent.parent / "images" / stem in stems
+        return (stem != path.stem or path.suffix.lower() == ending) and path.parent / stem in stems
+
+    return set(filter(is_mask, paths))
+
+
+def _class_name(folder: Path) -> str:
+    if any("\ud800" <= letter <= "\udfff" for letter in folder.name):
+        raise UserError(f"The name of the class folder {str(folder)!a} is not UTF-8. Rename it.")
+    return clean_name(folder.name)
+
+
+def _add_rows(
+    files: dict[str, _File], table: Table, place: Path, finder: PictureFinder
+) -> list[str]:
+    """Add what a table says to `files`. Return the rows whose files it needs and does not find."""
+    path, lost = located(place, table.path), []
+    lines = text_of(located(place, table.index)).splitlines() if table.index else ()
+    index = {number: name for number, _, name in (line.strip().partition(" ") for line in lines)}
+    for row in rows_of(path, table):
+        where, names = (
+            f"{path}, line {row.line}",
+            finder.matches(index.get(row.file, row.file), row.split),
+        )
+        if len(names) > 1:
+            raise UserError(
+                f"{where}: {row.file!r} may be any of {some(names, 3)}. Write its path, or give "
+                "the folder of the pictures as `data_dir`."
+            )
+        if not names and (table.labels or row.split):
+            lost.append(f"line {row.line}: {row.file!r}")
+        if not names or not (table.labels or names[0] in files):
+            continue
+        file = files.setdefault(names[0], _File(row.split))
+        if row.split:
+            file.row = file.row or row
+            if file.row.split != row.split:
+                raise UserError(f"{where}: {row.file!r} is in two splits. Keep it in one.")
+            if file.row.file != row.file and not finder.exact(row.file):
+                raise UserError(f"{where}: {row.file!r} and {file.row.file!r} are both {names[0]}.")
+        if row.group and file.group not in ("", row.group):
+            raise UserError(f"{where}: {row.file!r} is in two groups. Keep it in one.")
+        file.split, file.group = row.split or file.split, row.group or file.group
+        file.labels |= row.labels
+    return lost

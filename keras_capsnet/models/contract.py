@@ -1,0 +1,113 @@
+"""What a model expects of its input, stored in the model. Every route prepares pictures from it.
+
+This module only describes. `data/fitting.py` carries a contract out.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_capsnet.aliases import Shape
+
+#: Values up to this multiple of white are clipped. Higher ones are of another depth.
+HEADROOM = 1.25
+
+# The share of its picture's side that a lone digit has in MNIST.
+_INK_SHARE = 20 / 28
+
+# A model's own arguments give these fields, so its config does not repeat them.
+_FROM_ARGUMENTS = ("shape", "value_range", "crop_from")
+
+
+@dataclass(frozen=True)
+class Depth:
+    """Which stored values are black and white. An 8-bit file is always read at full scale."""
+
+    #: The bits that count in a 16-bit file or an array, or `None` if the model has seen none.
+    bits: int | None = None
+    #: Black and white in arrays that have no whole number of bits, such as (-1, 1).
+    array_range: tuple[float, float] | None = None
+
+    @property
+    def white(self) -> int:
+        """White in a 16-bit file."""
+        return int(2 ** (self.bits or 16) - 1)
+
+    @property
+    def peaks(self) -> tuple[int, int]:
+        """The least and the most that the highest value of a 16-bit file may be, unless it is 0.
+
+        While the depth is unknown, a file that leaves two bits unused may be dark, or less deep.
+        """
+        return (0, int(HEADROOM * self.white)) if self.bits else (2**14, self.white)
+
+    @property
+    def expectation(self) -> str:
+        """Why values outside `peaks` are refused."""
+        if self.bits:
+            return f"white is {self.white:,} in {self.bits} bits"
+        return "the model has seen only 8 bits, so it cannot tell dark pictures from a lower depth"
+
+    def grey_levels(self) -> np.ndarray:
+        """Return the 8-bit value of each 16-bit one."""
+        values = np.arange(2**16)
+        scaled = values >> 8 if self.white == values[-1] else np.rint(values * (255 / self.white))
+        return np.asarray(scaled.clip(0, 255), "uint8")
+
+
+@dataclass(frozen=True)
+class InputContract:
+    """How a picture file or a stored array becomes a model's input.
+
+    A picture is turned upright and brought to 8 bits by `depth`. It is then fitted to
+    `picture_shape`, cropped about its centre to `shape`, and scaled to `value_range`.
+    """
+
+    #: One input, without the batch.
+    shape: Shape
+    #: The input's black and white, or `None` for signals and tokens.
+    value_range: tuple[float, float] | None = (0, 1)
+    #: The size to which pictures are resized, if the input is only their centre.
+    crop_from: Shape | None = None
+    #: If given, a picture of another size than the input is resized to this, on a black canvas.
+    object_size: Shape | None = None
+    #: If given, ink is lifted off its paper, and fitted white on black to a square of this side.
+    ink_side: int | None = None
+    depth: Depth = Depth()
+
+    @property
+    def picture_shape(self) -> Shape:
+        """The shape to which pictures are fitted. The input is its centre, or all of it."""
+        return (*(self.crop_from or self.shape[:-1]), self.shape[-1])
+
+    @property
+    def takes_files(self) -> bool:
+        """Whether the input is a grey or RGB picture, of a known size and range."""
+        is_picture = len(self.shape) == 3 and None not in self.shape and self.shape[2] in (1, 3)
+        return is_picture and self.value_range is not None
+
+    def for_objects(self, size: Shape) -> "InputContract":
+        """Return the contract of the lone objects of which this one's scenes are made."""
+        shape = (*size, self.shape[-1])
+        ink = self.ink_side and min(self.ink_side, round(_INK_SHARE * min(size)))
+        return InputContract(shape, self.value_range, ink_side=ink, depth=self.depth)
+
+    def with_bit_depth(self, bits: int | None) -> "InputContract":
+        """Return the contract for data of that many bits, or this one if `bits` is `None`."""
+        return dataclasses.replace(self, depth=Depth(bits)) if bits else self
+
+    def get_config(self) -> dict[str, Any]:
+        """Return what a model's other arguments do not say."""
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in _FROM_ARGUMENTS}
+
+    def with_config(self, config: Mapping[str, Any]) -> "InputContract":
+        """Return this contract, with the fields that `get_config` returned."""
+
+        def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+
+        depth = Depth(**frozen(config.get("depth", {})))
+        return dataclasses.replace(self, **{**frozen(config), "depth": depth})
