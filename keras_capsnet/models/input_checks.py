@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsnet.errors import UserError
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import has_parts
 
@@ -61,7 +62,7 @@ class InputChecks:
                 remedy = self._pixel_remedy(self._within(lowest, highest, _OVERSHOOT))
                 raise ValueError(f"The input has values from {lowest:g} to {highest:g}. {remedy}")
             if self._expects_bytes() and pixels.dtype.kind == "f" and _is_unit(lowest, highest):
-                raise ValueError(self._unit_remedy())
+                raise UserError(self._unit_remedy())
         if labels is not None:
             if labels.dtype.kind not in "biuf":
                 raise ValueError(f"The labels are not numbers. {self._label_remedy(False)}")

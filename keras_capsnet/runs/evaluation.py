@@ -138,11 +138,10 @@ def accuracy_interval(is_right: np.ndarray, groups: np.ndarray | None) -> list[f
         # If the groups do not differ, as when all is right, each may still stand or fall as one.
         worth = share * (1 - share) / variance if variance > 1e-12 else count**2 / np.sum(sizes**2)
         count = min(worth, count) * (z / stats.t.ppf(0.975, len(sizes) - 1)) ** 2
-    middle, reach = (
-        share + z**2 / (2 * count),
-        z * np.sqrt(share * (1 - share) / count + (z / count) ** 2 / 4),
-    )
-    return [float(np.clip((middle + sign * reach) / (1 + z**2 / count), 0, 1)) for sign in (-1, 1)]
+    scale = 2 * (count + z**2)
+    middle = (2 * count * share + z**2) / scale
+    reach = z / scale * np.sqrt(4 * count * share * (1 - share) + z**2)
+    return [float(middle - reach) if share else 0.0, float(middle + reach) if share < 1 else 1.0]
 
 
 def _as_truth(labels: np.ndarray, classes: int) -> np.ndarray:

@@ -70,7 +70,10 @@ def old_dataset(selection: Selection, fingerprint: str) -> Dataset | None:
     for dataset in _readings(selection):
         # A column of groups may have gone unnoticed, and one such as "is_valid" meant validation.
         for groups in [None] + [_groups_as_named(dataset)] * bool((dataset.groups != "").any()):
-            for given in (dataset.given, np.char.replace(dataset.given, "test", "validation")):
+            for given in (
+                dataset.given,
+                np.where(dataset.given == "test", "validation", dataset.given),
+            ):
                 found = replace(dataset, given=_drawn(dataset, given, groups, selection))
                 if _fingerprint(found, groups) == fingerprint:
                     return found

@@ -60,7 +60,7 @@ def _deep_png(file: ImageFile, depth: Depth) -> Tensor:
     suits = (peak == 0) | ((peak >= least) & (peak <= most))
     message = (
         f"The 16-bit file does not suit the model: {depth.expectation}. Send 8-bit files, or "
-        "export the model with the --bit-depth of these. The highest value is"
+        "export the model with the bit depth of these. The highest value is"
     )
     levels = tf.gather(depth.grey_levels(), checked(colours, suits, message, peak))
     return tf.concat([levels, alpha], axis=-1)

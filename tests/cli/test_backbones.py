@@ -99,7 +99,7 @@ def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path
     run.write_metrics({**run.metrics, "folds": [], "test_accuracy": 0})  # As if they had gone on.
     run.fold(2).checkpoints.paths()[0].unlink()
     shutil.rmtree(run.fold(3).path)
-    with (run.features / "train.f32").open("r+b") as file:
+    with (run.features / "samples.f32").open("r+b") as file:
         file.truncate(2000)  # In the middle of the 63rd picture.
     computed, real = [], features.Batches.in_order
 
@@ -251,3 +251,15 @@ def test_a_real_backbone_from_the_hub(photos, cli, tmp_path):
     assert np.max(served(tf.io.read_file(str(file))[None])["scores"]) == pytest.approx(
         score, abs=1e-3
     )
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_classifiers_head_is_cut_off(tmp_path, apart):
+    layers = [keras.layers.Flatten(), keras.layers.Dense(7)]
+    head = (
+        [keras.layers.Dense(3), keras.layers.Softmax()]
+        if apart
+        else [keras.layers.Dense(3, "softmax")]
+    )
+    path = save(tmp_path / "net.keras", *layers, *head, shape=(4, 4, 3))
+    assert kc.CapsNet.from_backbone(path, 2).backbone.output_shape == (None, 7)

@@ -121,7 +121,7 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
 def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):
     assert "It has: baseline" in reproduce("table1", "--rows", "nope", status=2).err
     assert "needs capsnet" in reproduce("affnist", "--rows", "baseline", status=2).err
-    assert "no .mat file" in reproduce("affnist", "--affnist", tmp_path, status=2).err
+    assert "not affNIST" in reproduce("affnist", "--affnist", small_digits, status=2).err
     assert "once" in reproduce("table1", "--seeds", 1, 1, status=2).err
     assert "does not exist" in reproduce("affnist", "--affnist", "no.mat", status=2).err
     train = ("train", "--dataset", small_digits, "--out", tmp_path / "run")

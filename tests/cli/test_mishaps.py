@@ -85,13 +85,14 @@ def test_a_closed_pipe_stops_as_sigterm_does(tiny, small_digits, tmp_path):
     assert 0 < Run(tmp_path).checkpoints.last_step() < 99
 
 
-@pytest.mark.parametrize("format_1", [False, True])
-def test_training_pictures_among_other_data_are_counted(cli, trained, tmp_path, format_1):
+def test_training_pictures_among_other_data_are_left_out(cli, trained, tmp_path):
     run, copy = (shutil.copytree(f, tmp_path / f.name) for f in (trained.run, trained.data))
-    if format_1:
-        Run(run).trained_on_file.unlink()
     Image.new("L", (28, 28), 99).save(copy / "=zero/new.png")
-    assert "trained on 87 of these 121 pictures" in cli("evaluate", run, "--dataset", copy).err
+    found = cli("evaluate", run, "--dataset", copy, "--json").json()
+    assert (found["samples"], found["left_out"]) == (121 - 87, {"trained_on": 87})
+
+    np.save(Run(run).trained_on_file, np.array([{}]))
+    assert "trained_on.npy is missing or" in cli("evaluate", run, "--dataset", copy, status=2).err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs any byte in a name")

@@ -17,7 +17,7 @@ def test_the_run_folder(trained):
     metrics, config = (read_json(trained.run / name) for name in ("metrics.json", "config.json"))
     assert metrics["test_accuracy"] >= 0.9
     assert metrics["train_seconds"] > 0
-    assert config["format_version"] == 2
+    assert config["format_version"] == 3
     assert config["versions"]["keras"] == keras.__version__
     assert config["settings"]["image_size"] == [28, 28]
     assert config["settings"]["routings"] == 3

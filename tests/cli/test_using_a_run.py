@@ -21,6 +21,13 @@ def predictions(result):
     return list(csv.DictReader(result.out.splitlines()))
 
 
+def write_new_fours(digits, folder):
+    folder.mkdir(parents=True)
+    for number, image in enumerate(digits[2][digits[3] == 4][:40, ..., 0]):
+        Image.fromarray(np.uint8(np.rint(255 * image))).save(folder / f"{number}.png")
+    return folder
+
+
 def test_assess_by_hand():
     scores = np.eye(3)[[0, 0, 1, 1, 0]]
     report = answer_figures(
@@ -61,8 +68,8 @@ def test_evaluate_keeps_to_the_held_out_samples(cli, trained, tmp_path):
         assert cli("evaluate", trained.run, "--dataset", data, "--json").json() == stored
 
 
-def test_evaluate_matches_other_data_by_class_name(cli, trained, tmp_path):
-    shutil.copytree(trained.data / "四", tmp_path / "四")
+def test_evaluate_matches_other_data_by_class_name(cli, trained, digits, tmp_path):
+    write_new_fours(digits, tmp_path / "四")
     report = cli("evaluate", trained.run / "model.keras", "--dataset", tmp_path, "--json").json()
     assert [c["support"] for c in report["classes"]] == [0, 0, 40]
     assert report["accuracy"] >= 0.9
@@ -70,13 +77,13 @@ def test_evaluate_matches_other_data_by_class_name(cli, trained, tmp_path):
     assert "not know: 'five'" in cli("evaluate", trained.run, "--dataset", tmp_path, status=2).err
 
 
-def test_an_ensemble_adds_lengths(cli, trained, tmp_path):
+def test_an_ensemble_adds_lengths(cli, trained, digits, tmp_path):
     first = keras.saving.load_model(trained.run / "model.keras")
     second = keras.saving.load_model(trained.run / "model.keras")
     kernel = second.get_layer("class_capsules").kernel
     kernel.assign(np.roll(kernel.numpy(), 1, axis=0))
     second.save(tmp_path / "second.keras")
-    data = shutil.copytree(trained.data / "四", tmp_path / "data/四")
+    data = write_new_fours(digits, tmp_path / "data/四")
     x = np.stack([np.asarray(Image.open(path)) for path in data.iterdir()])[..., None] / 255
     votes = (first.predict(x, verbose=0) + second.predict(x, verbose=0)).argmax(axis=1)
     result = cli(

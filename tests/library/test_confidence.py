@@ -9,8 +9,9 @@ from scipy import special
 from sklearn import metrics
 
 from keras_capsnet import report
+from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.runs.evaluation import calibration_error, model_figures
+from keras_capsnet.runs.evaluation import accuracy_interval, calibration_error, model_figures
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -74,7 +75,7 @@ def test_the_figures_are_those_of_scikit_learn(classes, multi_label, rng):
     scores = np.float32(0.7 * rng.random((200, classes)) + 0.3 * truth).round(2)
     scores += 1e-4 * np.arange(1, classes + 1, dtype="float32")  # Ties within a class only.
     model = tiny.model(num_classes=classes, multi_label=multi_label, decoder=False)
-    found = model_figures(model, scores, labels)
+    found = model_figures(model, scores, Samples(None, labels))
     answers = scores > 0.5 if multi_label else scores.argmax(axis=1)
     tasks = zip(labels.T, answers.T, strict=True) if multi_label else [(labels, answers)]
     expected = {
@@ -98,5 +99,26 @@ def test_the_figures_are_those_of_scikit_learn(classes, multi_label, rng):
 
 
 def test_a_test_set_of_one_class_has_no_auc(rng):
-    found = model_figures(tiny.model(decoder=False), rng.random((5, 3)), np.zeros(5, int))
+    found = model_figures(
+        tiny.model(decoder=False), rng.random((5, 3)), Samples(None, np.zeros(5, int))
+    )
     assert found["auc"] is None and found["balanced_accuracy"] == found["accuracy"]
+
+
+def test_the_interval_of_grouped_samples_covers_the_truth(rng):
+    """Sixteen objects in 41 views each, as in a test split of ETH-80."""
+    groups, covered = np.repeat(np.arange(16), 41), []
+    for _ in range(300):
+        is_right = rng.random(len(groups)) < rng.beta(1.4, 0.6, 16)[groups]
+        intervals = (accuracy_interval(is_right, each) for each in (groups, None))
+        covered.append([low < 0.7 < high for low, high in intervals])
+    with_groups, without = np.mean(covered, axis=0)
+    assert 0.92 < with_groups < 0.995 and without < 0.5
+
+
+@pytest.mark.parametrize("right", [0, 7, 20])
+def test_copies_do_not_narrow_the_interval(right):
+    is_right = np.arange(20) < right
+    low, high = accuracy_interval(is_right, np.arange(20))
+    copied = accuracy_interval(is_right.repeat(5), np.arange(20).repeat(5))
+    assert copied[0] <= low and high <= copied[1] and copied == pytest.approx([low, high], abs=0.03)

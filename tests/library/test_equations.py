@@ -11,6 +11,7 @@ import tiny
 from reference import finite_differences, relative_error
 
 import keras_capsnet as kc
+from keras_capsnet.metrics import CapsuleAccuracy
 from keras_capsnet.ops.routing import dynamic_routing, predictions
 
 TOLERANCE = 1e-4
@@ -146,3 +147,15 @@ def test_the_papers_network(digits):
     x = digits[0][:2]
     expected = reference.length(reference.encode(model.get_weights(), x, 8)[0])
     assert relative_error(model(x), expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 1), (2, 3, 5), (2, 3, 5, 1)])
+def test_for_a_lone_capsule_one_means_present(shape, rng):
+    masks = rng.integers(2, size=shape)
+    present = masks if shape[-1] == 1 else masks[..., None]
+    for lengths, loss, accuracy in (
+        (present, 0, 1),
+        (1 - present, 0.405 + 0.405 * present.mean(), 0),
+    ):
+        assert float(kc.MarginLoss()(masks, np.float32(lengths))) == pytest.approx(loss, abs=1e-6)
+        assert float(CapsuleAccuracy()(masks, np.float32(lengths))) == accuracy

@@ -153,7 +153,7 @@ def test_token_ids_stay_exact_in_mixed_precision(policy, form, tmp_path):
 
 
 @pytest.mark.parametrize("as_dataset", [False, True])
-def test_scaled_pixels_in_a_model_of_raw_ones_get_a_warning(as_dataset, recwarn):
+def test_scaled_pixels_in_a_model_of_raw_ones_are_refused(as_dataset):
     model, (x, y) = tiny.model(value_range=(0, 255), decoder=False), tiny.data()
     model.compile(run_eagerly=True)
 
@@ -163,8 +163,9 @@ def test_scaled_pixels_in_a_model_of_raw_ones_get_a_warning(as_dataset, recwarn)
 
     evaluate(255 * x)
     evaluate(0 * x)
-    assert not [w for w in recwarn if "value_range" in str(w.message)]
-    with pytest.warns(UserWarning, match=r"value_range=\(0, 255\)"):
+    with pytest.raises(
+        (ValueError, tf.errors.InvalidArgumentError), match="No input value is over"
+    ):
         evaluate(x)
 
 

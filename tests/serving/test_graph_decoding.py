@@ -6,7 +6,8 @@ import struct
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from drawn import turned_file
+from PIL import Image, ImageOps
 from serving_samples import bad_files, claiming_size, file_of
 
 from keras_capsnet.models.contract import Depth
@@ -68,6 +69,31 @@ def test_cmyk_jpeg(picture):
 def test_sixteen_bit_png_keeps_the_high_byte(rng):
     deep = rng.integers(0, 2**16, (5, 6), "uint16")
     np.testing.assert_array_equal(decode(file_of(deep))[..., 0], deep >> 8)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("endian", "<>")
+def test_exif_orientation(picture, orientation, kind, endian):
+    pixels = np.asarray(picture.convert("RGB"))
+    content = turned_file(pixels, orientation, kind, endian, icc_profile=b"Exif\0\0eXIf" * 9000)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    np.testing.assert_array_equal(decode(content), upright)
+    assert kind == "JPEG" or (decode(content) == pixels).numpy().all()
+
+
+def test_a_damaged_exif_block_does_not_spoil_the_picture(picture, rng):
+    content = turned_file(np.asarray(picture.convert("L")), 6, "JPEG")
+    start = content.index(b"Exif") + 6
+    for _ in range(60):
+        damaged = bytearray(content)
+        damaged[start + rng.integers(40)] = rng.integers(256)
+        assert sorted(decode(bytes(damaged)).shape) == [1, 22, 37]
+
+
+def test_a_depth_that_the_model_does_not_know_is_refused():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="seen only 8 bits"):
+        decode(file_of(np.full((5, 6), 4000, "uint16")))
 
 
 def test_an_animation_gives_its_first_frame_whatever_follows(picture):

@@ -14,7 +14,6 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsnet as kc
-from keras_capsnet.data.fitting import fit_picture
 from keras_capsnet.errors import UserError
 from keras_capsnet.metrics import THRESHOLD
 from keras_capsnet.serving.warmup import prediction_log_class
@@ -177,12 +176,15 @@ def test_explain_gives_capsules_and_reconstructions_in_the_value_range(loader, c
     np.testing.assert_allclose(served["reconstruction"], model.reconstruct(images), atol=1e-5)
 
 
-def test_files_of_mixed_sizes_and_kinds_are_prepared_as_in_training(loader, colour, rng):
+def test_files_of_mixed_sizes_and_kinds_are_prepared_as_in_training(loader, colour, rng, tmp_path):
     model, version = colour
     shapes = {"PNG": (90, 31, 4), "BMP": (5, 7, 3), "GIF": (40, 40, 1)}
     pictures = [rng.integers(0, 256, shape, "uint8") for shape in shapes.values()]
-    images = np.stack([fit_picture(picture, (10, 14, 3)) for picture in pictures]) / 127.5 - 1
-    served = loader.run(version, "encoded", list(map(file_of, pictures, shapes)))
+    files = list(map(file_of, pictures, shapes))
+    for name, content in zip(shapes, files, strict=True):
+        (tmp_path / name).write_bytes(content)
+    images = kc.load_images(model, [tmp_path / name for name in shapes])
+    served = loader.run(version, "encoded", files)
     np.testing.assert_allclose(served["scores"], model(images), rtol=1e-3)
     assert list(served["label"]) == [str(n) for n in served["class_id"]]
 
@@ -253,10 +255,22 @@ def test_models_that_take_no_image_files_serve_arrays(loader, tmp_path, rng, kin
     assert model.get_layer("conv1").dtype_policy == model.dtype_policy
 
 
-def test_without_a_value_range_files_are_scaled_as_in_training(loader, tmp_path, rng):
+def test_files_are_served_only_with_a_value_range(loader, tmp_path, rng):
     model, pixels = tiny_model(value_range=None), rng.integers(0, 256, (12, 12, 1), "uint8")
-    served = loader.run(kc.export_saved_model(model, tmp_path), "encoded", [file_of(pixels)])
-    np.testing.assert_allclose(served["scores"], model(pixels[None] / 255), rtol=1e-3)
+    assert "encoded" not in meta_graph(kc.export_saved_model(model, tmp_path)).signature_def
+    version = kc.export_saved_model(model, tmp_path, value_range=(0, 255))
+    served = loader.run(version, "encoded", [file_of(pixels)])
+    np.testing.assert_allclose(served["scores"], model(pixels[None]), rtol=1e-3)
+    assert model.value_range is None
+
+
+def test_toom_cook_stays_on_the_cpu_of_any_server(paper):
+    """A GPU would compute its products in TF32, which is too coarse for it."""
+    functions = meta_graph(paper[1]).graph_def.library.function
+    pinned = [n.op for f in functions for n in f.node_def if "CPU" in n.device and "MatMul" in n.op]
+    assert len(pinned) > 4
+    for function in (f for f in functions if "cond_true" in f.signature.name):
+        assert all("CPU" in node.device for node in function.node_def if "MatMul" in node.op)
 
 
 def test_padded_tokens_are_masked_and_infinite_ones_refused(loader, tmp_path):

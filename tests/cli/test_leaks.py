@@ -1,0 +1,156 @@
+"""With labels that pictures say nothing about, every honest test scores chance."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from drawn import scene
+from PIL import Image
+
+import keras_capsnet as kc
+from keras_capsnet.cli.main import main
+from keras_capsnet.runs.folder import Run
+
+# A model that learns sixty pictures by heart in moments.
+BY_HEART = ["--preset", "mnist", "--conv-filters", 16, "--primary-types", 4, "--no-decoder"]
+BY_HEART += ["--routings", 1, "--shift", 0, "--epochs", 3, "--epoch-steps", 80, "--no-report"]
+BY_HEART += ["--learning-rate", 0.003]
+
+
+def write_scenes(root, seed, count=60):
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        (folder := root / "abcd"[number % 4]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scene(rng, 24)).save(folder / f"{seed}-{number}.png")
+    return root
+
+
+def with_copies(root):
+    for path in list(root.glob("*/*.png")):
+        shutil.copy(path, path.with_stem(f"{path.stem} (2)"))
+        Image.open(path).resize((40, 40)).save(path.with_name(f"small{path.stem}.jpg"))
+    return root
+
+
+def assert_chance(test):
+    low, high = test["accuracy_interval"]
+    assert low < 0.25 < high
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    root = tmp_path_factory.mktemp("base")
+    flags = ["--dataset", write_scenes(root / "data", 0), "--out", root / "run", *BY_HEART]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("keras_capsnet.training.results.export_saved_model", lambda *_: None)
+        assert main(["train", *map(str, flags)]) == 0
+    run = Run(root / "run")
+    assert run.history["accuracy"][-1] > 0.9  # So a leak would show.
+    return run
+
+
+@pytest.fixture
+def data(base):
+    return base.path.parent / "data"
+
+
+def test_copies_stay_on_one_side(cli, tmp_path):
+    data = with_copies(write_scenes(tmp_path / "data", 1))
+    result = cli("train", "--dataset", data, "--out", tmp_path / "run", *BY_HEART)
+    assert "180 pictures make 60 groups" in result.err and "over 12 groups" in result.out
+    assert_chance(Run(tmp_path / "run").metrics["test"])
+
+
+@pytest.mark.long
+def test_copies_stay_in_one_fold_under_a_backbone(cli, tmp_path):
+    layers = [keras.Input((6, 6, 3)), keras.layers.Flatten()]
+    keras.Sequential(layers).save(backbone := tmp_path / "net.keras")
+    flags = ["--backbone", backbone, "--folds", 3, "--epochs", 25, "--routings", 1, "--no-report"]
+    data = with_copies(write_scenes(tmp_path / "data", 1))
+    cli("train", "--dataset", data, "--out", tmp_path / "run", *flags)
+    run = Run(tmp_path / "run")
+    assert run.history["accuracy"][-1] > 0.9
+    assert_chance(run.metrics["test"])
+    assert cli("evaluate", run.path, "--json").json() == run.metrics["test"]
+
+
+def test_a_file_in_a_run_folder_counts_as_that_run(cli, base, data, tmp_path):
+    inside = cli("evaluate", base.model_file, "--dataset", data, "--json").json()
+    assert inside == base.metrics["test"] and inside["overlap_with_training"] == "none"
+
+    lone = shutil.copy(base.model_file, tmp_path)
+    assert (
+        "unknown whether these pictures were trained on"
+        in cli("evaluate", lone, "--dataset", data).out
+    )
+    both = cli("evaluate", base.path, lone, "--json").json()
+    assert (both["samples"], both["models"], both["overlap_with_training"]) == (12, 2, "unknown")
+
+
+def test_resized_copies_in_other_data_are_left_out(cli, base, data, tmp_path):
+    other = write_scenes(tmp_path, 2, 20)
+    for path in data.glob("*/*"):
+        Image.open(path).resize((50, 40)).save(other / path.parent.name / f"{path.stem}.jpg")
+    found = cli("evaluate", base.path, "--dataset", other, "--json").json()
+    assert (found["samples"], found["left_out"]) == (36, {"trained_on": 44})
+    assert_chance(found)
+
+
+def test_an_ensemble_is_tested_on_what_none_has_seen(cli, base, data, tmp_path):
+    flags = [*BY_HEART, "--epochs", 1, "--epoch-steps", 1, "--split-seed", 1, "--test-split", 0.5]
+    cli("train", "--dataset", data, "--out", (other := Run(tmp_path / "b")).path, *flags)
+    seen = (base.read_division().roles[0] == 2) & (other.read_division().roles[0] == 0)
+    for arguments in ([other.path], [other.model_file], [other.path, "--dataset", data]):
+        found = cli("evaluate", base.path, *arguments, "--json").json()
+        assert (found["samples"], found["left_out"]) == (
+            12 - seen.sum(),
+            {"trained_on": seen.sum()},
+        )
+
+
+@pytest.mark.long
+def test_what_a_base_has_learned_is_never_tested_on(cli, base, data, tmp_path):
+    flags = ["--dataset", data, "--epochs", 1, "--epoch-steps", 5, "--no-report", "--no-decoder"]
+    heir = Run(tmp_path / "heir")
+    cli("train", *flags, "--init-from", base.path, "--folds", 3, "--out", heir.path)
+    assert (heir.metrics["test"]["samples"], heir.metrics["left_out"]) == (16, {"trained_on": 44})
+    assert not (base.read_division().roles[0, heir.read_division().tested] == 0).any()
+
+    # The heir's last model has seen the rest, apart from its validation split.
+    flags += ["--init-from", heir.path, "--out", tmp_path / "third"]
+    shutil.copytree(data, seen := tmp_path / "seen")
+    files = sorted(seen.glob("*/*"), key=lambda path: (path.parent, path.stem))
+    for row in np.flatnonzero(heir.read_division().roles[-1] == 1):
+        files[row].unlink()
+    assert "Nothing is left to test on" in cli("train", *flags, "--dataset", seen, status=2).err
+
+
+def test_a_group_that_was_trained_on_is_known_in_a_new_table(cli, tmp_path):
+    def table(name, seed):
+        files = sorted(write_scenes(tmp_path / name, seed).glob("*/*"))
+        rows = (f"{path},{path.parent.name},P{number // 3}" for number, path in enumerate(files))
+        (tmp_path / f"{name}.csv").write_text("\n".join(["file,label,patient_id", *rows]))
+        return tmp_path / f"{name}.csv"
+
+    flags = [*BY_HEART, "--epochs", 1, "--epoch-steps", 1, "--validation-split", 0]
+    result = cli("train", "--dataset", table("first", 3), "--out", tmp_path / "run", *flags)
+    assert "groups in column 'patient_id'" in result.err
+    found = cli("evaluate", tmp_path / "run", "--dataset", table("later", 4), "--json").json()
+    assert (found["samples"], found["groups"], found["left_out"]) == (12, 4, {"trained_on": 48})
+
+
+def test_the_packages_models_know_their_training_digits(cli, digits, tmp_path):
+    x, y = (np.concatenate([digits[i][:30], digits[i + 2][:20]]) for i in (0, 1))
+    np.savez(tmp_path / "mixed.npz", x=x, y=y)
+    found = cli("evaluate", "compact:mnist", "--dataset", tmp_path / "mixed.npz", "--json").json()
+    assert (found["samples"], found["left_out"]) == (20, {"trained_on": 30})
+
+
+def test_the_layout_is_stored_and_read_back(cli, base, data, tmp_path):
+    assert json.loads(base.config_file.read_text())["layout"]["folders"][0]["path"] == "."
+    moved = shutil.copytree(data, tmp_path / "moved")
+    (moved / "test.txt").write_text("a/0-0.png\nb/0-1.png\n")
+    assert kc.inspect_dataset(moved)["splits"]["test"] == 2
+    assert cli("evaluate", base.path, "--dataset", moved, "--json").json() == base.metrics["test"]
