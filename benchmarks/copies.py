@@ -8,7 +8,7 @@ have the same labels, so it mistakes no more pictures than this does.
 
 import io
 import sys
-import time
+import timeit
 import tracemalloc
 
 import numpy as np
@@ -83,9 +83,7 @@ def main(*places):
     digits = open_dataset(Selection(dataset=places[0])).splits["train"].pictures.parts[0]
     for moves in (1, 10):
         moved = PictureArray([np.roll(digits, divmod(i, 4), (1, 2)) for i in range(moves)])
-        start = time.perf_counter()
-        near_copies(marks_of(moved))
-        seconds = time.perf_counter() - start
+        seconds = min(timeit.repeat(lambda x=moved: near_copies(marks_of(x)), number=1, repeat=3))
         tracemalloc.start()
         near_copies(marks_of(moved))
         megabytes = tracemalloc.get_traced_memory()[1] / 1e6

@@ -98,8 +98,8 @@ def near_copies(marks: Marks, class_size: float = np.inf) -> np.ndarray:
     what that many pictures share is the look of their class.
     """
     rank = int(np.clip(class_size / 2, 2, _CROWD))
-    distinct = np.unique(marks.digests, return_index=True)[1]
-    distinct = np.intersect1d(distinct, np.flatnonzero(marks.sketches.any(axis=(1, 2))))
+    distinct = np.sort(np.unique(marks.digests, return_index=True)[1])
+    distinct = distinct[np.asarray(marks.sketches.any(axis=(1, 2)))[distinct]]
     crowds = np.full(len(marks.digests), np.inf, "float32")
     found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, "float32"))]
     for rows in _blocks(marks.sketches, distinct):
@@ -121,17 +121,28 @@ def _blocks(sketches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     if len(rows) <= _HASHES * _BLOCK:
         yield from [rows[None]] if len(rows) else []
         return
-    # The hashes read only what mirroring and turning leave alone.
-    coarse = np.abs(sketches[rows, :6, :6], dtype="float32")
-    coarse = (coarse + coarse.swapaxes(1, 2)).reshape(len(rows), -1)
-    coarse /= np.linalg.norm(coarse, axis=1, keepdims=True) + 1e-6
-    coarse -= coarse.mean(axis=0)
-    for planes in np.random.RandomState(0).randn(_HASHES, coarse.shape[1], 32).astype("float32"):
-        hashes = np.packbits(coarse @ planes > 0, axis=1).view(">u4").ravel()
+    for hashes in _hashes(sketches, rows).T:
         order = rows[np.argsort(hashes, kind="stable")]
         starts = np.minimum(np.arange(0, len(order), _BLOCK), len(order) - _BLOCK)
         for first in range(0, len(starts), 16):
             yield order[starts[first : first + 16, None] + np.arange(_BLOCK)]
+
+
+def _hashes(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return (rows, hashes) numbers, whose bits say on which side of random planes a sketch is."""
+
+    def coarse(some: np.ndarray) -> np.ndarray:
+        """Return what mirroring and turning leave alone."""
+        x = np.abs(sketches[some, :6, :6], dtype="float32")
+        x = (x + x.swapaxes(1, 2)).reshape(len(some), -1)
+        return np.asarray(x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-6))
+
+    middle = coarse(rows[:: len(rows) // 4096 + 1]).mean(axis=0)
+    planes = np.random.RandomState(0).randn(len(middle), 32 * _HASHES).astype("float32")
+    sides = (
+        (coarse(some) - middle) @ planes > 0 for some in np.array_split(rows, len(rows) // 512)
+    )
+    return np.concatenate([np.packbits(each, axis=1).view(">u4").astype("u4") for each in sides])
 
 
 def _distances(sketches: np.ndarray) -> np.ndarray:
