@@ -40,6 +40,14 @@ def locate(dataset: str) -> Path | None:
     return None
 
 
+def require_at_hand(selection: Selection) -> None:
+    """Raise if a stored run's data would have to be downloaded."""
+    if not Path(selection.dataset).exists() and locate(selection.dataset) is None:
+        from keras_capsnet.data.readers.catalog import require_downloaded  # TFDS is slow to import.
+
+        require_downloaded(selection.dataset, selection.data_dir)
+
+
 def select(dataset: Dataset, selection: Selection) -> Dataset:
     """Return the classes that `selection` asks for, with or without the groups."""
     if selection.ignore_groups:

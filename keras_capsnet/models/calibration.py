@@ -37,6 +37,8 @@ class Calibration:
     #: An input is unfamiliar if the model is less sure of it than this, or draws it worse.
     least_sureness: float
     most_error: float
+    #: The summed size of the model's weights when it was fitted. Older files do not have it.
+    fitted_to: float | None = None
 
     def probabilities(self, scores: Tensor) -> Tensor:
         terms = _terms(ops.cast(scores, "float32"), ops)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_capsnet import arguments
@@ -14,6 +15,7 @@ from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
 from keras_capsnet.models import replicas
 from keras_capsnet.models.calibration import Calibration
+from keras_capsnet.models.class_weights import with_sample_weights
 from keras_capsnet.models.confidence import Calibratable
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
@@ -39,6 +41,8 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
             self._check_data(*validation[:2])
         elif validation is not None:
             given["validation_data"] = self._check_data(validation)
+        if given.get("class_weight") and (self.multi_label or _has_several_labels(given.get("y"))):
+            given.update(with_sample_weights(given, self.num_classes))
         if method is keras.Model.fit and self.compiled:
             require_settable_rate(self.optimizer, given.get("callbacks"))
         if method in (keras.Model.fit, keras.Model.train_on_batch):
@@ -46,6 +50,10 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
         return method(*call.args, **call.kwargs)
 
     return checked
+
+
+def _has_several_labels(y: Any) -> bool:
+    return np.ndim(y) == 2 and bool(((np.asarray(y) == 1).sum(axis=1) > 1).any())
 
 
 class Classifier(Calibratable):
@@ -152,6 +160,8 @@ class Classifier(Calibratable):
             for_any_labels(weighted_metrics),
             *(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss),
         )
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            replicas.require_one_for_float16(replicas.count())
 
     def _default_loss(self) -> Any:
         raise NotImplementedError
@@ -226,7 +236,7 @@ class Classifier(Calibratable):
             "contract": self.contract.get_config(),
             "format_version": MODEL_FORMAT,
             **({"quantized": quantized} if quantized else {}),
-            **({"calibration": dataclasses.asdict(self.calibration)} if self.calibration else {}),
+            **({"calibration": dataclasses.asdict(fitted)} if (fitted := self.calibration) else {}),
         }
 
     @classmethod
@@ -238,7 +248,7 @@ class Classifier(Calibratable):
         contract = config.pop("contract", {})
         model = cls(**config)
         model.contract = model.contract.with_config(contract)
-        model.calibration = calibration and Calibration(**calibration)
+        model._calibration = calibration and Calibration(**calibration)  # Weights come later.
         for number, policy in quantized.items():
             model._dense_layers()[int(number)].dtype_policy = policy
         return model

@@ -1,6 +1,8 @@
 """The methods by which a model says how sure it is. `calibration.py` has the arithmetic."""
 
+import dataclasses
 import logging
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,12 +20,27 @@ log = logging.getLogger(__name__)
 class Calibratable(_compat.ReplicaSafeModel):
     """The part of `Classifier` that turns scores into probabilities, and flags odd inputs."""
 
-    calibration: Calibration | None = None
+    _calibration: Calibration | None = None
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What `calibrate` fitted, unless the weights have changed since, by any means."""
+        fitted = self._calibration
+        if fitted is None or fitted.fitted_to is None:
+            return fitted
+        return fitted if math.isclose(fitted.fitted_to, self._weight_sum(), rel_tol=1e-9) else None
+
+    @calibration.setter
+    def calibration(self, fitted: Calibration | None) -> None:
+        self._calibration = fitted and dataclasses.replace(fitted, fitted_to=self._weight_sum())
+
+    def _weight_sum(self) -> float:
+        return float(sum(np.abs(weight).sum(dtype="float64") for weight in self.get_weights()))
 
     def calibrate(self, x: Any, y: Any = None) -> None:
         """Fit `probabilities` and `unfamiliar` on samples that the model was not trained on.
 
-        The result is saved and exported with the model. Further training discards it.
+        The result is saved and exported with the model. Other weights discard it.
 
         Args:
             x: Inputs, as for `predict`. Or batches of (inputs, labels), without `y`.
@@ -61,9 +78,9 @@ class Calibratable(_compat.ReplicaSafeModel):
         """Return `scores` and, if calibrated, `probabilities` and `unfamiliar`, in one pass."""
         scores, errors = self._evidence(x)
         found = {"scores": scores}
-        if self.calibration is not None:
-            found["probabilities"] = self.calibration.probabilities(scores)
-            found["unfamiliar"] = self.calibration.unfamiliar(scores, errors)
+        if calibration := self.calibration:
+            found["probabilities"] = calibration.probabilities(scores)
+            found["unfamiliar"] = calibration.unfamiliar(scores, errors)
         return {name: ops.convert_to_numpy(values) for name, values in found.items()}
 
     def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:

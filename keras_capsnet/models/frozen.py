@@ -1,5 +1,6 @@
 """Taking a model apart at its pretrained backbone: the features, the head, and what may learn."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -32,6 +33,13 @@ def unfreeze(model: keras.Model) -> None:
     """Let the backbone learn, except its batch normalisation, which small batches would upset."""
     for layer in _compat.all_layers(model.backbone):
         layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
+        # KerasHub resamples DINOv2's as it saves and loads them, so it would lose what they learn.
+        if (positions := getattr(layer, "interpolated_position_embeddings", None)) is not None:
+            positions.constraint = partial(_unchanged, positions.numpy())
+
+
+def _unchanged(start: np.ndarray, _: Any) -> np.ndarray:
+    return start
 
 
 def refreeze(backbone: keras.Layer) -> None:

@@ -38,7 +38,7 @@ class InputChecks:
         Arrays are checked whole, streams batch by batch as they are read, and a `PyDataset`
         by its first batch. Nothing is consumed.
         """
-        if _is_tf_dataset(x):
+        if is_tf_dataset(x):
             return x.map(as_written(self._assert_in_graph))
         if isinstance(x, Iterator):
             return (self._check_batch(batch) for batch in x)
@@ -175,7 +175,7 @@ def _is_unit(lowest: Any, highest: Any) -> Any:
     return (lowest < highest) & (lowest >= -1 - _OVERSHOOT) & (highest <= 1 + _OVERSHOOT)
 
 
-def _is_tf_dataset(x: Any) -> bool:
+def is_tf_dataset(x: Any) -> bool:
     """Recognise `tf.data.Dataset` without importing TensorFlow."""
     return any(cls.__name__ == "DatasetV2" for cls in type(x).__mro__)
 

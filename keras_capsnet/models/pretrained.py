@@ -190,8 +190,11 @@ def _applications() -> dict[str, Callable[..., keras.Model]]:
 
 def _from_applications(name: str, size: Shape | None) -> tuple[keras.Model, Normalisation]:
     build = _applications()[name.lower()]
-    shape = (*(size or (USUAL_SIDE, USUAL_SIDE)), 3)
     try:
+        if size is None:  # Only with its head does a network say what size it was trained on.
+            with keras.StatelessScope(initialize_variables=False):
+                size = tuple(side or USUAL_SIDE for side in build(weights=None).input_shape[1:3])
+        shape = (*size, 3)
         with redirect_stdout(sys.stderr):  # Keras prints the download's progress.
             network = build(include_top=False, weights="imagenet", input_shape=shape)
     except ValueError as error:
@@ -241,11 +244,22 @@ def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model
             "and the network connection. Some transformers take only the `image_size` that they "
             "were trained on. Offline, give a folder that holds the preset's files."
         ) from None
+    _require_storable(preset, network)
     if pixels != "auto":
         return network, NORMALISATIONS[pixels]
     if converter is None or converter.scale is None:
         return network, _published_normalisation(preset)
     return network, Normalisation(255 * np.array(converter.scale), converter.offset or 0.0)
+
+
+def _require_storable(preset: str, network: keras.Model) -> None:
+    """KerasHub's config drops arguments of some networks, which then could not be reopened."""
+    with keras.StatelessScope(initialize_variables=False):
+        rebuilt = type(network).from_config(network.get_config())
+    if [w.shape for w in rebuilt.weights] != [w.shape for w in network.weights]:
+        raise UserError(
+            f"KerasHub cannot save {preset} and load it again. Choose another backbone."
+        )
 
 
 def _published_normalisation(preset: str) -> Normalisation:
@@ -262,7 +276,10 @@ def _published_normalisation(preset: str) -> Normalisation:
             "networks take imagenet."
         )
     config = json.loads(path.read_bytes())
+    scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
+    if not config.get("do_normalize", True):
+        return Normalisation(scale)
     mean, deviation = np.array(
         [config.get("image_mean", _MEAN), config.get("image_std", _DEVIATION)]
     )
-    return Normalisation(1 / deviation, -mean / deviation)
+    return Normalisation(scale / deviation, -mean / deviation)

@@ -5,6 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_capsnet.aliases import Tensor
+from keras_capsnet.errors import UserError
 from keras_capsnet.ops.device import on_tensorflow
 
 
@@ -22,6 +23,12 @@ def count() -> int:
     """Return the number of replicas, by which Keras divides each replica's loss."""
     strategy = _strategy()
     return 1 if strategy is None else int(strategy.num_replicas_in_sync)
+
+
+def require_one_for_float16(replicas: int) -> None:
+    """Keras checks only the first replica's gradients for overflow, and applies the others' NaN."""
+    if replicas > 1:
+        raise UserError("mixed_float16 trains on one device only. On several, use mixed_bfloat16.")
 
 
 def weigh_by_share(loss: Tensor, samples: Tensor) -> Tensor:

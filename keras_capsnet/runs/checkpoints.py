@@ -54,7 +54,9 @@ class Checkpoint:
         """Put the state into a compiled model like the one that it came from."""
         try:
             model.set_weights(self.weights)
-            model.optimizer.set_weights(self.optimizer)
+            # A `LossScaleOptimizer` would pass its inner optimizer over in `set_weights`.
+            for variable, value in zip(model.optimizer.variables, self.optimizer, strict=True):
+                variable.assign(value)
         except ValueError as error:
             raise UserError(f"The checkpoint does not fit the run's model: {error}") from None
         for number, state in enumerate(_seed_states(model)):

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 import logging
+import os
 import platform
 import shutil
 import zipfile
@@ -132,6 +133,9 @@ class Run:
     def locked(self) -> Iterator[None]:
         """Keep other trainers out, and clear away what a killed one was writing."""
         self.path.mkdir(parents=True, exist_ok=True)
+        for link in filter(Path.is_symlink, self.path.rglob("*")):
+            if not Path(os.path.realpath(link)).is_relative_to(self.path.resolve()):
+                raise UserError(f"{link} is a link that leaves the run folder. Remove it.")
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
@@ -161,6 +165,16 @@ class Run:
             f"{self.path} was made by a newer version: it has {novelty}. "
             "Upgrade to a newer keras_capsnet to open it."
         )
+
+    def keep_finished(self) -> Path:
+        """Copy the finished run into a folder of its own, before it is trained further."""
+        kept = self.path / f"finished-step-{self.metrics['steps']}"
+        if not kept.exists():
+            others = ("finished-step-*", ".*", "features", "saved_model", "tensorboard")
+            draft = self.path / f"{DRAFT_PREFIX}{kept.name}"
+            shutil.copytree(self.path, draft, ignore=shutil.ignore_patterns(*others))
+            draft.rename(kept)
+        return kept
 
     def write_config(self, config: RunConfig) -> None:
         versions = {
@@ -321,9 +335,10 @@ def load_any_model(path: Path) -> keras.Model:
             return CapsNet.from_preset(preset, weights=weights)
         hint = f" The package has {', '.join(SHIPPED)}." if ":" in path.name else ""
         raise UserError(f"{path} does not exist.{hint}")
-    if path.is_dir():
+    is_unzipped = (path / "model.weights.h5").is_file()
+    if path.is_dir() and not is_unzipped:
         return Run(path).model
-    if path.suffix != ".keras":
+    if path.suffix != ".keras" and not is_unzipped:
         raise UserError(f"{path} is neither a run folder nor a .keras file.")
     try:
         model = keras.saving.load_model(path, compile=False)

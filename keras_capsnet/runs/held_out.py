@@ -15,7 +15,7 @@ import numpy as np
 
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.dataset import Dataset
-from keras_capsnet.data.opening import open_dataset
+from keras_capsnet.data.opening import open_dataset, require_at_hand
 from keras_capsnet.data.preparing import Decoded, decode, for_data, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division, for_testing, without
@@ -135,6 +135,8 @@ def _own_data(runs: Sequence[Run | None], request: Request) -> _Own | None:
     for run in stored:
         config, dataset = run.config, None
         selection = replace(config.settings, **_place(request, config.settings))
+        if not place:
+            require_at_hand(selection)
         with suppress(*[UserError] if place else []):
             dataset = own_dataset(config, selection)
         if dataset is not None:

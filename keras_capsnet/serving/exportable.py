@@ -107,7 +107,10 @@ def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
         inputs = np.random.default_rng(0).uniform(low, high, (count, *shape)).astype("float32")
         try:
             with tf.device("CPU"), tracing_for("cpu"):
-                return inputs, np.asarray(model(inputs, training=False))
+                # XLA, which Keras uses for grouped convolutions, cannot read a GPU's variables.
+                on_cpu = [(weight, tf.identity(weight.value)) for weight in model.weights]
+                with keras.StatelessScope(on_cpu):
+                    return inputs, np.asarray(model(inputs, training=False))
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             if None not in model.input_shape[1:]:
                 raise UserError(

@@ -42,12 +42,12 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
 
     def assess(images: Tensor) -> dict[str, Tensor]:
         images = _checked_images(model, images)
-        return _assess(model, images, encode(images))
+        return _assess(model, calibration, images, encode(images))
 
     specs: dict[Callable[..., Any], Any] = {serving_default: arrays}
     if isinstance(model, CapsNet):
         specs[explain] = arrays
-    if model.calibration is not None:
+    if (calibration := model.calibration) is not None:
         specs[assess] = arrays
     if model.contract.takes_files:
         specs[encoded] = files
@@ -125,13 +125,13 @@ def _classify(model: Classifier, output: Tensor) -> dict[str, Tensor]:
     return outputs
 
 
-def _assess(model: Any, images: Tensor, output: Tensor) -> dict[str, Tensor]:
+def _assess(model: Any, calibration: Any, images: Tensor, output: Tensor) -> dict[str, Tensor]:
     outputs = _classify(model, output)
     errors = model.misfit(images, output, outputs["scores"])
     return {
         **outputs,
-        "probabilities": model.calibration.probabilities(outputs["scores"]),
-        "unfamiliar": model.calibration.unfamiliar(outputs["scores"], errors),
+        "probabilities": calibration.probabilities(outputs["scores"]),
+        "unfamiliar": calibration.unfamiliar(outputs["scores"], errors),
     }
 
 

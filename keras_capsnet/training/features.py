@@ -2,6 +2,8 @@
 
 import logging
 import math
+import zlib
+from functools import reduce
 from pathlib import Path
 
 import keras
@@ -45,12 +47,23 @@ def frozen_features(model: Classifier, samples: Samples, folder: Path) -> Sample
 
 
 def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> None:
-    count = file.shape[0]
-    with file.path.open("ab") as output:
-        if (done := output.tell() // file.row_bytes) >= count:
+    """Compute the features from the first one on that is missing, damaged or of another network."""
+    count, sums_file = file.shape[0], file.path.with_suffix(".crc")
+    network = reduce(lambda crc, w: zlib.crc32(w.tobytes(), crc), extractor.get_weights(), 0)
+    keys = [zlib.crc32(digest.tobytes(), network) for digest in batches.samples.digests()]
+
+    def checksum(row: int, vector: bytes) -> bytes:
+        return zlib.crc32(vector, keys[row]).to_bytes(4, "little")
+
+    with file.path.open("a+b") as output, sums_file.open("a+b") as sums:
+        output.seek(0)
+        sums.seek(0)
+        bad = (i for i in range(count) if checksum(i, output.read(file.row_bytes)) != sums.read(4))
+        if (done := next(bad, count)) == count:
             return
-        done -= done % _BATCH  # A killed run may have left half a batch.
+        done -= done % _BATCH  # The batches are then those of an unbroken run.
         output.truncate(done * file.row_bytes)
+        sums.truncate(done * 4)
         with progress_bar("Computing features", count, "picture", done) as bar:
             for pictures, _ in batches.in_order(np.arange(done, count)):
                 vectors = np.asarray(extractor.predict_on_batch(pictures), "<f4")
@@ -59,7 +72,8 @@ def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> No
                         "The backbone's features are not finite. Check `backbone_pixels`."
                     )
                 output.write(vectors.tobytes())
-                output.flush()
+                sums.writelines(checksum(done + i, x.tobytes()) for i, x in enumerate(vectors))
+                done += len(vectors)
                 bar.update(len(vectors))
     log.info(f"Computed the features of {count:,} pictures.")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from keras_capsnet.atomic import require_utf8
 from keras_capsnet.errors import UserError, some
+from keras_capsnet.models import replicas
 from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.presets import PAPER_WEIGHT
 from keras_capsnet.runs.folder import Run, RunConfig
@@ -47,6 +48,8 @@ def train(request: Request, run: Run, resume: bool) -> None:
         raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
 
     job = resolve(request) if is_new else resolve_again(request, run)
+    if job.settings.precision == "mixed_float16":
+        replicas.require_one_for_float16(cluster.replicas)
     _announce(job)
     log.info(cluster.describe())
     memory.require_enough(job)
@@ -54,6 +57,12 @@ def train(request: Request, run: Run, resume: bool) -> None:
     with run.locked() if cluster.is_chief else nullcontext():
         if not is_new:
             _require_resumable(run, job.settings)
+            if (
+                cluster.is_chief
+                and run.metrics
+                and _goes_further(run.config.settings, job.settings)
+            ):
+                log.info(f"The finished run is kept in {run.keep_finished()}.")
         elif cluster.is_chief:
             run.require_free()  # Another trainer may have come and gone while the data was read.
         if cluster.is_chief:
@@ -102,6 +111,11 @@ def _announce(job: Resolved) -> None:
         used = [name for name in AUGMENTATIONS if getattr(settings, name)]
         shown = " ".join(f"`{name}={getattr(settings, name)}`" for name in used)
         log.info(f"Augmentation: {shown or 'none'}")
+
+
+def _goes_further(before: Settings, now: Settings) -> bool:
+    lengths = ("epochs", "stop_at", "fine_tune", "fine_tune_epochs")
+    return any(getattr(before, name) != getattr(now, name) for name in lengths)
 
 
 def _require_resumable(run: Run, settings: Settings) -> None:

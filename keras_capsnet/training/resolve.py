@@ -14,13 +14,13 @@ import numpy as np
 from keras_capsnet.data.checks import check_pictures
 from keras_capsnet.data.dataset import Dataset, in_words
 from keras_capsnet.data.groups import TrainedOn
-from keras_capsnet.data.opening import for_training, open_dataset
+from keras_capsnet.data.opening import for_training, open_dataset, require_at_hand
 from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import LEFT_OUT, TRAIN, VALIDATION, Division, divide
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import pretrained
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.capsnet import CapsNet, has_decoder
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.optimizers import starting_rate
@@ -142,7 +142,8 @@ def resolve(request: Request) -> Resolved:
     epochs = min(max(preset.epochs, math.ceil(preset.min_steps / steps)), _MOST_EPOCHS)
     decided = {
         **vars(chosen),
-        **{n: config.get(a, 0) for n, a in ARGUMENTS.items() if FLAGS[n].kind is not SWITCH},
+        **{n: config.get(a, False if FLAGS[n].kind is SWITCH else 0) for n, a in ARGUMENTS.items()},
+        "no_decoder": not has_decoder(model),
         "epochs": request.get("epochs", epochs),
         "keep_best": bool(request.get("keep_best") or request.get("patience")),
         "learning_rate": request.get("learning_rate", preset.rate_factor * starting_rate(model)),
@@ -156,6 +157,8 @@ def resolve_again(request: Request, run: Run) -> Resolved:
     settings = config.settings.resumed_with(request)
     if settings.fine_tune and not settings.backbone:
         raise UserError(f"`fine_tune` needs a `backbone`, and {run.path} has none.")
+    if not request.get("dataset"):
+        require_at_hand(settings)
     if (dataset := own_dataset(config, settings)) is None:
         raise UserError(
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "

@@ -8,7 +8,6 @@ import numpy as np
 
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.errors import NotExportable
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
 from keras_capsnet.models.classifier import Classifier, copy_of
 from keras_capsnet.runs.checkpoints import set_last_weights
@@ -55,8 +54,9 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
 
     model = trained.model
     if trained.is_head:  # It goes back onto its backbone.
-        model = copy_of(job.model, calibration=model.get_config().get("calibration"))
+        model = copy_of(job.model)
         set_last_weights(model, trained.model.get_weights())
+        model.calibration = trained.model.calibration
     run.write_history(progress.history)
     run.write_model(model)
     version = _export(model, run)
@@ -88,10 +88,10 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
 
 
 def _export(model: Classifier, run: Run) -> Path | None:
-    """A backbone that no server can run must not cost the run its figures."""
+    """No failure of the export may cost the run its figures."""
     try:
         return export_saved_model(model, run.saved_models)
-    except NotExportable as error:
+    except Exception as error:  # TensorFlow, the disk and users' layers have errors of their own.
         log.warning(f"This run has no SavedModel. {error}")
         return None
 

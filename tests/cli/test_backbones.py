@@ -14,6 +14,9 @@ from PIL import Image
 
 import keras_capsnet as kc
 from keras_capsnet.cli.main import main
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError
+from keras_capsnet.models import frozen, pretrained
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.settings import Request
 from keras_capsnet.training import features, loop
@@ -263,3 +266,73 @@ def test_a_classifiers_head_is_cut_off(tmp_path, apart):
     )
     path = save(tmp_path / "net.keras", *layers, *head, shape=(4, 4, 3))
     assert kc.CapsNet.from_backbone(path, 2).backbone.output_shape == (None, 7)
+
+
+@pytest.mark.parametrize("damage", ["zeroed", "another network", "other pictures"])
+def test_stored_features_are_used_only_if_they_are_right(photos, tmp_path, rng, damage):
+    model = kc.CapsNet.from_backbone(photos.backbone, 3)
+    samples = Samples(rng.integers(256, size=(20, 8, 8, 3), dtype="uint8"), np.zeros(20, int))
+    file = features.frozen_features(model, samples, tmp_path).pictures.path
+    if damage == "zeroed":
+        file.write_bytes(bytes(file.stat().st_size))
+    elif damage == "another network":
+        model.backbone.weights[0].assign(2 * model.backbone.weights[0])
+    else:
+        samples.pictures[17] //= 2
+    found = features.frozen_features(model, samples, tmp_path).pictures[np.arange(20)]
+    expected = frozen.feature_extractor(model)(samples.pictures / 255)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_network_that_cannot_be_reopened_is_refused_at_once():
+    class Forgetful(keras.Model):
+        def __init__(self, width=2):
+            super().__init__(x := keras.Input((4, 4, 3)), keras.layers.Conv2D(width, 1)(x))
+
+        def get_config(self):
+            return {}
+
+    pretrained._require_storable("kept", Forgetful())
+    with pytest.raises(UserError, match="cannot save lost"):
+        pretrained._require_storable("lost", Forgetful(5))
+
+
+@pytest.mark.long
+def test_an_application_gets_the_size_that_it_was_trained_on(monkeypatch):
+    def untrained(xception=keras.applications.Xception, **options):
+        return xception(**{**options, "weights": None})
+
+    untrained.__module__ = keras.applications.Xception.__module__
+    monkeypatch.setattr(keras.applications, "Xception", untrained)
+    assert kc.CapsNet.from_backbone("Xception", 2).input_shape == (None, 299, 299, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "white"),
+    [
+        ({"do_normalize": False}, 1),
+        ({"do_rescale": False, "image_mean": [5] * 3, "image_std": [2] * 3}, 125),
+    ],
+)
+def test_a_presets_own_normalisation_is_followed(tmp_path, config, white):
+    pytest.importorskip("huggingface_hub", reason='needs pip install ".[hub]"')
+    with pytest.raises(UserError, match="`backbone_pixels`"):
+        pretrained._published_normalisation(str(tmp_path))
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    scale, offset, _ = pretrained._published_normalisation(str(tmp_path))
+    np.testing.assert_allclose(scale + offset, white)
+
+
+@pytest.mark.slow
+def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path, rng):
+    pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
+    model = kc.CapsNet.from_backbone("hf://facebook/dinov2-small", 2, image_size=28)
+    frozen.unfreeze(model)
+    model.compile(keras.optimizers.SGD(0.1), run_eagerly=True)
+    x = rng.random((2, 28, 28, 3), "float32")
+    model.train_on_batch(x, np.arange(2))
+    expected = model.backbone(x)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
+    np.testing.assert_allclose(loaded.backbone(x), expected, atol=1e-5)

@@ -193,3 +193,63 @@ def test_two_workers_equal_one_and_survive_a_kill(launch, flags, unbroken, tmp_p
 def test_a_wrong_tf_config(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}}')
     assert "TF_CONFIG must be" in cli("train", "--out", tmp_path, status=2).err
+
+
+@pytest.mark.long
+def test_float16_resumes_to_the_weights_of_an_unbroken_run(cli, flags, tmp_path):
+    flags = [
+        *flags,
+        "--precision",
+        "mixed_float16",
+        "--epochs",
+        2,
+        "--epoch-steps",
+        2,
+        "--no-decoder",
+    ]
+    cli(*flags, "--out", tmp_path / "whole")
+    run = Run(shutil.copytree(tmp_path / "whole", tmp_path / "broken"))
+    for path in (run.checkpoints.paths()[0], run.metrics_file, run.model_file):
+        path.unlink()
+    assert "Resuming from step 3" in cli(*flags, "--out", run.path).err
+    assert_same(run.path, tmp_path / "whole")
+
+
+def test_float16_on_two_devices_is_refused(launch, flags, tmp_path):
+    _, err = launch(
+        *flags, "--out", tmp_path, "--devices", 2, "--precision", "mixed_float16"
+    ).finish(2)
+    assert "use mixed_bfloat16" in err and not Run(tmp_path).is_occupied()
+
+
+def test_training_further_keeps_the_finished_run(cli, flags, unbroken, tmp_path):
+    run = Run(shutil.copytree(unbroken, tmp_path / "run"))
+    assert "kept in" not in cli(*flags, "--out", run.path).err
+    cli(*flags, "--out", run.path, "--epochs", 4)
+    kept = Run(run.path / "finished-step-24")
+    assert (run.metrics["steps"], kept.metrics) == (32, Run(unbroken).metrics)
+    assert kept.checkpoints.last_step() == 24 and kept.config.settings.epochs == 3
+    assert_same(kept.path, unbroken)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links")
+@pytest.mark.parametrize("name", ["features/samples.f32", "checkpoints/more", ".lock"])
+def test_nothing_is_written_through_a_link(cli, flags, unbroken, tmp_path, name):
+    run = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns(".lock"))
+    (thesis := tmp_path / "thesis.txt").write_text("Mine.")
+    (run / name).parent.mkdir(exist_ok=True)
+    (run / name).symlink_to(thesis)
+    assert "leaves the run folder" in cli(*flags, "--out", run, status=2).err
+    assert thesis.read_text() == "Mine."
+
+
+def test_opening_a_run_downloads_nothing(cli, unbroken, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "keras_capsnet.data.readers.catalog._download", mock.Mock(side_effect=AssertionError)
+    )
+    run = Run(shutil.copytree(unbroken, tmp_path / "run"))
+    config = json.loads(run.config_file.read_text())
+    config["settings"].update(dataset="cifar10", data_dir=str(tmp_path))
+    run.config_file.write_text(json.dumps(config))
+    for command in (["evaluate"], ["report"], ["train", "--resume", "--out"]):
+        assert "pass --dataset cifar10" in cli(*command, run.path, status=2).err

@@ -111,3 +111,12 @@ def test_arrays_in_memory_load_as_a_file_does(digits):
     assert data.input_shape == (40, 40, 1)
     np.testing.assert_array_equal(next(iter(data.test))[1], y_test)
     assert len(kc.load_dataset((x, y), validation_split=0, batch_size=1).train) in range(75, 85)
+
+
+def test_the_settings_say_what_the_preset_chose(small_digits):
+    affine, photos = (
+        resolve(Request(dataset=small_digits, preset=name)).settings
+        for name in ("affine", "photos")
+    )
+    assert (affine.share_weights, affine.no_decoder) == (True, False)
+    assert (photos.share_weights, photos.no_decoder) == (False, True)

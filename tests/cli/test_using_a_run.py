@@ -157,10 +157,11 @@ def test_export_of_a_users_own_model(cli, tmp_path):
     assert "names a file for litert" in mixed.err
 
 
+@pytest.mark.parametrize("error", [NotExportable, RuntimeError])
 def test_a_run_that_cannot_be_exported_keeps_its_figures(
-    cli, tiny, small_digits, tmp_path, monkeypatch
+    cli, tiny, small_digits, tmp_path, monkeypatch, error
 ):
-    refusal = mock.Mock(side_effect=NotExportable("It uses PyFunc."))
+    refusal = mock.Mock(side_effect=error("It uses PyFunc."))
     monkeypatch.setattr("keras_capsnet.training.results.export_saved_model", refusal)
     flags = ["--dataset", small_digits, "--out", tmp_path / "run", "--epochs", 1, "--routings", 1]
     result = cli("train", *tiny, "--preset", "mnist", *flags)
@@ -174,3 +175,9 @@ def test_what_is_no_run(cli, trained, tmp_path):
     assert "damaged" in cli("export", tmp_path / "cut.keras", "--to", tmp_path, status=2).err
     (tmp_path / "config.json").write_text('{"format_version": 99}')
     assert "Upgrade" in cli("evaluate", tmp_path, status=2).err
+
+
+def test_a_model_that_was_saved_as_a_folder(cli, trained, tmp_path):
+    keras.saving.load_model(trained.run / "model.keras").save(tmp_path / "model", zipped=False)
+    file = trained.data / "四/00.png"
+    assert cli("predict", tmp_path / "model", file).out == cli("predict", trained.run, file).out

@@ -122,3 +122,14 @@ def test_copies_do_not_narrow_the_interval(right):
     low, high = accuracy_interval(is_right, np.arange(20))
     copied = accuracy_interval(is_right.repeat(5), np.arange(20).repeat(5))
     assert copied[0] <= low and high <= copied[1] and copied == pytest.approx([low, high], abs=0.03)
+
+
+def test_other_weights_drop_the_calibration(tmp_path):
+    model, (x, y) = tiny.model(decoder=False), tiny.data(30)
+    tiny.model(decoder=False).save_weights(other := tmp_path / "other.weights.h5")
+    kernel = model.class_capsules.kernel
+    for change in (lambda: model.load_weights(other), lambda: kernel.assign(kernel * 1.001)):
+        model.calibrate(x, y)
+        assert "calibration" in model.get_config()
+        change()
+        assert model.calibration is None and "calibration" not in model.get_config()

@@ -272,3 +272,18 @@ def test_callbacks_know_that_accuracy_should_rise():
     model.compile()
     model.fit(*tiny.data(), validation_split=0.5, callbacks=[stopping], verbose=0)
     assert stopping.monitor_op(1, 0)
+
+
+@pytest.mark.parametrize("form", ["arrays", "dataset", "generator"])
+def test_class_weight_weighs_every_label_of_a_sample(form):
+    x, y = tiny.data(4)[0], np.float32([[1, 0, 1], [0, 0, 1], [1, 1, 0], [0, 0, 0]])
+    model = tiny.model(multi_label=True, decoder=False)
+    model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)
+    expected = np.mean(tiny.array(kc.margin_loss(y, model(x))) * [5, 9, 2, 1])
+    data = {
+        "arrays": (x, y),
+        "dataset": (tf.data.Dataset.from_tensors((x, y)),),
+        "generator": ((b for b in [(x, y)]),),
+    }[form]
+    history = model.fit(*data, class_weight={1: 3, 2: 9}, shuffle=False, verbose=0).history
+    assert history["loss"][0] == pytest.approx(expected, rel=1e-5)

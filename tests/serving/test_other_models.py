@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from forked import Forked
 from keras import layers
 from serving_samples import BACKBONES, file_of, tiny_model
 from session_loader import Loader, RequestError
@@ -140,3 +141,18 @@ def test_an_export_that_scores_otherwise_is_not_published(tmp_path, monkeypatch)
     with pytest.raises(UserError, match="differ from those of `predict`"):
         kc.export_saved_model(on((2,)), tmp_path / "models")
     assert not list(tmp_path.iterdir())
+
+
+def export_from_a_second_device(folder):
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    with tf.device("CPU:1"):
+        model = tiny_model((9, 9, 8), backbone=layers.Conv2D(16, 3, groups=8))
+    kc.export_saved_model(model, folder)
+
+
+@pytest.mark.long
+def test_grouped_weights_on_another_device_are_exported(tmp_path):
+    """A second CPU stands in for a GPU."""
+    Forked(export_from_a_second_device, str(tmp_path)).finish()
+    assert (tmp_path / "1/saved_model.pb").exists()

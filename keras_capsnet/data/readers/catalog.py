@@ -78,6 +78,15 @@ def read_catalog(name: str, data_dir: str) -> Dataset:
     return dataset.with_classes([names[i] for i in np.unique(dataset.labels)])
 
 
+def require_downloaded(name: str, data_dir: str) -> None:
+    """Raise if reading a data set, which the user has not asked for by name, would download it."""
+    _compat.disable_tfds_bucket()
+    if not _builder(name, data_dir).is_prepared():
+        raise UserError(
+            f"The run's data is not on this machine. To download it, pass `dataset={name}`."
+        )
+
+
 def _builder(name: str, data_dir: str) -> Any:
     known = tfds.list_builders(with_community_datasets=False)
     base = name.split(":")[0].split("/")[0]
