@@ -1,5 +1,6 @@
 """Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
 
+from keras_capsnet import routers
 from keras_capsnet.api import (
     inspect_dataset,
     load_dataset,
@@ -42,6 +43,7 @@ __all__ = [
     "margin_loss",
     "open_run",
     "preset_optimizer",
+    "routers",
     "squash",
     "train",
 ]

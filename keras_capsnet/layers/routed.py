@@ -1,5 +1,6 @@
 """What `CapsuleLayer` and `ConvCapsule` share: the matrices, and the router behind them."""
 
+import weakref
 from typing import Any
 
 import keras
@@ -12,8 +13,11 @@ from keras_capsnet.ops.device import advise_on_onednn
 from keras_capsnet.ops.fast.choice import choose_predictions
 from keras_capsnet.ops.vectors import squash, widen
 from keras_capsnet.routers import BY_NAME
-from keras_capsnet.routers.own import OwnRouter
-from keras_capsnet.routers.router import Iterations, Rules
+from keras_capsnet.routers.layer_router import LayerRouter
+from keras_capsnet.routers.router import Iterations, Router, Rules
+
+# The routers with weights that a layer has taken. Keras would load one that is shared as two.
+_TAKEN: "weakref.WeakSet[keras.Layer]" = weakref.WeakSet()
 
 
 class Routed(keras.layers.Layer):
@@ -55,9 +59,9 @@ class Routed(keras.layers.Layer):
         self.bias_constraint = constraints.get(bias_constraint)
         self.supports_masking = True
         own = {"use_bias": use_bias, "leaky": leaky, "activation": self.activation is not squash}
-        if isinstance(router, keras.Layer) and (name := next(filter(own.get, own), None)):
+        if is_plain_layer(router) and (name := next(filter(own.get, own), None)):
             raise ValueError(
-                f"A router of your own returns the finished parents, so `{name}` would have no "
+                f"A plain layer returns the finished parents, so `{name}` would have no "
                 f"effect. Turn it off, and build it into {type(router).__name__}."
             )
 
@@ -81,14 +85,27 @@ class Routed(keras.layers.Layer):
                 constraint=self.bias_constraint,
                 autocast=False,
             )
-        options = {"name": "router", "dtype": "float64" if self.dtype == "float64" else "float32"}
-        if isinstance(self.router, str):
-            self.procedure = BY_NAME[self.router](**options)
-        else:
-            self.procedure = OwnRouter(
-                self.router, None if self.share_weights else inputs, **options
+        self.procedure = self._built_router(None if self.share_weights else inputs)
+
+    def _built_router(self, inputs: int | None) -> Router:
+        given, dtype = self.router, "float64" if self.dtype == "float64" else "float32"
+        if given in _TAKEN:
+            raise ValueError(
+                f"This {type(given).__name__} has weights, and already routes in another layer. "
+                "Give each layer and each model a new one. `set_weights` copies its weights."
             )
-        self.procedure.build(self.kernel.shape)
+        if isinstance(given, str):
+            router = BY_NAME[given](name="router")
+        else:
+            router = (
+                given if isinstance(given, Router) else LayerRouter(given, inputs, name="router")
+            )
+        router.dtype_policy = dtype
+        if not router.built:
+            router.build(self.kernel.shape)
+        if router.weights and not isinstance(given, str):
+            _TAKEN.add(given)
+        return router
 
     def iterations(self, u: Tensor, training: bool | None = None) -> Iterations:
         """Route u, which is `(batch, n, d)`. Yield v and c with the parents on axis 0."""
@@ -139,11 +156,16 @@ class Routed(keras.layers.Layer):
         return cls(**config)
 
 
+def is_plain_layer(router: str | keras.Layer) -> bool:
+    """Return whether `router` is a layer that does all of the routing, the squash included."""
+    return not isinstance(router, str | Router)
+
+
 def _checked_router(router: Any) -> str | keras.Layer:
     """Return `router`, or raise if it is neither one of our names nor a layer."""
     if not (isinstance(router, keras.Layer) or (isinstance(router, str) and router in ROUTERS)):
         raise ValueError(
-            f"`router` must be one of {ROUTERS}, or an instance of a Keras layer. "
+            f"`router` must be one of {ROUTERS}, or an instance of a `Router` or a layer. "
             f"Received: router={router!r}"
         )
     return router

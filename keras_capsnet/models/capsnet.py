@@ -21,6 +21,7 @@ from keras_capsnet.layers.capsule_layer import CapsuleLayer, Couplings
 from keras_capsnet.layers.length import Readout
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.layers.routed import is_plain_layer
 from keras_capsnet.layers.standardize import Standardize
 from keras_capsnet.losses import MarginLoss, ReconstructionLoss
 from keras_capsnet.models import front, frozen, pretrained, replicas, sizing, trained
@@ -52,9 +53,9 @@ class CapsNet(Classifier):
             `share_weights=True` and `decoder=False`.
         num_classes: The number of class capsules.
         routings: The number of routing iterations.
-        router: As in `CapsuleLayer`. A layer of your own routes to the classes, and a copy of it
+        router: As in `CapsuleLayer`. An object routes to the classes, and a copy of it
             to each of the `hidden_capsules`.
-        activation: A registered function in the place of `squash`. Under a router of your own,
+        activation: A registered function in the place of `squash`. If the router is a plain layer,
             only the primary capsules use it.
         decoder: Whether to train with reconstruction.
         decoder_widths: The widths of the decoder's hidden layers.
@@ -220,7 +221,7 @@ class CapsNet(Classifier):
         routed = functools.partial(
             CapsuleLayer,
             routings=routings,
-            activation=activation if isinstance(router, str) else squash,
+            activation=squash if is_plain_layer(router) else activation,
             share_weights=share_weights,
             use_bias=use_bias,
             leaky=leaky,

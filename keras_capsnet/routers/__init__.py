@@ -1,14 +1,18 @@
-"""The ways to route, one to a file."""
+"""The ways to route, one to a file. Subclass `Router` for one of your own."""
 
-from keras_capsnet.routers.cosine import CosineRouter
-from keras_capsnet.routers.dynamic import DynamicRouter
-from keras_capsnet.routers.em import EMRouter
-from keras_capsnet.routers.router import Router
-from keras_capsnet.routers.self_routing import SelfRouter
+from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.routers.cosine import Cosine
+from keras_capsnet.routers.dynamic import Dynamic
+from keras_capsnet.routers.em import EM
+from keras_capsnet.routers.router import Router, Rules
+from keras_capsnet.routers.self_routing import SelfRouting
 
+__all__ = ["EM", "Cosine", "Dynamic", "Predictions", "Router", "Rules", "SelfRouting"]
+
+#: The shortcuts for routers with their default settings.
 BY_NAME: dict[str, type[Router]] = {
-    "dynamic": DynamicRouter,
-    "cosine": CosineRouter,
-    "self": SelfRouter,
-    "em": EMRouter,
+    "dynamic": Dynamic,
+    "cosine": Cosine,
+    "self": SelfRouting,
+    "em": EM,
 }

@@ -1,10 +1,13 @@
 """The paper's routing by agreement."""
 
+import keras
+
 from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.routers.router import Iterations, Router, Rules
 
 
-class DynamicRouter(Router):
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class Dynamic(Router):
     """Procedure 1 of Sabour, Frosst and Hinton (https://arxiv.org/abs/1710.09829).
 
         c(i) = softmax(b(i))        v(j) = squash(Σi c(ij) û(j|i))        b(ij) += û(j|i) · v(j)

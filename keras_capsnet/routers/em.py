@@ -1,5 +1,6 @@
 """Routing that fits one cluster of predictions for each parent."""
 
+import keras
 from keras import ops
 
 from keras_capsnet.aliases import Shape
@@ -12,7 +13,8 @@ _LEAST_VARIANCE = 0.1
 _LEAST_MASS = 1e-6
 
 
-class EMRouter(Router):
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class EM(Router):
     """EM routing, after Hinton, Sabour and Frosst, "Matrix Capsules with EM Routing" (ICLR 2018).
 
     A vote t is the direction of a prediction, and an input's activation a(i) is its length.

@@ -6,7 +6,7 @@ dimension). The softmax runs over the outermost axis j, so that it vectorises.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -44,11 +44,18 @@ class Rules(NamedTuple):
 
 
 class Router(keras.layers.Layer):
-    """The part of a capsule layer that divides each input's predictions among the parents."""
+    """The part of a capsule layer that divides each input's predictions among the parents.
+
+    A subclass writes `iterate`, and `build` if it has weights. It computes in float32 under any
+    policy, because routing sums too many terms for half precision.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
 
     def build(self, kernel_shape: Shape) -> None:
         """Make any weights, for matrices of (j, i, D, d). If they are shared, i is 1."""
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        """Route the predictions."""
+        """Yield the parents v as (j, b, D) and the couplings c as (j, b, i), after each pass."""
         raise NotImplementedError

@@ -9,13 +9,15 @@ from keras_capsnet.ops.routing import predictions
 from keras_capsnet.routers.router import Iterations, Router, Rules
 
 
-class SelfRouter(Router):
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class SelfRouting(Router):
     """Self-routing, after Hahn, Pyeon and Kim, "Self-Routing Capsule Networks" (NeurIPS 2019).
 
         c(i) = softmax(R(i) u(i))        v(j) = squash(Σi c(ij) û(j|i))
 
     Each input has a learned matrix R, which gives one logit for each parent. Nothing is iterated.
     Their capsules keep an activation beside the pose. Ours hold it as their length, so we squash.
+    Also unlike theirs, R has no bias and starts at random, and the parent is a sum and not a mean.
     """
 
     def build(self, kernel_shape: Shape) -> None:

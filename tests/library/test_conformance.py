@@ -80,6 +80,10 @@ CASES = {
 OTHERS = {
     kc.CapsNet: {"input_shape": tiny.SHAPE, "num_classes": 3, "leaky": True, **tiny.SETTINGS},
     kc.Baseline: {"experiment": "affine", "input_shape": (4, 4, 1), "value_range": (0, 2)},
+    kc.routers.Dynamic: {},
+    kc.routers.Cosine: {"sharpness": 2.0},
+    kc.routers.SelfRouting: {},
+    kc.routers.EM: {},
     kc.MarginLoss: {"m_plus": 0.8},
     initializers.RoutingNormal: {"gain": 2.0, "inputs": 3, "seed": 1},
     metrics.CapsuleAccuracy: {"threshold": 0.3},

@@ -7,6 +7,7 @@ import reference
 import tiny
 from keras import ops
 from reference import relative_error
+from scipy import special
 from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
@@ -27,6 +28,20 @@ class Weighted(keras.layers.Layer):
     def call(self, predictions, presence):
         c = ops.softmax(self.logits + ops.zeros_like(predictions[..., 0]))
         return kc.squash(ops.einsum("bi,bij,bijd->bjd", presence, c, predictions)), c
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Scaled(kc.routers.Router):
+    """Two passes of dynamic routing, with a learned weight on the agreement."""
+
+    def build(self, kernel_shape):
+        self.scale = self.add_weight((), "ones")
+
+    def iterate(self, u_hat, rules):
+        v = rules.activate(rules.even * u_hat.total())
+        yield v, rules.even
+        c = rules.softmax(self.scale * u_hat.agreement(v))
+        yield rules.activate(u_hat.weighted_sum(c)), c
 
 
 @keras.saving.register_keras_serializable(package="tests")
@@ -99,8 +114,36 @@ def test_a_built_layer_follows_its_attributes(router, rng):
     assert relative_error(layer(u), expected) < TOLERANCE
 
 
-def test_a_router_with_weights_serves_one_layer():
-    router, u = Weighted(), keras.Input((5, 2))
+@pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16", "float64"])
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [*((name, kind) for name, kind in routers.BY_NAME.items()), ("dynamic", Scaled)],
+)
+def test_an_object_routes_as_its_name_does(name, make, dtype, rng):
+    u = rng.normal(size=(2, 5, 3))
+    named, given = (
+        kc.CapsuleLayer(3, 4, 2, False, True, True, router=each, dtype=dtype)
+        for each in (name, make())
+    )
+    named(u), given(u)
+    for ours, theirs in zip(given.weights, tiny.randomize(named), strict=False):
+        ours.assign(theirs)
+    np.testing.assert_array_equal(given(u), named(u))
+
+
+def test_the_sharpness_of_cosine_routing(rng):
+    u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, 2, router=routers.Cosine(9))
+    layer = kc.CapsuleLayer.from_config(layer.get_config())
+    _, c = layer(u, return_couplings=True)
+    u_hat = np.einsum("jiDd,bid->bijD", layer.get_weights()[0], u)
+    v = reference.squash(u_hat.sum(axis=1) / 3)
+    logits = 9 * np.einsum("bijD,bjD->bij", u_hat, v) / reference.length(u_hat)
+    assert relative_error(c, special.softmax(logits, axis=-1)) < TOLERANCE
+
+
+@pytest.mark.parametrize("make", [Weighted, routers.EM])
+def test_a_router_with_weights_serves_one_layer(make):
+    router, u = make(), keras.Input((5, 2))
     kc.CapsuleLayer(3, 4, router=router)(u)
     with pytest.raises(ValueError, match="already routes in another layer"):
         kc.CapsuleLayer(3, 4, router=router)(u)
@@ -115,10 +158,10 @@ def test_an_activation_takes_the_place_of_squash(rng):
     assert relative_error(v, s / (1 + reference.length(s)[..., None])) < TOLERANCE
 
 
-@pytest.mark.parametrize("router", ["em", "own"])
+@pytest.mark.parametrize("router", ["em", Weighted, Scaled])
 def test_a_capsnet_trains_saves_and_shows_its_router(router, tmp_path):
     x, y = tiny.data()
-    chosen = Weighted() if router == "own" else router
+    chosen = router if isinstance(router, str) else router()
     model = tiny.model(router=chosen, activation=gentle, hidden_capsules=[(4, 3)])
     before = model.get_weights()
     model.compile("adam", run_eagerly=True)

@@ -1,7 +1,6 @@
-"""A user's layer in the place of a router."""
+"""A plain Keras layer in the place of a router. It gets the predictions whole."""
 
 import inspect
-import weakref
 from typing import Any
 
 import keras
@@ -12,11 +11,8 @@ from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.vectors import length, widen
 from keras_capsnet.routers.router import Iterations, Router, Rules
 
-# The routers with weights that a layer has taken. Keras would load one that is shared as two.
-_TAKEN: "weakref.WeakSet[keras.Layer]" = weakref.WeakSet()
 
-
-class OwnRouter(Router):
+class LayerRouter(Router):
     """Calls `layer(predictions, presence)`, with the samples first as users expect them.
 
     `inputs` is the number of input capsules, or `None` if that may vary.
@@ -28,11 +24,6 @@ class OwnRouter(Router):
 
     def build(self, kernel_shape: Shape) -> None:
         name = type(self.layer).__name__
-        if self.layer in _TAKEN:
-            raise ValueError(
-                f"This {name} has weights, and already routes in another layer. Give each layer "
-                "and each model a new one. `set_weights` copies what one has learned."
-            )
         try:
             inspect.signature(self.layer.call).bind("predictions", "presence")
         except TypeError:
@@ -48,8 +39,6 @@ class OwnRouter(Router):
                 f"A router must return the parents {expected[0]} and the couplings {expected[1]}. "
                 f"Received: {name}, which returns {', '.join(map(str, found))}"
             )
-        if self.layer.weights:
-            _TAKEN.add(self.layer)
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
         v, c = map(widen, self.layer(u_hat.formed(), length(u_hat.inputs)))
