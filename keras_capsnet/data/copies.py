@@ -19,7 +19,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], "float32")
 
 # Sketches have a length of 1, and these are distances between them. `benchmarks/copies.py` counts
 # the copies that they find, and the look-alikes that they mistake.
-_NEAR = 0.2
+_ROUNDING, _NEAR = 0.02, 0.2
 #: A picture's crowd is the distance within which it has this many others from the same source.
 _CROWD = 10
 #: A copy is no further away than this share of the crowd.
@@ -48,12 +48,17 @@ class Marks(NamedTuple):
     sketches: np.ndarray
     #: Pictures of one size and one encoding share one, as those of one camera do.
     sources: np.ndarray
+    #: The sum of the squared values, which mirroring and turning keep exactly.
+    energies: np.ndarray
 
     @classmethod
     def of(cls, pictures: np.ndarray, encoding: str = "") -> "Marks":
         """Return the marks of uint8 pictures at their own size: (n, height, width, channels)."""
         (source,) = digests_of([f"{pictures.shape[1:3]} {encoding}".encode()])
-        return cls(digests_of(pictures), _sketches(pictures), np.full(len(pictures), source))
+        energies = np.einsum("nhwc,nhwc->n", pictures, pictures, dtype="uint64")
+        return cls(
+            digests_of(pictures), _sketches(pictures), np.full(len(pictures), source), energies
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Marks"]) -> "Marks":
@@ -107,13 +112,14 @@ def near_copies(marks: Marks, class_size: float = np.inf) -> np.ndarray:
         own = np.where(sources[:, :, None] == sources[:, None, :], distances, np.inf)
         if rows.shape[1] > rank:
             np.minimum.at(crowds, rows, np.partition(own, rank)[..., rank])
-        limits = np.minimum(_NEAR, _CLOSER * crowds[rows])
+        limits = np.clip(_CLOSER * crowds[rows], _ROUNDING, _NEAR)
         block, i, j = np.nonzero(np.triu(distances < limits[..., None], 1))
         found.append((rows[block, i], rows[block, j], distances[block, i, j]))
     a, b, distance = map(np.concatenate, zip(*found, strict=True))
     crowd = np.minimum(crowds[a], crowds[b])
     may_be_retaken = (marks.sources[a] == marks.sources[b]) & (crowd < _TIGHT)
-    return np.stack([a, b])[:, (distance < _CLOSER * crowd) & ~may_be_retaken]
+    is_only_turned = (distance < _ROUNDING) & (marks.energies[a] == marks.energies[b])
+    return np.stack([a, b])[:, ((distance < _CLOSER * crowd) & ~may_be_retaken) | is_only_turned]
 
 
 def _blocks(sketches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -165,18 +171,23 @@ def _distances(sketches: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 
+def source_stem(name: str) -> tuple[str, bool]:
+    """Return a file's stem less what augmentation added, and whether that names another picture."""
+    stem = _AUGMENTED.sub("", own := PurePosixPath(name).stem)
+    # Unlike cat_aug_1 and cat_aug_2, a copy's name is particular to its original.
+    return stem, stem != own and (any(map(str.isdigit, stem)) or ".rf." in own)
+
+
 def originals(names: Sequence[str]) -> list[str]:
     """Return for each file a name that it shares with its original and its augmented copies."""
     files = {name: PurePosixPath(name) for name in names}
     by_stem = {path.parent / path.stem: name for name, path in files.items()}
-    beside, elsewhere = {}, set()
-    for name, path in files.items():
-        if (stem := _AUGMENTED.sub("", path.stem)) == path.stem:
-            continue
-        if original := by_stem.get(path.parent / stem):
-            beside[name] = original
-        elif any(map(str.isdigit, stem)) or ".rf." in path.stem:  # Unlike cat_aug_1 and cat_aug_2.
-            elsewhere.add(stem)
-    stems = (_AUGMENTED.sub("", files[name].stem) for name in names)
-    pairs = zip(names, stems, strict=True)
-    return [beside.get(name) or (stem if stem in elsewhere else name) for name, stem in pairs]
+    stems = {name: source_stem(name) for name in names}
+    beside = {name: by_stem.get(files[name].parent / stem) for name, (stem, _) in stems.items()}
+    elsewhere = {stem for name, (stem, is_copy) in stems.items() if is_copy and not beside[name]}
+
+    def original(name: str) -> str:
+        (stem, _), is_marked = stems[name], stems[name][0] != files[name].stem
+        return stem if stem in elsewhere else (is_marked and beside[name]) or name
+
+    return list(map(original, names))

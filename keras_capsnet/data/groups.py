@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from keras_capsnet.data.copies import Marks, digests_of, near_copies, originals
+from keras_capsnet.data.copies import Marks, digests_of, near_copies, originals, source_stem
 from keras_capsnet.data.dataset import Dataset, class_counts
 from keras_capsnet.data.preparing import Decoded
 
@@ -42,7 +42,7 @@ class TrainedOn:
     #: A digest of each picture at the model's size.
     inputs: np.ndarray = field(default_factory=lambda: digests_of([]))
     marks: Marks = field(default_factory=lambda: Marks.joined([]))
-    #: A digest of the name of each group.
+    #: A digest of the name of each group, and of each file as its augmented copies keep it.
     groups: np.ndarray = field(default_factory=lambda: digests_of([]))
     #: Whether it is known to have learned from nothing else.
     is_complete: bool = True
@@ -50,8 +50,17 @@ class TrainedOn:
     @classmethod
     def of(cls, dataset: Dataset, decoded: Decoded, rows: np.ndarray) -> "TrainedOn":
         named = rows[dataset.groups[rows] != ""]
-        groups = np.unique(_group_digests(dataset)[named])
+        names = [_group_digests(dataset)[named]]
+        if dataset.pictures.names:
+            as_any, as_copy, is_copy = _stem_digests(dataset)
+            names += [as_any[rows], as_copy[rows[is_copy[rows]]]]
+        groups = np.unique(np.concatenate(names))
         return cls(decoded.samples.take(rows).digests(), decoded.marks.take(rows), groups)
+
+    @property
+    def overlap(self) -> str:
+        """What is known of a test from which these samples have been left out."""
+        return "none" if self.is_complete else "unknown"
 
     def plus(self, other: "TrainedOn") -> "TrainedOn":
         marks = Marks.joined([self.marks, other.marks])
@@ -69,6 +78,9 @@ class TrainedOn:
         seen = np.isin(decoded.samples.digests(), self.inputs)
         seen |= np.isin(decoded.marks.digests, self.inputs)
         seen |= np.isin(_group_digests(dataset), self.groups)
+        if dataset.pictures.names:  # Two files are one picture only if either is named as a copy.
+            as_any, as_copy, is_copy = _stem_digests(dataset)
+            seen |= np.isin(np.where(is_copy, as_any, as_copy), self.groups)
         if stored := len(self.marks.digests):
             marks = Marks.joined([self.marks, decoded.marks])
             links = np.concatenate([near_copies(marks), _sharing(marks.digests)], axis=1)
@@ -82,6 +94,15 @@ def _group_digests(dataset: Dataset) -> np.ndarray:
     names, rows = np.unique(dataset.groups, return_inverse=True)
     classes = sorted(dataset.class_names)
     return digests_of([ascii((classes, name)).encode() for name in names.tolist()])[rows]
+
+
+def _stem_digests(dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a digest of each file's stem and labels, one for it as a copy, and if it is one."""
+    stems, is_copy = zip(*map(source_stem, dataset.pictures.names), strict=True)
+    classes = np.array(dataset.class_names)
+    labels = (classes[y > 0 if dataset.multi_label else [y]].tolist() for y in dataset.labels)
+    keys = [ascii(key).encode() for key in zip(stems, labels, strict=True)]
+    return digests_of(keys), digests_of([b"copy " + key for key in keys]), np.array(is_copy)
 
 
 def _kinds(labels: np.ndarray) -> np.ndarray:

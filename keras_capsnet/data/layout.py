@@ -4,8 +4,10 @@ A run stores its layout, so that a better detection in a later release changes n
 Paths are relative to the data set, which may move, and columns count from 0.
 """
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from keras_capsnet.errors import some
@@ -119,11 +121,17 @@ class Layout:
         named = {split for each in parts for split in (each.split, *each.splits.values())}
         return (named | {each.split for each in self.arrays}) - {""}
 
-    def files(self) -> Iterator[str]:
-        """Yield the paths of the tables and the arrays."""
-        yield from filter(None, (path for each in self.tables for path in (each.path, each.index)))
-        for each in self.arrays:
-            yield from (*each.images[:1], *each.labels[:1], *each.groups[:1])
+    def files(self) -> list[str]:
+        """Return the paths of the tables and the arrays."""
+        paths = [path for each in self.tables for path in (each.path, each.index) if path]
+        arrays = (x for each in self.arrays for x in (each.images, each.labels, each.groups))
+        return list(dict.fromkeys(paths + [address[0] for address in arrays if address]))
+
+    def fits(self, place: Path) -> bool:
+        """Return whether there are parts, and all of them are found at `place`."""
+        files = [Path(os.path.normpath(place / path)).is_file() for path in self.files()]
+        found = files + [(place / self.root / each.path).is_dir() for each in self.folders]
+        return bool(found) and all(found)
 
     def __str__(self) -> str:
         parts = some([*self.folders, *self.tables, *self.arrays], 6, "; ") or "TensorFlow Datasets"

@@ -15,9 +15,9 @@ SPLIT_NAMES = {
 
 #: A column or an array of groups, in lower case and without spaces or punctuation.
 GROUP = re.compile(
-    r"(group|patient|subject|participant|person|individual|speaker|writer|driver|donor|animal"
+    r"(group|patient|subj|subject|participant|person|individual|speaker|writer|driver|donor|animal"
     r"|specimen|slide|lesion|study|case|video|clip|recording|session)s?"
-    r"(u?id|no|nr|num|number|code|name)?s?|studyinstanceuid"
+    r"(u?id|no|nr|num|number|code|name)?s?|pid|studyinstanceuid"
 )
 
 _FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")

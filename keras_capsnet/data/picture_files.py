@@ -51,8 +51,8 @@ class Unreadable(UserError):
     """A file cannot be decoded."""
 
 
-def has_picture_ending(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+def has_picture_ending(path: Path | str) -> bool:
+    return Path(path).suffix.lower() in _SUFFIXES
 
 
 def is_picture(path: Path) -> bool:
@@ -83,7 +83,9 @@ def read_picture(path: Path, depth: Depth) -> Block:
             refuse_depth(str(path), peak, depth)
         levels = _grey_levels(depth)[colours]
         pixels = np.dstack([255 - levels if is_negative else levels, np.uint8(alpha >> 8)])
-    return Block((pixels if pixels.shape[2] % 2 else opaque(pixels).numpy())[None], encoding)
+    pixels = pixels if pixels.shape[2] % 2 else opaque(pixels).numpy()
+    is_grey = all((x == x[..., :1]).all() for x in (pixels[::16, ::16], pixels))  # A glance first.
+    return Block(pixels[None, ..., :1] if is_grey else pixels[None], encoding)
 
 
 @contextlib.contextmanager

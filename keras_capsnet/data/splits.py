@@ -38,8 +38,8 @@ class Division:
     groups: np.ndarray
     #: The number of samples that are not used, by reason.
     left_out: dict[str, int]
-    #: Whether it is known that no test sample has been trained on.
-    is_certain: bool = True
+    #: Which test samples have been trained on: "none", "unknown", or in an old run "all".
+    overlap: str = "none"
 
     @property
     def tested(self) -> np.ndarray:
@@ -69,7 +69,7 @@ def divide(dataset: Dataset, decoded: Decoded, selection: Selection, past: Train
     roles = _folds(pool, selection) if selection.folds else [_single_split(pool, selection)]
     for own in roles:
         require_trainable(dataset.labels[own == TRAIN], dataset.class_names, bool(selection.folds))
-    return Division(np.stack(roles), pool.groups, dict(+pool.left_out), past.is_complete)
+    return Division(np.stack(roles), pool.groups, dict(+pool.left_out), past.overlap)
 
 
 def for_testing(dataset: Dataset, decoded: Decoded) -> Division:
@@ -86,7 +86,7 @@ def without(division: Division, is_seen: np.ndarray) -> Division:
     if (dropped.any(axis=1) & ~(roles == TEST).any(axis=1)).any():
         raise UserError(_ALL_SEEN)
     left_out = Counter(division.left_out) + Counter(trained_on=int(dropped.sum()))
-    return Division(roles, division.groups, dict(left_out), division.is_certain)
+    return replace(division, roles=roles, left_out=dict(left_out))
 
 
 class _Pool:

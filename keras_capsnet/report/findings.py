@@ -80,5 +80,7 @@ def notes_on(evaluation: Mapping[str, Any]) -> list[str]:
         "It is unknown whether these pictures were trained on: only a run folder records that.": (
             evaluation.get("overlap_with_training") == "unknown"
         ),
+        "This is no test accuracy: the run's old split trains on these pictures' copies or groups. "
+        "Start a new run.": evaluation.get("overlap_with_training") == "all",
     }
     return [note for note, applies in notes.items() if applies]

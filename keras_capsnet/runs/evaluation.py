@@ -47,7 +47,7 @@ def split_facts(division: Division, selection: Selection) -> dict[str, Any]:
         "left_out": division.left_out,
         "groups": len(np.unique(division.groups[division.tested])),
         "ignore_groups": selection.ignore_groups or selection.group_column == "none",
-        "overlap_with_training": "none" if division.is_certain else "unknown",
+        "overlap_with_training": division.overlap,
     }
 
 

@@ -199,17 +199,7 @@ class Run:
             groups = stored["groups"]
             roles = stored["roles"].reshape(-1, len(groups))
             left_out = dict(json.loads(str(stored["left_out"])))
-            return Division(roles, groups, left_out, bool(stored["is_certain"]))
-
-    def is_divided_like(self, other: "Run") -> bool:
-        """Return whether both runs have the same samples in the same splits."""
-        if self.config.data_fingerprint != other.config.data_fingerprint:
-            return False
-        # An old fingerprint covers the splits, though not the folds.
-        if self.config.layout is None:
-            files = [run.folds_file for run in (self, other)]
-            return len({file.exists() and file.read_bytes() for file in files}) == 1
-        return np.array_equal(self.read_division().roles, other.read_division().roles)
+            return Division(roles, groups, left_out, str(stored["overlap"]))
 
     def write_fold_scores(self, scores: np.ndarray, division: Division) -> None:
         write_array(self.fold_scores_file, scores[division.roles[-1] != LEFT_OUT])

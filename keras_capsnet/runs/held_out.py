@@ -46,12 +46,17 @@ class HeldOut(NamedTuple):
     fold_scores: np.ndarray | None
 
 
-class _Own(NamedTuple):
-    """Data that some of the runs were trained on, and divided alike."""
+class _Test(NamedTuple):
+    """Data to test on, before any model's training samples have been left out of it."""
 
     dataset: Dataset
-    division: Division
-    runs: list[Run]
+    #: How to make scenes of it, if at all.
+    settings: DataSettings | None = None
+    #: The runs whose own test split it is, and what they recorded of it.
+    owners: Sequence[Run] = ()
+    division: Division | None = None
+    fold_scores: np.ndarray | None = None
+    bit_depth: int | None = None
 
 
 def held_out_results(
@@ -70,51 +75,36 @@ def held_out(
     paths: Sequence[Path], models: Sequence[Classifier], request: Request, distort: bool = False
 ) -> HeldOut:
     """Return what to test the models at `paths` on. `request` may name other data."""
-    runs, names = [Run.holding(path) for path in paths], class_names(models[0])
-    own, bits = _own_data(runs, request), request.get("bit_depth")
-    settings: DataSettings | None
-    if own is None:
-        dataset = _other_data(runs, request, names)
-    elif own.runs[0].config.settings.folds and len(own.runs) < len(runs):
-        dataset, own = own.dataset, None  # Only the models that the runs kept can be combined.
-    else:
-        dataset = own.dataset.take(own.division.tested)
-    if own:
-        config = own.runs[0].config
-        settings, bits = config.settings, bits or (None if config.layout else OLD_BIT_DEPTH)
-    else:
-        settings = _scene_for(paths[0], models[0], dataset, distort)
-    if settings and settings.scene and len({m.picture_shape[:2] for m in models}) > 1:
+    runs = [Run.holding(path) for path in paths]
+    test = _own_test(runs, request) or _other_test(paths[0], runs, models[0], request, distort)
+    dataset, settings = test.dataset, test.settings
+    if settings and settings.scene and len({model.picture_shape[:2] for model in models}) > 1:
         raise UserError(f"The scenes of {settings.preset} suit only models of one input size.")
 
     @cache
     def decoded(contract: InputContract) -> Decoded:
         if settings and settings.scene:  # It is made of lone objects, and ends at the model's size.
             contract = contract.for_objects(tuple(settings.image_size))
-        skip = request.get("skip_unreadable", False)
-        return decode(dataset, for_data(contract, dataset.pictures, bits), skip)
+        contract = for_data(contract, dataset.pictures, request.get("bit_depth", test.bit_depth))
+        return decode(dataset, contract, request.get("skip_unreadable", False))
 
-    division = (
-        own.division.of_tested() if own else for_testing(dataset, decoded(models[0].contract))
-    )
+    division = test.division or for_testing(dataset, decoded(models[0].contract))
     for path, run, model in zip(paths, runs, models, strict=True):
-        if not own or run not in own.runs:
+        if run not in test.owners:
             past = trained_on(path)
             division = without(
                 division, past.among(dataset, decoded(model.contract), division.groups)
             )
-            division = replace(division, is_certain=division.is_certain and past.is_complete)
+            division = division if past.is_complete else replace(division, overlap=past.overlap)
 
     samples = [division.test_samples(decoded(model.contract).samples) for model in models]
     if settings:
-        samples = [staged({"test": each}, settings, len(names))["test"] for each in samples]
+        samples = [staged({"test": x}, settings, models[0].num_classes)["test"] for x in samples]
     _require_labels_for(models[0], samples[0].labels)
-    samples = list(map(distorted, samples)) if distort else samples
-    facts = split_facts(division, settings if own and settings else request.complete(Selection))
-    if not (own and settings and settings.folds):
-        return HeldOut(samples, facts, None)
-    log.info("Each sample is scored by the model of the fold that held it out.")
-    return HeldOut(samples, facts, np.mean([r.read_fold_scores(own.division) for r in own.runs], 0))
+    facts = split_facts(
+        division, settings if test.owners and settings else request.complete(Selection)
+    )
+    return HeldOut(list(map(distorted, samples)) if distort else samples, facts, test.fold_scores)
 
 
 def distorted(samples: Samples) -> Samples:
@@ -127,28 +117,49 @@ def distorted(samples: Samples) -> Samples:
     return Placed(samples, (0,), distort=True)
 
 
-def _own_data(runs: Sequence[Run | None], request: Request) -> _Own | None:
-    """Return the data of the first run, or the requested data if any run was trained on it."""
-    stored, place = list(filter(None, runs)), request.get("dataset")
-    if not stored and not place:
+def _own_test(runs: Sequence[Run | None], request: Request) -> _Test | None:
+    """Return the first run's test split, or that of the first run that has the requested data."""
+    stored = list(filter(None, runs))
+    if not stored and not request.get("dataset"):
         raise UserError("A model without a run folder does not record its data. Give `dataset`.")
-    for run in stored:
-        config, dataset = run.config, None
-        selection = replace(config.settings, **_place(request, config.settings))
-        if not place:
-            require_at_hand(selection)
-        with suppress(*[UserError] if place else []):
-            dataset = own_dataset(config, selection)
-        if dataset is not None:
-            division = own_division(run, dataset)
-            return _Own(dataset, division, [r for r in stored if r.is_divided_like(run)])
-        if not place:
-            raise UserError(
-                f"{selection.dataset} has changed since training, so the run's test split is gone. "
-                "metrics.json has its results. To test on all that it has not been trained on, "
-                "give the data as `dataset`."
-            )
-    return None
+    found = ((run, dataset) for run in stored if (dataset := _own_dataset(run, request)))
+    if not (first := next(found, None)):
+        return None
+    config, dataset = first[0].config, first[1]
+    same = [run for run in stored if run.config.data_fingerprint == config.data_fingerprint]
+    divisions = {run: own_division(run, dataset) for run in same}
+    division = divisions[first[0]]
+    owners = [run for run in same if np.array_equal(divisions[run].roles, division.roles)]
+    if division.overlap == "all" or (config.settings.folds and len(owners) < len(runs)):
+        return _Test(dataset)  # Only what the kept models have not seen can be tested.
+
+    scores = None
+    if config.settings.folds:
+        log.info("Each sample is scored by the model of the fold that held it out.")
+        scores = np.mean([run.read_fold_scores(division) for run in owners], axis=0)
+    overlap = max(divisions[run].overlap for run in owners)  # "unknown" comes after "none".
+    tested, bits = (
+        replace(division.of_tested(), overlap=overlap),
+        None if config.layout else OLD_BIT_DEPTH,
+    )
+    return _Test(dataset.take(division.tested), config.settings, owners, tested, scores, bits)
+
+
+def _own_dataset(run: Run, request: Request) -> Dataset | None:
+    """Return the requested data if it is the run's own. Without a request, that must be there."""
+    selection = replace(run.config.settings, **_place(request, run.config.settings))
+    if request.get("dataset"):
+        with suppress(UserError):
+            return own_dataset(run.config, selection)
+        return None
+    require_at_hand(selection)
+    if dataset := own_dataset(run.config, selection):
+        return dataset
+    raise UserError(
+        f"{selection.dataset} has changed since training, so the run's test split is gone. "
+        "metrics.json has its results. To test on all that it has not been trained on, give the "
+        "data as `dataset`."
+    )
 
 
 def _place(request: Request, stored: Selection) -> dict[str, Any]:
@@ -157,7 +168,9 @@ def _place(request: Request, stored: Selection) -> dict[str, Any]:
     return {"dataset": place, "data_dir": data_dir}
 
 
-def _other_data(runs: Sequence[Run | None], request: Request, names: Sequence[str]) -> Dataset:
+def _other_test(
+    path: Path, runs: Sequence[Run | None], model: Classifier, request: Request, distort: bool
+) -> _Test:
     """Return the test split of new data, or its only split, numbered like a model's classes."""
     stored = next((run.config.settings for run in runs if run), Selection())
     selection = replace(request.complete(Selection), **_place(request, stored))
@@ -167,7 +180,8 @@ def _other_data(runs: Sequence[Run | None], request: Request, names: Sequence[st
     except UserError:
         dataset = open_dataset(selection)
     log.info(f"Layout: {dataset.layout}")
-    return test_split(dataset, names)
+    dataset = test_split(dataset, class_names(model))
+    return _Test(dataset, _scene_for(path, model, dataset, distort))
 
 
 def test_split(dataset: Dataset, names: Sequence[str]) -> Dataset:

@@ -40,6 +40,7 @@ _OLD_READINGS: list[dict[str, Any]] = [
     {"group_column": "none"},
     {"file_column": "none"},
     {"label_separator": ";"},
+    {"classes": ["any"]},  # The folders are then taken for classes, whatever is in them.
 ]
 
 
@@ -90,7 +91,10 @@ def old_division(
     left_out = dict(dataset.counting(unreadable=int(np.sum(~is_read))).left_out)
     is_seen = np.array([np.isin(groups, groups[own == TRAIN]) for own in roles])
     is_seen |= past.among(dataset, decoded, groups)
-    return without(Division(roles, groups, left_out, past.is_complete), is_seen)
+    try:
+        return without(Division(roles, groups, left_out, past.overlap), is_seen)
+    except UserError:  # It can still train on, but has no test that says anything.
+        return Division(roles, groups, left_out, "all")
 
 
 def _readings(selection: Selection) -> Iterator[Dataset]:

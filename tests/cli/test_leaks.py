@@ -98,6 +98,14 @@ def test_resized_copies_in_other_data_are_left_out(cli, base, data, tmp_path):
     assert_chance(found)
 
 
+def test_augmented_copies_in_other_data_are_known_by_name(cli, base, data, tmp_path):
+    for path in data.glob("*/*"):
+        (folder := tmp_path / path.parent.name).mkdir(exist_ok=True)
+        Image.open(path).rotate(30).save(folder / f"{path.stem}_png.rf.00ff.jpg")
+    found = cli("evaluate", base.path, "--dataset", tmp_path, "--json").json()
+    assert (found["samples"], found["left_out"]) == (16, {"trained_on": 44})
+
+
 def test_an_ensemble_is_tested_on_what_none_has_seen(cli, base, data, tmp_path):
     flags = [*BY_HEART, "--epochs", 1, "--epoch-steps", 1, "--split-seed", 1, "--test-split", 0.5]
     cli("train", "--dataset", data, "--out", (other := Run(tmp_path / "b")).path, *flags)

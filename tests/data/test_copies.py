@@ -36,6 +36,11 @@ def test_copies_are_found_among_thousands_of_distinct_digits(digits, change):
     assert pairs(Marks.of(x), *copies) == {(row, len(x) + row) for row in range(40)}
 
 
+def test_mirrored_arrays_are_found_even_among_look_alikes(digits):
+    ones = np.uint8(np.rint(255 * digits[0][digits[1] == 1]))[:200]
+    assert pairs(Marks.of(ones), Marks.of(ones[:, :, ::-1])) == {(i, 200 + i) for i in range(200)}
+
+
 def test_many_versions_of_one_photo_are_no_crowd(rng):
     photos = [scene(rng, 96) for _ in range(20)]
     versions = [as_jpeg(Image.fromarray(photos[0]).resize((n, n)), 80) for n in range(40, 70)]

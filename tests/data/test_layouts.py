@@ -543,6 +543,28 @@ case(
     classes=["bus", "car", "train"],
 )
 
+case(
+    "eval table",
+    *(
+        table(f"{s}.csv", "file,label", lambda r, s=s: f"{s}{r.id}.png,{r.name}", s + FLAT)
+        for s in ("train", "val", "eval")
+    ),
+    folder,
+    splits=THREE,
+)
+case(
+    "splits as numbers",
+    table("t.csv", "file,label,split", lambda r: f"{r.id}.png,{r.name},{int(r.i > 7)}"),
+    test_set="1",
+    splits=FIFTH,
+)
+case("converted since", table("t.csv", "file,label", lambda r: f"{r.id}.dcm,{r.name}"))
+case(
+    "groups beside named files",
+    table("t.csv", "file,patient_id", lambda r: f"{r.name}.{r.i}.png,{r.i}", "{name}.{i}.png"),
+    folder,
+)
+
 # The figures are true all the same.
 DOUBTFUL = {
     "on every picture": (
@@ -610,6 +632,21 @@ REFUSED = {
         [lambda w: w.npz(x_train=(x := w.x()), y_train=w.y, x_test=x, y_test=w.y)],
         "no training pictures.*30 copies of held-out",
     ),
+    "groups of other files": (
+        [
+            table(
+                "t.csv",
+                "file,subj_id",
+                lambda r: f"{r.name}/{r.id if r.i else 'x'}.png,{r.i}",
+                TREE,
+            ),
+            folder,
+        ],
+        "line 2: 'cat/x.png'",
+    ),
+    "only patients": ([lambda w: w.npz(images=w.x(), patient_id=w.y)], "`group_column`"),
+    "an array of splits": ([lambda w: w.npz(x=w.x(), y=w.y, split=w.y)], "`split_column=none`"),
+    "labels of no width": ([lambda w: w.npz(x=w.x(), y=np.zeros((30, 0)))], "labels cannot be"),
     "MATLAB 7.3": (
         [lambda w: w.text("x.mat", "MATLAB 7.3 MAT-file".ljust(124) + "\0\2IM" + "\0" * 400)],
         "with -v7",
@@ -741,6 +778,22 @@ def test_clean_data_gets_no_warning():
 )
 def test_what_is_left_out_is_counted_by_reason(write, steps, flags, left_out):
     assert kc.inspect_dataset(write(steps), **flags)["left_out"] == left_out
+
+
+def test_unused_arrays_are_listed(write):
+    arrays = [lambda w: w.npz(x_train=w.x(), y_train=w.y, x_extra=w.x(), y_extra=w.y)]
+    assert opened(write(arrays)).ignored == ("x_extra", "y_extra")
+
+
+def test_a_stored_layout_refuses_data_of_another(write):
+    stored = opened(write([pictures("train/" + TREE, "test/" + TREE)])).layout
+    for other in (
+        write([lambda w: w.npz(x=w.x(), y=w.y)]),
+        write([lambda w: w.root / "train"]),
+        "mnist",
+    ):
+        with pytest.raises(UserError, match="not laid out as it was"):
+            open_dataset(Selection(dataset=other), stored)
 
 
 def test_classes_that_the_user_lists_are_classes(write):

@@ -48,3 +48,9 @@ def test_an_old_split_trains_as_it_did_and_tests_only_what_is_new(found):
     assert (
         0 < division.left_out["trained_on"] == np.sum(dataset.given == "test") - sum(roles == TEST)
     )
+
+
+def test_an_old_split_that_leaks_throughout_can_train_on_and_says_so(found):
+    dataset = found("unnoticed groups")
+    division = old_division(dataset, decode(dataset, InputContract((6, 6, 1))), None, TrainedOn())
+    assert (division.overlap, len(division.tested)) == ("all", np.sum(dataset.given == "test"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keras_capsnet.data.detect import arrays, folders, tables
 from keras_capsnet.data.detect.beside import with_tables_beside
-from keras_capsnet.data.detect.columns import with_roles
+from keras_capsnet.data.detect.columns import NoSuchColumn, Sheet, Source
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.names import hold_no_classes
 from keras_capsnet.data.readers.finding import PictureFinder
@@ -36,9 +36,9 @@ def _of_file(path: Path, flags: Selection) -> Layout:
     if path.suffix.lower() in arrays.ENDINGS:
         return Layout(arrays=arrays.in_file(path, flags))
     if path.suffix.lower() in tables.ENDINGS:
-        finder = PictureFinder(Path(flags.data_dir or path.parent))
-        table = tables.required(path, path, finder, flags)
-        return Layout("..", tables=[with_roles(table, path, finder, flags)])
+        source = Source(path, PictureFinder(Path(flags.data_dir or path.parent)), flags)
+        sheet = Sheet(tables.required(source), source, flags.file_column)
+        return Layout("..", tables=[sheet.labelled()])
     raise UserError(
         f"Cannot read {path}: a data set is a folder, a zip or tar archive, a CSV file, or an "
         '.npz, .npy or .mat file. Save a spreadsheet as "CSV UTF-8", and arrays with numpy.savez.'
@@ -51,20 +51,21 @@ def _of_folder(place: Path, flags: Selection) -> Layout:
     classes = [each.name for each in folders.class_folders(nest[-1])]
     has_classes = len(classes) > 1 and not hold_no_classes(classes)
     wants_table = {flags.file_column, flags.label_column} - {"", "none"}
-    if wants_table or not has_classes or arrays.idx_files(place):
-        for folder in nest:
-            finder = PictureFinder(Path(flags.data_dir or folder))
-            if not arrays.idx_files(folder) and (
-                found := tables.in_folder(folder, place, finder, flags)
-            ):
-                roles = [with_roles(table, place, finder, flags) for table in found]
-                return Layout(relative(folder, place), tables=roles)
-            if parts := arrays.in_folder(folder, place, flags):
-                return Layout(arrays=parts)
+    by_name = [] if has_classes else folders.of_file_names(nest[-1])
+    for folder in nest if wants_table or not has_classes or arrays.idx_files(place) else ():
+        source = Source(place, PictureFinder(Path(flags.data_dir or folder)), flags)
+        has_tables = flags.file_column != "none" and not arrays.idx_files(folder)
+        try:
+            if found := tables.in_folder(folder, source) if has_tables else []:
+                sheets = (Sheet(table, source, flags.file_column) for table in found)
+                return Layout(relative(folder, place), tables=[each.labelled() for each in sheets])
+        except NoSuchColumn:
+            if wants_table or not by_name:  # Otherwise the table only adds to the files' names.
+                raise
+        if parts := arrays.in_folder(folder, place, flags):
+            return Layout(arrays=parts)
 
-    by_name = None if has_classes else folders.of_file_names(nest[-1])
     layout = Layout(relative(nest[-1], place), by_name or folders.of_classes(nest[-1], flags))
-    if by_name or flags.file_column == "none":
-        return layout
-    paths = list(dict.fromkeys(path for folder in nest for path in tables.table_files(folder)))
-    return with_tables_beside(layout, paths, place, flags)
+    paths = dict.fromkeys(path for folder in nest for path in tables.table_files(folder))
+    source = Source(place, PictureFinder(nest[-1]), flags)
+    return layout if flags.file_column == "none" else with_tables_beside(layout, [*paths], source)

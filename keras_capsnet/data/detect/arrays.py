@@ -2,18 +2,17 @@
 
 import math
 import re
-import zipfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.io
 
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.data.layout import Arrays
 from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_among, words
-from keras_capsnet.data.readers.arrays import Load, dataset_of, folded, loader, reading
+from keras_capsnet.data.readers.arrays import Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.settings import Selection
@@ -64,7 +63,7 @@ def idx_files(folder: Path) -> list[Path]:
 
 def in_file(path: Path, flags: Selection) -> list[Arrays]:
     """Describe a file's arrays. A file with only one needs those that lie beside it."""
-    keys, beside = _keys(path), _files_in(path.parent, [path.suffix.lower()])
+    keys, beside = names_in(path), _files_in(path.parent, [path.suffix.lower()])
     is_part = len(keys) == 1 and (len(beside) == 2 or _Named(path.stem, []).role)
     return _in_files(beside if is_part and _AFFNIST not in keys else [path], path, flags)
 
@@ -74,9 +73,8 @@ def in_folder(folder: Path, place: Path, flags: Selection) -> list[Arrays]:
     found: dict[str, Path] = {}
     for path in idx_files(folder):
         name = "_".join(_IDX.findall(path.name)[0][:2]).lower().replace("t10k", "test")
-        if (other := found.setdefault(name, path)).name.removesuffix(
-            ".gz"
-        ) != path.name.removesuffix(".gz"):
+        other = found.setdefault(name, path)
+        if other.name.removesuffix(".gz") != path.name.removesuffix(".gz"):
             raise UserError(f"{folder} has both {other.name} and {path.name}. Keep one of them.")
     if found:
         named = [_Named(name, [relative(path, place), ""]) for name, path in found.items()]
@@ -103,70 +101,67 @@ def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:
     return [path for path in visible(folder) if path.suffix.lower() in endings and path.is_file()]
 
 
-def _keys(path: Path) -> list[str]:
-    with reading(path, "the arrays"):
-        if path.suffix.lower() == ".npz":
-            return [entry.name.removesuffix(".npy") for entry in zipfile.Path(path).iterdir()]
-        return (
-            [key for key, *_ in scipy.io.whosmat(path)] if path.suffix.lower() == ".mat" else [""]
-        )
-
-
 def _in_files(paths: Sequence[Path], place: Path, flags: Selection) -> list[Arrays]:
     """Among several files, a file's name counts as part of its arrays' names."""
-    if batches := {path.stem.lower(): path for path in paths if _AFFNIST in _keys(path)}:
+    if batches := {path.stem.lower(): path for path in paths if _AFFNIST in names_in(path)}:
         if "training_and_validation" in batches:  # It has the digits of two others.
             batches.pop("training_and_validation" if "training" in batches else "validation", None)
         return [_affnist(path, place) for path in sorted(batches.values())]
     named = [
         _Named(f"{path.stem * (len(paths) > 1)} {key}".strip(), [relative(path, place), key])
         for path in paths
-        for key in _keys(path)
+        for key in names_in(path)
     ]
     return _parts(named, loader(place), place, flags)
 
 
 def _affnist(path: Path, place: Path) -> Arrays:
     """Describe one of the MATLAB files of Tijmen Tieleman's affNIST."""
-    split = (
-        path.stem.lower()
-        if place.is_dir() and path.stem.lower() in ("test", "validation")
-        else "train"
-    )
+    is_split = place.is_dir() and path.stem.lower() in ("test", "validation")
     x, y = ([relative(path, place), f"{_AFFNIST}.{field}"] for field in ("image", "label_int"))
-    return Arrays(split, x, y, [], True, [40, 40, 1], [0, 1, 2])
+    return Arrays(
+        path.stem.lower() if is_split else "train", x, y, [], True, [40, 40, 1], [0, 1, 2]
+    )
 
 
 def _parts(named: list[_Named], load: Load, place: Path, flags: Selection) -> list[Arrays]:
-    known = [each for each in named if each.role in ("x", "y")]
-    if len(named) == 2 and len({each.role for each in known}) < 2:  # The larger is the pictures.
-        y, x = sorted((each.address for each in named), key=lambda address: load(address).size)
-        return [_described("train", {"x": x, "y": y}, load, place)]
-    plain = [each for each in known if re.fullmatch(r"(?i)[xy](_[a-z]+)?", each.name)]
-    known = plain if {each.role for each in plain} == {"x", "y"} else known
-    parts = {each.part for each in known}
-    # Arrays that name no split are the training split, unless others are called that.
-    rest = {""} if "" in parts else parts - set(SPLIT_NAMES)
-    splits = {part: part for part in parts if part in SPLIT_NAMES}
-    splits |= dict.fromkeys(set() if "train" in parts else rest, "train")
-    others = {each.part for each in known if each.role == "y"} - (rest & splits.keys())
-    chosen = splits_among(place, sorted(others), flags.test_set)
-    splits = {p: s for p, s in splits.items() if s not in chosen.values()} | chosen
-
-    found: dict[str, dict[str, list[str]]] = {}
     wanted = flags.group_column
     groups = [each for each in named if (wanted in each.name if wanted else each.role == "group")]
+    known = [each for each in named if each.role in ("x", "y")]
+    plain = [each for each in known if re.fullmatch(r"(?i)[xy](_[a-z]+)?", each.name)]
+    known = plain if {each.role for each in plain} == {"x", "y"} else known
+    if len(named) == 2 and len({each.role for each in known}) < 2 and not groups:
+        y, x = sorted((each.address for each in named), key=lambda address: load(address).size)
+        return [_described("train", {"x": x, "y": y}, load, place)]
+    if flags.split_column != "none" and any(each.words[-1:] == ["split"] for each in named):
+        raise UserError(
+            f"{place} has an array of splits. Store each split's samples apart, as x_train and "
+            "x_test. To draw a random split instead, pass `split_column=none`."
+        )
+
+    splits = _splits(known, place, flags)
+    found: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for role, each in [*((e.role, e) for e in known), *(("group", e) for e in groups)]:
-        split = splits.get(each.part, "train" if role == "group" else "")
-        if split and found.setdefault(split, {}).setdefault(role, each.address) != each.address:
-            found = {}
-            break
-    if not any({"x", "y"} <= roles.keys() for roles in found.values()):
+        found[splits.get(each.part, "train" if role == "group" else ""), role].append(each.address)
+    found = {(split, role): arrays for (split, role), arrays in found.items() if split}
+    if not {"x", "y"} <= {role for _, role in found} or any(a[1:] for a in found.values()):
         raise UserError(
             f"{place} needs one array of images and one of labels for each split, with names such "
-            f"as x_train and y_train. It holds: {some(each.name or 'one array' for each in named)}"
+            f"as x_train and y_train. It holds: {some(each.name or 'one' for each in named)}. "
+            "`group_column` names the array of groups, or none."
         )
-    return [_described(split, roles, load, place) for split, roles in found.items()]
+    roles = {s: {role: a[0] for (own, role), a in found.items() if own == s} for s, _ in found}
+    return [_described(split, own, load, place) for split, own in roles.items()]
+
+
+def _splits(known: Sequence[_Named], place: Path, flags: Selection) -> dict[str, str]:
+    """Return the split of each part. Without one called train, the part that names none is that."""
+    parts = {each.part for each in known}
+    nameless = set() if "train" in parts else {""} & parts or parts - SPLIT_NAMES.keys()
+    labelled = {each.part for each in known if each.role == "y"} - nameless
+    chosen = splits_among(place, sorted(labelled), flags.test_set)
+    unlabelled = (parts & SPLIT_NAMES.keys()) - labelled - set(chosen.values())
+    return {part: part for part in unlabelled} | dict.fromkeys(nameless, "train") | chosen
 
 
 def _described(split: str, roles: dict[str, list[str]], load: Load, place: Path) -> Arrays:
@@ -176,28 +171,21 @@ def _described(split: str, roles: dict[str, list[str]], load: Load, place: Path)
     x, y = load(roles["x"]), load(roles["y"]) if "y" in roles else np.zeros(0)
     path, key = located(place, roles["x"][0]), roles["x"][1]
     is_matlab, counts = path.suffix.lower() == ".mat", set(y.shape) - {1}
-    is_last = (
-        x.ndim > 1
-        and x.shape[-1] in counts
-        and (len(x) not in counts or (is_matlab and x.ndim > 2))
-    )
-    is_svhn = (
-        is_matlab and x.shape[:-1] == (32, 32, 3) and 10 in y and np.isin(y, range(1, 11)).all()
-    )
+    prefers_last = x.ndim > 1 and (len(x) not in counts or (is_matlab and x.ndim > 2))
+    is_last = prefers_last and x.shape[-1] in counts
+    is_svhn = is_matlab and x.shape[:-1] == (32, 32, 3) and 10 in y and 0 not in y and 11 not in y
     shape, axes = folding(where, np.moveaxis(x, -1, 0) if is_last else x)
     # MATLAB flattens a picture column by column, and EMNIST stores its pictures transposed.
-    are_rows = is_matlab and x.ndim == 2 and 1 in shape
-    if (are_rows and (key == "fea" or not _is_from_scipy(path))) or path.name.lower()[
-        :6
-    ] == "emnist":
+    is_by_column = is_matlab and x.ndim == 2 and 1 in shape and (key == "fea" or _by_matlab(path))
+    if is_by_column or path.name.lower().startswith("emnist"):
         axes = [axes[1], axes[0], axes[2]]
     labels, groups = roles.get("y", []), roles.get("group", [])
-    return Arrays(split, roles["x"], labels, groups, is_last, shape, axes, bool(is_svhn))
+    return Arrays(split, roles["x"], labels, groups, is_last, shape, axes, is_svhn)
 
 
-def _is_from_scipy(path: Path) -> bool:
+def _by_matlab(path: Path) -> bool:
     with path.open("rb") as file:
-        return bool(re.search(rb"Platform: (posix|nt)\b", file.read(116)))
+        return not re.search(rb"Platform: (posix|nt)\b", file.read(116))  # SciPy writes these.
 
 
 def folding(where: str, x: np.ndarray) -> tuple[list[int], list[int]]:
@@ -209,10 +197,8 @@ def folding(where: str, x: np.ndarray) -> tuple[list[int], list[int]]:
             return [*x.shape[1:], 1][:3], channels_first if is_first else as_it_is
         for channels in (1, 3):  # Rows make squares. RGB is laid out in the way that is smoother.
             if channels * (side := math.isqrt(values // channels)) ** 2 == values:
-                ways = [
-                    ([side, side, channels], as_it_is),
-                    ([channels, side, side], channels_first),
-                ]
+                last, first = [side, side, channels], [channels, side, side]
+                ways = [(last, as_it_is), (first, channels_first)]
                 return min(ways, key=lambda way: _roughness(folded(x[:200], *way)))
     raise UserError(
         f"{where} images must be numbers of shape (n, height, width), with or without channels, or "

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.detect.labels import with_labels
@@ -30,11 +30,19 @@ _SPLIT_MARK = re.compile(r"(is|in)?(train|training|val|valid|validation|test)(se
 _GROUP_OR_LABEL = re.compile(r"subject|person|individual|speaker|writer|animal")
 
 
+class Source(NamedTuple):
+    """A data set in which tables are looked for."""
+
+    place: Path
+    finder: PictureFinder
+    flags: Selection
+
+
 class NoSuchColumn(UserError):
     """A table lacks a column, as a competition's test table lacks its labels."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     place: int
     heading: str
@@ -62,6 +70,11 @@ class Column:
     def is_measure(self) -> bool:
         return bool(_MEASURE.fullmatch(self.word))
 
+    def lies_within(self, other: "Column") -> bool:
+        """Return whether rows that share a cell here share one in `other` too."""
+        pairs = {(a, b.casefold()) for a, b in zip(self.cells, other.cells, strict=True) if a and b}
+        return len(pairs) == len(dict(pairs))
+
     def __str__(self) -> str:
         values = some((repr(cell[:24]) for cell in dict.fromkeys(self.cells)), 2)
         return f"{self.heading or self.place + 1} ({values})"
@@ -71,118 +84,155 @@ def is_file_heading(heading: str) -> bool:
     return bool(_FILE.fullmatch(_word(heading))) or _word(heading) == "id"
 
 
-def with_roles(table: Table, place: Path, finder: PictureFinder, flags: Selection) -> Table:
-    """Give a role to the columns of a table that labels its pictures."""
-    path = located(place, table.path)
-    table, columns = with_files(table, path, finder, flags.file_column)
-    try:
-        given = _label_columns(path, columns, flags.label_column) if flags.label_column else []
-        table, rest = with_splits_and_groups(
-            table, path, [c for c in columns if c not in given], flags
-        )
-        labels = given or _guess_labels(
-            path, rest, [c for c in columns if c.place == table.group], flags
-        )
-    except NoSuchColumn:
-        if table.split != "test":
-            raise
-        return table
-    is_one_hot = len(labels) > 1 and all(each.is_binary or not any(each.cells) for each in labels)
-    are_lists = all(cell[0] + cell[-1] == "[]" for each in labels for cell in each.cells if cell)
-    form = "yes or no" if is_one_hot else "lists" if are_lists else "cells"
-    table = replace(table, labels=[each.place for each in labels], label_form=form)
-    return with_labels(table, path, flags.label_separator)
+class Sheet:
+    """A table whose `columns` are given their roles, one after another."""
 
+    def __init__(self, table: Table, source: Source, file_column: str = "") -> None:
+        self.table, self.path, self.flags = table, located(source.place, table.path), source.flags
+        places = sorted(set(range(len(table.headings))) - set(table.pixels))
+        rows = [[clean_name(row[i]) for i in places] for _, row in data_records(self.path, table)]
+        found = (Column(i, table.headings[i], [r[n] for r in rows]) for n, i in enumerate(places))
+        self.columns = [each for each in found if each.word or any(each.cells)]
+        if not table.pixels:
+            self._find_files(source.finder, file_column)
 
-def with_files(
-    table: Table, path: Path, finder: PictureFinder, given: str
-) -> tuple[Table, list[Column]]:
-    """Find the column that names the pictures, unless they are pixels. Also return the others."""
-    places = sorted(set(range(len(table.headings))) - set(table.pixels))
-    rows = [[clean_name(cells[i]) for i in places] for _, cells in data_records(path, table)]
-    columns = [Column(i, table.headings[i], [row[n] for row in rows]) for n, i in enumerate(places)]
-    if table.pixels:
-        return table, columns
+    def labelled(self) -> Table:
+        """Return the table with all its roles. A test table may lack its labels."""
+        try:
+            given = self._given_labels()
+            group = self.find_splits_and_groups()
+            labels = given or self._guess_labels(group)
+        except NoSuchColumn:
+            if self.table.split != "test":
+                raise
+            return self.table
+        is_one_hot = len(labels) > 1 and all(c.is_binary or not any(c.cells) for c in labels)
+        are_lists = all(x[0] + x[-1] == "[]" for each in labels for x in each.cells if x)
+        form = "yes or no" if is_one_hot else "lists" if are_lists else "cells"
+        table = replace(self.table, labels=[each.place for each in labels], label_form=form)
+        return with_labels(table, self.path, self.flags.label_separator)
 
-    def names_pictures(column: Column) -> bool:
-        cells = filter(None, column.cells[:20])
-        return any(has_picture_ending(Path(cell)) or finder.matches(cell) for cell in cells)
+    def find_splits_and_groups(self) -> Column | None:
+        """Return the column of groups, if there is one."""
+        flags, split = self.flags, self._split_column()
+        if split and flags.split_column != "none":
+            self._assign([], split="", split_column=split.place, splits=self._splits(split))
+        found = [each for each in self.columns if GROUP.fullmatch(each.word) and any(each.cells)]
+        found = self._called(flags.group_column) if flags.group_column else found
+        # Lesions lie within patients, and it is the patients that must stay together.
+        group = min(found, key=lambda each: len(set(each.cells)), default=None)
+        if group and not flags.ignore_groups and not all(c.lies_within(group) for c in found):
+            self._refuse("hold the groups", found, "group_column")
+        self._assign([split, *found], group=group and group.place)
+        return group
 
-    found = (
-        [_named(path, columns, given, "file_column")]
-        if given
-        else [*filter(names_pictures, columns)]
-    )
-    for is_better in (
-        lambda each: not each.is_named_label,
-        lambda each: any(re.search(r"\.[A-Za-z]", cell) for cell in each.cells[:20]),
-        lambda each: _FILE.fullmatch(each.word) and not each.word.endswith("id"),
-        lambda each: _FILE.fullmatch(each.word),
-        lambda each: not _ROW_NUMBER.fullmatch(each.word),
-        lambda each: len(set(each.cells)) == len(each.cells),
-    ):
-        found = list(filter(is_better, found)) or found
-    if len(found) != 1:
-        _refuse(path, "name the pictures", found or columns, "file_column")
-    return replace(table, file=found[0].place), [each for each in columns if each is not found[0]]
+    def _assign(self, used: Sequence[Column | None], **roles: Any) -> None:
+        self.table = replace(self.table, **roles)
+        self.columns = [each for each in self.columns if each not in used]
 
+    def _find_files(self, finder: PictureFinder, given: str) -> None:
+        def names_pictures(column: Column) -> bool:
+            return any(has_picture_ending(x) or finder.matches(x) for x in column.cells[:20] if x)
 
-def with_splits_and_groups(
-    table: Table, path: Path, columns: Sequence[Column], flags: Selection
-) -> tuple[Table, list[Column]]:
-    """Find the columns of splits and groups among `columns`. Also return those that remain."""
-    columns = [each for each in columns if each.word or any(each.cells)]
-    split = _split_column(path, columns, flags.split_column)
-    if split and flags.split_column != "none":
-        table = replace(
-            table, split="", split_column=split.place, splits=_splits(path, split, flags)
-        )
-    group_like = [each for each in columns if GROUP.fullmatch(each.word) and any(each.cells)]
-    if flags.group_column:
-        group_like = _all_named(columns, flags.group_column) if flags.group_column != "none" else []
-    if group_like:  # Lesions lie within patients, and it is the patients that must stay together.
-        widest = min(group_like, key=lambda each: len(set(each.cells)))
-        if not flags.ignore_groups and not all(_lies_within(each, widest) for each in group_like):
-            _refuse(path, "hold the groups", group_like, "group_column")
-        table = replace(table, group=widest.place)
-    return table, [each for each in columns if each is not split and each not in group_like]
+        found = [self._named(given, "file_column")] if given else []
+        found = found or list(filter(names_pictures, self.columns))
+        for is_better in (
+            lambda each: not each.is_named_label,
+            lambda each: any(re.search(r"\.[A-Za-z]", cell) for cell in each.cells[:20]),
+            lambda each: _FILE.fullmatch(each.word) and not each.word.endswith("id"),
+            lambda each: _FILE.fullmatch(each.word),
+            lambda each: not _ROW_NUMBER.fullmatch(each.word),
+            lambda each: len(set(each.cells)) == len(each.cells),
+        ):
+            found = list(filter(is_better, found)) or found
+        if len(found) != 1:
+            self._refuse("name the pictures", found or self.columns, "file_column")
+        self._assign(found, file=found[0].place)
 
+    def _given_labels(self) -> list[Column]:
+        """The flag is a column, several with commas, or a range such as "cat:fox"."""
+        given = self.flags.label_column
+        found = [each for each in self.columns if given and each.heading == given][:1]
+        for part in given.split(",") if given and not found else ():
+            ends = [self._named(end, "label_column").place for end in part.split(":")]
+            found += [each for each in self.columns if min(ends) <= each.place <= max(ends)]
+        self._assign(found)
+        return found
 
-def _lies_within(inner: Column, outer: Column) -> bool:
-    pairs = {(a, b.casefold()) for a, b in zip(inner.cells, outer.cells, strict=True) if a and b}
-    return len(pairs) == len(dict(pairs))
-
-
-def _guess_labels(
-    path: Path, columns: list[Column], group: list[Column], flags: Selection
-) -> list[Column]:
-    has_header = any(each.heading for each in columns)
-    named = _named_as_labels(columns)
-    others = [each for each in columns if not (has_header and each.is_id)]
-    if has_header and _are_classes(others, named):
+    def _guess_labels(self, group: Column | None) -> list[Column]:
+        has_header, named = any(self.table.headings), _named_as_labels(self.columns)
+        others = [each for each in self.columns if not (has_header and each.is_id)]
+        if has_header and _are_classes(others, named):
+            return others
+        if named:
+            return named
+        others = others or [c for c in self.columns if c.word and not is_file_heading(c.word)]
+        may_be_either = group and (not others or _GROUP_OR_LABEL.fullmatch(group.word))
+        if group and may_be_either and not self.flags.group_column:
+            raise NoSuchColumn(
+                f"{self.path}: {group} may hold the labels or the groups. Name the column of "
+                f"labels, such as `label_column={[*others, group][0].heading}`."
+            )
+        if len(others) > 1:
+            self._refuse("hold the labels", others, "label_column")
+        if not others or others[0].is_measure:
+            hints = (f" If {c} is one, pass `label_column={c.heading}`." for c in others)
+            raise NoSuchColumn(f"{self.path} has no column of labels.{''.join(hints)}")
         return others
-    if named:
-        return named
-    others = others or [each for each in columns if each.word and not is_file_heading(each.word)]
-    if (
-        group
-        and not flags.group_column
-        and (not others or _GROUP_OR_LABEL.fullmatch(group[0].word))
-    ):
-        raise NoSuchColumn(
-            f"{path}: {group[0]} may hold the labels or the groups. Name the column of labels, "
-            f"such as `label_column={(others or group)[0].heading}`."
+
+    def _split_column(self) -> Column | None:
+        if (given := self.flags.split_column) not in ("", "none"):
+            return next(iter(self._called(given)), None)
+        if named := [each for each in self.columns if _SPLIT.fullmatch(each.word)]:
+            return named[0]
+        # A "train" among columns of yes and no is a class, like the "bus" beside it.
+        binary = [each for each in self.columns if each.is_binary]
+        marks = [
+            c for c in binary if (m := _SPLIT_MARK.fullmatch(c.word)) and (m[1] or binary == [c])
+        ]
+        if len(marks) > 1 and not given:
+            self._refuse("hold the splits", marks, "split_column")
+        for each in (each for each in self.columns if not _LABEL.fullmatch(each.word)):
+            counts = Counter(map(split_within, each.cells))
+            is_mostly = counts.pop(None, 0) < len(each.cells) / 2 and len(counts) > 1
+            if is_mostly or (counts and each.word == "usage") or each in marks:
+                return each
+        return None
+
+    def _splits(self, column: Column) -> dict[str, str]:
+        """Return the split of each cell."""
+        cells, chosen = [x for x, _ in Counter(column.cells).most_common()], self.flags.test_set
+        if column.is_binary and (marked := split_within(column.heading)):  # As in "is_valid".
+            trains = {x: (x.lower() in YES) == (marked == "train") for x in cells}
+            return {x: "train" if trains[x] else "test" for x in cells}
+        if chosen and chosen in cells and not any(map(split_within, cells)):
+            return {x: "test" if x == chosen else "train" for x in cells}
+        if unknown := [x for x in cells if not (split_within(x) or x in ("eval", chosen or None))]:
+            raise UserError(
+                f"{self.path}: the split in {column} must be train, validation or test, not "
+                f"{unknown[-1]!r}. To test on those rows, pass `test_set={unknown[-1] or 'NAME'}`. "
+                "To ignore the column, `split_column=none`."
+            )
+        return dict.fromkeys(cells, "validation") | splits_among(self.path, cells, chosen)
+
+    def _called(self, given: str) -> list[Column]:
+        """Return the first column with that heading or that number, or none."""
+        found = [each for each in self.columns if each.heading == given.strip()]
+        found = found or [each for each in self.columns if each.word and each.word == _word(given)]
+        return (found or [c for c in self.columns if str(c.place + 1) == given.strip()])[:1]
+
+    def _named(self, given: str, setting: str) -> Column:
+        if found := self._called(given):
+            return found[0]
+        others = some(self.columns, 12)
+        raise NoSuchColumn(f"`{setting}`: {self.path} has no column {given!r}, only {others}.")
+
+    def _refuse(self, what: str, columns: Sequence[Column], setting: str) -> NoReturn:
+        several = " For several, write a,b,c or a:c." if setting == "label_column" else ""
+        raise UserError(
+            f"Cannot tell which columns of {self.path} {what}: {some(columns, 12, '; ')}. Give the "
+            f"heading or the number as `{setting}`.{several}"
         )
-    if not others:
-        raise NoSuchColumn(f"{path} has no column of labels.")
-    if len(others) > 1:
-        _refuse(path, "hold the labels", others, "label_column")
-    if others[0].is_measure:
-        raise NoSuchColumn(
-            f"{path} has no column of labels, only {others[0]}. Add one. If that is the label, "
-            f"pass `label_column={others[0].heading}`."
-        )
-    return others
 
 
 def _named_as_labels(columns: list[Column]) -> list[Column]:
@@ -208,74 +258,6 @@ def _if_alike(columns: list[Column]) -> list[Column]:
     if any(len(set(each.cells)) != kinds for each in columns):
         return []
     return [max(columns, key=lambda each: sum(map(len, set(each.cells))))]
-
-
-def _label_columns(path: Path, columns: Sequence[Column], given: str) -> list[Column]:
-    """`given` is a column, several with commas, or a range such as "cat:fox"."""
-    if any(each.heading == given for each in columns):
-        return [_named(path, columns, given, "label_column")]
-    places: list[int] = []
-    for part in given.split(","):
-        ends = [_named(path, columns, end, "label_column").place for end in part.split(":")]
-        places += range(min(ends), max(ends) + 1)
-    return [each for each in columns if each.place in places]
-
-
-def _split_column(path: Path, columns: Sequence[Column], given: str) -> Column | None:
-    if given not in ("", "none"):
-        return next(iter(_all_named(columns, given)), None)
-    if named := [each for each in columns if _SPLIT.fullmatch(each.word)]:
-        return named[0]
-    # A "train" among columns of yes and no is a class, like the "bus" beside it.
-    binary = [each for each in columns if each.is_binary]
-    marks = [e for e in binary if (m := _SPLIT_MARK.fullmatch(e.word)) and (m[1] or binary == [e])]
-    if len(marks) > 1 and not given:
-        _refuse(path, "hold the splits", marks, "split_column")
-    for each in (each for each in columns if not _LABEL.fullmatch(each.word)):
-        counts = Counter(map(split_within, each.cells))
-        is_mostly = counts.pop(None, 0) < len(each.cells) / 2
-        if (is_mostly and len(counts) > 1) or (counts and each.word == "usage") or each in marks:
-            return each
-    return None
-
-
-def _splits(path: Path, column: Column, flags: Selection) -> dict[str, str]:
-    """Return the split of each cell."""
-    cells = list(dict.fromkeys(column.cells))
-    if column.is_binary and (marked := split_within(column.heading)):  # As in "is_valid".
-        return {c: "train" if (c.lower() in YES) == (marked == "train") else "test" for c in cells}
-    known = [
-        c for c in cells if split_within(c) or c.lower() in ("eval", flags.test_set.lower() or None)
-    ]
-    if unknown := [cell for cell in cells if cell not in known]:
-        raise UserError(
-            f"{path}: the split in {column} must be train, validation or test, not {unknown[0]!r}. "
-            f"To test on those rows, pass `test_set={unknown[0] or 'NAME'}`. To ignore the column, "
-            "`split_column=none`."
-        )
-    splits = splits_among(path, known, flags.test_set)
-    return {cell: splits.get(cell, "validation") for cell in cells}
-
-
-def _all_named(columns: Sequence[Column], given: str) -> list[Column]:
-    """Return the first column with that heading or that number, or none."""
-    found = [each for each in columns if each.heading == given.strip()]
-    found = found or [each for each in columns if each.word and each.word == _word(given)]
-    return (found or [each for each in columns if str(each.place + 1) == given.strip()])[:1]
-
-
-def _named(path: Path, columns: Sequence[Column], given: str, setting: str) -> Column:
-    if found := _all_named(columns, given):
-        return found[0]
-    raise NoSuchColumn(f"`{setting}`: {path} has no column {given!r}, only {some(columns, 12)}.")
-
-
-def _refuse(path: Path, what: str, columns: Sequence[Column], setting: str) -> NoReturn:
-    several = " For several, write a,b,c or a:c." if setting == "label_column" else ""
-    raise UserError(
-        f"Cannot tell which columns of {path} {what}: {some(columns, 12, '; ')}. Give the heading "
-        f"or the number as `{setting}`.{several}"
-    )
 
 
 def _word(heading: str) -> str:

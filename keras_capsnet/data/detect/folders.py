@@ -131,9 +131,9 @@ def _unwrapped(split: Path) -> Path:
 
 def _require_classes(root: Path, classes: Sequence[Path]) -> None:
     """Raise if the real classes may lie one level further down."""
-    remedy = "If those are the classes, give their folder as the data set. If not, pass `classes="
-    remedy += " ".join(each.name for each in classes[:12]) + (
-        "`." if len(classes) <= 12 else " ...`."
+    listed = " ".join(each.name for each in classes) if len(classes) <= 12 else "NAME NAME ..."
+    remedy = (
+        f"If those are the classes, give their folder instead. If not, pass `classes={listed}`."
     )
     inside = {folder: [each.name for each in _with_pictures(folder)] for folder in classes}
     counts = Counter(name for names in inside.values() for name in names if name != "masks")

@@ -3,11 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +13,10 @@ import numpy as np
 
 from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.detect.arrays import folding
-from keras_capsnet.data.detect.columns import is_file_heading
+from keras_capsnet.data.detect.columns import Source, is_file_heading
 from keras_capsnet.data.layout import Table
 from keras_capsnet.data.names import is_part_of_a_download, split_within, splits_among, words
 from keras_capsnet.data.picture_files import has_picture_ending
-from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import (
     NUMBER,
     Record,
@@ -39,9 +36,7 @@ DELIMITERS = ",;\t| "
 _FEWEST_PIXELS = 64
 
 _TITLE_ROWS = 20
-
-#: Returns the header and the first line of data, if the top rows of a table have them.
-Search = Callable[[list[Record]], Any]
+_HELD_OUT = re.compile(r"(?i)eval|h[eo]ld.?out")
 
 
 def table_files(folder: Path) -> list[Path]:
@@ -51,106 +46,84 @@ def table_files(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_file() and "submission" not in words(path.stem)]
 
 
-def part_named(path: Path) -> str:
-    """Return the name by which a table may be a split: its folder's, or else its own."""
-    return (
-        path.parent.name
-        if split_within(path.parent.name) and not split_within(path.stem)
-        else path.stem
-    )
+def part_named(path: Path, folder: Path) -> str:
+    """Return the name by which a table in `folder` may be a split: its own, or its subfolder's."""
+    is_inside = path.parent != folder and split_within(path.parent.name)
+    return path.parent.name if is_inside and not split_within(path.stem) else path.stem
 
 
-def in_folder(folder: Path, place: Path, finder: PictureFinder, flags: Selection) -> list[Table]:
+def in_folder(folder: Path, source: Source) -> list[Table]:
     """Return a folder's table for each split, or its only one."""
     paths = table_files(folder)
-    found = {
-        p: t for p in paths if p.suffix.lower() != ".txt" and (t := find(p, place, finder, flags))
-    }
-    for path in (
-        [] if found else paths
-    ):  # A .txt may be anything, so it counts only if nothing else does.
-        with suppress(UserError):
-            found |= {path: table} if (table := find(path, place, finder, flags)) else {}
+    found: dict[Path, Table] = {}
+    for is_text in (False, True):  # A .txt may be anything, so it counts only if nothing else does.
+        own = (path for path in paths if (path.suffix.lower() == ".txt") == is_text)
+        found = found or {path: table for path in own if (table := find(path, source))}
     found = {path: table for path, table in found.items() if not table.pixels} or found
     if len(found) < 2:
         return [replace(table, split="train") for table in found.values()]
-    names = {p: p.stem if p.parent == folder else part_named(p) for p in found}
-    has_train = "train" in map(split_within, names.values())
+    names = {path: part_named(path, folder) for path in found}
     # Beside the splits' tables, one that names no split lists all their pictures again.
-    is_divided = has_train and len(set(map(split_within, names.values())) - {None}) > 1
-    test_set = flags.test_set or ("none" if is_divided else "")
-    splits = splits_among(folder, list(names.values()), test_set) if has_train else {}
+    parts = [name for name in names.values() if split_within(name) or _HELD_OUT.search(name)]
+    parts = parts if parts[1:] or not parts else list(names.values())
+    splits = splits_among(folder, parts, source.flags.test_set)
     chosen = [replace(found[p], split=splits[name]) for p, name in names.items() if name in splits]
-    if not chosen or len({table.split for table in chosen}) < len(chosen):
+    if "train" not in splits.values() or len({table.split for table in chosen}) < len(chosen):
         listed = some(table.path for table in found.values())
         raise UserError(f"{folder} has several tables: {listed}. Give one as the data set.")
     return chosen
 
 
-def required(path: Path, place: Path, finder: PictureFinder, flags: Selection) -> Table:
+def required(source: Source) -> Table:
     """Return the table in a file that the user has named."""
-    by_ending = partial(_start_of_files, test=_ends_as_picture)
-    if found := find(path, place, finder, flags) or _find(path, place, [by_ending], DELIMITERS):
+    if found := find(path := source.place, source):
         return replace(found, split="train")
     first = [line[:80] for line in text_of(path).splitlines() if line.strip()][:2]
     raise UserError(
-        f"{path} lists no files that are pictures in {finder.root} (`data_dir` names another "
-        f"folder), and holds no pixels. It needs columns of file and label: {first}"
+        f"{path} lists no files that are pictures in {source.finder.root} (`data_dir` names "
+        f"another folder), and holds no pixels. It needs columns of file and label: {first}"
     )
 
 
-def find(
-    path: Path, place: Path, finder: PictureFinder, flags: Selection, delimiters: str = DELIMITERS
-) -> Table | None:
-    """Return the table in a file, if its rows are pictures or name some that exist."""
-
-    def is_id(cell: str) -> bool:
-        return not is_file_heading(cell) and finder.is_picture(cell)
-
-    exact, by_id = (
-        partial(_start_of_files, test=test) for test in (finder.is_exact_picture, is_id)
-    )
-    if table := _find(path, place, [exact, _start_of_pixels, by_id], delimiters):
-        return _with_pixels(table, path, flags) if table.pixels else table
-    return None
-
-
-def _find(path: Path, place: Path, searches: Sequence[Search], delimiters: str) -> Table | None:
-    """Try each search for the start of the data with each delimiter."""
-    text, tops = text_of(path), {}
-    for delimiter in delimiters:
-        first = islice(records(path, text, delimiter), _TITLE_ROWS)
-        tops[delimiter] = [(line, list(map(clean_name, cells))) for line, cells in first]
-    for search, (delimiter, top) in ((s, each) for s in searches for each in tops.items()):
-        is_plain = delimiter == "\n"  # A list has one cell a row, which no table has.
-        if not (start := search([(line, cells + [""] * is_plain) for line, cells in top])):
-            continue
-        header, first_line = start
-        rows = [cells for line, cells in top if line >= first_line]
-        if len(rows) < 2 and path != place:  # A sentence may name a picture too.
-            continue
-        width = max(2 - is_plain, *(i + 1 for i, cell in enumerate(rows[0]) if cell))
-        table = Table(relative(path, place), delimiter, first_line, header or [""] * width)
-        return replace(table, pixels=[0]) if search is _start_of_pixels else table
+def find(path: Path, source: Source, delimiters: str = DELIMITERS) -> Table | None:
+    """Return the table in a file, if its rows are pictures or name some. Try every delimiter."""
+    is_given, finder = path == source.place, source.finder
+    may_be_prose = path.suffix.lower() == ".txt" and not (is_given or split_within(path.stem))
+    try:
+        text = text_of(path)
+        firsts = {each: list(islice(records(path, text, each), _TITLE_ROWS)) for each in delimiters}
+    except UserError:
+        if may_be_prose:
+            return None
+        raise
+    # A cell may be a picture's path, or hold pixels (`None`), or be an id. Each is tried in turn.
+    tests: list[Any] = [finder.is_exact_picture, None]
+    tests.append(lambda cell: not is_file_heading(cell) and finder.is_picture(cell))
+    for test, delimiter in product(tests + [has_picture_ending] * is_given, delimiters):
+        is_list = delimiter == "\n"  # It has one cell a row, which no table has.
+        top = [
+            (line, [*map(clean_name, cells)] + [""] * is_list) for line, cells in firsts[delimiter]
+        ]
+        start = _start_of_files(top, test) if test else _start_of_pixels(top)
+        rows = [cells for line, cells in top if start and line >= start[1]]
+        if start and (is_given or rows[1:]):  # A lone sentence may name a picture too.
+            width = max(2 - is_list, *(i + 1 for i, cell in enumerate(rows[0]) if cell))
+            table = Table(
+                relative(path, source.place), delimiter, start[1], start[0] or [""] * width
+            )
+            return table if test else _with_pixels(table, path, source.flags)
     return None
 
 
 def _start_of_files(top: list[Record], test: Callable[[str], bool]) -> tuple[list[str], int] | None:
-    """Above the header, anything is a title."""
-    hits = (
-        (row, column)
-        for row, (_, cells) in enumerate(top)
-        for column, cell in enumerate(cells)
-        if len(cells) > 1 and cell and test(cell)
-    )
+    """Return the header and the first line of data. Above the header, anything is a title."""
+    places = ((row, *each) for row, (_, x) in enumerate(top) if x[1:] for each in enumerate(x))
+    hits = ((row, column) for row, column, cell in places if cell and test(cell))
     if not (hit := next(hits, None)):
         return None
     row, column = hit
     named = ["".join(cells[column : column + 1]) for _, cells in top]
-    if (
-        sum(_ends_as_picture(name) or test(name) for name in named[row:] if name)
-        < len(top[row:]) / 2
-    ):
+    if sum(has_picture_ending(x) or test(x) for x in named[row:] if x) < len(top[row:]) / 2:
         return None
     above = [(*record, name) for record, name in zip(top[:row], named, strict=False)][::-1]
     for line, cells, name in above:
@@ -159,7 +132,7 @@ def _start_of_files(top: list[Record], test: Callable[[str], bool]) -> tuple[lis
     for line, cells, name in above:  # A row whose file is missing is data all the same.
         others = [(i, cell) for i, cell in enumerate(cells) if cell and i != column]
         recurs = any(below[i : i + 1] == [cell] for i, cell in others for _, below in top[row:])
-        if not _ends_as_picture(name) and "/" not in name and not (name and recurs):
+        if not has_picture_ending(name) and "/" not in name and not (name and recurs):
             return cells if others else [], line + 1
     return [], 1
 
@@ -178,10 +151,6 @@ def _start_of_pixels(top: list[Record]) -> tuple[list[str], int] | None:
             is_data = all(map(NUMBER.fullmatch, above[0][1])) and len(set(above[0][1])) < 5
             return ([], above[0][0]) if is_data else (above[0][1], above[0][0] + 1)
     return None
-
-
-def _ends_as_picture(cell: str) -> bool:
-    return has_picture_ending(Path(cell))
 
 
 def _with_pixels(table: Table, path: Path, flags: Selection) -> Table:

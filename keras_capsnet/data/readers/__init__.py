@@ -5,26 +5,63 @@ from pathlib import Path
 
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.data.layout import Layout
-from keras_capsnet.data.readers.arrays import read_arrays
-from keras_capsnet.data.readers.files import read_files
+from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending
+from keras_capsnet.data.readers.arrays import dataset_of, loader, names_in
+from keras_capsnet.data.readers.files import MASK, read_files
+from keras_capsnet.data.readers.finding import OUTLINES
 from keras_capsnet.data.readers.tables import read_pixel_tables
-from keras_capsnet.data.readers.unused import with_unused
+from keras_capsnet.data.walking import located, relative, visible, walk
 from keras_capsnet.errors import UserError
 from keras_capsnet.settings import Selection
 
 
 def read(layout: Layout, place: Path | None, selection: Selection) -> Dataset:
     """Read the data at `place`, or without one the catalog's data set of the selected name."""
-    if (place is None) != (layout == Layout()):
-        raise UserError(f"{selection.dataset} is not laid out as it was: {layout}.")
-    if place is None:
+    if place is None and layout == Layout():
         from keras_capsnet.data.readers.catalog import read_catalog  # TFDS is slow to import.
 
         return read_catalog(selection.dataset, selection.data_dir)
+    if place is None or not layout.fits(place):
+        raise UserError(f"{selection.dataset} is not laid out as it was: {layout}.")
     if layout.arrays:
-        dataset = read_arrays(layout.arrays, place)
+        dataset = dataset_of(layout.arrays, loader(place), str(place))
+        used = [each for part in layout.arrays for each in (part.images, part.labels, part.groups)]
+        stored = (
+            [file, name] for file in layout.files() for name in names_in(located(place, file))
+        )
+        others = (
+            name
+            for file, name in stored
+            if name not in ("", "affNISTdata") and [file, name] not in used
+        )
+        dataset = replace(dataset, ignored=tuple(others))
     elif any(table.pixels for table in layout.tables):
         dataset = read_pixel_tables(layout.tables, place)
     else:
         dataset = read_files(layout, place, selection)
-    return with_unused(replace(dataset, layout=layout), place)
+    return _with_unused_files(replace(dataset, layout=layout), place)
+
+
+def _with_unused_files(dataset: Dataset, place: Path) -> Dataset:
+    """List the files and folders that are not used, and count the pictures among them."""
+    files, used = dataset.pictures, {located(place, path) for path in dataset.layout.files()}
+    if isinstance(files, PictureFiles):
+        used |= {located(files.root, name) for name in files.names}
+    folders = {path.parent for path in used}
+    beside = filter(has_picture_ending, (p for each in sorted(folders) for p in visible(each)))
+    found = walk(place) if place.is_dir() else beside if files.names else ()
+    unused = [path for path in found if path not in used]
+
+    endings = {folder.mask_ending for folder in dataset.layout.folders}
+    pictures = [Path(relative(path, place).lower()) for path in filter(has_picture_ending, unused)]
+    masks = [
+        p for p in pictures if MASK.search(p.stem) or OUTLINES & {*p.parts} or p.suffix in endings
+    ]
+    # The reader has counted the pictures of a split without labels.
+    unlisted = max(len(pictures) - len(masks) - dataset.left_out["unlabelled"], 0)
+
+    in_use = folders.union(*(folder.parents for folder in folders))
+    tops = (next(p for p in (path, *path.parents) if p.parent in in_use) for path in unused)
+    names = dict.fromkeys(relative(top, place if place.is_dir() else place.parent) for top in tops)
+    dataset = replace(dataset, ignored=(*dataset.ignored, *names))
+    return dataset.counting(masks=len(masks), unlisted=unlisted)

@@ -24,7 +24,6 @@ MAX_ENTRIES = 2_000_000
 _UTF8_FLAG = 0x800
 _UNICODE_PATH = re.compile(rb"up(..)\x01(....)", re.DOTALL)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
-_IMPOSSIBLE = (RuntimeError, OSError, ValueError)
 
 
 class _Entry(NamedTuple):
@@ -53,7 +52,7 @@ def unpacked(path: Path) -> Path:
         raise UserError(f"{path} holds the name {str(name)!r} twice. Pack it again.") from None
     except UserError:
         raise
-    except (*_DAMAGE, *_IMPOSSIBLE) as error:
+    except (*_DAMAGE, RuntimeError, OSError, ValueError) as error:
         raise UserError(f"Cannot unpack {path}: {error}") from None
     return folder
 

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,11 +18,6 @@ from keras_capsnet.errors import UserError
 
 #: Returns the array at a [file, name].
 Load = Callable[[Sequence[str]], np.ndarray]
-
-
-def read_arrays(parts: Sequence[Arrays], place: Path) -> Dataset:
-    """Read the arrays in the files at `place`."""
-    return dataset_of(parts, loader(place), str(place))
 
 
 def dataset_of(parts: Sequence[Arrays], load: Load, where: str) -> Dataset:
@@ -42,7 +38,7 @@ def dataset_of(parts: Sequence[Arrays], load: Load, where: str) -> Dataset:
         pictures.append(folded(x, part.shape, part.axes))
         labels.append(y % 10 if part.has_ten_for_zero else y)
         splits += [part.split] * len(y)
-        groups += np.char.lower(own.astype(str)).tolist()
+        groups += [str(group).casefold() for group in own.tolist()]
     if len({y.shape[1:] for y in labels}) > 1:
         raise UserError(f"{where}: the labels of the splits differ in shape.")
 
@@ -66,7 +62,7 @@ def labels_of(where: str, y: np.ndarray, count: int = -1) -> np.ndarray:
     y = y.T if y.ndim == 2 and len(y) != count == y.shape[1] else y
     if y.ndim == 1 and y.dtype.kind in "US":
         return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
-    if y.ndim not in (1, 2) or y.dtype.kind not in "biuf":
+    if y.ndim not in (1, 2) or not y.size or y.dtype.kind not in "biuf":
         raise UserError(f"{where} labels cannot be {y.dtype} of shape {y.shape}.")
     highest = 1 if y.ndim == 2 else 2**31 - 1
     lowest = -1 if y.ndim == 1 and (y == -1).all() else 0  # That is how test labels are hidden.
@@ -83,7 +79,7 @@ def loader(place: Path) -> Load:
 
     def load(address: Sequence[str]) -> np.ndarray:
         path, name = located(place, address[0]), address[1]
-        with reading(path, name or "the array"), path.open("rb") as file:
+        with _reading(path, name or "the array"), path.open("rb") as file:
             if path.suffix.lower() == ".mat":
                 name, _, field = name.partition(".")
                 found = scipy.io.loadmat(file, variable_names=[name])[name]
@@ -96,8 +92,18 @@ def loader(place: Path) -> Load:
     return load
 
 
+def names_in(path: Path) -> list[str]:
+    """Return the names of a file's arrays. One that is alone in its file has an empty one."""
+    with _reading(path, "the arrays"):
+        if path.suffix.lower() == ".mat":
+            return [name for name, *_ in scipy.io.whosmat(path)]
+        if path.suffix.lower() == ".npz":
+            return [entry.name.removesuffix(".npy") for entry in zipfile.Path(path).iterdir()]
+    return [""]
+
+
 @contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
+def _reading(path: Path, what: str) -> Iterator[None]:
     """Turn whatever goes wrong with a file of arrays into one message."""
     try:
         yield

@@ -111,16 +111,14 @@ def _add_rows(
     lines = text_of(located(place, table.index)).splitlines() if table.index else ()
     index = {number: name for number, _, name in (line.strip().partition(" ") for line in lines)}
     for row in rows_of(path, table):
-        where, names = (
-            f"{path}, line {row.line}",
-            finder.matches(index.get(row.file, row.file), row.split),
-        )
+        where = f"{path}, line {row.line}"
+        names = finder.matches(index.get(row.file, row.file), row.split)
         if len(names) > 1:
             raise UserError(
                 f"{where}: {row.file!r} may be any of {some(names, 3)}. Write its path, or give "
                 "the folder of the pictures as `data_dir`."
             )
-        if not names and (table.labels or row.split):
+        if not names and (row.split or row.group):
             lost.append(f"line {row.line}: {row.file!r}")
         if not names or not (table.labels or names[0] in files):
             continue

@@ -1,6 +1,7 @@
 """Finding the picture that a cell of a table stands for."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
@@ -13,6 +14,9 @@ from keras_capsnet.data.walking import walk
 
 #: Folders whose pictures only outline others of the same names.
 OUTLINES = {"annotations", "mask", "masks", "segmentations"}
+
+# A table may still have the ending from before its pictures were converted.
+_BEFORE = re.compile(r"\.(dcm|jpe?g|png|tiff?|bmp)$")
 
 
 class PictureFinder:
@@ -45,7 +49,9 @@ class PictureFinder:
         *folders, last = _parts(cell) or [""]
         found = [
             name
-            for name in self._by_name.get(last, ())
+            for name in self._by_name.get(
+                last if last in self._by_name else _BEFORE.sub("", last), []
+            )
             if all(a == b for a, b in zip(_parts(name)[-2::-1], folders[::-1], strict=False))
         ]
         found = [name for name in found if not OUTLINES & set(_parts(name))] or found

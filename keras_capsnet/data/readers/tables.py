@@ -94,9 +94,7 @@ def data_records(path: Path, table: Table) -> Iterator[Record]:
             continue
         # A note may span lines, but one that holds a picture's name has swallowed other rows.
         below = (part for cell in cells if "\n" in cell for part in cell.splitlines()[1:])
-        if any(
-            has_picture_ending(Path(w.strip())) for b in below for w in b.split(table.delimiter)
-        ):
+        if any(has_picture_ending(w.strip()) for b in below for w in b.split(table.delimiter)):
             raise UserError(f"{path}: is a quote left open in the row of {cells[0][:60]!r}?")
         if any(map(str.strip, cells[width:])):
             raise UserError(
