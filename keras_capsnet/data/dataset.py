@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ REASONS = {
     "other_classes": "of other classes",
     "conflicting_labels": "stored again under another label",
     "copies_of_held_out": "copies of held-out pictures",
-    "trained_on": "already trained on, and so not tested",
+    "trained_on": "not tested, as they, a copy or a group of their name were trained on",
 }
 
 _NO_LABEL = re.compile(r"(?i)un(known|label+ed)|none|null|nan?|n/a|all|dummy|-1|[-?_]")
@@ -92,6 +93,12 @@ class Dataset:
     @property
     def multi_label(self) -> bool:
         return self.labels.ndim == 2
+
+    @cached_property
+    def group_names(self) -> np.ndarray:
+        """The `groups`, in which 7 and a data frame's 7.0 are one."""
+        names, rows = np.unique(self.groups, return_inverse=True)
+        return np.array([re.sub(r"^(\d+)[.,]0+$", r"\1", x) for x in names.tolist()], str)[rows]
 
     @property
     def splits(self) -> dict[str, "Dataset"]:

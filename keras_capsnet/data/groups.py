@@ -20,7 +20,7 @@ def find_groups(dataset: Dataset, decoded: Decoded) -> np.ndarray:
     a, b = near = near_copies(decoded.marks, np.median(class_counts(dataset.labels, 1)))
     named = zip(labels, originals(dataset.pictures.names), strict=False)  # Arrays have no names.
     links = [
-        _sharing(dataset.groups, dataset.groups != ""),
+        _sharing(dataset.group_names, dataset.groups != ""),
         _sharing(decoded.marks.digests, readable),
         _sharing(np.array([f"{label} {original}" for label, original in named])),
         near[:, labels[a] == labels[b]],
@@ -91,7 +91,7 @@ class TrainedOn:
 
 def _group_digests(dataset: Dataset) -> np.ndarray:
     """Patient 7 of one data set is not patient 7 of another, so the classes are part of a name."""
-    names, rows = np.unique(dataset.groups, return_inverse=True)
+    names, rows = np.unique(dataset.group_names, return_inverse=True)
     classes = sorted(dataset.class_names)
     return digests_of([ascii((classes, name)).encode() for name in names.tolist()])[rows]
 

@@ -26,11 +26,14 @@ class Folder:
     has_classes_in_names: bool = False
     #: The ending of the masks that share their picture's stem.
     mask_ending: str = ""
+    #: How the pictures' paths name their groups, as a key of `GROUPS_IN_PATHS`.
+    groups: str = ""
 
     def __str__(self) -> str:
         form = "CLASS.N.PICTURE" if self.has_classes_in_names else "CLASS/PICTURE"
         form = "CLASS/SPLIT/PICTURE" if self.splits else form
-        return f"{self.path}/{form}".removeprefix("./") + _as(self.split)
+        groups = f", with groups in {self.groups}" if self.groups else ""
+        return f"{self.path}/{form}".removeprefix("./") + _as(self.split) + groups
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,10 @@ class Table:
             if columns and None not in columns
         )
         table = "the table" if self.path == "." else self.path
-        return f"{table}{_as(self.split)}, with {', '.join(found)}"
+        used = {*self.pixels, *(column for columns in roles.values() for column in columns)}
+        unused = [repr(name) for i, name in enumerate(self.headings) if name and i not in used]
+        rest = f", and no use for {some(unused, 8)}" if unused else ""
+        return f"{table}{_as(self.split)}, with {', '.join(found)}{rest}"
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,24 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+_UNIT = (
+    "patient|subject|participant|person|individual|speaker|writer|driver|donor|animal|specimen"
+    "|slide|lesion|study|case|video|clip|recording|session"
+)
+_ID = "u?id|no|nr|nbr|num|number|code|name"
 #: A column or an array of groups, in lower case and without spaces or punctuation.
 GROUP = re.compile(
-    r"(group|patient|subj|subject|participant|person|individual|speaker|writer|driver|donor|animal"
-    r"|specimen|slide|lesion|study|case|video|clip|recording|session)s?"
-    r"(u?id|no|nr|num|number|code|name)?s?|pid|studyinstanceuid"
+    rf"(group|subj|{_UNIT})s?({_ID})?s?|\w*({_UNIT})u?ids?|(pat|user|seq|sequence|series)({_ID})"
+    "|pid|mrn|studyinstanceuid"
 )
 
-_FILLER = re.compile(r"[\W_\d]|set|data|images?|imgs?|photos?|pictures?")
+#: The ways in which a picture's path below its class may name its group.
+GROUPS_IN_PATHS = {
+    "names such as patient7": re.compile(rf"(?i)(?<![a-z])({_UNIT})[_ -]?[a-z]?\d+"),
+    "numbered subfolders": re.compile(r"(?i)(?<=/)[a-z]{0,3}[_ -]?\d+(?=/)"),
+}
+
+_FILLER = re.compile(r"[\W_\d]|set|list|data|images?|imgs?|photos?|pictures?")
 _CONTAINERS = re.compile(r"image|img|photo|picture|part|batch|fold")
 _DOWNLOAD_PARTS = re.compile(
     r"(jpeg)?images|imgs|annotations?|labels|meta(data)?|segmentations?|examples"
@@ -46,6 +56,7 @@ def split_within(name: str) -> str | None:
     if whole := split_named(name) or _OTHER_NAMES.get("".join(words(name))):
         return whole
     found = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
+    found -= {"validation"} if "train" in found else set()  # As in "train_val_list".
     return found.pop() if len(found) == 1 else None
 
 
@@ -68,6 +79,12 @@ def splits_among(where: object, names: Collection[str], test_set: str) -> dict[s
             f"split. To test on it, pass `test_set={others[0]}`. To leave it out, `test_set=none`."
         )
     return found
+
+
+def group_in_path(below_class: str, way: str) -> str:
+    """Return the group that a path names in one of the `GROUPS_IN_PATHS`, or nothing."""
+    found = GROUPS_IN_PATHS[way].search(f"/{below_class}") if way else None
+    return found[0].casefold() if found else ""
 
 
 def is_part_of_a_download(name: str) -> bool:

@@ -151,7 +151,7 @@ def _single_split(pool: _Pool, selection: Selection) -> np.ndarray:
 
 
 def _require_whole_groups(dataset: Dataset) -> None:
-    places = set(zip(dataset.groups.tolist(), dataset.given.tolist(), strict=True))
+    places = set(zip(dataset.group_names.tolist(), dataset.given.tolist(), strict=True))
     counts = Counter(name for name, _ in places if name)
     if torn := sorted(name for name, count in counts.items() if count > 1):
         raise UserError(

@@ -565,6 +565,36 @@ case(
     folder,
 )
 
+LABELS = table("labels.csv", "file,label", lambda r: f"{r.id}.png,{r.name}")
+FLAT_LISTS = (("train_val_list.txt", "train"), ("test_list.txt", "test"))
+case(
+    "lists beside a table",
+    LABELS,
+    *(listing(name, lambda r, s=s: fifth(r) == s, FLAT) for name, s in FLAT_LISTS),
+    folder,
+    splits=FIFTH,
+)
+case(
+    "a test list beside a table",
+    LABELS,
+    listing("test.txt", lambda r: r.i > 7, FLAT),
+    folder,
+    splits=FIFTH,
+)
+case(
+    "lists in a folder",
+    pictures(TREE),
+    *(listing(f"splits/{s}list01.txt", lambda r, s=s: fifth(r) == s) for s in ("train", "test")),
+    folder,
+    splits=FIFTH,
+)
+case(
+    "only the test is marked",
+    table("t.csv", "file,label,split", lambda r: f"{r.id}.png,{r.name},{'test' * (r.i > 7)}"),
+    splits=FIFTH,
+)
+case("masks with a prefix", pictures(TREE), pictures("{name}/mask_{id}.png", change=outline))
+
 # The figures are true all the same.
 DOUBTFUL = {
     "on every picture": (
@@ -647,6 +677,33 @@ REFUSED = {
     "only patients": ([lambda w: w.npz(images=w.x(), patient_id=w.y)], "`group_column`"),
     "an array of splits": ([lambda w: w.npz(x=w.x(), y=w.y, split=w.y)], "`split_column=none`"),
     "labels of no width": ([lambda w: w.npz(x=w.x(), y=np.zeros((30, 0)))], "labels cannot be"),
+    "a class of masks": (
+        [pictures(TREE), pictures("cat GT/" + FLAT, change=outline)],
+        "`classes=cat dog fox`",
+    ),
+    "splits in JSON": (
+        [pictures(TREE), lambda w: w.text("splits.json", "{}"), folder],
+        "`split_column=none`",
+    ),
+    "indices of a split": ([lambda w: w.npz(x=w.x(), y=w.y, test_idx=w.y)], "`split_column=none`"),
+    "merged cells": (
+        [
+            table(
+                "t.csv", "file,label,patient", lambda r: f"{r.id}.png,{r.c},{r.id * (r.i % 2 == 0)}"
+            )
+        ],
+        "merged cells",
+    ),
+    "study arms": (
+        [
+            table(
+                "t.csv",
+                "file,label,group,patient_id",
+                lambda r: f"{r.id}.png,{r.c},{r.i % 2},{r.i}",
+            )
+        ],
+        "`group_column`",
+    ),
     "MATLAB 7.3": (
         [lambda w: w.text("x.mat", "MATLAB 7.3 MAT-file".ljust(124) + "\0\2IM" + "\0" * 400)],
         "with -v7",
@@ -778,6 +835,33 @@ def test_clean_data_gets_no_warning():
 )
 def test_what_is_left_out_is_counted_by_reason(write, steps, flags, left_out):
     assert kc.inspect_dataset(write(steps), **flags)["left_out"] == left_out
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [pictures("{name}/patient_P{c}{i}/a.png", "{name}/patient_P{c}{i}/b.png")],
+        [pictures("{name}/P{c}{i}/a.png", "{name}/P{c}{i}/b.png")],
+        [pictures("{name}/subject{c}{i}_slice1.png", "{name}/subject{c}{i}_slice2.png")],
+        [
+            pictures("b" + FLAT),
+            table(
+                "t.csv",
+                "file,label,anon_patient_id",
+                lambda r: f"{r.id}.png,{r.c},{r.id[1:]}\nb{r.id}.png,{r.c},{r.id[1:]}.0",
+            ),
+        ],
+        [
+            pictures("b" + FLAT),
+            table("labels.csv", "file,label", lambda r: f"{r.id}.png,{r.c}\nb{r.id}.png,{r.c}"),
+            table("patients.csv", "file,MRN", lambda r: f"{r.id}.png,{r.id}\nb{r.id}.png,{r.id}"),
+            folder,
+        ],
+    ],
+)
+def test_groups_as_people_write_them(write, steps):
+    found = kc.inspect_dataset(write(steps))
+    assert (sum(found["splits"].values()), found["groups"]) == (60, 30)
 
 
 def test_unused_arrays_are_listed(write):

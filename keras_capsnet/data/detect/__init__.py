@@ -3,6 +3,7 @@
 What is clear becomes a `Layout`. What is ambiguous is refused, with the flag that settles it.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_capsnet.data.detect import arrays, folders, tables
@@ -58,7 +59,8 @@ def _of_folder(place: Path, flags: Selection) -> Layout:
         try:
             if found := tables.in_folder(folder, source) if has_tables else []:
                 sheets = (Sheet(table, source, flags.file_column) for table in found)
-                return Layout(relative(folder, place), tables=[each.labelled() for each in sheets])
+                layout = Layout(relative(folder, place), tables=[x.labelled() for x in sheets])
+                return layout if found[0].pixels else _with_beside(layout, nest, source)
         except NoSuchColumn:
             if wants_table or not by_name:  # Otherwise the table only adds to the files' names.
                 raise
@@ -66,6 +68,12 @@ def _of_folder(place: Path, flags: Selection) -> Layout:
             return Layout(arrays=parts)
 
     layout = Layout(relative(nest[-1], place), by_name or folders.of_classes(nest[-1], flags))
-    paths = dict.fromkeys(path for folder in nest for path in tables.table_files(folder))
     source = Source(place, PictureFinder(nest[-1]), flags)
-    return layout if flags.file_column == "none" else with_tables_beside(layout, [*paths], source)
+    return layout if flags.file_column == "none" else _with_beside(layout, nest, source)
+
+
+def _with_beside(layout: Layout, nest: Sequence[Path], source: Source) -> Layout:
+    paths = [path for folder in nest for path in tables.table_files(folder)]
+    paths += [path for folder in nest for path in sorted(folder.glob("*split*.json"))]
+    unused = [p for p in dict.fromkeys(paths) if relative(p, source.place) not in layout.files()]
+    return with_tables_beside(layout, unused, source)

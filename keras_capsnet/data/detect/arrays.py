@@ -54,6 +54,12 @@ class _Named(NamedTuple):
         rest = [word for word in self.words if word not in _ROLES and self.role != "group"]
         return split_within(" ".join(self.words)) or "_".join(rest)
 
+    @property
+    def marks_splits(self) -> bool:
+        """Whether it is named like "split" or "test_idx"."""
+        is_index = self.part in SPLIT_NAMES and {"idx", "index", "indices"} & set(self.words)
+        return self.words[-1:] in (["split"], ["splits"]) or bool(is_index)
+
 
 def idx_files(folder: Path) -> list[Path]:
     """Return the files in `folder` that are named like MNIST's."""
@@ -133,7 +139,7 @@ def _parts(named: list[_Named], load: Load, place: Path, flags: Selection) -> li
     if len(named) == 2 and len({each.role for each in known}) < 2 and not groups:
         y, x = sorted((each.address for each in named), key=lambda address: load(address).size)
         return [_described("train", {"x": x, "y": y}, load, place)]
-    if flags.split_column != "none" and any(each.words[-1:] == ["split"] for each in named):
+    if flags.split_column != "none" and any(each.marks_splits for each in named):
         raise UserError(
             f"{place} has an array of splits. Store each split's samples apart, as x_train and "
             "x_test. To draw a random split instead, pass `split_column=none`."

@@ -1,4 +1,4 @@
-"""Finding what the tables and lists beside class folders add: splits, groups and more pictures."""
+"""Finding what more tables and lists add to labelled pictures: splits, groups and more pictures."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,9 +17,9 @@ from keras_capsnet.settings import Selection
 
 
 def with_tables_beside(layout: Layout, paths: Sequence[Path], source: Source) -> Layout:
-    """Return a layout of class folders, with the tables among `paths` that say more about them."""
+    """Return a layout of pictures, with the tables among `paths` that say more about them."""
     place, flags, own = source.place, source.flags, layout.splits()
-    is_undivided = [(f.path, f.split) for f in layout.folders] == [(".", "train")]
+    is_undivided = own == {"train"} and all(folder.path == "." for folder in layout.folders)
     takes_splits = is_undivided and flags.split_column != "none"
     found = []
     for path in paths:
@@ -30,12 +30,12 @@ def with_tables_beside(layout: Layout, paths: Sequence[Path], source: Source) ->
                 replace(cub, split_column=1, splits={"1": "train", "0": "test"})
             ] * takes_splits
         elif not (sheet := _sheet(path, source, bool(split))):
-            if takes_splits and (split or "split" in words(name)):
+            if takes_splits and (split or {"split", "splits"} & set(words(name))):
                 raise UserError(
-                    f"{path} is named like a split, but names none of the pictures. List their "
-                    "paths in it. To draw a random split instead, pass `split_column=none`."
+                    f"{path} is named like a split, but is no list of the pictures. List their "
+                    "paths in a .txt. To draw a random split instead, pass `split_column=none`."
                 )
-        elif split and split not in own and not is_undivided:
+        elif split and split not in own and not is_undivided and layout.folders:
             found += _labelling(sheet, source.finder.root / layout.folders[0].path, split)
         else:
             if path.suffix.lower() != ".txt" and flags.label_column != "none":
@@ -49,13 +49,17 @@ def with_tables_beside(layout: Layout, paths: Sequence[Path], source: Source) ->
     elif "test" not in own | {table.split for table in found}:  # As in Tiny ImageNet.
         found = [replace(table, split="test") if table.labels else table for table in found]
     found = [table for table in found if table.split or table.splits or table.group is not None]
-    if "train" in Layout(tables=found).splits():
-        return replace(layout, folders=[replace(layout.folders[0], split="")], tables=found)
-    return replace(layout, tables=found)
+    # Pictures that the lists of the splits leave out are then in none.
+    if takes_splits and "train" in Layout(tables=found).splits():
+        layout = replace(layout, folders=[replace(each, split="") for each in layout.folders])
+        layout = replace(layout, tables=[replace(each, split="") for each in layout.tables])
+    return replace(layout, tables=layout.tables + found)
 
 
 def _sheet(path: Path, source: Source, is_split: bool) -> Sheet | None:
     """Return the table of pictures in a file, if there is one."""
+    if path.suffix.lower() not in tables.ENDINGS:
+        return None
     try:
         table = tables.find(path, source, "\n" + tables.DELIMITERS)
         sheet = Sheet(table, source) if table and not table.pixels else None
@@ -81,8 +85,8 @@ def _with_splits(found: list[Table], place: Path, flags: Selection) -> list[Tabl
     """Turn the names that tables have in `split` into splits, unless a column gives those."""
     names = [table.split for table in found if table.split]
     lists = [name for name in names if split_within(name)]
-    if {"train", "validation"} <= {split_within(name) for name in lists if "trainval" not in name}:
-        lists = [name for name in lists if "trainval" not in name]
+    if {"train", "validation"} <= {split_within(name) for name in lists if not _is_both(name)}:
+        lists = [name for name in lists if not _is_both(name)]
     is_plain = {table.split for table in found if table.delimiter == "\n"} - set(lists)
     others = sorted(name for name in is_plain if lists and not split_within(name))
     splits = splits_among(place, lists + others, flags.test_set)
@@ -96,10 +100,15 @@ def _with_splits(found: list[Table], place: Path, flags: Selection) -> list[Tabl
     return [replace(table, split=splits.get(table.split, "")) for table in found]
 
 
+def _is_both(name: str) -> bool:
+    return "trainval" in "".join(words(name))
+
+
 def _require_agreement(sheet: Sheet, layout: Layout, finder: PictureFinder) -> None:
     """Raise if a table has labels that sort the pictures otherwise than their folders do."""
     rest = [each for each in sheet.columns if not each.is_id and not each.is_measure]
-    if not (labels := [each for each in rest if each.is_named_label] or rest * (len(rest) == 1)):
+    lone = rest if len(rest) == 1 and sheet.table.group is None else []
+    if not (labels := [each for each in rest if each.is_named_label] or lone):
         return
     parents = [Path(folder.path) for folder in layout.folders]
 

@@ -24,10 +24,13 @@ _ROW_NUMBER = re.compile(r"index|idx|unnamed\d*|")
 _KIND = r"(label|class|classe|category|categorie|tag|target)s?"
 _LABEL, _LABEL_ID = re.compile(rf"{_KIND}(name)?\d*"), re.compile(rf"{_KIND}(id|idx|index)s?")
 _MEASURE = re.compile(r"width|height|(file)?size|date|time|url|source|camera|caption|text")
-_SPLIT = re.compile(r"split|set|subset")
+_SPLIT = re.compile(r"split|set|subset|partition")
 _SPLIT_MARK = re.compile(r"(is|in)?(train|training|val|valid|validation|test)(set|image)?")
 # People tell these apart, as well as keeping them together.
 _GROUP_OR_LABEL = re.compile(r"subject|person|individual|speaker|writer|animal")
+
+# A column of so few "groups", beside one of patients, may tell the treated from the controls.
+_STUDY_ARMS = 5
 
 
 class Source(NamedTuple):
@@ -80,6 +83,14 @@ class Column:
         return f"{self.heading or self.place + 1} ({values})"
 
 
+def has_labels(table: Table, source: Source) -> bool:
+    """Return whether a table may give labels, and not only groups or splits."""
+    try:
+        return bool(Sheet(table, source, source.flags.file_column).labelled())
+    except UserError as error:
+        return not isinstance(error, NoSuchColumn)
+
+
 def is_file_heading(heading: str) -> bool:
     return bool(_FILE.fullmatch(_word(heading))) or _word(heading) == "id"
 
@@ -121,10 +132,21 @@ class Sheet:
         found = self._called(flags.group_column) if flags.group_column else found
         # Lesions lie within patients, and it is the patients that must stay together.
         group = min(found, key=lambda each: len(set(each.cells)), default=None)
-        if group and not flags.ignore_groups and not all(c.lies_within(group) for c in found):
-            self._refuse("hold the groups", found, "group_column")
+        if group and not flags.ignore_groups:
+            self._check_groups(group, found)
         self._assign([split, *found], group=group and group.place)
         return group
+
+    def _check_groups(self, group: Column, found: Sequence[Column]) -> None:
+        named = [cell for cell in group.cells if cell]
+        may_be_arms = len(found) > 1 and len(set(named)) <= _STUDY_ARMS
+        if may_be_arms or not all(each.lies_within(group) for each in found):
+            self._refuse("hold the groups", found, "group_column")
+        if len(set(named)) == len(named) <= len(group.cells) / 2 and group.cells[0]:
+            raise UserError(
+                f"{self.path}: {group} names each group once, as merged cells do. Fill it in on "
+                "every row. If it is no group, pass `group_column=none`."
+            )
 
     def _assign(self, used: Sequence[Column | None], **roles: Any) -> None:
         self.table = replace(self.table, **roles)
@@ -205,12 +227,14 @@ class Sheet:
         if column.is_binary and (marked := split_within(column.heading)):  # As in "is_valid".
             trains = {x: (x.lower() in YES) == (marked == "train") for x in cells}
             return {x: "train" if trains[x] else "test" for x in cells}
+        if "" in cells and all(split_within(x) not in (None, "train") for x in cells if x):
+            return {x: split_within(x) or "train" for x in cells}  # Only the held-out are marked.
         if chosen and chosen in cells and not any(map(split_within, cells)):
             return {x: "test" if x == chosen else "train" for x in cells}
         if unknown := [x for x in cells if not (split_within(x) or x in ("eval", chosen or None))]:
             raise UserError(
                 f"{self.path}: the split in {column} must be train, validation or test, not "
-                f"{unknown[-1]!r}. To test on those rows, pass `test_set={unknown[-1] or 'NAME'}`. "
+                f"{unknown[-1]!r}. To test on those rows, pass `test_set={unknown[-1]}`. "
                 "To ignore the column, `split_column=none`."
             )
         return dict.fromkeys(cells, "validation") | splits_among(self.path, cells, chosen)

@@ -4,12 +4,21 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_capsnet.data.layout import Folder
-from keras_capsnet.data.names import split_named, split_within, splits_among, words
+from keras_capsnet.data.names import (
+    GROUPS_IN_PATHS,
+    group_in_path,
+    split_named,
+    split_within,
+    splits_among,
+    words,
+)
 from keras_capsnet.data.picture_files import has_picture_ending, is_picture, read_picture
 from keras_capsnet.data.readers.files import class_in_name
 from keras_capsnet.data.walking import relative, subfolders, visible, walk
@@ -38,18 +47,16 @@ def of_classes(root: Path, flags: Selection) -> list[Folder]:
             "are not read: unpack them, or save their arrays with numpy.savez."
         )
     inner = {each.name for folder in classes for each in _with_pictures(folder)}
-    ending = _mask_ending(classes)
+    shared: dict[str, Any] = {"mask_ending": _mask_ending(classes), "groups": _groups(classes)}
     if parents == {"train": root} and "train" in map(split_named, inner):
         if flags.split_column == "none":
-            return [Folder(".", "train", mask_ending=ending)]
+            return [Folder(".", "train", **shared)]
         if len(inner) > 1 and not any(subfolders(x) for each in classes for x in subfolders(each)):
             splits = splits_among(root, sorted(inner), flags.test_set)
-            return [Folder(".", "", splits, mask_ending=ending)]
+            return [Folder(".", "", splits, **shared)]
     if not flags.classes:
         _require_classes(root, class_folders(root))
-    return [
-        Folder(relative(path, root), split, mask_ending=ending) for split, path in parents.items()
-    ]
+    return [Folder(relative(path, root), split, **shared) for split, path in parents.items()]
 
 
 def of_file_names(root: Path) -> list[Folder]:
@@ -132,9 +139,13 @@ def _unwrapped(split: Path) -> Path:
 def _require_classes(root: Path, classes: Sequence[Path]) -> None:
     """Raise if the real classes may lie one level further down."""
     listed = " ".join(each.name for each in classes) if len(classes) <= 12 else "NAME NAME ..."
-    remedy = (
-        f"If those are the classes, give their folder instead. If not, pass `classes={listed}`."
-    )
+    remedy = "If those are the classes, give their folder instead, or a table. "
+    remedy += f"If not, pass `classes={listed}`."
+    if masks := [each.name for each in classes if _holds_masks(each)]:
+        others = " ".join(each.name for each in classes if each.name not in masks)
+        raise UserError(
+            f"{some(masks)} in {root} may hold masks. List the classes, such as `classes={others}`."
+        )
     inside = {folder: [each.name for each in _with_pictures(folder)] for folder in classes}
     counts = Counter(name for names in inside.values() for name in names if name != "masks")
     if len(shared := [name for name, n in counts.items() if n > max(len(classes) / 2, 1)]) > 1:
@@ -148,6 +159,25 @@ def _require_classes(root: Path, classes: Sequence[Path]) -> None:
             raise UserError(
                 f"{nested[0]} has most of the pictures, in the folders {names}. {remedy}"
             )
+
+
+def _holds_masks(folder: Path) -> bool:
+    if not {"mask", "masks", "gt", "truth", "seg"} & set(words(folder.name)):
+        return False
+    with suppress(UserError):
+        return all(map(_has_few_colours, islice(filter(is_picture, walk(folder)), 3)))
+    return False
+
+
+def _groups(classes: Sequence[Path]) -> str:
+    """Return the way in which most paths name a group, if those are many and have several each."""
+    paths = [relative(p, each) for each in classes for p in walk(each) if has_picture_ending(p)]
+    for way in GROUPS_IN_PATHS:
+        groups = [group for path in paths if (group := group_in_path(path, way))]
+        fewest = max(len({each.name for each in classes}), 5)
+        if len(groups) > len(paths) / 2 and fewest < len(set(groups)) < len(groups):
+            return way
+    return ""
 
 
 def _mask_ending(classes: Sequence[Path]) -> str:

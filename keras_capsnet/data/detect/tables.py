@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.detect.arrays import folding
-from keras_capsnet.data.detect.columns import Source, is_file_heading
+from keras_capsnet.data.detect.columns import Source, has_labels, is_file_heading
 from keras_capsnet.data.layout import Table
 from keras_capsnet.data.names import is_part_of_a_download, split_within, splits_among, words
 from keras_capsnet.data.picture_files import has_picture_ending
@@ -41,9 +41,13 @@ _HELD_OUT = re.compile(r"(?i)eval|h[eo]ld.?out")
 
 def table_files(folder: Path) -> list[Path]:
     """Return the files that may be tables, in a folder and in its splits or annotations."""
-    inner = [f for f in subfolders(folder) if split_within(f.name) or is_part_of_a_download(f.name)]
+    inner = [f for f in subfolders(folder) if split_within(f.name) or _may_hold_tables(f.name)]
     paths = (p for each in (folder, *inner) for p in visible(each) if p.suffix.lower() in ENDINGS)
     return [path for path in paths if path.is_file() and "submission" not in words(path.stem)]
+
+
+def _may_hold_tables(name: str) -> bool:
+    return is_part_of_a_download(name) or name.lower() in ("splits", "lists")
 
 
 def part_named(path: Path, folder: Path) -> str:
@@ -60,6 +64,8 @@ def in_folder(folder: Path, source: Source) -> list[Table]:
         own = (path for path in paths if (path.suffix.lower() == ".txt") == is_text)
         found = found or {path: table for path in own if (table := find(path, source))}
     found = {path: table for path, table in found.items() if not table.pixels} or found
+    if len(found) > 1 and not any(split_within(part_named(path, folder)) for path in found):
+        found = {path: table for path, table in found.items() if has_labels(table, source)} or found
     if len(found) < 2:
         return [replace(table, split="train") for table in found.values()]
     names = {path: part_named(path, folder) for path in found}

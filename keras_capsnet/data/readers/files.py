@@ -7,6 +7,7 @@ from pathlib import Path
 
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.layout import Folder, Layout, Table
+from keras_capsnet.data.names import group_in_path
 from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending, is_picture
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import Row, require_labels, rows_of, text_of
@@ -15,7 +16,7 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.settings import Selection
 
 #: What a mask adds to its picture's stem.
-MASK = re.compile(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$")
+MASK = re.compile(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$|^mask[_-]")
 
 # What follows the class in a file's name.
 _NUMBERED = re.compile(r"[\W_]*\d+\)?$")
@@ -30,6 +31,8 @@ class _File:
     group: str = ""
     #: The first row that names it.
     row: Row | None = None
+    #: The split that tables with labels gave it, and the one that lists without any gave it.
+    said: dict[bool, str] = field(default_factory=dict)
 
 
 def read_files(layout: Layout, place: Path, selection: Selection) -> Dataset:
@@ -37,9 +40,9 @@ def read_files(layout: Layout, place: Path, selection: Selection) -> Dataset:
     root = located(place, layout.root)
     finder = PictureFinder(root if layout.folders else Path(selection.data_dir or root))
     files = {
-        path.relative_to(root).as_posix(): _File(split, {label})
+        path.relative_to(root).as_posix(): file
         for folder in layout.folders
-        for path, label, split in _labelled(root / folder.path, folder)
+        for path, file in _labelled(root / folder.path, folder)
     }
     missing = 0
     for table in layout.tables:
@@ -60,7 +63,8 @@ def read_files(layout: Layout, place: Path, selection: Selection) -> Dataset:
         *((f.labels, f.split, f.group) for f in map(files.__getitem__, names)), strict=True
     )
     parents = (root / each.path for each in layout.folders if not each.has_classes_in_names)
-    classes = (_class_name(folder) for parent in parents for folder in subfolders(parent))
+    of_tables = {located(place, table.path).parent for table in layout.tables}
+    classes = (_class_name(x) for each in parents for x in subfolders(each) if x not in of_tables)
     dataset = Dataset.from_names(PictureFiles(finder.root, names), labels, splits, groups, classes)
     require_labels(place, dataset, [files[name].row for name in dataset.pictures.names])
     return dataset.counting(missing=missing)
@@ -71,17 +75,19 @@ def class_in_name(path: Path) -> str:
     return clean_name(_NUMBERED.sub("", path.stem))
 
 
-def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, str, str]]:
-    """Yield each picture with its class and its split."""
+def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
+    """Yield each picture with what its path says."""
     if folder.has_classes_in_names:
         named = filter(has_picture_ending, visible(parent))
-        yield from ((path, class_in_name(path), folder.split) for path in named)
+        yield from ((path, _File(folder.split, {class_in_name(path)})) for path in named)
         return
     for each in subfolders(parent):
         paths, label = list(filter(is_picture, walk(each))), _class_name(each)
         masks = _masks(paths, folder.mask_ending)
         for path in (path for path in paths if path not in masks):
-            yield path, label, folder.splits.get(path.parts[len(each.parts)], folder.split)
+            below = path.parts[len(each.parts) :]
+            group = group_in_path("/".join(below), folder.groups)
+            yield path, _File(folder.splits.get(below[0], folder.split), {label}, group)
 
 
 def _masks(paths: list[Path], ending: str) -> set[Path]:
@@ -110,6 +116,7 @@ def _add_rows(
     path, lost = located(place, table.path), []
     lines = text_of(located(place, table.index)).splitlines() if table.index else ()
     index = {number: name for number, _, name in (line.strip().partition(" ") for line in lines)}
+    firsts: dict[str, Row] = {}
     for row in rows_of(path, table):
         where = f"{path}, line {row.line}"
         names = finder.matches(index.get(row.file, row.file), row.split)
@@ -118,19 +125,19 @@ def _add_rows(
                 f"{where}: {row.file!r} may be any of {some(names, 3)}. Write its path, or give "
                 "the folder of the pictures as `data_dir`."
             )
-        if not names and (row.split or row.group):
+        if not names and (table.labels or row.split or row.group):
             lost.append(f"line {row.line}: {row.file!r}")
         if not names or not (table.labels or names[0] in files):
             continue
         file = files.setdefault(names[0], _File(row.split))
-        if row.split:
-            file.row = file.row or row
-            if file.row.split != row.split:
-                raise UserError(f"{where}: {row.file!r} is in two splits. Keep it in one.")
-            if file.row.file != row.file and not finder.exact(row.file):
-                raise UserError(f"{where}: {row.file!r} and {file.row.file!r} are both {names[0]}.")
+        first = firsts.setdefault(names[0], row)
+        if row.split and file.said.setdefault(bool(table.labels), row.split) != row.split:
+            raise UserError(f"{where}: {row.file!r} is in two splits. Keep it in one.")
+        if first.file != row.file and not finder.exact(row.file):
+            raise UserError(f"{where}: {row.file!r} and {first.file!r} are both {names[0]}.")
         if row.group and file.group not in ("", row.group):
             raise UserError(f"{where}: {row.file!r} is in two groups. Keep it in one.")
         file.split, file.group = row.split or file.split, row.group or file.group
         file.labels |= row.labels
+        file.row = file.row or row
     return lost
