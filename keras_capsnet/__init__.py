@@ -17,6 +17,7 @@ from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.losses import MarginLoss, margin_loss
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.serving.litert import export_litert
@@ -28,6 +29,7 @@ __all__ = [
     "Baseline",
     "CapsNet",
     "CapsuleLayer",
+    "CapsuleModel",
     "ConvCapsule",
     "Length",
     "MarginLoss",

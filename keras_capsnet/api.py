@@ -17,7 +17,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import scheduled_optimizer, starting_rate
 from keras_capsnet.presets import PRESETS
-from keras_capsnet.settings import DataSettings, Request, Selection, flags_of
+from keras_capsnet.settings import DataSettings, Request, flags_of
 
 if TYPE_CHECKING:
     from keras_capsnet.runs.folder import Run
@@ -26,19 +26,23 @@ AnyPath = str | os.PathLike[str]
 
 
 def train(
-    dataset: AnyPath | None = None,
+    dataset: AnyPath | tuple[Any, ...] | None = None,
     *,
     out: AnyPath | None = None,
     resume: bool = False,
+    callbacks: Sequence[Any] = (),
     **flags: Any,
 ) -> "Run":
     """Train, test and export a model as `keras-capsnet train` does, and return the run.
 
     Args:
         dataset: A path or a name, as on the command line. By default, the bundled digits.
+            Or arrays, as for `load_dataset`. The run does not store them.
         out: The run folder. By default, a new one in runs/.
         resume: Whether to continue from the last checkpoint in `out`.
-        **flags: The command's other flags, such as `epochs=3` or `no_report=True`.
+        callbacks: Keras callbacks. They see each fold, and the last model, as one training.
+        **flags: The command's other flags, such as `epochs=3` or `no_report=True`. `model` may be
+            a function that builds a model from `input_shape` and `num_classes`.
 
     Returns:
         The run, with its `model`, `metrics`, `history` and `path`.
@@ -47,7 +51,7 @@ def train(
 
     request = Request(dataset=dataset, **flags)
     run = job.run_for(request, Path(out) if out else None, resume)
-    job.train(request, run, resume)
+    job.train(request, run, resume, callbacks)
     return run
 
 
@@ -100,18 +104,14 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
             `preset="compact"` prepares and augments the pictures as that preset does.
     """
     from keras_capsnet.data.batches import Batches
-    from keras_capsnet.data.detect import arrays
-    from keras_capsnet.data.opening import for_training, open_dataset
+    from keras_capsnet.data.opening import requested
     from keras_capsnet.training.resolve import resolve_data
 
     require_known("load_dataset", flags, flags_of(DataSettings))
     if flags.get("folds"):
         raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
-    in_memory = isinstance(path, tuple)
-    request = Request(dataset="arrays" if in_memory else path, **flags)
-    selection = request.complete(Selection)
-    dataset = arrays.in_memory(path, selection) if in_memory else open_dataset(selection)
-    data = resolve_data(request, dataset := for_training(dataset, selection))
+    request = Request(dataset=path, **flags)
+    data = resolve_data(request, dataset := requested(request))
     settings, samples = data.settings, data.splits()
 
     *size, channels = samples["train"].picture_shape

@@ -43,8 +43,8 @@ class Preset:
     stem: Sequence[Step] = ()
     #: If given, the model is a `Baseline` of these layers, and has no capsules.
     cnn: Sequence[Step] = ()
-    #: Whether the row is only a schedule, which a run gets by naming a pretrained backbone.
-    needs_backbone: bool = False
+    #: Whether the row is only a schedule, which a run gets by naming a backbone or a model.
+    is_schedule: bool = False
 
     dataset: str = "mnist-sample"
     #: The side to which pictures are resized. With `None` the data decides, and whatever depends
@@ -294,13 +294,17 @@ PRESETS = {
     ),
     # Capsules on a pretrained network's features. Tuned on those of ResNet-18 for CIFAR-10.
     "backbone": Preset(
-        needs_backbone=True,
+        is_schedule=True,
         shift=None,
         decay="cosine",
         rate_factor=10,
         weight_decay=0.5,
         epochs=20,
         min_steps=500,
+    ),
+    # For a model that the user builds.
+    "own": Preset(
+        is_schedule=True, decay="cosine", warm_up=0.1, rate_factor=3, epochs=13, min_steps=500
     ),
     # The paper's plain CNNs. It gives no rate of dropout. Of the affNIST network it gives only
     # the pooling, the dropout, and a size like that of the capsule network.

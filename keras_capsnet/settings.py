@@ -123,7 +123,7 @@ class DataSettings(Selection):
     """How pictures become batches."""
 
     preset: str = _flag(
-        values.choice(name for name, preset in PRESETS.items() if not preset.needs_backbone),
+        values.choice(name for name, preset in PRESETS.items() if not preset.is_schedule),
         "a network with its data preparation and schedule",
         rule="compact for pictures of up to 64 pixels, photos for larger ones, mnist for the "
         "data set mnist, and digits for mnist-sample",
@@ -163,6 +163,12 @@ class DataSettings(Selection):
 class ModelSettings:
     """The network."""
 
+    model: str = _flag(
+        values.FUNCTION,
+        "train the model that this function builds from input_shape and num_classes",
+        "",
+        is_free=True,
+    )
     routings: int = _flag(COUNT, "routing iterations", 3, argument="routings")
     router: str = _flag(
         values.choice(ROUTERS),
@@ -271,13 +277,18 @@ class Settings(ModelSettings, DataSettings):
     warm_up: float
 
     @property
+    def design(self) -> str:
+        """What the network comes from."""
+        return self.model or self.backbone or self.init_from or self.preset
+
+    @property
     def needs_validation(self) -> bool:
         return bool(self.stop_at or self.keep_best)
 
     @property
     def keeps_start(self) -> bool:
-        """Whether the first weights are needed again, for a frozen backbone or the next fold."""
-        return bool(self.backbone or self.folds)
+        """Whether the first weights are needed again: they may be pretrained, or start a fold."""
+        return bool(self.backbone or self.folds or self.model)
 
     def resumed_with(self, request: "Request") -> "Settings":
         """Return these settings with the requested ones, unless that would make it another run."""
@@ -285,7 +296,8 @@ class Settings(ModelSettings, DataSettings):
         if conflicts := [
             f"`{name}` was {stored[name] or 'not set'} and is now {value}"
             for name, value in request.given.items()
-            if not FLAGS[name].is_free and value != stored[name]
+            if value != stored[name]
+            and not (FLAGS[name].is_free and (name != "model" or self.model))
         ]:
             raise UserError(
                 f"Cannot resume with other settings: {'; '.join(conflicts)}. Leave that out to "
@@ -309,6 +321,10 @@ class Request:
 
     def __init__(self, **flags: Any) -> None:
         require_known("A run", flags, FLAGS)
+        #: What only Python can give, and a run cannot store.
+        self.arrays = flags["dataset"] if isinstance(flags.get("dataset"), tuple) else None
+        self.build = flags["model"] if callable(flags.get("model")) else None
+        flags.update({"dataset": values.ARRAYS} if self.arrays is not None else {})
         self.given: dict[str, Any] = {}
         for name, value in flags.items():
             try:

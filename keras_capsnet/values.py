@@ -12,6 +12,9 @@ from typing import Any
 #: The name of the digits that come with the package.
 SAMPLE = "mnist-sample"
 
+#: What a run calls data that it was given as arrays in memory.
+ARRAYS = "(arrays)"
+
 _LARGEST_SIDE = 1024
 
 
@@ -69,6 +72,14 @@ def _name_or_path(value: Any) -> str:
     return _absolute(value) if is_path else str(os.fspath(value))
 
 
+def _function(value: Any) -> str:
+    """Return FILE.py:FUNCTION in a form that holds from any folder, or a function's name."""
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__))
+    file, name = str(value).rsplit(":", 1)
+    return f"{_absolute(file)}:{name}"
+
+
 def _names(value: Any) -> list[str]:
     return [] if isinstance(value, str) else [str(name) for name in value]
 
@@ -90,6 +101,7 @@ SIZE = Kind(
 TEXT = Kind("TEXT", "text", lambda value: value, lambda value: isinstance(value, str))
 PATH = Kind("PATH", "a path", _absolute)
 NAME_OR_PATH = Kind("NAME|PATH", "a name or a path", _name_or_path)
+FUNCTION = Kind("FILE.py:FUNCTION", "a function, or FILE.py:FUNCTION", _function)
 NAMES = Kind("NAME", "a list of names", _names, bool)
 #: A flag without a value, and one that has a negative form too.
 SWITCH = Kind("", "True or False", lambda value: value, lambda value: isinstance(value, bool))

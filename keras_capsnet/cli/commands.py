@@ -161,6 +161,8 @@ def export(options: Namespace, request: Request) -> None:
 
 
 def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
+    if "algorithm" not in model.get_config():
+        raise UserError("--algorithm is for our networks. In your own, each layer has its own.")
     features = model.primary_capsules.input if isinstance(model, CapsNet) else model.input
     if algorithm == "fast" and None in features.shape[1:]:
         raise UserError(

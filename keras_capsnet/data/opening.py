@@ -9,11 +9,12 @@ import numpy as np
 from keras_capsnet.data.checks import check_classes, check_second_labels
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.detect import detect
+from keras_capsnet.data.detect.arrays import in_memory
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.readers import archives, read
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.settings import Selection
-from keras_capsnet.values import SAMPLE
+from keras_capsnet.settings import Request, Selection
+from keras_capsnet.values import ARRAYS, SAMPLE
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,15 @@ def open_dataset(selection: Selection, layout: Layout | None = None) -> Dataset:
     if layout is None:
         layout = detect(place, selection) if place else Layout()
     return read(layout, place, selection)
+
+
+def requested(request: Request) -> Dataset:
+    """Return the data of a new run, from files or from arrays in memory, selected and checked."""
+    selection = request.complete(Selection)
+    dataset = (
+        open_dataset(selection) if request.arrays is None else in_memory(request.arrays, selection)
+    )
+    return _for_training(dataset, selection)
 
 
 def locate(dataset: str) -> Path | None:
@@ -41,7 +51,9 @@ def locate(dataset: str) -> Path | None:
 
 
 def require_at_hand(selection: Selection) -> None:
-    """Raise if a stored run's data would have to be downloaded."""
+    """Raise if a stored run's data would have to be downloaded, or was never in a file."""
+    if selection.dataset == ARRAYS:
+        raise UserError("The run was trained on arrays in memory. Give `dataset`.")
     if not Path(selection.dataset).exists() and locate(selection.dataset) is None:
         from keras_capsnet.data.readers.catalog import require_downloaded  # TFDS is slow to import.
 
@@ -64,7 +76,7 @@ def select(dataset: Dataset, selection: Selection) -> Dataset:
     return dataset.with_classes(names)
 
 
-def for_training(dataset: Dataset, selection: Selection) -> Dataset:
+def _for_training(dataset: Dataset, selection: Selection) -> Dataset:
     """Return the selected samples of new data, once their labels have been checked."""
     if not selection.label_separator:
         check_second_labels(dataset)

@@ -1,4 +1,4 @@
-"""The plain convolutional networks that capsules are compared with."""
+"""The networks without capsules that capsules are compared with: ours, and users' own."""
 
 from collections.abc import Sequence
 from types import MappingProxyType
@@ -10,7 +10,7 @@ from keras import ops
 from keras_capsnet import arguments
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.models import sizing
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, graph_of
 from keras_capsnet.models.front import unit_scaling
 from keras_capsnet.models.stacks import stack_layers
 from keras_capsnet.ops.labels import as_multi_hot
@@ -87,6 +87,41 @@ class Baseline(Classifier):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Baseline":
         return super().from_config({"max_parameters": None, **config})  # Format 1 had no limit.
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class PlainModel(Classifier):
+    """Any Keras classifier, as a run trains it. If it returns logits, they become probabilities."""
+
+    def __init__(
+        self,
+        network: keras.Model,
+        value_range: Sequence[float] | None = (0, 1),
+        class_names: Sequence[str] | None = None,
+        multi_label: bool = False,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        inputs, scores = graph_of("network", network, "(batch, classes)")
+        last = network
+        while getattr(last, "layers", None):
+            last = last.layers[-1]
+        own = getattr(getattr(last, "activation", last), "__name__", type(last).__name__).lower()
+        if multi_label and own == "softmax":
+            raise ValueError("With several labels a sample, end the network in a sigmoid.")
+        if own not in ("softmax", "sigmoid"):
+            activation = "sigmoid" if multi_label else "softmax"
+            scores = keras.layers.Activation(activation, dtype="float32")(scores)
+        bounds, policy = arguments.bounds(value_range), keras.dtype_policies.get(dtype)
+        super().__init__(inputs, scores, bounds, class_names, multi_label, 1, policy, **kwargs)
+
+    def _default_loss(self) -> Any:
+        return _sigmoid_entropy if self.multi_label else _softmax_entropy
+
+    def get_config(self) -> dict[str, Any]:
+        graph = keras.Model(self.input, self.output, name=f"{self.name}_network")
+        network = keras.saving.serialize_keras_object(graph)
+        return {"network": network, "multi_label": self.multi_label, **self._shared_config()}
 
 
 @keras.saving.register_keras_serializable("keras_capsnet", "softmax_entropy")

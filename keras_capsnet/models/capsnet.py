@@ -1,13 +1,11 @@
-"""The capsule network."""
+"""The paper's capsule network, and its settings."""
 
 import dataclasses
 import functools
 import os
-import warnings
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any, TypeGuard
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,30 +15,21 @@ from keras_capsnet import _compat, activations, arguments
 from keras_capsnet.aliases import Shape, Sizes, Tensor
 from keras_capsnet.arguments import one_of, optional_positive_int, positive_int, positive_ints
 from keras_capsnet.initializers import RoutingNormal, class_initializer
-from keras_capsnet.layers.capsule_layer import CapsuleLayer, Couplings
-from keras_capsnet.layers.length import Readout
+from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import is_plain_layer
 from keras_capsnet.layers.standardize import Standardize
-from keras_capsnet.losses import MarginLoss, ReconstructionLoss
-from keras_capsnet.models import front, frozen, pretrained, replicas, sizing, trained
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models import front, pretrained, sizing, trained
+from keras_capsnet.models.capsule_model import CapsuleModel, predicted
 from keras_capsnet.models.stacks import decoder_layers, stack_layers
 from keras_capsnet.ops.geometry import moved_onto
-from keras_capsnet.ops.labels import as_multi_hot, has_parts
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.presets import PRESETS, fitted_weight
 
-# The variance that is allowed for a pixel which the decoder draws as fully black or white.
-_LEAST_DOUBT = 0.03
-
-# Each model's views. As attributes, Keras would count them among its layers and save them.
-_VIEWS: "weakref.WeakKeyDictionary[CapsNet, dict[str, keras.Model]]" = weakref.WeakKeyDictionary()
-
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
-class CapsNet(Classifier):
+class CapsNet(CapsuleModel):
     """The network of "Dynamic Routing Between Capsules". The defaults are its MNIST model.
 
     A convolution, primary capsules, and one capsule for each class, reached by dynamic routing.
@@ -57,20 +46,16 @@ class CapsNet(Classifier):
             to each of the `hidden_capsules`.
         activation: A registered function in the place of `squash`. If the router is a plain layer,
             only the primary capsules use it.
-        decoder: Whether to train with reconstruction.
+        decoder: Whether to train with reconstruction, or a decoder as for `CapsuleModel`.
         decoder_widths: The widths of the decoder's hidden layers.
         quick_decoder: Whether the decoder starts out dark, and more sensitive to its capsule. On
             bright objects such as digits, it is then sharp after fewer steps.
         centred_decoder: Whether the decoder draws the object in the middle, for capsules that do
             not know its place. The drawing is then moved to the input's centre of mass.
-        reconstruction_weight: The weight of the summed squared error, on a pixel scale of 0 to 1.
-        value_range: The lowest and highest input value. `None` for unbounded signals or tokens.
+        augmentation, reconstruction_weight, value_range, class_names, multi_label, objects: As in
+            `CapsuleModel`.
         backbone: A Keras model or layer to use instead of the first convolution. It receives
             the input unscaled. Set its `trainable` to `False` to freeze it.
-        class_names: One name for each class, for exports.
-        multi_label: Whether a sample has any number of classes. It selects thresholded metrics.
-        objects: The number of classes in every sample, such as 2 for overlapping digits. The
-            answer is that many of the longest capsules.
         standardize: Whether to give each input a mean of 0 and a variance of 1, inside the model.
         crop_from: `(height, width)`, for a model of patches. Picture files are resized to this,
             and their centre is the input.
@@ -112,7 +97,8 @@ class CapsNet(Classifier):
         *,
         router: str | keras.Layer = "dynamic",
         activation: Any = squash,
-        decoder: bool = True,
+        decoder: bool | keras.Layer = True,
+        augmentation: keras.Layer | None = None,
         decoder_widths: Sequence[int] = (512, 1024),
         quick_decoder: bool = False,
         centred_decoder: bool = False,
@@ -157,7 +143,6 @@ class CapsNet(Classifier):
             "input_shape": shape,
             "num_classes": positive_int("num_classes", num_classes),
             "routings": positive_int("routings", routings),
-            "decoder": bool(decoder),
             "decoder_widths": arguments.listed("decoder_widths", decoder_widths, "a list"),
             "quick_decoder": bool(quick_decoder),
             "centred_decoder": bool(centred_decoder),
@@ -186,9 +171,9 @@ class CapsNet(Classifier):
             "algorithm": one_of("algorithm", algorithm, arguments.ALGORITHMS),
             "max_parameters": optional_positive_int("max_parameters", max_parameters),
         }
-        if not reconstruction_weight >= 0:
+        if not isinstance(decoder, keras.Layer | int | np.bool_ | None):
             raise ValueError(
-                f"`reconstruction_weight` must not be negative. Received: {reconstruction_weight=}"
+                f"`decoder` must be True, False or a Keras layer. Received: {decoder=}"
             )
         if centred_decoder and len(shape) != 3:
             raise ValueError(f"`centred_decoder` needs pictures. Received: {input_shape=}")
@@ -238,26 +223,31 @@ class CapsNet(Classifier):
             num_classes, capsule_dim, router=router, kernel_initializer=start, name="class_capsules"
         )
         layers.append(class_capsules)
-        readout, mask = Readout(dtype=policy, name="lengths"), Mask(dtype=policy)
+        mask, is_given = Mask(dtype=policy), isinstance(decoder, keras.Layer)
         plan = (config["decoder_widths"], shape, bounds is not None, quick_decoder)
-        drawing = list(decoder_layers(*plan, policy)) if decoder else []
+        drawing = list(decoder_layers(*plan, policy)) if decoder and not is_given else []
         sizing.require_within(max_parameters, [*layers, mask, *drawing], x.shape)
 
-        # The graph, from images to lengths. The decoder stands beside it: only the loss runs it.
         for layer in layers:
             x = layer(x)
+        if drawing:
+            masked = keras.Input(mask.compute_output_shape(x.shape)[1:])
+            decoder = keras.Sequential([masked, *drawing], name="decoder")
         super().__init__(
-            images, readout(x), bounds, class_names, multi_label, objects, policy, **kwargs
+            keras.Model(images, x),
+            decoder or None,
+            augmentation=augmentation,
+            reconstruction_weight=reconstruction_weight,
+            value_range=bounds,
+            class_names=class_names,
+            multi_label=multi_label,
+            objects=objects,
+            dtype=policy,
+            **kwargs,
         )
         self.contract = dataclasses.replace(self.contract, crop_from=config["crop_from"])
-        self.backbone, self.readout = backbone, readout
+        self.backbone, self._has_own_decoder = backbone, is_given
         self.primary_capsules, self.class_capsules = primary_capsules, class_capsules
-        self.decoder: keras.Model | None = None
-        if decoder:
-            masked = keras.Input(mask.compute_output_shape(x.shape)[1:])
-            self.decoder = keras.Sequential([masked, *drawing], self.trainable, name="decoder")
-            _compat.track(self, self.decoder)
-        self.reconstruction_weight = float(reconstruction_weight)
         self._config = MappingProxyType(config)  # Keras would wrap a dict, and all that is in it.
 
     @classmethod
@@ -278,7 +268,7 @@ class CapsNet(Classifier):
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)
         """
-        names = [key for key, row in PRESETS.items() if not (row.cnn or row.needs_backbone)]
+        names = [key for key, row in PRESETS.items() if not (row.cnn or row.is_schedule)]
         preset = PRESETS[one_of("name", name, names)]
         chosen = {"num_classes": 10, **preset.network, **overrides}
         if preset.side is None and (weight := preset.network.get("reconstruction_weight")):
@@ -327,171 +317,20 @@ class CapsNet(Classifier):
         chosen = {"backbone": backbone, "decoder": False, **overrides}
         return cls(backbone.input_shape[1:], num_classes, **chosen)
 
-    # Training. Keras calls `Classifier.compute_loss`, which adds `_with_other_losses` to the
-    # margin loss. Every back end does so, and there is no custom training step.
-
-    def _default_loss(self) -> Any:
-        return MarginLoss()
-
-    def _start_tracking(self) -> None:
-        if not hasattr(self, "margin_tracker"):
-            self.margin_tracker = keras.metrics.Mean(name="margin_loss")
-            if self.decoder is not None:
-                self.reconstruction_tracker = keras.metrics.Mean(name="reconstruction_loss")
-
-    def _with_other_losses(
-        self, loss: Tensor, x: Tensor, y: Tensor, lengths: Tensor, weights: Tensor, training: bool
-    ) -> Tensor:
-        """Return the margin `loss` + `reconstruction_weight` × squared error, and log both."""
-        samples, capsules = ops.shape(lengths)[0], self.readout.capsules_behind(lengths)
-        # Keras has divided `loss` among the replicas, and added the regularizers' penalties.
-        penalties = sum(ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self.losses)
-        self.margin_tracker.update_state(loss * replicas.count() - penalties, samples)
-        if self.decoder is None:
-            return loss
-        if capsules is None:  # `lengths` are not from the latest forward pass.
-            capsules = self.encoder()(x, training=training)
-        error = self.reconstruction_weight * self.squared_error(x, y, capsules, weights)
-        self.reconstruction_tracker.update_state(error * replicas.count(), samples)
-        return loss + error
-
-    def squared_error(
-        self, x: Tensor, y: Tensor, capsules: Tensor, weights: Tensor = None
-    ) -> Tensor:
-        """Return a batch's reconstruction error, on a scale of 0 to 1 and before its weight.
-
-        The true class's capsule is drawn. Squared errors are summed over a sample's pixels.
-        """
-        if has_parts(y):  # Each object is drawn from its own capsule, and compared with itself.
-            pixels, labels = y["parts"], ops.unstack(y["classes"], axis=1)
-        else:
-            pixels, labels = keras.tree.flatten(x)[0], [y]
-        target = ops.reshape(self._to_unit(pixels), (-1, len(labels), *self.input_shape[1:]))
-        drawn = [self.redraw(target[:, i], capsules, each) for i, each in enumerate(labels)]
-        return ReconstructionLoss()(target, ops.stack(drawn, axis=1), weights)
+    # A centred decoder draws in the middle, and its drawing is then moved onto the input.
 
     def redraw(self, target: Tensor, capsules: Tensor, labels: Tensor) -> Tensor:
-        """Return the labelled capsules as drawings to compare with `target`, both from 0 to 1."""
-        drawn = self._draw(capsules, labels)
+        drawn = super().redraw(target, capsules, labels)
         return moved_onto(drawn, target) if self._config["centred_decoder"] else drawn
-
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        decoder_learns = self.decoder is not None and self.decoder.trainable
-        if training and decoder_learns and _compat.is_called_by_another(self):
-            warnings.warn(
-                f"{self.name} is inside another model, whose loss knows nothing of its decoder, so "
-                "reconstruction is off. To keep it, fit the CapsNet itself, and augment the data "
-                "with `dataset.map`. Otherwise build it with `decoder=False`.",
-                stacklevel=1,
-            )
-        return super().call(inputs, training=training, mask=mask)
-
-    # Looking inside.
-
-    @property
-    def layers(self) -> list[keras.Layer]:
-        """The layers from input to lengths, then the decoder."""
-        decoder = getattr(self, "decoder", None)  # Keras asks before there is one.
-        return [*super().layers, *([] if decoder is None else [decoder])]
-
-    @functools.wraps(keras.Model.summary)
-    def summary(self, *args: Any, **kwargs: Any) -> None:
-        with _compat.summarising(self, [] if self.decoder is None else [self.decoder]):
-            super().summary(*args, **kwargs)
-
-    def encoder(self) -> keras.Model:
-        """Return a model from the input to the class capsules, which shares this one's weights."""
-        return self._view("encoder", lambda: (self.input, self.class_capsules.output))
-
-    def encode(self, x: Any, batch_size: int | None = None) -> np.ndarray:
-        """Return the class capsules, as `(samples, num_classes, capsule_dim)`."""
-        return _predict(self.encoder(), self._check_data(x), batch_size)
-
-    def couplings(self, x: Any, batch_size: int | None = None) -> np.ndarray:
-        """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
-        below = self._layers_below_classes()[-1].output
-        view = self._view("couplings", lambda: (self.input, Couplings(self.class_capsules)(below)))
-        return _predict(view, self._check_data(x), batch_size)
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
         """Redraw the inputs from the labelled capsules, or else from the predicted ones."""
-        self._require_decoder()
-        drawn = self.decode(self.encode(x, batch_size), labels, batch_size)
+        drawn = super().reconstruct(x, labels, batch_size)
         if not self._config["centred_decoder"]:
             return drawn
         targets = self._view("targets", lambda: (self.input, self._to_unit(self.input)))
-        moved = moved_onto(self._to_unit(drawn), _predict(targets, x, batch_size))
+        moved = moved_onto(self._to_unit(drawn), predicted(targets, x, batch_size))
         return np.asarray(ops.convert_to_numpy(self._from_unit(moved)))
-
-    def decode(self, capsules: Any, labels: Any, batch_size: int | None = None) -> np.ndarray:
-        """Draw an input, in `value_range`, from the labelled one of each sample's capsules.
-
-        With `labels=None` it draws from the longest capsule.
-        """
-        self._require_decoder()
-        capsules = ops.convert_to_numpy(capsules)
-        expected = self.class_capsules.output.shape[1:]
-        if capsules.shape[1:] != expected:
-            raise ValueError(
-                f"`capsules` must have the shape (samples, {expected[0]}, {expected[1]}). "
-                f"Received: shape {capsules.shape}"
-            )
-        if labels is None:
-            labels = np.linalg.norm(capsules, axis=-1).argmax(axis=-1)
-        self._check_data(None, ops.convert_to_numpy(labels))
-        labels = ops.convert_to_numpy(as_multi_hot(labels, self.num_classes, "float32"))
-
-        def graph() -> tuple[Tensor, Tensor]:
-            inputs = [keras.Input(expected), keras.Input((self.num_classes,))]
-            return inputs, self._from_unit(self._draw(*inputs))
-
-        return _predict(self._view("decode", graph), [capsules, labels], batch_size)
-
-    def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
-        """Return how badly each input is drawn from the model's own answer, or 0 if it cannot be.
-
-        A pixel's squared error counts more where the decoder is sure of black or white. The mean is
-        divided by the input's variance, so that a faint picture does not pass for a well-drawn one.
-        """
-        if self.decoder is None or self.objects > 1:
-            return super().misfit(images, capsules, scores)
-        target, axes = self._to_unit(images), tuple(range(1, len(images.shape)))
-        drawn = self.redraw(target, capsules, ops.cast(self.present(scores), "float32"))
-        doubt = 1.0 if self.value_range is None else drawn * (1 - drawn) + _LEAST_DOUBT
-        error = ops.mean(ops.square(target - drawn) / doubt, axes)
-        return error / (ops.var(target, axes) + 1e-6)
-
-    def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
-        def graph() -> tuple[Tensor, Tensor]:
-            errors = self.misfit(self.input, self.class_capsules.output, self.output)
-            return self.input, [self.output, errors]
-
-        return tuple(self._view("evidence", graph).predict(self._check_data(x), verbose=0))
-
-    def _draw(self, capsules: Tensor, labels: Tensor) -> Tensor:
-        """Decode the labelled capsules, on a scale of 0 to 1."""
-        masked = Mask(dtype=self.dtype_policy)([capsules, labels])
-        return ops.cast(self._require_decoder()(masked), self.variable_dtype)
-
-    def _to_unit(self, pixels: Tensor) -> Tensor:
-        low, high = self.value_range or (0, 1)
-        return (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
-
-    def _from_unit(self, drawn: Tensor) -> Tensor:
-        low, high = self.value_range or (0, 1)
-        return drawn * (high - low) + low
-
-    def _require_decoder(self) -> keras.Model:
-        if self.decoder is None:
-            raise ValueError("This model was built with `decoder=False` and cannot reconstruct.")
-        return self.decoder
-
-    def _view(self, name: str, graph: Callable[[], tuple[Tensor, Tensor]]) -> keras.Model:
-        """Return a model with other inputs or outputs over the same weights."""
-        views = _VIEWS.setdefault(self, {})
-        if name not in views:
-            views[name] = keras.Model(*graph())
-        return views[name]
 
     # Copying and saving.
 
@@ -510,6 +349,7 @@ class CapsNet(Classifier):
         config.update(num_classes=num_classes, class_names=None, frozen=(), name=None, contract={})
         config.update(quantized={}, calibration=None, activation=self.primary_capsules.activation)
         config.update(router=_another(self.class_capsules.router))  # It may not be registered.
+        config.update(decoder=self.decoder is not None)  # One of the user's fits the old classes.
         if self.objects > 1:
             config.update(objects=1, multi_label=False)
         if overrides.get("dtype", config["dtype"]) != config["dtype"]:
@@ -535,13 +375,17 @@ class CapsNet(Classifier):
         return self.layers[: self.layers.index(self.class_capsules)]
 
     def _dense_layers(self) -> list[keras.Layer]:
-        return [] if self.decoder is None else list(self.decoder.layers)
+        return list(getattr(self.decoder, "layers", ()))
 
     def get_config(self) -> dict[str, Any]:
         return {
             **self._config,
             **self._shared_config(),
             "reconstruction_weight": self.reconstruction_weight,
+            "decoder": keras.saving.serialize_keras_object(self.decoder)
+            if self._has_own_decoder
+            else self.decoder is not None,
+            "augmentation": keras.saving.serialize_keras_object(self.augmentation),
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "router": keras.saving.serialize_keras_object(self.class_capsules.router),
             "activation": activations.serialize(self.primary_capsules.activation),
@@ -553,26 +397,12 @@ class CapsNet(Classifier):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "CapsNet":
         config = dict(config)
-        if isinstance(config.get("backbone"), dict):
-            config["backbone"] = keras.saving.deserialize_keras_object(
-                config["backbone"], custom_objects
-            )
-            frozen.refreeze(config["backbone"])
-        if isinstance(config.get("router"), dict):
-            config["router"] = keras.saving.deserialize_keras_object(
-                config["router"], custom_objects
-            )
         frozen_names = config.pop("frozen", [])
-        model = super().from_config(config)
+        model = super().from_config(config, custom_objects)
         for layer in model.layers:
             if layer.name in frozen_names:
                 layer.trainable = False
         return model
-
-
-def has_decoder(model: keras.Model) -> TypeGuard[CapsNet]:
-    """Return whether a model of any kind can draw its capsules."""
-    return isinstance(model, CapsNet) and model.decoder is not None
 
 
 def _another(router: str | keras.Layer) -> str | keras.Layer:
@@ -590,11 +420,6 @@ def _checked_frame(crop_from: Any, input_shape: Shape) -> Shape | None:
     if len(size) != 2 or None in size or size[0] > frame[0] or size[1] > frame[1]:
         raise ValueError(f"`crop_from` must be {expected}. Received: {crop_from=}, {input_shape=}")
     return frame
-
-
-def _predict(view: keras.Model, x: Any, batch_size: int | None) -> np.ndarray:
-    result = np.asarray(view.predict(x, batch_size=batch_size, verbose=0))
-    return result if result.dtype == np.float64 else result.astype(np.float32)
 
 
 def _weight_shapes(layers: Sequence[keras.Layer]) -> list[Shape]:

@@ -13,7 +13,7 @@ from keras import ops
 from keras_capsnet import arguments
 from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
-from keras_capsnet.models import replicas
+from keras_capsnet.models import frozen, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.class_weights import with_sample_weights
 from keras_capsnet.models.confidence import Calibratable
@@ -27,6 +27,9 @@ Model = TypeVar("Model", bound="Classifier")
 
 # What `keras.Model` takes beside a graph.
 _KERAS_ARGUMENTS = ("name", "trainable")
+
+# The arguments of the subclasses that may be layers.
+_PARTS = ("network", "encoder", "backbone", "router", "decoder", "augmentation")
 
 
 def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,7 +60,7 @@ def _has_several_labels(y: Any) -> bool:
 
 
 class Classifier(Calibratable):
-    """A model with one score from 0 to 1 for each class. `CapsNet` documents the arguments."""
+    """A model with one score from 0 to 1 for each class. `CapsuleModel` documents the arguments."""
 
     def __init__(
         self,
@@ -246,12 +249,41 @@ class Classifier(Calibratable):
         if config.pop("format_version", 1) > MODEL_FORMAT:
             raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
         contract = config.pop("contract", {})
+        for name in filter(lambda name: isinstance(config.get(name), dict), _PARTS):
+            config[name] = keras.saving.deserialize_keras_object(config[name], custom_objects)
+            frozen.refreeze(config[name])
         model = cls(**config)
         model.contract = model.contract.with_config(contract)
         model._calibration = calibration and Calibration(**calibration)  # Weights come later.
         for number, policy in quantized.items():
             model._dense_layers()[int(number)].dtype_policy = policy
         return model
+
+
+def graph_of(role: str, network: Any, returns: str) -> tuple[Tensor, Tensor]:
+    """Return the symbolic input and output of a user's model, which `returns` a shape like that."""
+    if not isinstance(network, keras.Model):
+        raise ValueError(f"`{role}` must be a Keras model. Received: {network!r}")
+    if inputs := getattr(network, "inputs", None):
+        outputs = network.outputs
+    elif shape := (network.get_build_config() or {}).get("input_shape"):  # A subclassed model.
+        inputs = [keras.Input(shape[1:])]
+        outputs = keras.tree.flatten(network(inputs[0]))
+    else:
+        raise ValueError(
+            f"`{role}` does not know its input's shape. Begin it with a `keras.Input`."
+        )
+    shapes = [tuple(each.shape) for each in outputs]
+    if (
+        len(inputs) > 1
+        or [len(x) for x in shapes] != [returns.count(",") + 1]
+        or None in shapes[0][1:]
+    ):
+        raise ValueError(
+            f"`{role}` must take one input, and return {returns}. Received: a model of "
+            f"{len(inputs)} input(s) that returns {', '.join(map(str, shapes))}"
+        )
+    return inputs[0], outputs[0]
 
 
 def class_names(model: Classifier) -> list[str]:

@@ -142,7 +142,7 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
         network = keras.saving.load_model(path, compile=False)
     except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
         raise UserError(loading_problem(path, error)) from None
-    if hasattr(network, "class_capsules"):
+    if hasattr(network, "readout"):
         raise UserError(f"{path} is a capsule network. To start from it, use `init_from`.")
     network = _without_head(path, network)
     if pixels != "auto":

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_capsnet.models.capsnet import CapsNet, has_decoder
+from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.report.drawing import (
     NotApplicable,
@@ -94,14 +94,14 @@ def perturbed(model: keras.Model, image: Any) -> tuple[int, np.ndarray]:
     return label, as_rgb(drawn.reshape(dim, len(OFFSETS), *drawn.shape[1:]), model.value_range)
 
 
-def with_decoder(model: keras.Model) -> CapsNet:
+def with_decoder(model: keras.Model) -> CapsuleModel:
     """Return the model, if it can draw."""
     if not has_decoder(model):
         raise NotApplicable("This model has no decoder, so it cannot draw its capsules.")
     return model
 
 
-def _each_object(model: CapsNet, capsules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _each_object(model: CapsuleModel, capsules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes of the longest capsules, and each one drawn alone."""
     classes = np.argsort(-np.linalg.norm(capsules, axis=-1), axis=1)[:, : model.objects]
     return classes, np.stack([model.decode(capsules, column) for column in classes.T], axis=1)

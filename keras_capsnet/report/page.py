@@ -12,7 +12,7 @@ from keras_capsnet import report
 from keras_capsnet.atomic import replacing
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.models.capsnet import CapsNet, has_decoder
+from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.presets import PAPER_WEIGHT
 from keras_capsnet.report import capsules, embedding, findings, results
@@ -138,7 +138,7 @@ def _facts(model: Classifier) -> dict[str, Any]:
         "classes": model.num_classes,
         "shape": model.input_shape[1:],
         "values_drawn": model.objects * math.prod(size or 1 for size in model.input_shape[1:]),
-        "dimensions": model.class_capsules.dim_capsule if isinstance(model, CapsNet) else 0,
+        "dimensions": model.readout.input.shape[-1] if isinstance(model, CapsuleModel) else 0,
         "weight": model.reconstruction_weight if has_decoder(model) else None,
         "paper_weight": PAPER_WEIGHT,
     }

@@ -10,7 +10,7 @@ from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division
-from keras_capsnet.models.capsnet import has_decoder
+from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.settings import Selection
 

@@ -28,8 +28,9 @@ from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.splits import LEFT_OUT, Division
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.baseline import Baseline
+from keras_capsnet.models.baseline import Baseline, PlainModel
 from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.models.pretrained import INSTALL_HUB, is_hub_missing, loading_problem
@@ -38,6 +39,7 @@ from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
 from keras_capsnet.runs.migrations import migrated
 from keras_capsnet.settings import Settings
+from keras_capsnet.values import ARRAYS
 from keras_capsnet.version import RUN_FORMAT
 
 log = logging.getLogger(__name__)
@@ -64,14 +66,23 @@ class RunConfig:
     def build_model(self) -> Classifier:
         """Return the run's model, untrained."""
         try:
-            return (Baseline if "experiment" in self.model else CapsNet).from_config(self.model)
+            return model_from(self.model)
         except (TypeError, ValueError, ImportError) as error:
             if is_hub_missing(error):
                 raise UserError(f"This run has a KerasHub backbone. {INSTALL_HUB}") from None
             raise UserError(
                 f"Keras {keras.__version__} cannot build the model in config.json. Install the "
-                f"versions that the file lists, or newer. {str(error).splitlines()[-1]}"
+                "versions that the file lists, or newer, and import any classes of your own. "
+                f"{str(error).splitlines()[-1]}"
             ) from None
+
+
+def model_from(config: Mapping[str, Any]) -> Classifier:
+    """Return an untrained model. Its class is told by the argument that only that class has."""
+    kinds: dict[str, Any] = {"experiment": Baseline, "network": PlainModel, "encoder": CapsuleModel}
+    return next((kinds[name] for name in kinds if name in config), CapsNet).from_config(
+        dict(config)
+    )
 
 
 class Run:
@@ -101,6 +112,7 @@ class Run:
     def named_after(cls, dataset: str, resume: bool) -> "Run":
         """Return the first free of runs/NAME, runs/NAME-2, ...; to resume, the last one in use."""
         name = Path(dataset.split(":")[0] if not Path(dataset).exists() else dataset).stem
+        name = "arrays" if dataset == ARRAYS else name
         last, free, number = None, cls(Path("runs", name)), 1
         while free.is_occupied():
             number += 1
@@ -313,7 +325,7 @@ def load_model(path: Path) -> Classifier:
     """Load the model of a run folder, a `.keras` file, or a name such as compact:mnist."""
     model = load_any_model(path)
     if not isinstance(model, Classifier):
-        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet.")
+        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet or a CapsuleModel.")
     return model
 
 

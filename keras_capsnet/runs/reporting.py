@@ -31,7 +31,7 @@ def report_run(
     if run.config_file.exists():
         settings = run.config.settings
         origin = origin._replace(
-            design=Path(settings.backbone or settings.init_from or settings.preset).name,
+            design=Path(settings.design).name,
             trained_on=Path(settings.dataset).name,
             samples=_training_samples(run),
             folds=0 if other_data else settings.folds,

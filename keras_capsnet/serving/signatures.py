@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.fitting import as_inputs, fit_picture
-from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import SLACK
@@ -28,7 +28,9 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
     """Return a concrete function for each signature that suits the model."""
     arrays = tf.TensorSpec(model.input_shape, tf.float32, "images")
     files = tf.TensorSpec((None,), tf.string, "image_bytes")
-    encode = _in_one_function(for_any_cpu(model.encoder()) if isinstance(model, CapsNet) else model)
+    encode = _in_one_function(
+        for_any_cpu(model.encoder()) if isinstance(model, CapsuleModel) else model
+    )
 
     def serving_default(images: Tensor) -> dict[str, Tensor]:
         return _classify(model, encode(_checked_images(model, images)))
@@ -45,7 +47,7 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
         return _assess(model, calibration, images, encode(images))
 
     specs: dict[Callable[..., Any], Any] = {serving_default: arrays}
-    if isinstance(model, CapsNet):
+    if isinstance(model, CapsuleModel):
         specs[explain] = arrays
     if (calibration := model.calibration) is not None:
         specs[assess] = arrays
@@ -113,7 +115,7 @@ def _decoded(contract: InputContract, image_bytes: Tensor) -> Tensor:
 
 def _classify(model: Classifier, output: Tensor) -> dict[str, Tensor]:
     """Name the classes, from their capsules or their scores."""
-    scores = length(output) if isinstance(model, CapsNet) else output
+    scores = length(output) if isinstance(model, CapsuleModel) else output
     names = tf.constant(class_names(model))
     class_id = tf.argmax(scores, axis=-1)
     if scores.shape[1] < model.num_classes:  # A lone probability, of the second class.
@@ -135,7 +137,7 @@ def _assess(model: Any, calibration: Any, images: Tensor, output: Tensor) -> dic
     }
 
 
-def _explain(model: CapsNet, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
+def _explain(model: CapsuleModel, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
     outputs = {"capsules": capsules}
     if model.decoder is not None:
         low, high = model.value_range or (0, 1)

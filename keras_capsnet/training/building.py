@@ -114,7 +114,9 @@ def base_model(request: Request) -> CapsNet | None:
     if request.get("preset"):
         raise UserError("`init_from` brings its own model: drop `preset`.")
     if not isinstance(base, CapsNet):
-        raise UserError(f"{path} is a plain CNN. `init_from` takes a capsule network.")
+        raise UserError(
+            f"{path} is a plain CNN or a model of your own. `init_from` takes a CapsNet."
+        )
     *size, channels = base.picture_shape
     if len(size) != 2 or None in size:
         raise UserError(f"{path} does not take pictures of one size.")

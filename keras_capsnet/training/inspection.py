@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_capsnet.atomic import replacing
 from keras_capsnet.data.dataset import ROLES, class_counts
-from keras_capsnet.data.opening import for_training, open_dataset
+from keras_capsnet.data.opening import requested
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import LEFT_OUT
@@ -30,7 +30,7 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
         raise UserError(f"`sheet` must name a .png file, not {sheet}.")
     with _recorded_warnings() as records:
         selection = request.complete(Selection)
-        data = resolve_data(request, dataset := for_training(open_dataset(selection), selection))
+        data = resolve_data(request, dataset := requested(request))
         messages = [record.getMessage() for record in records]
     names, samples, division = dataset.class_names, data.splits(), data.division
     if selection.folds:  # They are drawn from one pool.

@@ -2,14 +2,16 @@
 
 import importlib.util
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from keras_capsnet.atomic import require_utf8
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models import replicas
-from keras_capsnet.models.capsnet import has_decoder
+from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.presets import PAPER_WEIGHT
 from keras_capsnet.runs.folder import Run, RunConfig
 from keras_capsnet.runs.own_data import learned
@@ -34,7 +36,7 @@ def run_for(request: Request, out: Path | None, resume: bool) -> Run:
     )
 
 
-def train(request: Request, run: Run, resume: bool) -> None:
+def train(request: Request, run: Run, resume: bool, callbacks: Sequence[Any] = ()) -> None:
     """Train in the folder `run`. Of several workers, only the chief writes there."""
     require_utf8(run.path)
     is_new = not (resume and run.config_file.exists())
@@ -48,6 +50,7 @@ def train(request: Request, run: Run, resume: bool) -> None:
         raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
 
     job = resolve(request) if is_new else resolve_again(request, run)
+    job = replace(job, callbacks=callbacks)
     if job.settings.precision == "mixed_float16":
         replicas.require_one_for_float16(cluster.replicas)
     _announce(job)
@@ -57,11 +60,7 @@ def train(request: Request, run: Run, resume: bool) -> None:
     with run.locked() if cluster.is_chief else nullcontext():
         if not is_new:
             _require_resumable(run, job.settings)
-            if (
-                cluster.is_chief
-                and run.metrics
-                and _goes_further(run.config.settings, job.settings)
-            ):
+            if cluster.is_chief and run.metrics and _may_go_further(run, job.settings):
                 log.info(f"The finished run is kept in {run.keep_finished()}.")
         elif cluster.is_chief:
             run.require_free()  # Another trainer may have come and gone while the data was read.
@@ -80,7 +79,7 @@ def train(request: Request, run: Run, resume: bool) -> None:
             finish(run, job, trained, tested)
     cluster.gather(0)  # A worker that left early would bring the chief down.
 
-    if job.settings.preset == "photos" and not job.settings.init_from:
+    if job.settings.design == "photos":
         log.info(
             "On photos, a pretrained backbone is usually far more accurate. Install the hub extra, "
             "and try `backbone='hf://facebook/dinov2-small'`."
@@ -100,7 +99,7 @@ def _announce(job: Resolved) -> None:
     log.info(
         f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
         f"{model.num_classes} {kind}: {some(map(repr, job.data.dataset.class_names))}\n"
-        f"Model: {settings.backbone or settings.init_from or settings.preset}, "
+        f"Model: {settings.design}, "
         f"{model.count_params():,} parameters; {settings.epochs} {epochs} in batches of "
         f"{settings.batch_size}, at a learning rate of up to {settings.learning_rate:.2g}"
     )
@@ -113,9 +112,10 @@ def _announce(job: Resolved) -> None:
         log.info(f"Augmentation: {shown or 'none'}")
 
 
-def _goes_further(before: Settings, now: Settings) -> bool:
-    lengths = ("epochs", "stop_at", "fine_tune", "fine_tune_epochs")
-    return any(getattr(before, name) != getattr(now, name) for name in lengths)
+def _may_go_further(run: Run, now: Settings) -> bool:
+    before, lengths = run.config.settings, ("epochs", "stop_at", "fine_tune", "fine_tune_epochs")
+    was_called_off = run.metrics["epochs"] < now.epochs and not (now.stop_at or now.patience)
+    return was_called_off or any(getattr(before, name) != getattr(now, name) for name in lengths)
 
 
 def _require_resumable(run: Run, settings: Settings) -> None:

@@ -17,6 +17,7 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.input_checks import require_settable_rate
 from keras_capsnet.optimizers import scheduled_optimizer
 from keras_capsnet.progress import progress_bar
 from keras_capsnet.runs.checkpoints import Progress
@@ -93,13 +94,19 @@ class Loop(keras.callbacks.Callback):
         self.best = best
         self.last_epoch = progress.frozen_epochs + settings.epochs
         self._received = self._stop_signal = 0
+        self._is_called_off = self.model.stop_training = False
         self._clock = self._saved_at = time.monotonic()
 
-    def train(self) -> list[np.ndarray]:
+    def train(self, callbacks: Sequence[Any] = ()) -> list[np.ndarray]:
         """Train to the end, and return the weights to keep.
 
-        A signal ends it after the current step, with a checkpoint.
+        A signal ends it after the current step, with a checkpoint. The user's `callbacks` see one
+        training of many epochs, and may stop it at the end of one.
         """
+        require_settable_rate(self.model.optimizer, list(callbacks))
+        lengths = {"epochs": self.last_epoch, "steps": self.batches.steps}
+        self.callbacks = keras.callbacks.CallbackList(list(callbacks), model=self.model, **lengths)
+        self.callbacks.on_train_begin()
         try:
             with _handling((signal.SIGINT, signal.SIGTERM), self._receive):
                 while not self._is_done():
@@ -110,13 +117,17 @@ class Loop(keras.callbacks.Callback):
                 f"in {self.run.path} are from before that. Start a new run with a lower "
                 "`learning_rate`."
             ) from None
+        self.callbacks.on_train_end(dict(self.progress.history[-1]))
         return self.best or list(self.model.get_weights())
 
     def _train_epoch(self) -> None:
+        self.callbacks.on_epoch_begin(epoch := len(self.progress.history))
         self._fit()
         validation = self._validate()
         if not self._stop_signal:
             self._close_epoch(validation)
+            self.callbacks.on_epoch_end(epoch, dict(self.progress.history[-1]))
+            self._is_called_off |= self.model.stop_training
         self._save()
         if self._agree_to_stop():
             raise Stopped(self._stop_signal)
@@ -124,7 +135,7 @@ class Loop(keras.callbacks.Callback):
     def _is_done(self) -> bool:
         """Return whether the epochs or the patience are used up, or the accuracy is reached."""
         progress, settings, epoch = self.progress, self.settings, len(self.progress.history)
-        if epoch >= self.last_epoch:
+        if epoch >= self.last_epoch or self._is_called_off:
             return True
         if progress.step_in_epoch or epoch == progress.frozen_epochs:
             return False  # An epoch is half done, or this stage has not finished one yet.
@@ -144,6 +155,9 @@ class Loop(keras.callbacks.Callback):
         with progress_bar(title, batches.steps, "step", first) as self._bar:
             keras.Model.fit(self.model, data, shuffle=False, verbose=0, callbacks=[self])
 
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self.callbacks.on_train_batch_begin(self.progress.step_in_epoch)
+
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.cluster.replicas > 1:
             logs = self.model.get_metrics_result()  # `logs` counts unequal replicas alike.
@@ -158,6 +172,8 @@ class Loop(keras.callbacks.Callback):
             progress.totals[name] = totals.get(name, 0) + float(logs[name]) * samples
         self._bar.set_postfix_str(_describe(self._with_errors(self._means())), refresh=False)
         self._bar.update()
+        self.callbacks.on_train_batch_end(progress.step_in_epoch - 1, logs)
+        self._is_called_off |= self.model.stop_training
         self.model.stop_training = self._agree_to_stop()
         if time.monotonic() - self._saved_at >= 60 * self.settings.checkpoint_minutes:
             self._save()

@@ -5,22 +5,26 @@ The data is resolved first, because it decides the preset. The model then decide
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_capsnet.data.checks import check_pictures
 from keras_capsnet.data.dataset import Dataset, in_words
+from keras_capsnet.data.detect.arrays import in_memory
 from keras_capsnet.data.groups import TrainedOn
-from keras_capsnet.data.opening import for_training, open_dataset, require_at_hand
+from keras_capsnet.data.opening import requested, require_at_hand, select
 from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import LEFT_OUT, TRAIN, VALIDATION, Division, divide
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import pretrained
-from keras_capsnet.models.capsnet import CapsNet, has_decoder
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.optimizers import starting_rate
@@ -29,6 +33,7 @@ from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.own_data import decode_own, inherited, own_dataset, own_division
 from keras_capsnet.settings import AUGMENTATIONS, FLAGS, DataSettings, Request, Selection, Settings
 from keras_capsnet.training.building import ARGUMENTS, base_model, new_model, on_backbone
+from keras_capsnet.training.own_model import imported, own_model
 from keras_capsnet.values import SAMPLE, SWITCH
 
 log = logging.getLogger(__name__)
@@ -104,6 +109,7 @@ class Resolved:
     fold: int = -1
     #: All samples as a frozen backbone sees them, once the job has computed that.
     all_features: Samples | None = None
+    callbacks: Sequence[Any] = ()
 
     @cached_property
     def samples(self) -> dict[str, Samples]:
@@ -121,9 +127,10 @@ class Resolved:
 def resolve(request: Request) -> Resolved:
     """Decide all that a new run's `request` leaves open."""
     _require_consistent(request)
-    base, selection = base_model(request), request.complete(Selection)
+    base = base_model(request)
+    build = request.build or (request.get("model") and imported(request.get("model")))
     past = inherited(request.get("init_from", ""), request.get("backbone", ""))
-    dataset = for_training(open_dataset(selection), selection)
+    dataset = requested(request)
     if request.get("backbone"):  # Before the pictures are decoded, because it sets their size.
         base = on_backbone(request.given, dataset)
     data = resolve_data(request, dataset, base, past)
@@ -133,7 +140,11 @@ def resolve(request: Request) -> Resolved:
 
     chosen, splits = data.settings, data.splits()
     keras.utils.set_random_seed(chosen.seed)
-    model = new_model(request.given, chosen.preset, dataset, splits["train"].picture_shape, base)
+    shape = splits["train"].picture_shape
+    if build:
+        model = own_model(build, dataset, shape, request.get("precision", "float32"))
+    else:
+        model = new_model(request.given, chosen.preset, dataset, shape, base)
     _sign_contract(model, data)
 
     preset, config = PRESETS[chosen.preset], model.get_config()
@@ -159,7 +170,13 @@ def resolve_again(request: Request, run: Run) -> Resolved:
         raise UserError(f"`fine_tune` needs a `backbone`, and {run.path} has none.")
     if not request.get("dataset"):
         require_at_hand(settings)
-    if (dataset := own_dataset(config, settings)) is None:
+    if request.get("model") and not request.build:  # It may register classes that the model has.
+        imported(settings.model)
+    if request.arrays is None:
+        dataset = own_dataset(config, settings)
+    else:
+        dataset = select(in_memory(request.arrays, settings), settings)
+    if dataset is None or (config.layout and dataset.fingerprint() != config.data_fingerprint):
         raise UserError(
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with `init_from` and another `out`."
@@ -175,7 +192,7 @@ def resolve_again(request: Request, run: Run) -> Resolved:
         raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
 
     keras.utils.set_random_seed(settings.seed)
-    if run.start_file.exists() or run.checkpoints.paths():
+    if run.start_file.exists() or run.checkpoints.paths() or settings.model:
         model = run.starting_model()
     elif settings.backbone:  # It was stopped before it had stored its first weights.
         model = on_backbone(vars(settings), dataset)
@@ -198,7 +215,9 @@ def resolve_data(
     depth = dataset.pictures.depth(Depth(bits) if bits else None)
     own_size = usual_size(dataset, depth) or _PHOTO_SIZE
     is_small = max(own_size) <= _LARGEST_KEPT
-    name = request.get("preset") or _default_preset(selection, is_small, base)
+    name = request.get("preset") or (
+        "own" if request.get("model") else _default_preset(selection, is_small, base)
+    )
     preset = PRESETS[name]
 
     size = (preset.side, preset.side) if preset.side else own_size if is_small else _PHOTO_SIZE
@@ -269,6 +288,14 @@ def _require_consistent(request: Request) -> None:
         raise UserError("The router self makes one pass: drop `routings`.")
     if request.get("folds") and request.get("test_split"):
         raise UserError("With `folds`, every sample is tested once: drop `test_split`.")
+    if request.get("model"):
+        ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
+        if given := [f"`{each}`" for each in ours if request.get(each) not in (None, False)]:
+            raise UserError(f"`model` builds the whole network: drop {', '.join(given)}.")
+        if (preset := PRESETS[request.get("preset", "own")]).crop or preset.scene:
+            raise UserError(
+                "`model` takes whole pictures: choose a `preset` that does not crop or place them."
+            )
     if request.get("backbone"):
         if given := [f"`{each}`" for each in _NOT_WITH_A_BACKBONE if request.get(each)]:
             raise UserError(f"`backbone` brings its own network: drop {', '.join(given)}.")

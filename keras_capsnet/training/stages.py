@@ -83,7 +83,7 @@ class Stages:
         best = self.kept if settings.keep_best else []
         self.kept = Loop(
             model, samples, settings, self.run, self.cluster, self.progress, best
-        ).train()
+        ).train(self.job.callbacks)
 
 
 def _for_fine_tuning(settings: Settings) -> Settings:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
-from keras_capsnet.data.opening import for_training, open_dataset
+from keras_capsnet.data.opening import open_dataset, requested
 from keras_capsnet.data.preparing import decode
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.settings import Request, Selection
@@ -29,8 +29,7 @@ def opened(path, **flags):
 def divided(path, **flags):
     """Return the data as a new run has it."""
     request = Request(dataset=path, **flags)
-    selection = request.complete(Selection)
-    return resolve_data(request, for_training(open_dataset(selection), selection))
+    return resolve_data(request, requested(request))
 
 
 def files_in(data, role, model=-1):

@@ -15,6 +15,7 @@ from reference import relative_error
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers
 from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
+from keras_capsnet.models import baseline
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -76,6 +77,11 @@ CASES = {
     "standardize": Case(standardize.Standardize, (7, 6, 2), {"span": 255.0}),
 }
 
+
+def small(layer):
+    return keras.Sequential([keras.Input((5, 2)), layer])
+
+
 # The registered classes that are not plain layers, with arguments that differ from the defaults.
 OTHERS = {
     kc.CapsNet: {"input_shape": tiny.SHAPE, "num_classes": 3, "leaky": True, **tiny.SETTINGS},
@@ -84,6 +90,8 @@ OTHERS = {
     kc.routers.Cosine: {"sharpness": 2.0},
     kc.routers.SelfRouting: {},
     kc.routers.EM: {},
+    kc.CapsuleModel: {"encoder": small(kc.CapsuleLayer(3, 4)), "value_range": None},
+    baseline.PlainModel: {"network": small(keras.layers.Flatten())},
     kc.MarginLoss: {"m_plus": 0.8},
     initializers.RoutingNormal: {"gain": 2.0, "inputs": 3, "seed": 1},
     metrics.CapsuleAccuracy: {"threshold": 0.3},

@@ -44,6 +44,7 @@ def test_docstring_examples(module):
         "experiments",
         "routing",
         "grids",
+        "own-network",
     ],
 )
 @pytest.mark.long

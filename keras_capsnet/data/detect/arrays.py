@@ -4,13 +4,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_capsnet.data.dataset import Dataset
-from keras_capsnet.data.layout import Arrays
+from keras_capsnet.data.layout import Arrays, Layout
 from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_among, words
 from keras_capsnet.data.readers.arrays import Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
@@ -100,7 +101,8 @@ def in_memory(data: tuple[Any, ...], flags: Selection) -> Dataset:
         return arrays[address[1]]
 
     named = [_Named(name, [".", name]) for name in arrays]
-    return dataset_of(_parts(named, load, Path("The arrays"), flags), load, "The arrays")
+    parts = _parts(named, load, Path("The arrays"), flags)
+    return replace(dataset_of(parts, load, "The arrays"), layout=Layout(arrays=parts))
 
 
 def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:

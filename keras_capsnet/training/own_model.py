@@ -1,0 +1,68 @@
+"""The model that a user's function builds, in the place of a preset's."""
+
+import json
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_capsnet.aliases import Shape
+from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.baseline import PlainModel
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.runs.folder import model_from
+
+#: Returns a model, given `input_shape` and `num_classes`.
+Build = Callable[[Shape, int], Any]
+
+
+def imported(place: str) -> Build:
+    """Run the file of FILE.py:FUNCTION, and return that function."""
+    file, _, name = place.rpartition(":")
+    if not Path(file).is_file():
+        raise UserError(f"`model`: {file} does not exist.")
+    if not callable(function := runpy.run_path(file, run_name=Path(file).stem).get(name)):
+        raise UserError(f"`model`: {file} has no function {name!r}.")
+    return function
+
+
+def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> Classifier:
+    """Return what `build` makes for the data, as a model that a run can store and open again."""
+    before, classes = keras.config.dtype_policy(), len(dataset.class_names)
+    keras.config.set_dtype_policy(precision)
+    try:
+        built = build(shape, classes)
+    finally:
+        keras.config.set_dtype_policy(before)
+    try:
+        model = (
+            built
+            if isinstance(built, Classifier)
+            else PlainModel(built, multi_label=dataset.multi_label, dtype=precision)
+        )
+    except ValueError as error:
+        raise UserError(
+            f"`model` must build a CapsuleModel or a Keras classifier. {error}"
+        ) from None
+    if (model.input_shape[1:], model.num_classes) != (shape, classes):
+        raise UserError(
+            f"`model` was asked for inputs of {shape} and {classes} classes, but built a model of "
+            f"{model.input_shape[1:]} and {model.num_classes}."
+        )
+
+    config = {**model.get_config(), "class_names": dataset.class_names, "calibration": None}
+    config.update(value_range=model.value_range or (0, 1), contract={})
+    config.update({"multi_label": True} if dataset.multi_label else {})
+    try:
+        copy = model_from(json.loads(json.dumps(config)))
+        copy.set_weights(model.get_weights())
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            "The run could not open this model again. Register your own classes and functions with "
+            "@keras.saving.register_keras_serializable(), give them a `get_config`, and use no "
+            f"Python lambda. Keras says: {str(error).strip().splitlines()[-1][:300]}"
+        ) from None
+    return copy

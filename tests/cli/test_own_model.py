@@ -1,0 +1,110 @@
+"""Runs of a model that the user builds."""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import keras_capsnet as kc
+from keras_capsnet.errors import UserError
+from keras_capsnet.runs.folder import Run
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "own_network.py"
+
+
+def linear(input_shape, num_classes, activation=None):
+    head = layers.Dense(num_classes, activation)
+    return keras.Sequential([keras.Input(input_shape), layers.Flatten(), head])
+
+
+@pytest.fixture
+def arrays(digits):
+    return digits[0][:300], digits[1][:300]
+
+
+@pytest.mark.slow
+@pytest.mark.exports
+def test_the_example_has_a_whole_run_and_needs_its_file_only_once(cli, small_digits, tmp_path):
+    file, run = shutil.copy(EXAMPLE, tmp_path), Run(tmp_path / "run")
+    flags = ["--dataset", small_digits, "--folds", 2, "--epochs", 2, "--out", run.path]
+    assert "SavedModel" in cli("train", "--model", f"{file}:build", *flags).out
+    Path(file).unlink()
+    assert 'id="routing"' in run.report_file.read_text("utf-8")
+    assert cli("evaluate", run.path, "--json").json() == run.metrics["test"]
+    for name in ("m.onnx", "m.tflite"):
+        cli("export", run.path, "--to", tmp_path / name)
+
+    stopped = Run(shutil.copytree(run.path, tmp_path / "stopped"))
+    for path in (stopped.checkpoints.paths()[0], stopped.metrics_file, stopped.model_file):
+        path.unlink()
+    cli("train", "--out", stopped.path, "--resume", "--no-report")
+    np.testing.assert_equal(stopped.model.get_weights(), run.model.get_weights())
+
+
+@pytest.mark.parametrize("activation", [None, "softmax"])
+def test_a_plain_classifier_learns_from_arrays(arrays, tmp_path, activation):
+    def build(*shapes):
+        return linear(*shapes, activation)
+
+    run = kc.train(
+        arrays,
+        model=build,
+        out=tmp_path,
+        epochs=10,
+        shift=0,
+        learning_rate=0.02,
+        no_report=activation is None,
+    )
+    assert run.metrics["test_accuracy"] > 0.7
+    kernel, bias = kc.open_run(tmp_path).model.get_weights()
+    expected = keras.ops.softmax(arrays[0][:5].reshape(5, -1) @ kernel + bias)
+    np.testing.assert_allclose(run.model(arrays[0][:5]), expected, atol=1e-5)
+
+
+def test_callbacks_see_one_training_and_may_stop_it(arrays, tmp_path, cli):
+    seen = []
+
+    class Watcher(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            seen.append((epoch, logs["val_accuracy"]))
+            self.model.stop_training = epoch == 1
+
+    flags = {"model": linear, "out": tmp_path, "epochs": 4, "no_report": True}
+    run = kc.train(arrays, callbacks=[Watcher()], **flags)
+    assert seen == list(enumerate(run.history["val_accuracy"])) and len(seen) == 2
+
+    assert "arrays in memory" in cli("evaluate", tmp_path, status=2).err
+    with pytest.raises(UserError, match="does not hold the samples"):
+        kc.train((arrays[0][::-1], arrays[1]), resume=True, **flags)
+    kc.train(arrays, callbacks=[Watcher()], resume=True, **flags)
+    assert [epoch for epoch, _ in seen] == [0, 1, 2, 3]
+    assert kc.open_run(tmp_path / "finished-step-14").metrics["epochs"] == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"model": lambda shape, classes: None}, "must build a CapsuleModel or a Keras classifier"),
+        ({"model": lambda shape, classes: linear(shape, 3)}, "10 classes, but built"),
+        (
+            {
+                "model": lambda *given: keras.Sequential(
+                    [keras.Input(given[0]), layers.Lambda(lambda x: x), linear(*given)]
+                )
+            },
+            "could not open this model again",
+        ),
+        ({"model": linear, "routings": 1}, "drop `routings`"),
+        ({"model": linear, "preset": "affine"}, "whole pictures"),
+        ({"model": "nowhere.py:build"}, "does not exist"),
+        ({"model": f"{EXAMPLE}:make"}, "no function 'make'"),
+        ({"model": "build"}, "FILE.py:FUNCTION"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(arrays, tmp_path, flags, message):
+    with pytest.raises(UserError, match=message):
+        kc.train(arrays, out=tmp_path, **flags)
+    assert not Run(tmp_path).is_occupied()
