@@ -86,15 +86,15 @@ class Selection:
     )
     label_column: str = _flag(
         values.TEXT,
-        "its column of labels; or a column for each class, as a,b,c or a:c; or none to go by the "
-        "class folders",
+        "a table's column of labels; or a column for each class, as a,b,c or a:c; or none to go "
+        "by the class folders",
         "",
     )
     split_column: str = _flag(
-        values.TEXT, "its column of splits, or none to ignore that and any lists of splits", ""
+        values.TEXT, "a table's column of splits, or none to ignore that and any lists", ""
     )
     group_column: str = _flag(
-        values.TEXT, "its column of patients, videos or other groups that must not be parted", ""
+        values.TEXT, "a table's column of patients, videos or other groups to keep together", ""
     )
     test_set: str = _flag(
         values.TEXT, "the folder, list or arrays to test on, if not called test; or none", ""

@@ -30,7 +30,7 @@ from keras_capsnet.serving.litert import export_litert
 from keras_capsnet.serving.onnx import export_onnx
 from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.settings import FLAGS, Request
-from keras_capsnet.training import inspection, job, memory
+from keras_capsnet.training import inspection, job, memory, own_model
 from keras_capsnet.training.cluster import is_chief, worker_count
 from keras_capsnet.training.loop import stopping_on_sigterm
 from keras_capsnet.values import SAMPLE
@@ -44,6 +44,8 @@ _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.De
 def run_command(options: Namespace) -> None:
     """Run the command that `options` name, with the settings among them as its request."""
     request = Request(**{name: value for name, value in vars(options).items() if name in FLAGS})
+    if options.command != "train" and request.get("model"):
+        own_model.imported(request.get("model"))
     try:
         globals()[options.command](options, request)
     except (MemoryError, tf.errors.ResourceExhaustedError):

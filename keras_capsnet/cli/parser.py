@@ -6,6 +6,7 @@ The flags of `train` are declared in `settings.py`, and other commands borrow so
 import argparse
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,6 +29,12 @@ _RUN = "a run folder, a .keras file, or compact:mnist for the package's model of
 # The flags that messages name, beside the settings.
 _OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "value_range")
 
+# The flags of `train` that most people need. The others are in --help-all.
+_COMMON = (
+    *("dataset", "label_column", "group_column", "folds", "preset", "backbone", "model"),
+    *("image_size", "epochs", "batch_size", "learning_rate", "seed"),
+)
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -35,6 +42,14 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See '{self.prog} --help'.")
+
+
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        whole = _Parser(prog=parser.prog, description=parser.description)
+        _train(whole, shown=FLAGS)
+        whole.print_help()
+        parser.exit()
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -51,7 +66,11 @@ def build_parser() -> argparse.ArgumentParser:
         "report": _report,
         "reproduce": _reproduce,
     }.items():
-        add_flags(commands.add_parser(name, help=add_flags.__doc__, description=add_flags.__doc__))
+        command = commands.add_parser(name, help=add_flags.__doc__, description=add_flags.__doc__)
+        add_flags(command)
+        if name in ("evaluate", "predict", "export", "report"):
+            text = "as given to train, if that file registers classes that the model has"
+            command.add_argument("--model", help=text, **_typed(values.FUNCTION))
     return parser
 
 
@@ -80,8 +99,10 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
         _add_setting(parser, name)
 
 
-def _train(parser: argparse.ArgumentParser) -> None:
+def _train(parser: argparse.ArgumentParser, shown: Collection[str] = _COMMON) -> None:
     """Train a capsule network, test it and export it."""
+    parser.usage = "%(prog)s [--dataset NAME|PATH] [flags]"
+    parser.add_argument("--help-all", action=_HelpAll, nargs=0, help="show every flag and exit")
     text = "the run folder (default: runs/NAME, after the data)"
     parser.add_argument("--out", type=Path, metavar="RUN", help=text)
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
@@ -90,7 +111,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
         section = parser.add_argument_group(str(group.__doc__).rstrip("."))
         for name in flags_of(group):
             if name not in listed:
-                _add_setting(section, name)
+                _add_setting(section, name, is_shown=name in shown)
                 listed.add(name)
 
 
@@ -171,7 +192,7 @@ def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "bit_depth", default="as in training")
 
 
-def _add_setting(parser: Any, name: str, default: str = "") -> None:
+def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = True) -> None:
     """Add a setting's flag. Its value is `None` unless it is given."""
     flag = FLAGS[name]
     options: dict[str, Any] = {}
@@ -185,7 +206,8 @@ def _add_setting(parser: Any, name: str, default: str = "") -> None:
         options.update(_typed(flag.kind))
     default = default or _defaults(name)
     text = in_flags(flag.help) + (f" (default: {default})" if default else "")
-    parser.add_argument(spelt(name), default=None, help=text.replace("%", "%%"), **options)
+    text = text.replace("%", "%%") if is_shown else argparse.SUPPRESS
+    parser.add_argument(spelt(name), default=None, help=text, **options)
 
 
 def _typed(kind: values.Kind) -> dict[str, Any]:

@@ -44,6 +44,22 @@ def test_the_example_has_a_whole_run_and_needs_its_file_only_once(cli, small_dig
     np.testing.assert_equal(stopped.model.get_weights(), run.model.get_weights())
 
 
+@pytest.mark.slow
+def test_the_example_of_a_router_trains_and_resumes(cli, launch, small_digits, tmp_path):
+    flags = [
+        "--model",
+        f"{EXAMPLE.with_name('own_router.py')}:build",
+        "--out",
+        tmp_path,
+        "--no-report",
+    ]
+    cli("train", "--dataset", small_digits, "--epochs", 1, *flags)
+    cli("train", "--resume", "--epochs", 2, *flags)
+    assert float(Run(tmp_path).model.class_capsules.router.sharpness.numpy()) != 10
+    assert "Sharpened" in launch("evaluate", tmp_path).finish(2)[1]  # A run imports nothing.
+    assert "Accuracy" in launch("evaluate", tmp_path, *flags[:2]).finish()[0]
+
+
 @pytest.mark.parametrize("activation", [None, "softmax"])
 def test_a_plain_classifier_learns_from_arrays(arrays, tmp_path, activation):
     def build(*shapes):

@@ -17,15 +17,22 @@ from keras_capsnet.settings import FLAGS, Request
 from keras_capsnet.training.resolve import resolve
 
 
-def train_help(capsys):
+def train_help(capsys, flag="--help-all"):
     with pytest.raises(SystemExit):
-        build_parser().parse_args(["train", "--help"])
-    return " ".join(capsys.readouterr().out.split())
+        build_parser().parse_args(["train", flag])
+    return capsys.readouterr().out
 
 
 def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "compact", dataclasses.replace(PRESETS["compact"], warp=0.321))
-    assert "(default: 0; compact: 0.321)" in train_help(capsys)
+    assert "(default: 0; compact: 0.321)" in " ".join(train_help(capsys).split())
+
+
+def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert len(train_help(capsys, "--help").splitlines()) <= 70
+    whole = train_help(capsys)
+    assert [name for name in FLAGS if f"--{name.replace('_', '-')}" not in whole] == []
 
 
 def test_the_declared_defaults_are_those_of_capsnet():

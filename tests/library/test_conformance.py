@@ -123,7 +123,8 @@ def test_other_classes_survive_json(kind):
     item = kind(**OTHERS[kind])
     stored = json.loads(json.dumps(keras.saving.serialize_keras_object(item)))
     copy = keras.saving.deserialize_keras_object(stored)
-    assert (type(copy), copy.get_config()) == (kind, item.get_config())
+    configs = [json.dumps(each.get_config(), sort_keys=True) for each in (copy, item)]
+    assert (type(copy), configs[0]) == (kind, configs[1])
 
 
 def test_cloning_with_a_policy_object(case):

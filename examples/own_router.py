@@ -1,0 +1,27 @@
+"""A router of your own: keras-capsnet train --model examples/own_router.py:build"""
+
+import keras
+
+import keras_capsnet as kc
+
+
+@keras.saving.register_keras_serializable(package="examples")
+class Sharpened(kc.routers.Router):
+    """The paper's routing, which learns how much an agreement counts."""
+
+    def build(self, kernel_shape):
+        self.sharpness = self.add_weight(shape=(), initializer=keras.initializers.Constant(10))
+
+    def iterate(self, u_hat, rules):
+        logits, v = 0.0, rules.activate(rules.even * u_hat.total())
+        yield v, rules.even
+        for _ in range(rules.routings - 1):
+            logits += self.sharpness * u_hat.agreement(v)
+            c = rules.softmax(logits)
+            v = rules.activate(u_hat.weighted_sum(c))
+            yield v, c
+
+
+def build(input_shape, num_classes):
+    sizes = {"input_shape": input_shape, "num_classes": num_classes}
+    return kc.CapsNet.from_preset("compact", router=Sharpened(), **sizes)
