@@ -26,9 +26,6 @@ _FAINT = 16
 # A class is a mere copy if this share of its pictures is in other classes too.
 _COPIED = 0.9
 
-# Second labels on fewer than this share of a table's pictures may be slips.
-_RARE = 0.1
-
 # With fewer samples, any share may be chance.
 _FEW = 10
 
@@ -67,18 +64,6 @@ def _require_class_names(names: Sequence[str]) -> None:
             f"{some(map(repr, parts))}. Give the folder that holds the class folders, or a table "
             f"of the labels. {remedy}"
         )
-
-
-def check_second_labels(dataset: Dataset) -> None:
-    """Raise if a table gives so few pictures several labels that those may be slips."""
-    if dataset.multi_label and any(t.label_form == "cells" for t in dataset.layout.tables):
-        several = np.flatnonzero(dataset.labels.sum(axis=1) > 1)
-        if 0 < len(several) < _RARE * len(dataset.labels):
-            raise UserError(
-                f"Only {len(several):,} of {len(dataset.labels):,} pictures have several labels: "
-                f"{some(map(dataset.name_of, several[:10]))}. Correct their rows. If a picture may "
-                'have several labels, say so with `label_separator=";"`.'
-            )
 
 
 def require_trainable(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_capsnet.data.checks import check_classes, check_second_labels
+from keras_capsnet.data.checks import check_classes
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.detect import detect
 from keras_capsnet.data.detect.arrays import in_memory
@@ -78,8 +78,6 @@ def select(dataset: Dataset, selection: Selection) -> Dataset:
 
 def _for_training(dataset: Dataset, selection: Selection) -> Dataset:
     """Return the selected samples of new data, once their labels have been checked."""
-    if not selection.label_separator:
-        check_second_labels(dataset)
     check_classes(dataset := select(dataset, selection), selection)
     if dataset.ignored:
         log.info(f"Ignored: {some(dataset.ignored, 5)}")

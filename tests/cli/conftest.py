@@ -69,10 +69,13 @@ def small_digits(digits, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def write_digit_folders(digits):
-    """Write 40 PNGs a class, given a folder name for each wanted digit."""
+    """Write 40 PNGs a class, given a folder name for each wanted digit.
 
-    def write(root, names):
-        x, y = digits[:2]
+    The package's models have not been trained on those that are `unseen`.
+    """
+
+    def write(root, names, unseen=False):
+        x, y = digits[2:] if unseen else digits[:2]
         for digit, name in names.items():
             (root / name).mkdir(parents=True)
             for i, image in enumerate(x[y == digit][:40]):

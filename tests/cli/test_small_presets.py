@@ -57,7 +57,7 @@ def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tm
 
 @pytest.mark.long
 def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
-    data = write_digit_folders(tmp_path / "data", {3: "three", 8: "eight"})
+    data = write_digit_folders(tmp_path / "data", {3: "three", 8: "eight"}, unseen=True)
     rows = cli("predict", "compact:mnist", data / "eight").out.splitlines()[1:]
     assert {row.split(",")[1] for row in rows} == {"8"}
     flags = ("--init-from", "compact:mnist", "--epochs", 4, "--batch-size", 8, "--no-report")

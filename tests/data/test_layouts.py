@@ -595,6 +595,14 @@ case(
 )
 case("masks with a prefix", pictures(TREE), pictures("{name}/mask_{id}.png", change=outline))
 
+case(
+    "tags beside the classes",
+    table(
+        "t.csv", "file,label", lambda r: f"{r.name}/{r.id}.png,{'old;' * (r.i < 3)}{r.name}", TREE
+    ),
+    folder,
+)
+
 # The figures are true all the same.
 DOUBTFUL = {
     "on every picture": (
@@ -628,7 +636,7 @@ REFUSED = {
     ),
     "one row too many": (
         [table("t.csv", "file,label\np0.png,dog", lambda r: f"{r.id}.png,{r.name}")],
-        "Only 1 of 30 pictures have several labels: p0.png.*`label_separator",
+        "second label: line 3: 'p0.png'.*`label_separator",
     ),
     "parts of a download": ([pictures("images/" + FLAT, "labels/" + FLAT)], "parts of a download"),
     "a split in a list": (

@@ -170,7 +170,7 @@ def test_other_models(arguments, classes, absent, rng, tmp_path):
     labels = np.eye(classes, dtype="uint8")[labels] if model.multi_label else labels
     samples = Samples(rng.integers(0, 256, (len(labels), *model.input_shape[1:]), "uint8"), labels)
     scores, page = predict_scores(model, samples), tmp_path / "report.html"
-    evaluation = model_figures(model, scores, labels)
+    evaluation = model_figures(model, scores, samples)
     write_report(page, Evaluated(Origin("other"), model, samples, scores, evaluation))
     assert str(classes - 1) in figure_texts(page)["confusion-matrix"]
     assert "filters" in figure_texts(page)

@@ -1,5 +1,7 @@
 """Finding what more tables and lists add to labelled pictures: splits, groups and more pictures."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -104,6 +106,10 @@ def _is_both(name: str) -> bool:
     return "trainval" in "".join(words(name))
 
 
+def _commonest(cell: str, folder: str, counts: Counter[tuple[str, str]]) -> str:
+    return max(map(str.strip, re.split("[;|]", cell)), key=lambda label: counts[folder, label])
+
+
 def _require_agreement(sheet: Sheet, layout: Layout, finder: PictureFinder) -> None:
     """Raise if a table has labels that sort the pictures otherwise than their folders do."""
     rest = [each for each in sheet.columns if not each.is_id and not each.is_measure]
@@ -120,6 +126,9 @@ def _require_agreement(sheet: Sheet, layout: Layout, finder: PictureFinder) -> N
     rows = [(row.line, class_of(row.file)) for row in rows_of(sheet.path, sheet.table)]
     for column in labels:
         cells = [(line, c, x) for (line, c), x in zip(rows, column.cells, strict=True) if c and x]
+        # Of a cell's several labels, the one that is commonest in its folder stands for the class.
+        usual = Counter((c, label.strip()) for _, c, x in cells for label in re.split("[;|]", x))
+        cells = [(n, c, _commonest(x, c, usual)) for n, c, x in cells]
         cell_of, folder_of = {c: x for _, c, x in cells[::-1]}, {x: c for _, c, x in cells[::-1]}
         odd = [(n, x, c) for n, c, x in cells if (cell_of[c], folder_of[x]) != (x, c)]
         if not odd or (not column.is_named_label and len(folder_of) > len(cells) / 2):

@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from keras_capsnet.data.layout import Table
-from keras_capsnet.data.readers.tables import rows_of
-from keras_capsnet.errors import UserError
+from keras_capsnet.data.readers.tables import Row, rows_of
+from keras_capsnet.errors import UserError, some
+
+# Second rows for fewer than this share of the pictures may be slips.
+_RARE = 0.1
 
 
 def with_labels(table: Table, path: Path, separator: str) -> Table:
@@ -16,13 +19,25 @@ def with_labels(table: Table, path: Path, separator: str) -> Table:
     table = replace(table, separator=separator)
     if table.label_form != "yes or no":
         first_line: dict[str, int] = {}
-        for row in rows_of(path, replace(table, pixels=[])):
+        for row in (rows := list(rows_of(path, replace(table, pixels=[])))):
             for label in sorted(row.labels):
                 first_line.setdefault(label, row.line)
         _refuse_lookalikes(path, first_line)
         if not separator:
+            _refuse_second_rows(path, rows)
             _refuse_lists(path, first_line, table.headings[table.labels[0]].lower())
     return table
+
+
+def _refuse_second_rows(path: Path, rows: Sequence[Row]) -> None:
+    """Raise if a few rows that contradict others are all that gives pictures several labels."""
+    first = {row.file: row.labels for row in reversed(rows)}
+    odd = [f"line {r.line}: {r.file!r}" for r in rows if r.file and r.labels != first[r.file]]
+    if 0 < len(odd) < _RARE * len(first) and all(len(row.labels) < 2 for row in rows):
+        raise UserError(
+            f"{path} gives a few pictures a second label: {some(odd, separator='; ')}. Correct "
+            'them. If a picture may have several labels, say so with `label_separator=";"`.'
+        )
 
 
 def _refuse_lookalikes(path: Path, first_line: Mapping[str, int]) -> None:
