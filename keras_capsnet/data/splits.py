@@ -42,6 +42,11 @@ class Division:
     overlap: str = "none"
 
     @property
+    def is_used(self) -> np.ndarray:
+        """Whether each sample is in a split of the model that is kept."""
+        return np.asarray(self.roles[-1] != LEFT_OUT)
+
+    @property
     def tested(self) -> np.ndarray:
         """The rows of the samples that some model is tested on."""
         return np.flatnonzero((self.roles == TEST).any(axis=0))

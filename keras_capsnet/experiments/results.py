@@ -12,6 +12,7 @@ import keras
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.data.preparing import decode
+from keras_capsnet.data.readers.arrays import AFFNIST
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.budget import Reproduction
@@ -30,7 +31,7 @@ def open_affnist(path: Path) -> Samples:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     dataset = open_dataset(Selection(dataset=str(path)))
-    if not any(part.images[1].startswith("affNISTdata.") for part in dataset.layout.arrays):
+    if not any(part.images[1].startswith(f"{AFFNIST}.") for part in dataset.layout.arrays):
         raise UserError(f"{path} is not affNIST: it has no affNISTdata with image and label_int.")
     return decode(test_split(dataset, list("0123456789")), InputContract((40, 40, 1))).samples
 

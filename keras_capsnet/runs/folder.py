@@ -26,7 +26,7 @@ from keras_capsnet.atomic import DRAFT_PREFIX, replacing
 from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.layout import Layout
-from keras_capsnet.data.splits import LEFT_OUT, Division
+from keras_capsnet.data.splits import Division
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.baseline import Baseline, PlainModel
 from keras_capsnet.models.capsnet import CapsNet
@@ -201,7 +201,7 @@ class Run:
 
     def write_division(self, division: Division) -> None:
         if len(division.roles) > 1:
-            write_array(self.folds_file, division.roles[:, division.roles[-1] != LEFT_OUT])
+            write_array(self.folds_file, division.roles[:, division.is_used])
         _write_arrays(
             self.splits_file, {**vars(division), "left_out": json.dumps(division.left_out)}
         )
@@ -214,14 +214,14 @@ class Run:
             return Division(roles, groups, left_out, str(stored["overlap"]))
 
     def write_fold_scores(self, scores: np.ndarray, division: Division) -> None:
-        write_array(self.fold_scores_file, scores[division.roles[-1] != LEFT_OUT])
+        write_array(self.fold_scores_file, scores[division.is_used])
 
     def read_fold_scores(self, division: Division) -> np.ndarray:
         """Return the scores that the folds gave the tested samples."""
         if not self.fold_scores_file.exists():
             raise UserError("Without other data, only finished runs with folds can be evaluated.")
         with _reading(self.fold_scores_file):
-            places = np.cumsum(division.roles[-1] != LEFT_OUT) - 1
+            places = np.cumsum(division.is_used) - 1
             return np.asarray(np.load(self.fold_scores_file)[places[division.tested]], "float32")
 
     def write_trained_on(self, past: TrainedOn) -> None:

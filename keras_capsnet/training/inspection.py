@@ -15,7 +15,6 @@ from keras_capsnet.data.dataset import ROLES, class_counts
 from keras_capsnet.data.opening import requested
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.splits import LEFT_OUT
 from keras_capsnet.errors import UserError
 from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
 from keras_capsnet.settings import Request, Selection
@@ -51,7 +50,7 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
         "bit_depth": data.depth.bits or 8,
         "preset": data.settings.preset,
         "layout": str(dataset.layout),
-        "groups": len(np.unique(division.groups[division.roles[-1] != LEFT_OUT])),
+        "groups": len(np.unique(division.groups[division.is_used])),
         "left_out": division.left_out,
         "ignored": list(dataset.ignored),
         "warnings": messages,

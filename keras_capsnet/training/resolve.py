@@ -20,7 +20,7 @@ from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.opening import requested, require_at_hand, select
 from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.splits import LEFT_OUT, TRAIN, VALIDATION, Division, divide
+from keras_capsnet.data.splits import TRAIN, VALIDATION, Division, divide
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import pretrained
 from keras_capsnet.models.capsnet import CapsNet
@@ -78,7 +78,7 @@ class Data:
     def describe(self) -> str:
         """Say what was found in the data, what stays together, and what is left out."""
         dataset, division = self.dataset, self.division
-        used = division.roles[-1] != LEFT_OUT
+        used = division.is_used
         lines = [f"Layout: {dataset.layout}"]
         if self.depth.bits or self.depth.array_range not in (None, (0, 1)):
             black, white = self.depth.array_range or (0, self.depth.white)
@@ -254,7 +254,7 @@ def resolve_data(
 
 def _training_size(division: Division, folds: int) -> int:
     """Return the size of the training split, or of the pool from which the folds are drawn."""
-    return int(np.sum(division.roles[-1] != LEFT_OUT if folds else division.roles[-1] == TRAIN))
+    return int(np.sum(division.is_used if folds else division.roles[-1] == TRAIN))
 
 
 def _has_validation(data: Data) -> bool:

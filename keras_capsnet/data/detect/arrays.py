@@ -13,7 +13,7 @@ import numpy as np
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.data.layout import Arrays, Layout
 from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_among, words
-from keras_capsnet.data.readers.arrays import Load, dataset_of, folded, loader, names_in
+from keras_capsnet.data.readers.arrays import AFFNIST, Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.settings import Selection
@@ -27,7 +27,6 @@ _ROLES = {
 }
 _SPLITS = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
 _IDX = re.compile(r"(?i)(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$")
-_AFFNIST = "affNISTdata"
 
 # A row of more pixels than this is a flattened picture, and no strip.
 _LONGEST_STRIP = 64
@@ -72,7 +71,7 @@ def in_file(path: Path, flags: Selection) -> list[Arrays]:
     """Describe a file's arrays. A file with only one needs those that lie beside it."""
     keys, beside = names_in(path), _files_in(path.parent, [path.suffix.lower()])
     is_part = len(keys) == 1 and (len(beside) == 2 or _Named(path.stem, []).role)
-    return _in_files(beside if is_part and _AFFNIST not in keys else [path], path, flags)
+    return _in_files(beside if is_part and AFFNIST not in keys else [path], path, flags)
 
 
 def in_folder(folder: Path, place: Path, flags: Selection) -> list[Arrays]:
@@ -111,7 +110,7 @@ def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:
 
 def _in_files(paths: Sequence[Path], place: Path, flags: Selection) -> list[Arrays]:
     """Among several files, a file's name counts as part of its arrays' names."""
-    if batches := {path.stem.lower(): path for path in paths if _AFFNIST in names_in(path)}:
+    if batches := {path.stem.lower(): path for path in paths if AFFNIST in names_in(path)}:
         if "training_and_validation" in batches:  # It has the digits of two others.
             batches.pop("training_and_validation" if "training" in batches else "validation", None)
         return [_affnist(path, place) for path in sorted(batches.values())]
@@ -126,7 +125,7 @@ def _in_files(paths: Sequence[Path], place: Path, flags: Selection) -> list[Arra
 def _affnist(path: Path, place: Path) -> Arrays:
     """Describe one of the MATLAB files of Tijmen Tieleman's affNIST."""
     is_split = place.is_dir() and path.stem.lower() in ("test", "validation")
-    x, y = ([relative(path, place), f"{_AFFNIST}.{field}"] for field in ("image", "label_int"))
+    x, y = ([relative(path, place), f"{AFFNIST}.{field}"] for field in ("image", "label_int"))
     return Arrays(
         path.stem.lower() if is_split else "train", x, y, [], True, [40, 40, 1], [0, 1, 2]
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending
-from keras_capsnet.data.readers.arrays import dataset_of, loader, names_in
+from keras_capsnet.data.readers.arrays import AFFNIST, dataset_of, loader, names_in
 from keras_capsnet.data.readers.files import MASK, read_files
 from keras_capsnet.data.readers.finding import OUTLINES
 from keras_capsnet.data.readers.tables import read_pixel_tables
@@ -30,9 +30,7 @@ def read(layout: Layout, place: Path | None, selection: Selection) -> Dataset:
             [file, name] for file in layout.files() for name in names_in(located(place, file))
         )
         others = (
-            name
-            for file, name in stored
-            if name not in ("", "affNISTdata") and [file, name] not in used
+            name for file, name in stored if name not in ("", AFFNIST) and [file, name] not in used
         )
         dataset = replace(dataset, ignored=tuple(others))
     elif any(table.pixels for table in layout.tables):

@@ -16,6 +16,8 @@ from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.data.walking import located
 from keras_capsnet.errors import UserError
 
+#: The structure in which affNIST's MATLAB files hold their arrays.
+AFFNIST = "affNISTdata"
 #: Returns the array at a [file, name].
 Load = Callable[[Sequence[str]], np.ndarray]
 
