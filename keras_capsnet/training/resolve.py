@@ -175,8 +175,9 @@ def resolve_again(request: Request, run: Run) -> Resolved:
     if request.arrays is None:
         dataset = own_dataset(config, settings)
     else:
-        dataset = select(in_memory(request.arrays, settings), settings)
-    if dataset is None or (config.layout and dataset.fingerprint() != config.data_fingerprint):
+        given = select(in_memory(request.arrays, settings), settings)
+        dataset = given if given.fingerprint() == config.data_fingerprint else None
+    if dataset is None:
         raise UserError(
             f"Cannot resume: {settings.dataset} does not hold the samples that {run.path} was "
             "trained on. Restore them, or start a new run with `init_from` and another `out`."

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import keras_capsnet as kc
+from keras_capsnet.errors import UserError
 from keras_capsnet.presets import PRESETS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.version import RUN_FORMAT
@@ -38,6 +39,14 @@ def test_training_continues(cli, stored):
     assert f"Resuming from step {before['steps']}" in result.err
     assert (stored.path / "history.csv").read_text().startswith(history)
     assert stored.checkpoints.latest().optimizer[0] == stored.metrics["steps"]
+
+
+def test_other_arrays_do_not_resume_it(stored):
+    x = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype="uint8")
+    y, before = np.arange(40) % stored.model.num_classes, stored.config_file.read_bytes()
+    with pytest.raises(UserError, match="does not hold the samples"):
+        kc.train((x, y), out=stored.path, resume=True, epochs=stored.metrics["epochs"] + 1)
+    assert stored.config_file.read_bytes() == before
 
 
 def test_a_run_from_before_muon_keeps_adam():
