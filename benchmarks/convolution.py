@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.arguments import ALGORITHMS
 from keras_capsnet.ops.fast.convolution import convolve
+from keras_capsnet.utils.arguments import ALGORITHMS
 
 # Size, channels, filters, kernel, stride.
 SHAPES = (

@@ -18,7 +18,7 @@ from keras_capsnet.data.copies import Marks, near_copies
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.settings import Selection
+from keras_capsnet.recipe.parts import Selection
 
 
 def marks_of(pictures):

@@ -17,8 +17,8 @@ import textbook
 from on_device import BATCH, DeviceLoop, shifted
 
 import keras_capsnet as kc
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.fast import choice
+from keras_capsnet.utils.aliases import Tensor
 
 ROUNDS = 3
 

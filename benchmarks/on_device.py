@@ -14,9 +14,9 @@ import jax
 import keras
 import numpy as np
 
-from keras_capsnet.aliases import Tensor
-from keras_capsnet.atomic import replacing
 from keras_capsnet.data.augmentation import shift
+from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.atomic import replacing
 
 BATCH = 128
 

@@ -38,7 +38,7 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     from keras_capsnet.data.batches import Batches
     from keras_capsnet.data.opening import open_dataset
     from keras_capsnet.data.samples import Samples
-    from keras_capsnet.settings import DataSettings, Request, Selection
+    from keras_capsnet.recipe.parts import DataSettings, Request, Selection
 
     # As in most real data, the last batch is short, so the batch size is not a constant.
     split = open_dataset(Selection()).splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))

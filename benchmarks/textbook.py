@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 def squash(s: Tensor) -> Tensor:

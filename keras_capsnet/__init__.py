@@ -9,6 +9,9 @@ from keras_capsnet.api import (
     preset_optimizer,
     train,
 )
+from keras_capsnet.export.litert import export_litert
+from keras_capsnet.export.onnx import export_onnx
+from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.conv_capsule import ConvCapsule
 from keras_capsnet.layers.length import Length
@@ -20,9 +23,6 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
-from keras_capsnet.serving.litert import export_litert
-from keras_capsnet.serving.onnx import export_onnx
-from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.version import __version__ as __version__
 
 __all__ = [

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.utils.aliases import Tensor
 
 Activation = Callable[[Tensor], Tensor]
 

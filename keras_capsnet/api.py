@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_capsnet.aliases import Shape
-from keras_capsnet.arguments import one_of, positive_int, require_known
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.optimizers import scheduled_optimizer, starting_rate
-from keras_capsnet.presets import PRESETS
-from keras_capsnet.settings import DataSettings, Request, flags_of
+from keras_capsnet.recipe.parts import DataSettings, Request, flags_of
+from keras_capsnet.recipe.presets import PRESETS
+from keras_capsnet.utils.aliases import Shape
+from keras_capsnet.utils.arguments import one_of, positive_int, require_known
 
 if TYPE_CHECKING:
     from keras_capsnet.runs.folder import Run

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 #: The number of input capsules to assume for sequences of unknown length.
 TYPICAL_INPUTS = 256

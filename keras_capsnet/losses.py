@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.labels import like_scores
 from keras_capsnet.ops.vectors import widen
+from keras_capsnet.utils.aliases import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -6,8 +6,8 @@ import keras
 from keras import ops
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.labels import as_multi_hot, like_scores
+from keras_capsnet.utils.aliases import Tensor
 
 #: In a multi-label model, a class is present if its capsule is longer than this: the middle of
 #: the two margins.

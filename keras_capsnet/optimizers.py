@@ -8,14 +8,14 @@ import keras
 from keras import ops
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.ops.grids import count_of
-from keras_capsnet.presets import Preset
-from keras_capsnet.settings import Settings
+from keras_capsnet.recipe.parts import Settings
+from keras_capsnet.recipe.presets import Preset
+from keras_capsnet.utils.aliases import Tensor
 
 _PAPER_RATE = 1e-3
 _PAPER_PERIOD = 2000

@@ -12,7 +12,7 @@ from make_weights import digits
 
 import keras_capsnet as kc
 from keras_capsnet import report
-from keras_capsnet.values import SAMPLE
+from keras_capsnet.recipe.kinds import SAMPLE
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 

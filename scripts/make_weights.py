@@ -20,11 +20,11 @@ from keras_capsnet.data.copies import digests_of
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.data.preparing import decode, staged
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.trained import SHIPPED
-from keras_capsnet.runs.held_out import held_out_results
-from keras_capsnet.settings import DataSettings, Request, Selection
-from keras_capsnet.values import SAMPLE
+from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.recipe.parts import DataSettings, Request, Selection
 
 FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"
 

@@ -17,23 +17,23 @@ import tensorflow as tf
 from keras_capsnet.cli import tables
 from keras_capsnet.cli.parser import in_flags
 from keras_capsnet.errors import UserError
+from keras_capsnet.evaluation.held_out import held_out_results
+from keras_capsnet.evaluation.prediction import find_pictures, inputs_of
+from keras_capsnet.evaluation.reporting import report_run, write_demo
 from keras_capsnet.experiments.budget import Reproduction
-from keras_capsnet.experiments.results import open_affnist, reproduce_all
+from keras_capsnet.experiments.reproduce import open_affnist, reproduce_all
+from keras_capsnet.export.litert import export_litert
+from keras_capsnet.export.onnx import export_onnx
+from keras_capsnet.export.preparing import exportable
+from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
+from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.recipe.parts import FLAGS, Request
 from keras_capsnet.runs.folder import Run, load_any_model, load_model
-from keras_capsnet.runs.held_out import held_out_results
-from keras_capsnet.runs.prediction import find_pictures, inputs_of
-from keras_capsnet.runs.reporting import report_run, write_demo
-from keras_capsnet.serving.exportable import exportable
-from keras_capsnet.serving.litert import export_litert
-from keras_capsnet.serving.onnx import export_onnx
-from keras_capsnet.serving.saved_model import export_saved_model
-from keras_capsnet.settings import FLAGS, Request
 from keras_capsnet.training import inspection, job, memory, own_model
 from keras_capsnet.training.cluster import is_chief, worker_count
 from keras_capsnet.training.loop import stopping_on_sigterm
-from keras_capsnet.values import SAMPLE
 
 log = logging.getLogger(__name__)
 

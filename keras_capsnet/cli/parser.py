@@ -10,11 +10,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from keras_capsnet import values
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.table import EXPERIMENTS
-from keras_capsnet.presets import PRESETS, Preset
-from keras_capsnet.settings import (
+from keras_capsnet.recipe import kinds
+from keras_capsnet.recipe.parts import (
     FLAGS,
     TABLE_FLAGS,
     DataSettings,
@@ -23,6 +22,7 @@ from keras_capsnet.settings import (
     Settings,
     flags_of,
 )
+from keras_capsnet.recipe.presets import PRESETS, Preset
 from keras_capsnet.version import __version__
 
 _RUN = "a run folder, a .keras file, or compact:mnist for the package's model of digits"
@@ -70,7 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
         add_flags(command)
         if name in ("evaluate", "predict", "export", "report"):
             text = "as given to train, if that file registers classes that the model has"
-            command.add_argument("--model", help=text, **_typed(values.FUNCTION))
+            command.add_argument("--model", help=text, **_typed(kinds.FUNCTION))
     return parser
 
 
@@ -91,7 +91,7 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     add(
         "dataset",
         help=FLAGS["dataset"].help,
-        **{**_typed(values.NAME_OR_PATH), "metavar": "DATASET"},
+        **{**_typed(kinds.NAME_OR_PATH), "metavar": "DATASET"},
     )
     add("--sheet", type=Path, metavar="FILE", help="write some pictures of each class, as a .png")
     add("--json", action="store_true", help="print JSON instead of a table")
@@ -165,14 +165,14 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("experiment", choices=list(EXPERIMENTS), help="which of the paper's experiments to run")
     text = "minutes of training for all the models together (default: the paper's full schedule)"
-    add("--budget", help=text, **_typed(values.POSITIVE))
+    add("--budget", help=text, **_typed(kinds.POSITIVE))
     rows = (f"{name}: {', '.join(experiment.rows)}" for name, experiment in EXPERIMENTS.items())
     text = f"train only these models (default: those in the paper). {'; '.join(rows)}"
     add("--rows", nargs="+", metavar="ROW", help=text)
     text = "repeat with each seed, and show the mean and spread (default: 0)"
-    add("--seeds", nargs="+", default=[0], help=text, **_typed(values.NATURAL))
+    add("--seeds", nargs="+", default=[0], help=text, **_typed(kinds.NATURAL))
     text = "models in an ensemble (default: 1, or 7 for cifar10 without a budget)"
-    add("--members", help=text, **_typed(values.COUNT))
+    add("--members", help=text, **_typed(kinds.COUNT))
     _add_setting(parser, "batch_size", default="128, or 64 on a budget")
     _add_setting(parser, "dataset", default="the paper's")
     _add_setting(parser, "data_dir")
@@ -196,11 +196,11 @@ def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = Tru
     """Add a setting's flag. Its value is `None` unless it is given."""
     flag = FLAGS[name]
     options: dict[str, Any] = {}
-    if flag.kind is values.SWITCH:
+    if flag.kind is kinds.SWITCH:
         options["action"] = "store_true"
-    elif flag.kind is values.ON_OR_OFF:
+    elif flag.kind is kinds.ON_OR_OFF:
         options["action"] = argparse.BooleanOptionalAction
-    elif flag.kind is values.NAMES:
+    elif flag.kind is kinds.NAMES:
         options.update(nargs="+", metavar=flag.kind.placeholder)
     else:
         options.update(_typed(flag.kind))
@@ -210,7 +210,7 @@ def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = Tru
     parser.add_argument(spelt(name), default=None, help=text, **options)
 
 
-def _typed(kind: values.Kind) -> dict[str, Any]:
+def _typed(kind: kinds.Kind) -> dict[str, Any]:
     def parse(text: str) -> Any:
         try:
             return kind(text)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
-from keras_capsnet.settings import DataSettings
+from keras_capsnet.recipe.parts import DataSettings
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 def draw(

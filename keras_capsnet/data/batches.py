@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.data import augmentation
 from keras_capsnet.data.dataset import class_counts
 from keras_capsnet.data.fitting import centre, in_range
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import has_parts
-from keras_capsnet.settings import DataSettings
+from keras_capsnet.recipe.parts import DataSettings
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 def without_autotuning(dataset: Any) -> Any:

@@ -13,7 +13,7 @@ from keras_capsnet.data.dataset import Dataset, class_counts, in_words
 from keras_capsnet.data.names import hold_no_classes, is_part_of_a_download
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.settings import Selection
+from keras_capsnet.recipe.parts import Selection
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ Training, `evaluate`, `predict` and the `encoded` signature all run these functi
 
 import tensorflow as tf
 
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.data.ink import lifted_ink
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 #: The EXIF tag that says how a picture was turned.
 ORIENTATION = 0x0112

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 # The photo is brought to this longer side. A stroke is then narrower than the window.
 _SIDE, _WINDOW = 384, 97

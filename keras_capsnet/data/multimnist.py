@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsnet.arguments import positive_int
 from keras_capsnet.data.affine import paste
 from keras_capsnet.data.samples import Samples, as_samples
+from keras_capsnet.utils.arguments import positive_int
 
 #: The canvas is this much larger than a digit: 36 pixels for 28.
 MARGIN = 8

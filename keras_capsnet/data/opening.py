@@ -13,8 +13,8 @@ from keras_capsnet.data.detect.arrays import in_memory
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.readers import archives, read
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.settings import Request, Selection
-from keras_capsnet.values import ARRAYS, SAMPLE
+from keras_capsnet.recipe.kinds import ARRAYS, SAMPLE
+from keras_capsnet.recipe.parts import Request, Selection
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.dataset import ROLES, Dataset
@@ -24,8 +23,9 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.progress import progress_bar
-from keras_capsnet.settings import DataSettings
+from keras_capsnet.recipe.parts import DataSettings
+from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.progress import progress_bar
 
 Result = TypeVar("Result")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.data.copies import digests_of
+from keras_capsnet.utils.aliases import Shape
 
 _CHUNK = 64
 

@@ -18,7 +18,7 @@ from keras_capsnet.data.groups import TrainedOn, conflicting, find_groups
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.settings import Selection
+from keras_capsnet.recipe.parts import Selection
 
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(ROLES) + 1)
 

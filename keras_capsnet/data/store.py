@@ -7,8 +7,8 @@ import weakref
 
 import numpy as np
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.errors import UserError
+from keras_capsnet.utils.aliases import Shape
 
 
 class PictureStore:

@@ -15,8 +15,8 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.experiments.table import EXPERIMENTS, MATCHED_ACCURACY
 from keras_capsnet.optimizers import shortened_period
+from keras_capsnet.recipe.parts import Request
 from keras_capsnet.runs.folder import Run, write_json
-from keras_capsnet.settings import Request
 from keras_capsnet.training.loop import compile_for
 from keras_capsnet.training.resolve import resolve
 from keras_capsnet.version import PLAN_FORMAT

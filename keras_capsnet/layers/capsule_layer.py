@@ -5,11 +5,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.grids import as_list, count_of, without_masked
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

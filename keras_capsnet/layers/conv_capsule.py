@@ -6,12 +6,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Sizes, Tensor
-from keras_capsnet.arguments import one_of, positive_ints
 from keras_capsnet.initializers import stack_initializer
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.grids import Window, without_masked
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
+from keras_capsnet.utils.arguments import one_of, positive_ints
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_two_or_more
 from keras_capsnet.ops.fast.convolution import convolve
+from keras_capsnet.utils.aliases import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

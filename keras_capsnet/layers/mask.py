@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.ops.labels import as_multi_hot
 from keras_capsnet.ops.vectors import length
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

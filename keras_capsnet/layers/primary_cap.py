@@ -6,11 +6,11 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet import activations
-from keras_capsnet.aliases import Shape, Sizes, Tensor
-from keras_capsnet.arguments import ALGORITHMS, one_of, positive_int, positive_ints
 from keras_capsnet.ops.fast.convolution import convolve
 from keras_capsnet.ops.grids import Window, as_list, count_of, without_masked
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
+from keras_capsnet.utils.arguments import ALGORITHMS, one_of, positive_int, positive_ints
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -7,14 +7,14 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet import activations
-from keras_capsnet.aliases import Tensor
-from keras_capsnet.arguments import ROUTERS, positive_int
 from keras_capsnet.ops.device import advise_on_onednn
 from keras_capsnet.ops.fast.choice import choose_predictions
 from keras_capsnet.ops.vectors import squash, widen
 from keras_capsnet.routers import BY_NAME
 from keras_capsnet.routers.layer_router import LayerRouter
 from keras_capsnet.routers.router import Iterations, Router, Rules
+from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.arguments import ROUTERS, positive_int
 
 # The routers with weights that a layer has taken. Keras would load one that is shared as two.
 _TAKEN: "weakref.WeakSet[keras.Layer]" = weakref.WeakSet()

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.utils.aliases import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.ops.vectors import widen
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -7,14 +7,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet import arguments
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.models import sizing
 from keras_capsnet.models.classifier import Classifier, graph_of
 from keras_capsnet.models.front import unit_scaling
 from keras_capsnet.models.stacks import stack_layers
 from keras_capsnet.ops.labels import as_multi_hot
-from keras_capsnet.presets import PRESETS, Step
+from keras_capsnet.recipe.presets import PRESETS, Step
+from keras_capsnet.utils import arguments
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

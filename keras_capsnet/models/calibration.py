@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.metrics import THRESHOLD
+from keras_capsnet.utils.aliases import Tensor
 
 #: The share of familiar inputs that is flagged as unfamiliar.
 FALSE_ALARMS = 0.05

@@ -11,21 +11,22 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsnet import _compat, activations, arguments
-from keras_capsnet.aliases import Shape, Sizes, Tensor
-from keras_capsnet.arguments import one_of, optional_positive_int, positive_int, positive_ints
+from keras_capsnet import _compat, activations
 from keras_capsnet.initializers import RoutingNormal, class_initializer
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import is_plain_layer
 from keras_capsnet.layers.standardize import Standardize
-from keras_capsnet.models import front, pretrained, sizing, trained
+from keras_capsnet.models import backbones, front, shipped, sizing
 from keras_capsnet.models.capsule_model import CapsuleModel, predicted
 from keras_capsnet.models.stacks import decoder_layers, stack_layers
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.ops.vectors import squash
-from keras_capsnet.presets import PRESETS, fitted_weight
+from keras_capsnet.recipe.presets import PRESETS, fitted_weight
+from keras_capsnet.utils import arguments
+from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
+from keras_capsnet.utils.arguments import one_of, optional_positive_int, positive_int, positive_ints
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -286,7 +287,7 @@ class CapsNet(CapsuleModel):
             chosen.setdefault("crop_from", [side + preset.crop for side in size])
         model = cls(**chosen)
         if weights is not None:
-            trained.load_into(model, name, weights, overrides)
+            shipped.load_into(model, name, weights, overrides)
         return model
 
     @classmethod
@@ -313,7 +314,7 @@ class CapsNet(CapsuleModel):
         one_of("pixels", pixels, arguments.PIXEL_SCALES)
         if arguments.bounds(overrides.get("value_range", (0, 1))) != (0, 1):
             raise ValueError("This model takes pixels from 0 to 1: drop `value_range`.")
-        backbone = pretrained.load_backbone(os.fspath(source), size, pixels)
+        backbone = backbones.load_backbone(os.fspath(source), size, pixels)
         chosen = {"backbone": backbone, "decoder": False, **overrides}
         return cls(backbone.input_shape[1:], num_classes, **chosen)
 

@@ -12,8 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsnet import _compat, arguments
-from keras_capsnet.aliases import Shape, Tensor
+from keras_capsnet import _compat
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Couplings
 from keras_capsnet.layers.length import Readout
 from keras_capsnet.layers.mask import Mask
@@ -21,6 +20,8 @@ from keras_capsnet.losses import MarginLoss, ReconstructionLoss
 from keras_capsnet.models import replicas
 from keras_capsnet.models.classifier import Classifier, graph_of
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
+from keras_capsnet.utils import arguments
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 # The variance that is allowed for a pixel which the decoder draws as fully black or white.
 _LEAST_DOUBT = 0.03

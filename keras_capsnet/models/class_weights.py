@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.models.input_checks import is_tf_dataset
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.utils.aliases import Tensor
 
 
 def with_sample_weights(given: Mapping[str, Any], num_classes: int) -> dict[str, Any]:

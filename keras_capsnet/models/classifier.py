@@ -10,10 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsnet import arguments
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
-from keras_capsnet.models import frozen, replicas
+from keras_capsnet.models import head, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.class_weights import with_sample_weights
 from keras_capsnet.models.confidence import Calibratable
@@ -21,6 +19,8 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
 from keras_capsnet.ops.labels import labels_of
 from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
+from keras_capsnet.utils import arguments
+from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.version import MODEL_FORMAT
 
 Model = TypeVar("Model", bound="Classifier")
@@ -251,7 +251,7 @@ class Classifier(Calibratable):
         contract = config.pop("contract", {})
         for name in filter(lambda name: isinstance(config.get(name), dict), _PARTS):
             config[name] = keras.saving.deserialize_keras_object(config[name], custom_objects)
-            frozen.refreeze(config[name])
+            head.refreeze(config[name])
         model = cls(**config)
         model.contract = model.contract.with_config(contract)
         model._calibration = calibration and Calibration(**calibration)  # Weights come later.

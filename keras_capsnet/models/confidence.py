@@ -10,9 +10,9 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, Calibration
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.utils.aliases import Tensor
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsnet.aliases import Shape
+from keras_capsnet.utils.aliases import Shape
 
 #: Values up to this multiple of white are clipped. Higher ones are of another depth.
 HEADROOM = 1.25

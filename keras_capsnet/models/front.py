@@ -5,8 +5,8 @@ from typing import Any
 import keras
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Shape, Sizes, Tensor
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D
+from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
 
 
 def unit_scaling(value_range: tuple[float, float] | None, dtype: Any) -> list[keras.Layer]:

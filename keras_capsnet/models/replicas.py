@@ -4,9 +4,9 @@ from typing import Any
 
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.errors import UserError
 from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.utils.aliases import Tensor
 
 
 def _strategy() -> Any:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_capsnet.aliases import Shape, Sizes
-from keras_capsnet.arguments import per_axis
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.utils.aliases import Shape, Sizes
+from keras_capsnet.utils.arguments import per_axis
 
 #: The default limit of a model's parameters.
 MAX_PARAMETERS = 250_000_000

@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.layers.feature_conv import FeatureConv, FeaturePool
 from keras_capsnet.layers.shared_norm import SharedNorm
 from keras_capsnet.layers.standardize import Standardize
-from keras_capsnet.presets import Step
+from keras_capsnet.recipe.presets import Step
+from keras_capsnet.utils.aliases import Shape
 
 # A "shrink" step halves a picture until it is as if no side were longer than this.
 _SHRUNK_SIDE = 32

@@ -12,8 +12,8 @@ import keras
 from keras import ops
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.vectors import dtype_of
+from keras_capsnet.utils.aliases import Tensor
 
 log = logging.getLogger(__name__)
 

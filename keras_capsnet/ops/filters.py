@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from keras_capsnet.arguments import positive_int
 from keras_capsnet.ops.geometry import Axis
+from keras_capsnet.utils.arguments import positive_int
 
 
 def feature_map(

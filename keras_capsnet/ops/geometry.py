@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.utils.aliases import Tensor
 
 # More pixels than this take too long to trace one by one.
 _MAX_UNSTACKED = 512

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Sizes, Tensor
-from keras_capsnet.arguments import per_axis
 from keras_capsnet.ops.geometry import Axis
+from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
+from keras_capsnet.utils.arguments import per_axis
 
 
 class Window(NamedTuple):

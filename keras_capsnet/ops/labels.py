@@ -5,8 +5,8 @@ from typing import Any
 
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.vectors import dtype_of
+from keras_capsnet.utils.aliases import Tensor
 
 
 def as_multi_hot(labels: Tensor, num_classes: int, dtype: str, axes: int = 1) -> Tensor:

@@ -6,8 +6,8 @@ without forming û, and is tested against this module.
 
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.vectors import squash
+from keras_capsnet.utils.aliases import Tensor
 
 
 def predictions(u: Tensor, w: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
+from keras_capsnet.utils.aliases import Tensor
 
 # Keeps the slope of the square root finite at zero. It only affects lengths under 1e-10.
 _TINY = 1e-24

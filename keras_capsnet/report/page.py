@@ -9,14 +9,14 @@ import jinja2
 import numpy as np
 
 from keras_capsnet import report
-from keras_capsnet.atomic import replacing
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.presets import PAPER_WEIGHT
-from keras_capsnet.report import capsules, embedding, findings, results
+from keras_capsnet.recipe.presets import PAPER_WEIGHT
+from keras_capsnet.report import answers, capsules, embedding, findings
 from keras_capsnet.report.drawing import NotApplicable, as_rgb, listed, mosaic_figure
+from keras_capsnet.utils.atomic import replacing
 
 _EXAMPLES = 10
 
@@ -64,21 +64,21 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
     """Write the page of a model. A second one, of `overlapping` objects, gets a section."""
     origin, model, samples, scores, evaluation = evaluated
     labels, names = samples.labels, class_names(model)
-    truth = results.as_truth(model, labels)
+    truth = answers.as_truth(model, labels)
     rows = _example_rows(truth)
     examples = evaluated.pictures(rows)
-    worst = results.worst_rows(model, scores, labels)
+    worst = answers.worst_rows(model, scores, labels)
     worst = worst if len(worst) else np.arange(1)
     mistakes = (model, evaluated.pictures(worst), labels[worst], scores[worst])
     curves = [
         (name, report.learning_curves({k: v for k, v in origin.history.items() if k in pair}))
-        for name in results.curve_names(origin.history)
+        for name in answers.curve_names(origin.history)
         for pair in [(name, f"val_{name}")]
     ]
     parts = {
         "confusion": _part(report.confusion_matrix, evaluation["confusion_matrix"], names),
         "mistakes": _part(report.worst_mistakes, *mistakes),
-        "mistake_tiles": _part(results.mistake_tiles, *mistakes),
+        "mistake_tiles": _part(answers.mistake_tiles, *mistakes),
         "roc": _part(report.roc_curves, scores, labels, names),
         "precision": _part(report.precision_recall_curves, scores, labels, names),
         "reconstructions": _part(capsules.reconstruction_tiles, model, examples),
@@ -146,7 +146,7 @@ def _facts(model: Classifier) -> dict[str, Any]:
 
 def _taken_apart(evaluated: Evaluated) -> dict[str, Any]:
     model = evaluated.model
-    truth = results.as_truth(model, evaluated.samples.labels)
+    truth = answers.as_truth(model, evaluated.samples.labels)
     rows = _example_rows(truth)
     examples = evaluated.pictures(rows)
     return {

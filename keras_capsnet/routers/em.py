@@ -3,10 +3,10 @@
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.vectors import direction, length
 from keras_capsnet.routers.router import Iterations, Router, Rules
+from keras_capsnet.utils.aliases import Shape
 
 # Without these, a parent of one input would have no variance, and one of none would divide by 0.
 _LEAST_VARIANCE = 0.1

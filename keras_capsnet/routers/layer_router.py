@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.vectors import length, widen
 from keras_capsnet.routers.router import Iterations, Router, Rules
+from keras_capsnet.utils.aliases import Shape
 
 
 class LayerRouter(Router):

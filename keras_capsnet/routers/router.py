@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 #: The parents v as (j, b, D) and the couplings c as (j, b, i), after each iteration.
 Iterations = Iterator[tuple[Tensor, Tensor]]

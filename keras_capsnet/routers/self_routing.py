@@ -3,10 +3,10 @@
 import keras
 from keras import ops
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.routing import predictions
 from keras_capsnet.routers.router import Iterations, Router, Rules
+from keras_capsnet.utils.aliases import Shape
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

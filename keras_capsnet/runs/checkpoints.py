@@ -12,8 +12,8 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
+from keras_capsnet.utils.atomic import replacing
 
 log = logging.getLogger(__name__)
 

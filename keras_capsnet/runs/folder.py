@@ -22,24 +22,24 @@ import numpy as np
 import tensorflow as tf
 
 import keras_capsnet
-from keras_capsnet.atomic import DRAFT_PREFIX, replacing
 from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.splits import Division
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.backbones import INSTALL_HUB, is_hub_missing, loading_problem
 from keras_capsnet.models.baseline import Baseline, PlainModel
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.models.pretrained import INSTALL_HUB, is_hub_missing, loading_problem
-from keras_capsnet.models.trained import SHIPPED
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe.kinds import ARRAYS
+from keras_capsnet.recipe.parts import Settings
+from keras_capsnet.recipe.presets import PRESETS
 from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
 from keras_capsnet.runs.migrations import migrated
-from keras_capsnet.settings import Settings
-from keras_capsnet.values import ARRAYS
+from keras_capsnet.utils.atomic import DRAFT_PREFIX, replacing
 from keras_capsnet.version import RUN_FORMAT
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from keras_capsnet.data.preparing import Decoded, decode
 from keras_capsnet.data.splits import TRAIN, VALIDATION, Division
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.trained import SHIPPED
+from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe.parts import Selection, Settings
 from keras_capsnet.runs import migrations
 from keras_capsnet.runs.folder import Run, RunConfig, read_array
-from keras_capsnet.settings import Selection, Settings
 
 
 def own_dataset(config: RunConfig, selection: Selection) -> Dataset | None:

@@ -9,16 +9,16 @@ from typing import Any
 import keras
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Shape
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.errors import UserError
-from keras_capsnet.models import pretrained
+from keras_capsnet.models import backbones
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.presets import PAPER_WEIGHT, PRESETS, Preset, fitted_weight
+from keras_capsnet.recipe.parts import FLAGS, Request
+from keras_capsnet.recipe.presets import PAPER_WEIGHT, PRESETS, Preset, fitted_weight
 from keras_capsnet.runs.folder import load_model
-from keras_capsnet.settings import FLAGS, Request
+from keras_capsnet.utils.aliases import Shape
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def new_model(
         if base is not None:
             options["value_range"] = base.value_range or (0, 1)
             model = base.with_new_classes(classes, freeze=flags.get("freeze", False), **options)
-            if model.backbone is not None and model.backbone.name == pretrained.NAME:
+            if model.backbone is not None and model.backbone.name == backbones.NAME:
                 log.info("The pretrained backbone stays frozen: a head's rate would ruin it.")
                 for layer in _compat.all_layers(model.backbone):
                     layer.trainable = False

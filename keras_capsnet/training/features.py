@@ -13,8 +13,8 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.frozen import feature_extractor
-from keras_capsnet.progress import progress_bar
+from keras_capsnet.models.head import feature_extractor
+from keras_capsnet.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from keras_capsnet.data.splits import TEST
-from keras_capsnet.runs.evaluation import model_figures, predict_scores
+from keras_capsnet.evaluation.figures import model_figures, predict_scores
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.cluster import Cluster
+from keras_capsnet.training.finishing import Tested
 from keras_capsnet.training.resolve import Resolved
-from keras_capsnet.training.results import Tested
 from keras_capsnet.training.stages import Stages
 
 log = logging.getLogger(__name__)

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsnet.atomic import replacing
 from keras_capsnet.data.dataset import ROLES, class_counts
 from keras_capsnet.data.opening import requested
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
+from keras_capsnet.recipe.parts import Request, Selection
 from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
-from keras_capsnet.settings import Request, Selection
 from keras_capsnet.training.resolve import resolve_data
+from keras_capsnet.utils.atomic import replacing
 
 _SHEET_CLASSES, _SHEET_PICTURES = 40, 8
 

@@ -8,21 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keras_capsnet.atomic import require_utf8
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models import replicas
 from keras_capsnet.models.capsule_model import has_decoder
-from keras_capsnet.presets import PAPER_WEIGHT
+from keras_capsnet.recipe.parts import AUGMENTATIONS, Request, Selection, Settings
+from keras_capsnet.recipe.presets import PAPER_WEIGHT
 from keras_capsnet.runs.folder import Run, RunConfig
 from keras_capsnet.runs.own_data import learned
-from keras_capsnet.settings import AUGMENTATIONS, Request, Selection, Settings
 from keras_capsnet.training import memory
 from keras_capsnet.training.cluster import Cluster, is_chief
 from keras_capsnet.training.features import frozen_features
+from keras_capsnet.training.finishing import finish
 from keras_capsnet.training.folds import cross_validate
 from keras_capsnet.training.resolve import Resolved, resolve, resolve_again
-from keras_capsnet.training.results import finish
 from keras_capsnet.training.stages import Stages
+from keras_capsnet.utils.atomic import require_utf8
 
 log = logging.getLogger(__name__)
 

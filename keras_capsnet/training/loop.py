@@ -19,11 +19,11 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.input_checks import require_settable_rate
 from keras_capsnet.optimizers import scheduled_optimizer
-from keras_capsnet.progress import progress_bar
+from keras_capsnet.recipe.parts import Settings
 from keras_capsnet.runs.checkpoints import Progress
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.settings import Settings
 from keras_capsnet.training.cluster import Cluster
+from keras_capsnet.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.aliases import Shape
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.baseline import PlainModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.runs.folder import model_from
+from keras_capsnet.utils.aliases import Shape
 
 #: Returns a model, given `input_shape` and `num_classes`.
 Build = Callable[[Shape, int], Any]

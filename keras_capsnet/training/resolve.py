@@ -22,19 +22,26 @@ from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import TRAIN, VALIDATION, Division, divide
 from keras_capsnet.errors import UserError
-from keras_capsnet.models import pretrained
+from keras_capsnet.models import backbones
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.optimizers import starting_rate
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.recipe.kinds import SAMPLE, SWITCH
+from keras_capsnet.recipe.parts import (
+    AUGMENTATIONS,
+    FLAGS,
+    DataSettings,
+    Request,
+    Selection,
+    Settings,
+)
+from keras_capsnet.recipe.presets import PRESETS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.own_data import decode_own, inherited, own_dataset, own_division
-from keras_capsnet.settings import AUGMENTATIONS, FLAGS, DataSettings, Request, Selection, Settings
 from keras_capsnet.training.building import ARGUMENTS, base_model, new_model, on_backbone
 from keras_capsnet.training.own_model import imported, own_model
-from keras_capsnet.values import SAMPLE, SWITCH
 
 log = logging.getLogger(__name__)
 
@@ -272,7 +279,7 @@ def _default_preset(selection: Selection, is_small: bool, base: CapsNet | None) 
     if base is not None:  # It brings the model, and takes only the preset's schedule.
         if base.backbone is None:
             return "mnist"
-        return "backbone" if base.backbone.name == pretrained.NAME else "photos"
+        return "backbone" if base.backbone.name == backbones.NAME else "photos"
     if selection.dataset in _PAPER_NETWORK:
         return _PAPER_NETWORK[selection.dataset]
     return "compact" if is_small else "photos"

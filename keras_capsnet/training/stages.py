@@ -9,11 +9,11 @@ import keras
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.models import frozen
+from keras_capsnet.models import head
 from keras_capsnet.models.classifier import Classifier, copy_of
+from keras_capsnet.recipe.parts import Settings
 from keras_capsnet.runs.checkpoints import Checkpoint, Progress, set_last_weights
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.settings import Settings
 from keras_capsnet.training.cluster import Cluster
 from keras_capsnet.training.features import moments
 from keras_capsnet.training.loop import Loop, compile_for
@@ -46,7 +46,7 @@ class Stages:
         job, settings, progress = self.job, self.job.settings, self.progress
         first, samples = job.model, job.samples
         if job.features:
-            first, samples = frozen.head_of(first, *moments(job.features["train"])), job.features
+            first, samples = head.head_of(first, *moments(job.features["train"])), job.features
         if not progress.frozen_epochs:  # Or else the checkpoint is from the second stage.
             self._fit(self._copy(first), samples, settings)
         if settings.fine_tune:
@@ -62,7 +62,7 @@ class Stages:
 
     def _fine_tune(self) -> None:
         model, settings = self._copy(self.job.model), _for_fine_tuning(self.job.settings)
-        frozen.unfreeze(model)
+        head.unfreeze(model)
         if not self.progress.frozen_epochs:
             set_last_weights(model, self.kept)
             self.progress.frozen_epochs = len(self.progress.history)

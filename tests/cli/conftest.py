@@ -9,7 +9,7 @@ from forked import Forked
 from PIL import Image
 
 from keras_capsnet.cli.main import main
-from keras_capsnet.training import results
+from keras_capsnet.training import finishing
 
 TINY = ["--conv-filters", "8", "--primary-types", "2", "--no-report"]
 
@@ -39,7 +39,7 @@ def cli(capfd, monkeypatch):
 def export_on_request(request, monkeypatch):
     """Skip the SavedModel, which takes most of a tiny run's time, unless a test has the mark."""
     if not request.node.get_closest_marker("exports"):
-        monkeypatch.setattr(results, "export_saved_model", lambda model, folder: None)
+        monkeypatch.setattr(finishing, "export_saved_model", lambda model, folder: None)
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ import keras_capsnet as kc
 from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.models import frozen, pretrained
+from keras_capsnet.models import backbones, head
+from keras_capsnet.recipe.parts import Request
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.settings import Request
 from keras_capsnet.training import features, loop
 from keras_capsnet.training.resolve import resolve
 
@@ -280,7 +280,7 @@ def test_stored_features_are_used_only_if_they_are_right(photos, tmp_path, rng, 
     else:
         samples.pictures[17] //= 2
     found = features.frozen_features(model, samples, tmp_path).pictures[np.arange(20)]
-    expected = frozen.feature_extractor(model)(samples.pictures / 255)
+    expected = head.feature_extractor(model)(samples.pictures / 255)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
@@ -292,9 +292,9 @@ def test_a_network_that_cannot_be_reopened_is_refused_at_once():
         def get_config(self):
             return {}
 
-    pretrained._require_storable("kept", Forgetful())
+    backbones._require_storable("kept", Forgetful())
     with pytest.raises(UserError, match="cannot save lost"):
-        pretrained._require_storable("lost", Forgetful(5))
+        backbones._require_storable("lost", Forgetful(5))
 
 
 @pytest.mark.long
@@ -318,9 +318,9 @@ def test_an_application_gets_the_size_that_it_was_trained_on(monkeypatch):
 def test_a_presets_own_normalisation_is_followed(tmp_path, config, white):
     pytest.importorskip("huggingface_hub", reason='needs pip install ".[hub]"')
     with pytest.raises(UserError, match="`backbone_pixels`"):
-        pretrained._published_normalisation(str(tmp_path))
+        backbones._published_normalisation(str(tmp_path))
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
-    scale, offset, _ = pretrained._published_normalisation(str(tmp_path))
+    scale, offset, _ = backbones._published_normalisation(str(tmp_path))
     np.testing.assert_allclose(scale + offset, white)
 
 
@@ -328,7 +328,7 @@ def test_a_presets_own_normalisation_is_followed(tmp_path, config, white):
 def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path, rng):
     pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
     model = kc.CapsNet.from_backbone("hf://facebook/dinov2-small", 2, image_size=28)
-    frozen.unfreeze(model)
+    head.unfreeze(model)
     model.compile(keras.optimizers.SGD(0.1), run_eagerly=True)
     x = rng.random((2, 28, 28, 3), "float32")
     model.train_on_batch(x, np.arange(2))

@@ -11,12 +11,12 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
+from keras_capsnet.evaluation.held_out import held_out
 from keras_capsnet.experiments import budget, table
 from keras_capsnet.optimizers import scheduled_optimizer
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.recipe.parts import Request
+from keras_capsnet.recipe.presets import PRESETS
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.runs.held_out import held_out
-from keras_capsnet.settings import Request
 
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
 

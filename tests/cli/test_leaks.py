@@ -44,7 +44,7 @@ def base(tmp_path_factory):
     root = tmp_path_factory.mktemp("base")
     flags = ["--dataset", write_scenes(root / "data", 0), "--out", root / "run", *BY_HEART]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("keras_capsnet.training.results.export_saved_model", lambda *_: None)
+        patch.setattr("keras_capsnet.training.finishing.export_saved_model", lambda *_: None)
         assert main(["train", *map(str, flags)]) == 0
     run = Run(root / "run")
     assert run.history["accuracy"][-1] > 0.9  # So a leak would show.

@@ -17,7 +17,7 @@ from PIL import Image
 
 import keras_capsnet as kc
 from keras_capsnet.data import picture_files
-from keras_capsnet.runs.evaluation import answer_figures
+from keras_capsnet.evaluation.figures import answer_figures
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training import job, memory
 

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from keras_capsnet.cli.main import main
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.training import results
+from keras_capsnet.training import finishing
 
 #: How often the kill test kills. Set the variable for a longer trial.
 KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 2))
@@ -36,7 +36,7 @@ def flags(tiny, small_digits):
 @pytest.fixture(scope="module")
 def unbroken(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    with mock.patch.object(results, "export_saved_model", return_value=None):
+    with mock.patch.object(finishing, "export_saved_model", return_value=None):
         assert main([*map(str, flags), "--out", str(folder)]) == 0
     return folder
 

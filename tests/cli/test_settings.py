@@ -12,8 +12,8 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.cli.parser import build_parser, in_flags
 from keras_capsnet.errors import UserError
-from keras_capsnet.presets import PRESETS, Preset, Step
-from keras_capsnet.settings import FLAGS, Request
+from keras_capsnet.recipe.parts import FLAGS, Request
+from keras_capsnet.recipe.presets import PRESETS, Preset, Step
 from keras_capsnet.training.resolve import resolve
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.recipe.presets import PRESETS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.version import RUN_FORMAT
 

@@ -14,7 +14,7 @@ from PIL import Image
 from keras_capsnet.cli.commands import as_text
 from keras_capsnet.cli.tables import describe
 from keras_capsnet.errors import NotExportable
-from keras_capsnet.runs.evaluation import answer_figures
+from keras_capsnet.evaluation.figures import answer_figures
 
 
 def predictions(result):
@@ -162,7 +162,7 @@ def test_a_run_that_cannot_be_exported_keeps_its_figures(
     cli, tiny, small_digits, tmp_path, monkeypatch, error
 ):
     refusal = mock.Mock(side_effect=error("It uses PyFunc."))
-    monkeypatch.setattr("keras_capsnet.training.results.export_saved_model", refusal)
+    monkeypatch.setattr("keras_capsnet.training.finishing.export_saved_model", refusal)
     flags = ["--dataset", small_digits, "--out", tmp_path / "run", "--epochs", 1, "--routings", 1]
     result = cli("train", *tiny, "--preset", "mnist", *flags)
     assert "no SavedModel. It uses PyFunc." in result.err

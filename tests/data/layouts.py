@@ -14,7 +14,7 @@ from PIL import Image
 from keras_capsnet.data.opening import open_dataset, requested
 from keras_capsnet.data.preparing import decode
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.settings import Request, Selection
+from keras_capsnet.recipe.parts import Request, Selection
 from keras_capsnet.training.resolve import resolve_data
 
 NAMES = ["cat", "dog", "fox"]

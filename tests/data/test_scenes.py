@@ -10,7 +10,7 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.multimnist import MultiMNIST, Pairs
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.experiments.results import open_affnist
+from keras_capsnet.experiments.reproduce import open_affnist
 
 
 @pytest.fixture(scope="module")

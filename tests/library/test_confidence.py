@@ -10,8 +10,8 @@ from sklearn import metrics
 
 from keras_capsnet import report
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.evaluation.figures import accuracy_interval, calibration_error, model_figures
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.runs.evaluation import accuracy_interval, calibration_error, model_figures
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

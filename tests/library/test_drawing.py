@@ -9,10 +9,10 @@ from scipy import ndimage
 import keras_capsnet as kc
 from keras_capsnet.data.multimnist import MultiMNIST
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.models import trained
+from keras_capsnet.evaluation.figures import reconstruction_figures
+from keras_capsnet.models import shipped
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.report.capsules import perturbed, visible_dimensions
-from keras_capsnet.runs.evaluation import reconstruction_figures
 
 TINY = {"conv_filters": 4, "primary_types": 2, "decoder_widths": (8,)}
 
@@ -30,7 +30,7 @@ def test_the_trained_model_reads_and_draws_digits_that_it_has_not_seen(model, di
     figures = reconstruction_figures(model, Samples(np.rint(x * 255).astype("uint8"), y))
     assert figures["reconstruction_error"] == pytest.approx(error, 1e-4)
     assert error == pytest.approx(
-        trained.SHIPPED["compact:mnist"].note["reconstruction_error"], 0.1
+        shipped.SHIPPED["compact:mnist"].note["reconstruction_error"], 0.1
     )
 
 
@@ -47,8 +47,8 @@ def test_the_model_of_pairs_reads_and_separates_digits_that_it_has_not_seen(digi
 
 
 def test_each_file_of_weights_is_under_2_mb():
-    sizes = [file.stat().st_size for file in Path(trained.__file__).parent.glob("weights/*.npz")]
-    assert len(sizes) == len(trained.SHIPPED)
+    sizes = [file.stat().st_size for file in Path(shipped.__file__).parent.glob("weights/*.npz")]
+    assert len(sizes) == len(shipped.SHIPPED)
     assert max(sizes) < 2_000_000
 
 

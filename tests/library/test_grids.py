@@ -11,9 +11,9 @@ from scipy import ndimage
 from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
-from keras_capsnet.arguments import ROUTERS
 from keras_capsnet.metrics import CapsuleAccuracy
 from keras_capsnet.models import stacks
+from keras_capsnet.utils.arguments import ROUTERS
 
 
 @pytest.mark.parametrize(

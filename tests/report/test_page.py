@@ -14,9 +14,9 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.evaluation.figures import model_figures, predict_scores
 from keras_capsnet.report.page import Evaluated, Origin, write_report
-from keras_capsnet.runs.evaluation import model_figures, predict_scores
-from keras_capsnet.training import results
+from keras_capsnet.training import finishing
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
 
@@ -49,7 +49,7 @@ def run(digits, tmp_path_factory):
     np.savez(root / "data.npz", x=x, y=np.array(NAMES)[y])
     flags = ["--conv-filters=8", "--primary-types=2", "--epochs=2", "--batch-size=8"]
     flags += [f"--dataset={root / 'data.npz'}", f"--out={root / 'run'}", "--preset=mnist"]
-    with mock.patch.object(results, "export_saved_model", return_value=None):
+    with mock.patch.object(finishing, "export_saved_model", return_value=None):
         assert main(["train", *flags]) == 0
     return root / "run"
 

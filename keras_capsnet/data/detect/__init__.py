@@ -14,7 +14,7 @@ from keras_capsnet.data.names import hold_no_classes
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.walking import relative
 from keras_capsnet.errors import UserError
-from keras_capsnet.settings import Selection
+from keras_capsnet.recipe.parts import Selection
 
 
 def detect(place: Path, flags: Selection) -> Layout:

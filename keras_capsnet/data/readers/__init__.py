@@ -12,7 +12,7 @@ from keras_capsnet.data.readers.finding import OUTLINES
 from keras_capsnet.data.readers.tables import read_pixel_tables
 from keras_capsnet.data.walking import located, relative, visible, walk
 from keras_capsnet.errors import UserError
-from keras_capsnet.settings import Selection
+from keras_capsnet.recipe.parts import Selection
 
 
 def read(layout: Layout, place: Path | None, selection: Selection) -> Dataset:

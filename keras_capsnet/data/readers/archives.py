@@ -14,7 +14,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.progress import progress_bar
+from keras_capsnet.utils.progress import progress_bar
 
 ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import for_converter, on_cpu, on_gpu_with_jax, on_tensorflow
 from keras_capsnet.ops.fast.predictions import (
     FormedPredictions,
@@ -15,6 +14,7 @@ from keras_capsnet.ops.fast.predictions import (
 from keras_capsnet.ops.fast.toom_cook import tiling
 from keras_capsnet.ops.geometry import Axis
 from keras_capsnet.ops.vectors import dtype_of
+from keras_capsnet.utils.aliases import Tensor
 
 # What it costs to transform one number, in multiply-adds of a large matrix product.
 # `benchmarks/convolution.py` shows how well they predict the winner.

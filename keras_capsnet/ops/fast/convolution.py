@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import exact_products, on_two_or_more
 from keras_capsnet.ops.fast.choice import choose_convolution
 from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
 from keras_capsnet.ops.geometry import Axis, gather_groups
 from keras_capsnet.ops.vectors import dtype_of
+from keras_capsnet.utils.aliases import Tensor
 
 
 def convolve(

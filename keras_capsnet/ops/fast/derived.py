@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from keras_capsnet.aliases import Tensor
+from keras_capsnet.utils.aliases import Tensor
 
 Transform = Callable[[Tensor], list[Tensor]]
 Store = Callable[[Transform, Tensor], list[Tensor]]

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.fast.predictions import PairPredictions
 from keras_capsnet.ops.vectors import add_all
+from keras_capsnet.utils.aliases import Tensor
 
 Tensors = Sequence[Tensor]
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from keras import ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.routing import predictions
 from keras_capsnet.ops.vectors import add_all, length, widen
+from keras_capsnet.utils.aliases import Tensor
 
 # Added to the length of a prediction, so that a router may divide by it.
 _LEAST_LENGTH = 1e-9

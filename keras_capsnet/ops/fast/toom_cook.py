@@ -20,10 +20,10 @@ from functools import cache
 import numpy as np
 from keras import name_scope, ops
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.geometry import Axis, gather_groups
 from keras_capsnet.ops.vectors import add_all, dtype_of, widen
+from keras_capsnet.utils.aliases import Tensor
 
 # Rounding error grows quickly with the points, of which these allow 10. Longer axes are covered
 # with tiles, and longer filters are cut into pieces.

@@ -7,11 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsnet import _compat, arguments
-from keras_capsnet.aliases import Shape
+from keras_capsnet import _compat
 from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow, tracing_for
+from keras_capsnet.utils import arguments
+from keras_capsnet.utils.aliases import Shape
 
 #: How far an export's scores may be from the model's.
 TOLERANCE = 1e-3

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from keras_capsnet.errors import NotExportable, UserError
+from keras_capsnet.export.converting import converter_input, file_path, metadata, write_checked
+from keras_capsnet.export.preparing import exportable
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.serving.exportable import exportable
-from keras_capsnet.serving.portable import converter_input, file_path, metadata, write_checked
 
 _OPSET = 17
 

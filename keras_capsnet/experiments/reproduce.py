@@ -15,12 +15,12 @@ from keras_capsnet.data.preparing import decode
 from keras_capsnet.data.readers.arrays import AFFNIST
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
+from keras_capsnet.evaluation.figures import ensemble_scores, model_figures
+from keras_capsnet.evaluation.held_out import distorted, held_out, test_split
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.runs.evaluation import ensemble_scores, model_figures
+from keras_capsnet.recipe.parts import Request, Selection
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.runs.held_out import distorted, held_out, test_split
-from keras_capsnet.settings import Request, Selection
 from keras_capsnet.training.job import train
 
 log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from session_loader import Loader, RequestError
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.serving import plain_graph, signatures
-from keras_capsnet.serving.exportable import for_any_cpu
+from keras_capsnet.export import plain_graph, signatures
+from keras_capsnet.export.preparing import for_any_cpu
 
 
 @pytest.fixture(scope="module")

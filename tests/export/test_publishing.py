@@ -13,10 +13,10 @@ from forked import Forked
 from serving_samples import tiny_model
 
 import keras_capsnet as kc
-from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
-from keras_capsnet.serving import publish, warmup
-from keras_capsnet.serving.publish import publish_version
+from keras_capsnet.export import publish, warmup
+from keras_capsnet.export.publish import publish_version
+from keras_capsnet.utils.atomic import replacing
 
 
 def export_twice_and_die_in_the_second(folder):

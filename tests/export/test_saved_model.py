@@ -15,8 +15,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
+from keras_capsnet.export.warmup import prediction_log_class
 from keras_capsnet.metrics import THRESHOLD
-from keras_capsnet.serving.warmup import prediction_log_class
 
 NAMES = ["zéro", "one", "two", "three", "four", "five", "six", "seven", "eight", "九"]
 

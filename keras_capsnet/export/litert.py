@@ -11,9 +11,9 @@ import keras
 import numpy as np
 
 from keras_capsnet.errors import NotExportable, UserError
+from keras_capsnet.export.converting import converter_input, file_path, metadata, write_checked
+from keras_capsnet.export.preparing import TOLERANCE, exportable
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.serving.exportable import TOLERANCE, exportable
-from keras_capsnet.serving.portable import converter_input, file_path, metadata, write_checked
 
 # How far 8-bit weights may move a score. The trial's inputs are noise, on which it moves most.
 _QUANTIZED_TOLERANCE = 0.1

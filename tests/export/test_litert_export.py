@@ -11,8 +11,8 @@ from serving_samples import BACKBONES, tiny_model
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.serving import litert
-from keras_capsnet.serving.litert import export_litert
+from keras_capsnet.export import litert
+from keras_capsnet.export.litert import export_litert
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ import keras
 import numpy as np
 
 from keras_capsnet import _compat
-from keras_capsnet.aliases import Shape, Tensor
 from keras_capsnet.errors import UserError
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ NORMALISATIONS = {
 def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") -> keras.Model:
     """Return a frozen model from pixels of 0 to 1 to features. `CapsNet.from_backbone` has more.
 
-    It ends in a layer that standardises the features, once `frozen.head_of` has given it their
+    It ends in a layer that standardises the features, once `head.head_of` has given it their
     statistics, and in dropout.
     """
     if source.lower().endswith(".keras") and "://" not in source:

@@ -20,19 +20,19 @@ from keras_capsnet.data.preparing import Decoded, decode, for_data, staged, usua
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division, for_testing, without
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.trained import SHIPPED
-from keras_capsnet.runs.evaluation import (
+from keras_capsnet.evaluation.figures import (
     ensemble_scores,
     model_figures,
     reconstruction_figures,
     split_facts,
 )
+from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe.parts import TABLE_FLAGS, DataSettings, Request, Selection
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.migrations import OLD_BIT_DEPTH
 from keras_capsnet.runs.own_data import own_dataset, own_division, trained_on
-from keras_capsnet.settings import TABLE_FLAGS, DataSettings, Request, Selection
 
 log = logging.getLogger(__name__)
 

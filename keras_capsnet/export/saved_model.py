@@ -8,12 +8,12 @@ from pathlib import Path
 
 import keras
 
-from keras_capsnet.atomic import require_utf8
 from keras_capsnet.errors import UserError
+from keras_capsnet.export.preparing import exportable, require_same_scores, trial
+from keras_capsnet.export.publish import publish_version
 from keras_capsnet.ops.device import tracing_for
 from keras_capsnet.ops.fast.derived import derived_from
-from keras_capsnet.serving.exportable import exportable, require_same_scores, trial
-from keras_capsnet.serving.publish import publish_version
+from keras_capsnet.utils.atomic import require_utf8
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +53,10 @@ def export_saved_model(
         raise UserError(f"Cannot export to {base_dir}. Export to a local folder, and copy that.")
     require_utf8(Path(base_dir))
     # Imported here, so that the package loads without TensorFlow on the other back ends.
-    from keras_capsnet.serving.plain_graph import require_server_ops, save_plain, scores_in_session
-    from keras_capsnet.serving.precomputed import PrecomputedStore
-    from keras_capsnet.serving.signatures import trace_signatures
-    from keras_capsnet.serving.warmup import write_warmup
+    from keras_capsnet.export.plain_graph import require_server_ops, save_plain, scores_in_session
+    from keras_capsnet.export.precomputed import PrecomputedStore
+    from keras_capsnet.export.signatures import trace_signatures
+    from keras_capsnet.export.warmup import write_warmup
 
     store = PrecomputedStore()
     with derived_from(store), tracing_for("cpu"):

@@ -8,13 +8,13 @@ import numpy as np
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import TRAIN
+from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.trained import SHIPPED
+from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.recipe.parts import Request
 from keras_capsnet.report.page import Evaluated, Origin, write_report
 from keras_capsnet.runs.folder import Run, load_model, read_array
-from keras_capsnet.runs.held_out import held_out_results
-from keras_capsnet.settings import Request
-from keras_capsnet.values import SAMPLE
 
 
 def report_run(

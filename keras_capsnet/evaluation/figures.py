@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.settings import Selection
+from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.utils.aliases import Tensor
 
 
 def predict_scores(model: Classifier, samples: Samples) -> np.ndarray:

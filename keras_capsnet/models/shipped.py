@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.presets import PRESETS
+from keras_capsnet.recipe.presets import PRESETS
 
 
 class Shipped(NamedTuple):

@@ -7,16 +7,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.data.fitting import as_inputs, fit_picture
+from keras_capsnet.export.decoding import decode_picture
+from keras_capsnet.export.image_file import checked
+from keras_capsnet.export.preparing import for_any_cpu
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.ops.vectors import length
-from keras_capsnet.serving.decoding import decode_picture
-from keras_capsnet.serving.exportable import for_any_cpu
-from keras_capsnet.serving.image_file import checked
+from keras_capsnet.utils.aliases import Tensor
 
 _CHUNK = 128
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
+from keras_capsnet.utils.aliases import Tensor
 
 #: Full-frame cameras make up to 61 million pixels, and medium-format ones 102 million.
 MAX_PIXELS = 120_000_000

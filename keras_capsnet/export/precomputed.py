@@ -3,9 +3,9 @@
 import keras
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.fast.derived import Transform
+from keras_capsnet.utils.aliases import Tensor
 
 
 class Precomputed(tf.saved_model.experimental.TrackableResource):

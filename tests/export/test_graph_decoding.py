@@ -10,9 +10,9 @@ from drawn import turned_file
 from PIL import Image, ImageOps
 from serving_samples import bad_files, claiming_size, file_of
 
+from keras_capsnet.export.decoding import decode_picture
+from keras_capsnet.export.image_file import MAX_FILE_BYTES
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.serving.decoding import decode_picture
-from keras_capsnet.serving.image_file import MAX_FILE_BYTES
 
 decode = tf.function(
     lambda content: decode_picture(content, Depth()),

@@ -13,11 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from typing import Any, TypeVar
 
-from keras_capsnet import values
-from keras_capsnet.arguments import ALGORITHMS, PIXEL_SCALES, ROUTERS, require_known
 from keras_capsnet.errors import UserError
-from keras_capsnet.presets import PAPER_WEIGHT, PRESETS
-from keras_capsnet.values import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
+from keras_capsnet.recipe import kinds
+from keras_capsnet.recipe.kinds import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
+from keras_capsnet.recipe.presets import PAPER_WEIGHT, PRESETS
+from keras_capsnet.utils.arguments import ALGORITHMS, PIXEL_SCALES, ROUTERS, require_known
 
 
 @dataclass(frozen=True)
@@ -62,57 +62,57 @@ class Selection:
     """Which samples to use."""
 
     dataset: str = _flag(
-        values.NAME_OR_PATH,
+        kinds.NAME_OR_PATH,
         "the data: a folder or an archive, a table of files or of pixels with their labels, an "
         ".npz, .npy or .mat file, or a TensorFlow Datasets name such as mnist",
-        values.SAMPLE,
+        kinds.SAMPLE,
         is_free=True,
     )
     data_dir: str = _flag(
-        values.PATH,
+        kinds.PATH,
         "where TensorFlow Datasets keeps its files, or where a CSV's pictures are",
         "",
         is_free=True,
     )
-    classes: Sequence[str] = _flag(values.NAMES, "use only these classes, in this order", ())
+    classes: Sequence[str] = _flag(kinds.NAMES, "use only these classes, in this order", ())
     label_separator: str = _flag(
-        values.TEXT, "what divides several labels in one CSV cell, if not ; or |", ""
+        kinds.TEXT, "what divides several labels in one CSV cell, if not ; or |", ""
     )
     file_column: str = _flag(
-        values.TEXT,
+        kinds.TEXT,
         "the heading or number of a table's column of files, or none to ignore the tables beside "
         "class folders",
         "",
     )
     label_column: str = _flag(
-        values.TEXT,
+        kinds.TEXT,
         "a table's column of labels; or a column for each class, as a,b,c or a:c; or none to go "
         "by the class folders",
         "",
     )
     split_column: str = _flag(
-        values.TEXT, "a table's column of splits, or none to ignore that and any lists", ""
+        kinds.TEXT, "a table's column of splits, or none to ignore that and any lists", ""
     )
     group_column: str = _flag(
-        values.TEXT, "a table's column of patients, videos or other groups to keep together", ""
+        kinds.TEXT, "a table's column of patients, videos or other groups to keep together", ""
     )
     test_set: str = _flag(
-        values.TEXT, "the folder, list or arrays to test on, if not called test; or none", ""
+        kinds.TEXT, "the folder, list or arrays to test on, if not called test; or none", ""
     )
     bit_depth: int = _flag(
-        values.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"
+        kinds.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"
     )
     skip_unreadable: bool = _flag(SWITCH, "leave out files that are missing or unreadable", False)
     validation_split: float = _flag(
-        values.SHARE_OR_ZERO,
+        kinds.SHARE_OR_ZERO,
         "the share held out for validation, if the data has no such split",
         0.1,
     )
     test_split: float = _flag(
-        values.SHARE, "the share held out for the test, if the data has no such split", 0.2
+        kinds.SHARE, "the share held out for the test, if the data has no such split", 0.2
     )
     folds: int = _flag(
-        values.whole(2), "use this many folds for cross-validation, instead of one test split", 0
+        kinds.whole(2), "use this many folds for cross-validation, instead of one test split", 0
     )
     ignore_groups: bool = _flag(SWITCH, "let the splits part the groups, though not copies", False)
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
@@ -123,17 +123,17 @@ class DataSettings(Selection):
     """How pictures become batches."""
 
     preset: str = _flag(
-        values.choice(name for name, preset in PRESETS.items() if not preset.is_schedule),
+        kinds.choice(name for name, preset in PRESETS.items() if not preset.is_schedule),
         "a network with its data preparation and schedule",
         rule="compact for pictures of up to 64 pixels, photos for larger ones, mnist for the "
         "data set mnist, and digits for mnist-sample",
     )
     image_size: list[int] = _flag(
-        values.SIZE,
+        kinds.SIZE,
         "resize pictures to this",
         rule="their own size up to 64 pixels, and else 48; with a backbone, its own or 224",
     )
-    channels: int = _flag(values.choice([1, 3]), "grey or colour", rule="as in the data")
+    channels: int = _flag(kinds.choice([1, 3]), "grey or colour", rule="as in the data")
     batch_size: int = _flag(
         COUNT, "samples in a step, over all devices", rule="128, or 32 for small data"
     )
@@ -143,14 +143,14 @@ class DataSettings(Selection):
         "move pictures by up to this many pixels",
         rule="photos, backbone: an eighth of the side",
     )
-    flip: bool = _flag(values.ON_OR_OFF, "mirror half of the pictures")
-    warp: float = _flag(values.WARP, "stretch, shear and rotate pictures by up to this share")
+    flip: bool = _flag(kinds.ON_OR_OFF, "mirror half of the pictures")
+    warp: float = _flag(kinds.WARP, "stretch, shear and rotate pictures by up to this share")
     reflect: bool = _flag(
-        values.ON_OR_OFF, "fill the edges of moved pictures by mirroring, not with black", False
+        kinds.ON_OR_OFF, "fill the edges of moved pictures by mirroring, not with black", False
     )
-    contrast: float = _flag(values.SHARE_OR_ZERO, "change the contrast by up to this share", 0.0)
+    contrast: float = _flag(kinds.SHARE_OR_ZERO, "change the contrast by up to this share", 0.0)
     brightness: float = _flag(
-        values.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
+        kinds.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
     )
     cut_out: int = _flag(NATURAL, "cover a random square with this side in each picture", 0)
     class_weights: bool = _flag(SWITCH, "weigh samples so that every class counts the same", False)
@@ -164,14 +164,14 @@ class ModelSettings:
     """The network."""
 
     model: str = _flag(
-        values.FUNCTION,
+        kinds.FUNCTION,
         "train the model that this function builds from input_shape and num_classes",
         "",
         is_free=True,
     )
     routings: int = _flag(COUNT, "routing iterations", 3, argument="routings")
     router: str = _flag(
-        values.choice(ROUTERS),
+        kinds.choice(ROUTERS),
         "how capsules choose their class: dynamic is the paper's way",
         "dynamic",
         argument="router",
@@ -206,27 +206,27 @@ class ModelSettings:
         SWITCH, "give class capsules a bias, as the authors' code does", False, argument="use_bias"
     )
     algorithm: str = _flag(
-        values.choice(ALGORITHMS), "how convolutions are computed", "auto", argument="algorithm"
+        kinds.choice(ALGORITHMS), "how convolutions are computed", "auto", argument="algorithm"
     )
     precision: str = _flag(
-        values.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
+        kinds.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
         "the precision in which the layers compute",
         "float32",
     )
     backbone: str = _flag(
-        values.NAME_OR_PATH,
+        kinds.NAME_OR_PATH,
         "put the capsules on a frozen pretrained network: a KerasHub preset such as "
         "hf://facebook/dinov2-small, a keras.applications name, or a .keras file",
         "",
     )
     backbone_pixels: str = _flag(
-        values.choice(PIXEL_SCALES),
+        kinds.choice(PIXEL_SCALES),
         "what the backbone expects, if it does not say: unit is 0 to 1, bytes 0 to 255, signed -1 "
         "to 1, imagenet its mean and deviation, and caffe BGR less that mean",
         "auto",
     )
     init_from: str = _flag(
-        values.NAME_OR_PATH,
+        kinds.NAME_OR_PATH,
         "start from the lower layers of this run folder or .keras file, or of compact:mnist, the "
         "digit model that comes with the package",
         "",
@@ -240,7 +240,7 @@ class Settings(ModelSettings, DataSettings):
 
     epochs: int = _flag(COUNT, "passes over the data", rule="more for small data", is_free=True)
     stop_at: float = _flag(
-        values.ACCURACY, "end once the validation accuracy reaches this", 0.0, is_free=True
+        kinds.ACCURACY, "end once the validation accuracy reaches this", 0.0, is_free=True
     )
     keep_best: bool = _flag(SWITCH, "keep the epoch that is best on validation data", False)
     patience: int = _flag(
@@ -252,7 +252,7 @@ class Settings(ModelSettings, DataSettings):
     fine_tune_epochs: int = _flag(COUNT, "the epochs of fine-tuning", 3, is_free=True)
     fine_tune_rate: float = _flag(POSITIVE, "the highest rate in fine-tuning", 2e-5)
     optimizer: str = _flag(
-        values.choice(["adam", "muon"]),
+        kinds.choice(["adam", "muon"]),
         "adam is the paper's; muon changes how convolutions learn, and needs fewer steps",
         "adam",
     )
@@ -324,7 +324,7 @@ class Request:
         #: What only Python can give, and a run cannot store.
         self.arrays = flags["dataset"] if isinstance(flags.get("dataset"), tuple) else None
         self.build = flags["model"] if callable(flags.get("model")) else None
-        flags.update({"dataset": values.ARRAYS} if self.arrays is not None else {})
+        flags.update({"dataset": kinds.ARRAYS} if self.arrays is not None else {})
         self.given: dict[str, Any] = {}
         for name, value in flags.items():
             try:

@@ -8,19 +8,19 @@ import numpy as np
 
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
-from keras_capsnet.models.classifier import Classifier, copy_of
-from keras_capsnet.runs.checkpoints import set_last_weights
-from keras_capsnet.runs.evaluation import (
+from keras_capsnet.evaluation.figures import (
     calibration_error,
     model_figures,
     predict_scores,
     reconstruction_figures,
     split_facts,
 )
+from keras_capsnet.evaluation.reporting import report_run
+from keras_capsnet.export.saved_model import export_saved_model
+from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
+from keras_capsnet.models.classifier import Classifier, copy_of
+from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.runs.reporting import report_run
-from keras_capsnet.serving.saved_model import export_saved_model
 from keras_capsnet.training.resolve import Resolved
 from keras_capsnet.training.stages import Trained
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsnet.atomic import replacing
 from keras_capsnet.errors import UserError
+from keras_capsnet.export.preparing import TOLERANCE, require_same_scores, trial
+from keras_capsnet.export.publish import writing_to
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.device import tracing_for
-from keras_capsnet.serving.exportable import TOLERANCE, require_same_scores, trial
-from keras_capsnet.serving.publish import writing_to
+from keras_capsnet.utils.atomic import replacing
 
 
 def file_path(path: str | os.PathLike[str], suffix: str) -> Path:
@@ -32,7 +32,7 @@ def converter_input(model: Classifier) -> Iterator[str]:
     """Lend a SavedModel of the scores alone, with stock convolutions and each weight once."""
     import tensorflow as tf
 
-    from keras_capsnet.serving.plain_graph import save_plain
+    from keras_capsnet.export.plain_graph import save_plain
 
     @tf.function(autograph=False)
     def scores(images: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from keras_capsnet.atomic import DRAFT_PREFIX, sync
 from keras_capsnet.errors import UserError
+from keras_capsnet.utils.atomic import DRAFT_PREFIX, sync
 
 _STAGING_PREFIX = f"{DRAFT_PREFIX}export-"
 

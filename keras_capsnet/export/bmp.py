@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from keras_capsnet.aliases import Tensor
-from keras_capsnet.serving.image_file import ImageFile, checked
+from keras_capsnet.export.image_file import ImageFile, checked
+from keras_capsnet.utils.aliases import Tensor
 
 _PLAIN, _BIT_FIELDS = 0, 3
 

@@ -1,0 +1,1 @@
+"""Testing a stored model, predicting with it, and reporting on it."""

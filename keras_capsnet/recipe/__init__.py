@@ -1,0 +1,1 @@
+"""What a run does. Nothing here imports Keras, because `--help` reads it."""
