@@ -18,7 +18,9 @@ from keras_capsnet.data.copies import Marks, near_copies
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 
 def marks_of(pictures):
@@ -63,7 +65,7 @@ def fixed_camera(count, side, jitter, noise, rng):
 def main(*places):
     rng = np.random.default_rng(0)
     for name, place in zip(("MNIST", "CIFAR-10", "flowers", "ETH-80"), places, strict=True):
-        dataset = open_dataset(Selection(dataset=place))
+        dataset = open_dataset(DataRecipe(dataset=place))
         marks, count = marks_of(dataset.pictures), len(dataset.labels)
         groups = dataset.groups if name == "ETH-80" else None
         print(f"{name}: {paired(marks, groups):,} of {count:,} taken for copies")
@@ -80,7 +82,7 @@ def main(*places):
     print(f"simulated fixed cameras: {sum(wrong)} of {200 * len(cameras):,} taken for copies")
 
     # MNIST's training digits, each moved in up to ten ways.
-    digits = open_dataset(Selection(dataset=places[0])).splits["train"].pictures.parts[0]
+    digits = open_dataset(DataRecipe(dataset=places[0])).splits["train"].pictures.parts[0]
     for moves in (1, 10):
         moved = PictureArray([np.roll(digits, divmod(i, 4), (1, 2)) for i in range(moves)])
         seconds = min(timeit.repeat(lambda x=moved: near_copies(marks_of(x)), number=1, repeat=3))

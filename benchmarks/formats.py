@@ -19,7 +19,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import keras_capsnet as kc
-from keras_capsnet.runs.folder import load_model
+from keras_capsnet.runs.loading import load_model
 
 Client = Callable[[np.ndarray], np.ndarray]
 

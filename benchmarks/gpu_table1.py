@@ -18,7 +18,9 @@ from on_device import DeviceLoop
 
 import keras_capsnet as kc
 from keras_capsnet.experiments.table import EXPERIMENTS, FULL_STEPS
-from keras_capsnet.recipe.parts import FLAGS
+from keras_capsnet.recipe import (
+    FLAGS,
+)
 
 ROWS = EXPERIMENTS["table1"].rows
 STAGES = 50
@@ -27,7 +29,7 @@ STAGES = 50
 def run_row(name: str, mnist: Mapping[str, np.ndarray], args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(args.seed)
     flags = ROWS[name].flags
-    if flags["preset"] == "mnist-cnn":
+    if flags.get("baseline"):
         model = kc.Baseline("mnist", dtype=args.precision)
     else:
         arguments = {FLAGS[n].argument: value for n, value in flags.items() if FLAGS[n].argument}

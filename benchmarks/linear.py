@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     run = kc.open_run(parser.parse_args().run)
-    labels = own_dataset(run.config, run.config.settings).labels
+    labels = own_dataset(run.config, run.recipe.data).labels
     features = np.fromfile(run.features / "samples.f32", "<f4").reshape(len(labels), -1)
 
     linear = []

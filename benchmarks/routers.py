@@ -22,9 +22,6 @@ from keras_capsnet_launcher import tune_for_speed
 
 BATCH = 64
 
-# Four convolutions with batch normalisation, as (kind, filters, kernel, stride).
-STEM = [("block", 32, 5, 2), ("block", 48, 3, 1), ("block", 64, 3, 2), ("block", 96, 3, 1)]
-
 MODELS = {
     "dynamic": {"router": "dynamic"},
     "cosine": {"router": "cosine"},
@@ -68,22 +65,13 @@ def build(name: str, shape: tuple[int, ...], classes: int, objects: int) -> Any:
     import keras
 
     import keras_capsnet as kc
-    from keras_capsnet.models.stacks import stack_layers
+    from keras_capsnet.models.stack import Stack
 
-    stem = keras.Sequential(list(stack_layers(STEM, shape, "float32")))
+    stack = Stack(shape).block(32, 5, 2).block(48).block(64, stride=2).block(96)
+    stem = keras.Sequential(stack.layers)
     options = {"primary_types": 12, "primary_strides": 2, "decoder": False, "objects": objects}
     capsules = kc.CapsNet(shape, classes, backbone=stem, **options, **MODELS[name])
-    if name != "cnn":
-        return capsules
-
-    def cnn(units: int) -> Any:
-        head = [("block", 96, 3, 2), ("flatten",), ("dense", units)]
-        return kc.Baseline(
-            "multimnist" if objects > 1 else "mnist", shape, classes, steps=STEM + head
-        )
-
-    one, two = cnn(1).count_params(), cnn(2).count_params()
-    return cnn(1 + round((capsules.count_params() - one) / (two - one)))
+    return kc.Baseline(capsules) if name == "cnn" else capsules
 
 
 def measure(run: Run) -> dict[str, Any]:

@@ -38,10 +38,10 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     from keras_capsnet.data.batches import Batches
     from keras_capsnet.data.opening import open_dataset
     from keras_capsnet.data.samples import Samples
-    from keras_capsnet.recipe.parts import DataSettings, Request, Selection
+    from keras_capsnet.recipe.parts import DataRecipe, DataSettings, Request
 
     # As in most real data, the last batch is short, so the batch size is not a constant.
-    split = open_dataset(Selection()).splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
+    split = open_dataset(DataRecipe()).splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
     (pixels,), y = split.pictures.parts, split.labels  # type: ignore[attr-defined]
     x, one_hot = pixels / np.float32(255), np.eye(10, dtype="float32")[y]
 

@@ -78,7 +78,7 @@ def summarising(model: keras.Model, layers: list[keras.Layer]) -> Iterator[None]
 
 def is_called_by_another(layer: keras.Layer) -> bool:
     """Return, from inside `call`, whether an outer layer made the call. Nothing public tells."""
-    return layer._get_call_context().entry_layer is not layer
+    return layer._get_call_context().entry_layer not in (None, layer)
 
 
 def runs_on_cpu(op: str) -> bool:

@@ -13,9 +13,12 @@ import numpy as np
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.optimizers import scheduled_optimizer, starting_rate
-from keras_capsnet.recipe.parts import DataSettings, Request, flags_of
-from keras_capsnet.recipe.presets import PRESETS
+from keras_capsnet.recipe import (
+    RECIPES,
+    Request,
+)
+from keras_capsnet.recipe.request import DATA_FLAGS
+from keras_capsnet.schedules import scheduled_optimizer
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.arguments import one_of, positive_int, require_known
 
@@ -74,7 +77,7 @@ def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any
     """
     from keras_capsnet.training import inspection
 
-    require_known("inspect_dataset", flags, flags_of(DataSettings))
+    require_known("inspect_dataset", flags, DATA_FLAGS)
     return inspection.inspect(Request(dataset=path, **flags), Path(sheet) if sheet else None)
 
 
@@ -105,23 +108,25 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     """
     from keras_capsnet.data.batches import Batches
     from keras_capsnet.data.opening import requested
-    from keras_capsnet.training.resolve import resolve_data
+    from keras_capsnet.training.data import prepare
 
-    require_known("load_dataset", flags, flags_of(DataSettings))
+    require_known("load_dataset", flags, DATA_FLAGS)
     if flags.get("folds"):
         raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
     request = Request(dataset=path, **flags)
-    data = resolve_data(request, dataset := requested(request))
-    settings, samples = data.settings, data.splits()
+    data = prepare(request, dataset := requested(request))
+    recipe, samples = data.recipe, data.splits()
 
     *size, channels = samples["train"].picture_shape
-    size = [side - PRESETS[settings.preset].crop for side in size]
+    size = [side - recipe.data.crop for side in size]
     batches = {
-        split: Batches(each, settings.batch_size, (0, 1), tuple(size), settings.epoch_steps)
+        split: Batches(
+            each, recipe.schedule.batch_size, (0, 1), tuple(size), recipe.schedule.epoch_steps
+        )
         for split, each in samples.items()
     }
     return LoadedData(
-        train=batches["train"].every_epoch(settings),
+        train=batches["train"].every_epoch(recipe),
         validation=batches["validation"].in_order() if "validation" in batches else None,
         test=batches["test"].in_order(),
         class_names=dataset.class_names,
@@ -160,6 +165,5 @@ def preset_optimizer(name: str, model: Classifier, steps: int) -> Any:
     >>> model.optimizer.weight_decay
     0.05
     """
-    preset = PRESETS[one_of("name", name, list(PRESETS))]
-    rate = preset.rate_factor * starting_rate(model)
-    return scheduled_optimizer(model, preset, rate, positive_int("steps", steps))
+    schedule = RECIPES[one_of("name", name, list(RECIPES))].schedule
+    return scheduled_optimizer(model, schedule, positive_int("steps", steps))

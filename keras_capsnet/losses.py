@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.ops.labels import like_scores
+from keras_capsnet.ops.labels import as_multi_hot, like_scores
 from keras_capsnet.ops.vectors import widen
 from keras_capsnet.utils.aliases import Tensor
 
@@ -87,3 +87,16 @@ class ReconstructionLoss(keras.losses.Loss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return ops.sum(ops.square(y_true - y_pred), axis=tuple(range(1, len(y_pred.shape))))
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+def softmax_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    """The cross-entropy of a plain classifier, for integer or one-hot labels."""
+    return ops.categorical_crossentropy(as_multi_hot(y_true, y_pred.shape[-1], "float32"), y_pred)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+def sigmoid_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    """The cross-entropy of each class by itself, summed over the classes."""
+    present = as_multi_hot(y_true, y_pred.shape[-1], "float32")
+    return ops.sum(ops.binary_crossentropy(present, y_pred), axis=-1)

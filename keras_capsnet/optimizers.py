@@ -1,4 +1,4 @@
-"""The optimizers, and how their learning rate starts and falls."""
+"""The optimizers: Adam in one op, and Muon for convolutions."""
 
 import math
 from collections.abc import Sequence
@@ -7,82 +7,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet import _compat
-from keras_capsnet.initializers import TYPICAL_INPUTS
-from keras_capsnet.layers.capsule_layer import CapsuleLayer
-from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.device import on_tensorflow
-from keras_capsnet.ops.grids import count_of
-from keras_capsnet.recipe.parts import Settings
-from keras_capsnet.recipe.presets import Preset
 from keras_capsnet.utils.aliases import Tensor
-
-_PAPER_RATE = 1e-3
-_PAPER_PERIOD = 2000
-
-# The paper's class capsules share 1,152 inputs of 8 values among 10 parents.
-_PAPER_VALUES_A_PARENT = 1152 * 8 / 10
-
-# A shortened schedule has this many periods of decay, and so ends at 4% of its first rate.
-_PERIODS = 80
 
 # Adam typically moves a weight by this share of its rate.
 _ADAM_STEP = 0.2
 
 # Muon's odd polynomial. Five rounds of it take any value from 0.003 to 1 to between 0.68 and 1.21.
 _QUINTIC = (3.4445, -4.7750, 2.0315)
-
-
-def starting_rate(model: keras.Model) -> float:
-    """Return the paper's rate, or less if a parent capsule sums more values than the paper's do.
-
-    Adam's first steps move every weight by the whole rate, so they move a parent's input in
-    proportion to the values routed to it. With few classes or large pictures, that would carry
-    every length to 1, where squashing leaves no gradient, and the model would stay at chance.
-    """
-    most = _PAPER_VALUES_A_PARENT
-    for layer in model.layers:
-        if isinstance(layer, CapsuleLayer):
-            shape = keras.tree.flatten(layer.input)[0].shape  # A mask may follow.
-            most = max(most, (count_of(shape) or TYPICAL_INPUTS) * shape[-1] / layer.num_capsule)
-    return _PAPER_RATE * _PAPER_VALUES_A_PARENT / most
-
-
-def paper_period(objects: int, steps: int = 0) -> float:
-    """Return the steps in which the rate falls by 4%. Overlapping digits get ten times as many.
-
-    A run of known `steps` that outlasts one period decays fast enough to settle by its end.
-    """
-    period = _PAPER_PERIOD * (10 if objects > 1 else 1)
-    return min(period, shortened_period(steps)) if steps > _PAPER_PERIOD else period
-
-
-def shortened_period(steps: int) -> float:
-    """Return the period of decay for a schedule that is cut to `steps`."""
-    return steps / _PERIODS
-
-
-def paper_decay(rate: float, period: float) -> Any:
-    """Return the authors' schedule: times 0.96 every `period` steps, smoothly."""
-    return keras.optimizers.schedules.ExponentialDecay(rate, period, 0.96)
-
-
-def scheduled_optimizer(
-    model: keras.Model, recipe: Preset | Settings, rate: float, steps: int, period: float = 0
-) -> keras.Optimizer:
-    """Return the optimizer for a run of `steps`. A `period` of decay replaces its schedule."""
-    climb, cosine = math.floor(recipe.warm_up * steps), keras.optimizers.schedules.CosineDecay
-    if recipe.decay == "paper" or period:
-        schedule = paper_decay(rate, period or paper_period(getattr(model, "objects", 1), steps))
-    elif climb:
-        schedule = cosine(0.0, steps - climb, warmup_target=rate, warmup_steps=climb)
-    else:
-        schedule = cosine(rate, steps)
-    weight_decay = recipe.weight_decay or None
-    if recipe.optimizer == "adam":
-        return FusedAdam(schedule, weight_decay=weight_decay)
-    routed = [layer.name for layer in _compat.all_layers(model) if isinstance(layer, Routed)]
-    return ConvMuon(schedule, weight_decay=weight_decay, exclude_layers=routed)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

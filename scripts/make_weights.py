@@ -23,8 +23,11 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe import (
+    DataRecipe,
+    Request,
+)
 from keras_capsnet.recipe.kinds import SAMPLE
-from keras_capsnet.recipe.parts import DataSettings, Request, Selection
 
 FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"
 
@@ -36,7 +39,7 @@ INK_SIDES = {"compact": 20, "overlap": 22}
 
 
 def digits(source: str, split: str) -> tuple[np.ndarray, np.ndarray]:
-    dataset = open_dataset(Selection(dataset=source)).splits[split]
+    dataset = open_dataset(DataRecipe(dataset=source)).splits[split]
     samples = decode(dataset, InputContract((28, 28, 1))).samples
     return samples.read(np.arange(len(samples)))
 
@@ -53,8 +56,8 @@ def write_without_the_demo(mnist: str, path: Path) -> int:
 
 
 def calibration_of(model: kc.CapsNet, flags: dict) -> dict:
-    settings = Request(**flags).complete(DataSettings)
-    shown = staged({"validation": Samples(*digits(SAMPLE, "test"))}, settings, 10)["validation"]
+    recipe = Request(**flags).recipe
+    shown = staged({"validation": Samples(*digits(SAMPLE, "test"))}, recipe, 10)["validation"]
     model.calibrate(Batches.for_model(model, shown).in_order(), shown.labels)
     return dataclasses.asdict(model.calibration)
 
@@ -78,11 +81,9 @@ def main() -> None:
     model = kc.CapsNet.from_preset(preset)
     model.set_weights(halves)  # The figures are those of the weights as they are stored.
     *_, figures = held_out_results([run.path], [model], Request())
-    shape = model.input_shape[1:]
     note = {
         "data": "MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges",
-        "arguments": {"input_shape": shape, "num_classes": 10, "value_range": [0, 1]},
-        "flags": {flag: getattr(run.config.settings, flag) for flag in DATA_FLAGS},
+        "flags": {flag: run.recipe.fields()[flag] for flag in DATA_FLAGS},
         "contract": {"ink_side": INK_SIDES[preset]},
         "training_samples": count,
         "test_samples": figures["samples"],

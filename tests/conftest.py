@@ -37,8 +37,8 @@ def digits():
 
 @pytest.fixture
 def data_settings():
-    """Make the settings that `Batches.epoch` takes. Only the given augmentation is on."""
-    from keras_capsnet.recipe.parts import DataSettings, Request
+    """Make the recipe that `Batches.epoch` takes. Only the given augmentation is on."""
+    from keras_capsnet.recipe import Request
 
     unused = {"preset": "mnist", "image_size": 1, "channels": 1, "batch_size": 1, "shift": 0}
-    return lambda **flags: Request(**{**unused, **flags}).complete(DataSettings)
+    return lambda **flags: Request(**{**unused, **flags}).recipe

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from keras_capsnet import _compat
 from keras_capsnet.cli import tables
 from keras_capsnet.cli.parser import in_flags
 from keras_capsnet.errors import UserError
@@ -26,14 +27,20 @@ from keras_capsnet.export.litert import export_litert
 from keras_capsnet.export.onnx import export_onnx
 from keras_capsnet.export.preparing import exportable
 from keras_capsnet.export.saved_model import export_saved_model
+from keras_capsnet.layers.feature_conv import FeatureConv
+from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
+from keras_capsnet.recipe import (
+    FLAGS,
+    Request,
+)
 from keras_capsnet.recipe.kinds import SAMPLE
-from keras_capsnet.recipe.parts import FLAGS, Request
-from keras_capsnet.runs.folder import Run, load_any_model, load_model
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.runs.loading import load_any_model, load_model
 from keras_capsnet.training import inspection, job, memory, own_model
 from keras_capsnet.training.cluster import is_chief, worker_count
-from keras_capsnet.training.loop import stopping_on_sigterm
+from keras_capsnet.training.signals import stopping_on_sigterm
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +81,7 @@ def train(options: Namespace, request: Request) -> None:
         ) from None
     if is_chief():
         print(tables.describe_run(run))
-        if run.config.settings.dataset == SAMPLE:
+        if run.recipe.data.dataset == SAMPLE:
             log.info("That was a sample. For all of MNIST: keras-capsnet train --dataset mnist")
 
 
@@ -82,7 +89,7 @@ def evaluate(options: Namespace, request: Request) -> None:
     models = [load_model(path) for path in options.runs]
     if len({tuple(class_names(model)) for model in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
-    if len({(model.multi_label, model.objects) for model in models}) > 1:
+    if len({model.task for model in models}) > 1:
         raise UserError("The runs of an ensemble must find the same number of objects a picture.")
     *_, found = held_out_results(options.runs, models, request, options.distort)
     print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
@@ -163,14 +170,18 @@ def export(options: Namespace, request: Request) -> None:
 
 
 def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
-    if "algorithm" not in model.get_config():
-        raise UserError("--algorithm is for our networks. In your own, each layer has its own.")
+    """Return a copy in which every convolution that has a choice computes in that way."""
     features = model.primary_capsules.input if isinstance(model, CapsNet) else model.input
     if algorithm == "fast" and None in features.shape[1:]:
         raise UserError(
             "--algorithm fast needs inputs of one size. This model takes auto or direct."
         )
-    return copy_of(model, algorithm=algorithm)
+    if isinstance(model, CapsNet):
+        return copy_of(model, algorithm=algorithm)
+    for layer in _compat.all_layers(copy := copy_of(model)):
+        if isinstance(layer, PrimaryCap | FeatureConv):
+            layer.algorithm = algorithm
+    return copy
 
 
 def report(options: Namespace, request: Request) -> None:

@@ -1,6 +1,6 @@
 """The commands and their flags. Nothing here imports Keras or TensorFlow.
 
-The flags of `train` are declared in `settings.py`, and other commands borrow some of them.
+The flags of `train` are declared in `recipe/parts.py`, and other commands borrow some of them.
 """
 
 import argparse
@@ -12,17 +12,14 @@ from typing import Any, NoReturn
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.table import EXPERIMENTS
-from keras_capsnet.recipe import kinds
-from keras_capsnet.recipe.parts import (
+from keras_capsnet.recipe import (
     FLAGS,
-    TABLE_FLAGS,
-    DataSettings,
-    ModelSettings,
-    Selection,
-    Settings,
-    flags_of,
+    PRESETS,
+    Recipe,
+    kinds,
 )
-from keras_capsnet.recipe.presets import PRESETS, Preset
+from keras_capsnet.recipe.parts import flags_of
+from keras_capsnet.recipe.request import DATA_FLAGS, TABLE_FLAGS
 from keras_capsnet.version import __version__
 
 _RUN = "a run folder, a .keras file, or compact:mnist for the package's model of digits"
@@ -32,6 +29,7 @@ _OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "value_ran
 # The flags of `train` that most people need. The others are in --help-all.
 _COMMON = (
     *("dataset", "label_column", "group_column", "folds", "preset", "backbone", "model"),
+    "baseline",
     *("image_size", "epochs", "batch_size", "learning_rate", "seed"),
 )
 
@@ -42,6 +40,13 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See '{self.prog} --help'.")
+
+
+class _Switch(argparse.Action):
+    """A flag without a value, which its opposite turns off."""
+
+    def __call__(self, _: Any, options: argparse.Namespace, __: Any, typed: Any = None) -> None:
+        setattr(options, self.dest, typed == self.option_strings[0])
 
 
 class _HelpAll(argparse.Action):
@@ -79,6 +84,10 @@ def spelt(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _opposite(name: str) -> str:
+    return spelt(name.removeprefix("no_") if name.startswith("no_") else f"no_{name}")
+
+
 def _demo(parser: argparse.ArgumentParser) -> None:
     """Write the report of the trained digit models, with no training and no network."""
     text = "the page to write (default: demo.html)"
@@ -95,7 +104,7 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     )
     add("--sheet", type=Path, metavar="FILE", help="write some pictures of each class, as a .png")
     add("--json", action="store_true", help="print JSON instead of a table")
-    for name in list(flags_of(DataSettings))[1:]:
+    for name in DATA_FLAGS[1:]:
         _add_setting(parser, name)
 
 
@@ -106,13 +115,10 @@ def _train(parser: argparse.ArgumentParser, shown: Collection[str] = _COMMON) ->
     text = "the run folder (default: runs/NAME, after the data)"
     parser.add_argument("--out", type=Path, metavar="RUN", help=text)
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
-    listed: set[str] = set()
-    for group in (Selection, DataSettings, ModelSettings, Settings):
-        section = parser.add_argument_group(str(group.__doc__).rstrip("."))
-        for name in flags_of(group):
-            if name not in listed:
-                _add_setting(section, name, is_shown=name in shown)
-                listed.add(name)
+    for part in vars(Recipe()).values():
+        section = parser.add_argument_group(str(part.__doc__).rstrip("."))
+        for name in flags_of(part):
+            _add_setting(section, name, is_shown=name in shown)
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -197,9 +203,7 @@ def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = Tru
     flag = FLAGS[name]
     options: dict[str, Any] = {}
     if flag.kind is kinds.SWITCH:
-        options["action"] = "store_true"
-    elif flag.kind is kinds.ON_OR_OFF:
-        options["action"] = argparse.BooleanOptionalAction
+        options.update(action=_Switch, nargs=0)
     elif flag.kind is kinds.NAMES:
         options.update(nargs="+", metavar=flag.kind.placeholder)
     else:
@@ -207,7 +211,8 @@ def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = Tru
     default = default or _defaults(name)
     text = in_flags(flag.help) + (f" (default: {default})" if default else "")
     text = text.replace("%", "%%") if is_shown else argparse.SUPPRESS
-    parser.add_argument(spelt(name), default=None, help=text, **options)
+    names = [spelt(name), *([_opposite(name)] if flag.kind is kinds.SWITCH else [])]
+    parser.add_argument(*names, default=None, help=text, **options)
 
 
 def _typed(kind: kinds.Kind) -> dict[str, Any]:
@@ -222,15 +227,14 @@ def _typed(kind: kinds.Kind) -> dict[str, Any]:
 
 def _defaults(name: str) -> str:
     """Describe a setting's default, and which presets have another: "0; compact: 0.15"."""
-    flag = FLAGS[name]
-    usual = getattr(Preset(), name, flag.default)
+    flag, usual = FLAGS[name], Recipe().fields()[name]
     presets = defaultdict(list)
     for each, preset in PRESETS.items():
-        value = preset.network.get(flag.argument, getattr(preset, name, usual))
-        if value not in (usual, None) and not preset.cnn:
+        if (value := preset.fields()[name]) not in (usual, None) and name != "image_size":
             presets[value].append(each)
     others = [f"{', '.join(names)}: {_shown(value)}" for value, names in presets.items()]
-    if not others and (usual is False or flag.is_off):
+    is_off = usual in (None, "", ()) or usual is False or not flag.kind.allowed(usual)
+    if is_off and not others:
         return flag.rule
     return "; ".join(filter(None, [_shown(usual), *others, flag.rule]))
 
@@ -249,7 +253,7 @@ def in_flags(message: str) -> str:
         if name not in FLAGS and name not in _OTHER_FLAGS:
             return match[0]
         if value in (None, "True", "False"):
-            return spelt(f"no_{name}" if value == "False" else name)
+            return _opposite(name) if value == "False" else spelt(name)
         if size := re.fullmatch(r"\[(\d+), (\d+)\]", value):
             value = "x".join(size.groups())
         return f"{spelt(name)} {value}"

@@ -59,7 +59,7 @@ def describe_run(run: Run) -> str:
         lines.append(f"Mean and standard deviation of {len(folds)} folds: {spread} ({each})")
     if "macro_f1" in test:  # A finished run of format 1 has none.
         lines.append(_summary(test))
-    if run.config.settings.keep_best:
+    if run.recipe.schedule.keep_best:
         lines.append(f"Kept epoch {metrics['kept_epoch']} of {metrics['epochs']}")
     if "object_accuracy" in test:
         lines.append(f"Each object by itself: {test['object_accuracy']:.2%}")
@@ -83,7 +83,7 @@ def _summary(test: Mapping[str, Any]) -> str:
 
 
 def describe(report: Mapping[str, Any]) -> str:
-    """Lay out what `evaluation.answer_figures` returns."""
+    """Lay out what `model_figures` returns."""
     classes, matrix = report["classes"], report["confusion_matrix"]
     ratios = ("precision", "recall", "f1")
     scores = [
@@ -108,7 +108,7 @@ def describe(report: Mapping[str, Any]) -> str:
         ]
         rows = [[names[i], names[j], n] for n, i, j in sorted(cells, reverse=True)[:20]]
         confusion = table(["true", "predicted", "count"], rows)
-    summary = f"{_summary(report)}\n" if "macro_f1" in report else ""
+    summary = f"{_summary(report)}\n" if "accuracy_interval" in report else ""
     meaning = " (all labels right)" if report["multi_label"] else ""
     each = f"; each object: {report['object_accuracy']:.2%}" if "object_accuracy" in report else ""
     return (

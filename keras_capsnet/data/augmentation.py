@@ -5,51 +5,52 @@ from collections.abc import Mapping
 import numpy as np
 from keras import ops
 
-from keras_capsnet.recipe.parts import DataSettings
+from keras_capsnet.recipe import (
+    AugmentRecipe,
+)
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 def draw(
-    settings: DataSettings, rng: np.random.Generator, count: int, shape: Shape
+    augment: AugmentRecipe, rng: np.random.Generator, count: int, shape: Shape
 ) -> dict[str, np.ndarray]:
     """Return the random numbers for `count` pictures of `shape`.
 
     Stored runs resume with the same numbers, so a new kind must be drawn last.
     """
-    reach = 0 if settings.scene else settings.shift  # A scene has moved its digits already.
     draws = {
-        "offsets": rng.integers(-reach, reach + 1, (count, 2), "int32"),
+        "offsets": rng.integers(-augment.shift, augment.shift + 1, (count, 2), "int32"),
         "flipped": rng.random(count) < 0.5,
     }
-    if settings.warp and len(shape) == 3:
+    if augment.warp and len(shape) == 3:
         # A shear must not tilt the ends of a long picture out of it.
         limits = np.minimum([[1, shape[1] / shape[0]], [shape[0] / shape[1], 1]], 1)
-        changes = rng.uniform(-settings.warp, settings.warp, (count, 2, 2)) * limits
+        changes = rng.uniform(-augment.warp, augment.warp, (count, 2, 2)) * limits
         draws["matrix"] = (np.eye(2) + changes).astype("float32")
-    if settings.contrast or settings.brightness:
-        changes = rng.uniform(-1, 1, (count, 2)) * (settings.contrast, 255 * settings.brightness)
+    if augment.contrast or augment.brightness:
+        changes = rng.uniform(-1, 1, (count, 2)) * (augment.contrast, 255 * augment.brightness)
         draws["light"] = (changes + (1, 0)).astype("float32")
-    if settings.cut_out:
+    if augment.cut_out:
         draws["hole"] = rng.random((count, 2), "float32")
     return draws
 
 
-def moved(settings: DataSettings, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
+def moved(augment: AugmentRecipe, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
     """Apply the changes that come before a patch is cut from the picture."""
-    if settings.warp:
-        images = warp(images, draws["matrix"], settings.reflect)
-    if settings.flip:
+    if augment.warp:
+        images = warp(images, draws["matrix"], augment.reflect)
+    if augment.flip:
         images = flip(images, draws["flipped"])
-    if settings.shift and not settings.scene:
-        images = shift(images, draws["offsets"], settings.reflect)
+    if augment.shift:
+        images = shift(images, draws["offsets"], augment.reflect)
     return images
 
 
-def retouched(settings: DataSettings, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
+def retouched(augment: AugmentRecipe, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
     """Apply the changes that come after that."""
     if "light" in draws:
         images = relight(images, draws["light"][:, 0], draws["light"][:, 1])
-    return cut_out(images, draws["hole"], settings.cut_out) if "hole" in draws else images
+    return cut_out(images, draws["hole"], augment.cut_out) if "hole" in draws else images
 
 
 def shift(images: Tensor, offsets: Tensor, reflect: bool = False) -> Tensor:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from keras_capsnet.data.fitting import centre, in_range
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import has_parts
-from keras_capsnet.recipe.parts import DataSettings
+from keras_capsnet.recipe import (
+    Recipe,
+)
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 
@@ -75,32 +77,34 @@ class Batches:
         rows = np.arange(len(self.samples)) if rows is None else rows
         return self._batches({"row": rows}, lambda x, _: centre(x, self.size))
 
-    def every_epoch(self, settings: DataSettings) -> Any:
+    def every_epoch(self, recipe: Recipe) -> Any:
         """Return a dataset that gives the next `epoch` each time it is iterated."""
-        numbers, spec = itertools.count(), self.epoch(settings, 0).element_spec
+        numbers, spec = itertools.count(), self.epoch(recipe, 0).element_spec
         epochs = tf.data.Dataset.from_generator(
-            lambda: iter(self.epoch(settings, next(numbers))), output_signature=spec
+            lambda: iter(self.epoch(recipe, next(numbers))), output_signature=spec
         )
         return without_autotuning(epochs.apply(tf.data.experimental.assert_cardinality(self.steps)))
 
-    def epoch(self, settings: DataSettings, epoch: int, first_step: int = 0) -> Any:
+    def epoch(self, recipe: Recipe, epoch: int, first_step: int = 0) -> Any:
         """Return a shuffled and augmented epoch, from `first_step` on. The seed decides it all."""
-        weights = balancing_weights(self.samples.labels) if settings.class_weights else None
+        weights = balancing_weights(self.samples.labels) if recipe.schedule.class_weights else None
+        # A scene has moved its digits already.
+        changes = replace(recipe.augment, shift=0) if recipe.data.scene else recipe.augment
         count, shape = len(self.samples), self.samples.picture_shape
         start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
 
         def one_pass(number: int) -> dict[str, np.ndarray]:
-            rng = np.random.default_rng((settings.seed, number))
+            rng = np.random.default_rng((recipe.schedule.seed, number))
             rows = number * count + rng.permutation(count)
-            draws = {"row": rows, **augmentation.draw(settings, rng, count, shape)}
+            draws = {"row": rows, **augmentation.draw(changes, rng, count, shape)}
             if weights is not None:
                 draws["weight"] = weights[draws["row"] % count]
             wanted = slice(max(start - number * count, 0), end - number * count)
             return {name: values[wanted] for name, values in draws.items()}
 
         def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
-            patches = centre(augmentation.moved(settings, x, draw), self.size)
-            return augmentation.retouched(settings, patches, draw)
+            patches = centre(augmentation.moved(changes, x, draw), self.size)
+            return augmentation.retouched(changes, patches, draw)
 
         passes = [one_pass(number) for number in range(start // count, -(-end // count))]
         draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}

@@ -13,7 +13,9 @@ from keras_capsnet.data.dataset import Dataset, class_counts, in_words
 from keras_capsnet.data.names import hold_no_classes, is_part_of_a_download
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _COPIED = 0.9
 _FEW = 10
 
 
-def check_classes(dataset: Dataset, selection: Selection) -> None:
+def check_classes(dataset: Dataset, selection: DataRecipe) -> None:
     """Check the labels, before any picture is decoded."""
     names, total = np.array(dataset.class_names, object), len(dataset.labels)
     counts = class_counts(dataset.labels, len(names))

@@ -13,13 +13,16 @@ from keras_capsnet.data.detect.arrays import in_memory
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.readers import archives, read
 from keras_capsnet.errors import UserError, some
+from keras_capsnet.recipe import (
+    DataRecipe,
+    Request,
+)
 from keras_capsnet.recipe.kinds import ARRAYS, SAMPLE
-from keras_capsnet.recipe.parts import Request, Selection
 
 log = logging.getLogger(__name__)
 
 
-def open_dataset(selection: Selection, layout: Layout | None = None) -> Dataset:
+def open_dataset(selection: DataRecipe, layout: Layout | None = None) -> Dataset:
     """Read the data as a stored `layout` says, or else find out how it is laid out."""
     place = locate(selection.dataset)
     if layout is None:
@@ -29,7 +32,7 @@ def open_dataset(selection: Selection, layout: Layout | None = None) -> Dataset:
 
 def requested(request: Request) -> Dataset:
     """Return the data of a new run, from files or from arrays in memory, selected and checked."""
-    selection = request.complete(Selection)
+    selection = request.recipe.data
     dataset = (
         open_dataset(selection) if request.arrays is None else in_memory(request.arrays, selection)
     )
@@ -50,7 +53,7 @@ def locate(dataset: str) -> Path | None:
     return None
 
 
-def require_at_hand(selection: Selection) -> None:
+def require_at_hand(selection: DataRecipe) -> None:
     """Raise if a stored run's data would have to be downloaded, or was never in a file."""
     if selection.dataset == ARRAYS:
         raise UserError("The run was trained on arrays in memory. Give `dataset`.")
@@ -60,7 +63,7 @@ def require_at_hand(selection: Selection) -> None:
         require_downloaded(selection.dataset, selection.data_dir)
 
 
-def select(dataset: Dataset, selection: Selection) -> Dataset:
+def select(dataset: Dataset, selection: DataRecipe) -> Dataset:
     """Return the classes that `selection` asks for, with or without the groups."""
     if selection.ignore_groups:
         dataset = replace(dataset, groups=np.full(len(dataset.labels), ""))
@@ -76,7 +79,7 @@ def select(dataset: Dataset, selection: Selection) -> Dataset:
     return dataset.with_classes(names)
 
 
-def _for_training(dataset: Dataset, selection: Selection) -> Dataset:
+def _for_training(dataset: Dataset, selection: DataRecipe) -> Dataset:
     """Return the selected samples of new data, once their labels have been checked."""
     check_classes(dataset := select(dataset, selection), selection)
     if dataset.ignored:

@@ -23,7 +23,9 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.recipe.parts import DataSettings
+from keras_capsnet.recipe import (
+    Recipe,
+)
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.progress import progress_bar
 
@@ -147,20 +149,19 @@ def _fitting(contract: InputContract) -> Any:
     return tf.function(fit_all, [tf.TensorSpec((None,) * 4, tf.uint8)], autograph=False)
 
 
-def staged(
-    splits: Mapping[str, Samples], settings: DataSettings, classes: int
-) -> dict[str, Samples]:
+def staged(splits: Mapping[str, Samples], recipe: Recipe, classes: int) -> dict[str, Samples]:
     """Return the splits as the run's scene shows them. Held-out scenes ignore the run's seed."""
 
     def scene(name: str, samples: Samples) -> Samples:
-        seed = settings.seed if name == "train" else settings.split_seed
+        seed = recipe.schedule.seed if name == "train" else recipe.data.split_seed
         stream = (seed, 1 + ROLES.index(name), 1)
-        if settings.scene == "placed":
+        if recipe.data.scene == "placed":
             return Placed(samples, stream)
-        copies = settings.test_pairs if name == "test" else 1
+        copies = recipe.data.test_pairs if name == "test" else 1
         try:
-            return Pairs(samples, classes, settings.shift, stream, copies)
+            return Pairs(samples, classes, recipe.augment.shift, stream, copies)
         except ValueError as error:
-            raise UserError(f"The {name} split does not suit {settings.preset}. {error}") from None
+            preset = recipe.model.preset
+            raise UserError(f"The {name} split does not suit {preset}. {error}") from None
 
-    return {name: scene(name, each) if settings.scene else each for name, each in splits.items()}
+    return {name: scene(name, each) if recipe.data.scene else each for name, each in splits.items()}

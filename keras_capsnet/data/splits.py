@@ -18,7 +18,9 @@ from keras_capsnet.data.groups import TrainedOn, conflicting, find_groups
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(ROLES) + 1)
 
@@ -67,7 +69,7 @@ class Division:
         return Samples(samples.pictures, samples.labels, self.groups).take(self.tested)
 
 
-def divide(dataset: Dataset, decoded: Decoded, selection: Selection, past: TrainedOn) -> Division:
+def divide(dataset: Dataset, decoded: Decoded, selection: DataRecipe, past: TrainedOn) -> Division:
     """Divide data for training a model that has learned from `past` already."""
     pool = _Pool(dataset, decoded)
     pool.is_seen = past.among(dataset, decoded, pool.groups)
@@ -128,7 +130,7 @@ class _Pool:
         roles[rows[_held(self.labels[rows], self.groups[rows], order, share)]] = role
 
 
-def _single_split(pool: _Pool, selection: Selection) -> np.ndarray:
+def _single_split(pool: _Pool, selection: DataRecipe) -> np.ndarray:
     """Keep the splits that the data came with, and take the others from its training samples."""
     dataset, roles, groups = pool.dataset, pool.roles, pool.groups
     if "train" not in dataset.given:
@@ -206,7 +208,7 @@ def _strata(labels: np.ndarray) -> np.ndarray:
     return np.where(labels.any(axis=1), order[labels[:, order].argmax(axis=1)], -1)
 
 
-def _folds(pool: _Pool, selection: Selection) -> list[np.ndarray]:
+def _folds(pool: _Pool, selection: DataRecipe) -> list[np.ndarray]:
     """Test each new sample once, whatever split it came with. The last model has no test."""
     is_used, seed = pool.roles != LEFT_OUT, selection.split_seed
     if not len(rows := np.flatnonzero(is_used & ~pool.is_seen)):

@@ -1,6 +1,6 @@
-"""The figures of a test: accuracy and its interval, F1, AUC, and the confusion matrix."""
+"""A model's scores on test samples, and the figures that are made of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
+from keras_capsnet.tasks import as_truth
 from keras_capsnet.utils.aliases import Tensor
 
 
@@ -41,7 +44,7 @@ def reconstruction_figures(model: Classifier, samples: Samples) -> dict[str, flo
     return {"reconstruction_error": total / len(samples)}
 
 
-def split_facts(division: Division, selection: Selection) -> dict[str, Any]:
+def split_facts(division: Division, selection: DataRecipe) -> dict[str, Any]:
     """Return what a reader of a test's figures must know about its samples."""
     return {
         "left_out": division.left_out,
@@ -52,72 +55,12 @@ def split_facts(division: Division, selection: Selection) -> dict[str, Any]:
 
 
 def model_figures(model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
-    """Compare a model's answers with labels. With several objects, also count each by itself."""
-    predicted, labels = np.asarray(model.present(scores)), samples.labels
-    report = answer_figures(predicted, labels, class_names(model), model.multi_label)
-    is_right = (predicted == _as_truth(labels, model.num_classes)).all(axis=1)
-    report["accuracy_interval"] = accuracy_interval(is_right, samples.groups)
-    report |= _summary_figures(report, scores, labels)
-    if model.objects > 1:
-        report["object_accuracy"] = float((predicted * labels).sum() / max(labels.sum(), 1))
-    return report
-
-
-def answer_figures(
-    predicted: np.ndarray, labels: np.ndarray, names: Sequence[str], multi_label: bool
-) -> dict[str, Any]:
-    """Compare boolean answers, as (samples, classes), with labels.
-
-    A ratio of 0 to 0 is `None`.
-    The confusion matrix has a row for each true class and a column for each predicted one. With
-    several labels a sample, each class has its own, [[absent, false alarm], [missed, found]].
-    """
-    present = _as_truth(labels, len(names))
-    if multi_label:
-        cells = 2 * present + predicted
-        confusion = np.stack([np.bincount(c, minlength=4).reshape(2, 2) for c in cells.T])
-    else:
-        confusion = np.zeros((len(names), len(names)), int)
-        np.add.at(confusion, (present.argmax(axis=1), predicted.argmax(axis=1)), 1)
-
-    counts = ((present & predicted).sum(0), predicted.sum(0), present.sum(0))
+    """Return the figures of a model's task, and the interval of its accuracy."""
+    truth = as_truth(samples.labels, model.num_classes)
+    is_right = (np.asarray(model.present(scores)) == truth).all(axis=1)
     return {
-        "samples": len(labels),
-        "multi_label": multi_label,
-        "accuracy": float((present == predicted).all(axis=1).mean()),
-        "classes": [
-            {
-                "name": name,
-                "precision": _ratio(found, claimed),
-                "recall": _ratio(found, real),
-                "f1": _ratio(2 * found, claimed + real),
-                "support": int(real),
-            }
-            for name, found, claimed, real in zip(names, *counts, strict=True)
-        ],
-        "confusion_matrix": confusion.tolist(),
-    }
-
-
-def _summary_figures(
-    report: Mapping[str, Any], scores: np.ndarray, labels: np.ndarray
-) -> dict[str, Any]:
-    """Return the means over the classes, as scikit-learn defines them."""
-    from sklearn.metrics import roc_auc_score
-
-    samples, classes = report["samples"], report["classes"]
-    truth = _as_truth(labels, len(classes))
-    mixed = [i for i, each in enumerate(classes) if 0 < each["support"] < samples]
-    if report["multi_label"]:  # Each class is a task of its own, with the answers yes and no.
-        f1s = [each["f1"] or 0.0 for each in classes]
-        counts = np.array(report["confusion_matrix"])[mixed]
-        recalls = list((counts.diagonal(0, 1, 2) / counts.sum(axis=2)).ravel())
-    else:
-        f1s, recalls = ([each[name] for each in classes] for name in ("f1", "recall"))
-    return {
-        "macro_f1": _mean(f1s),
-        "balanced_accuracy": _mean(recalls),
-        "auc": _mean([roc_auc_score(truth[:, i], scores[:, i]) for i in mixed]),
+        **model.task.figures(scores, samples.labels, class_names(model)),
+        "accuracy_interval": accuracy_interval(is_right, samples.groups),
     }
 
 
@@ -144,22 +87,9 @@ def accuracy_interval(is_right: np.ndarray, groups: np.ndarray | None) -> list[f
     return [float(middle - reach) if share else 0.0, float(middle + reach) if share < 1 else 1.0]
 
 
-def _as_truth(labels: np.ndarray, classes: int) -> np.ndarray:
-    return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(classes)
-
-
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:
     """Return how far the top probability is from the share of right answers, on average."""
     confidence = probabilities.max(axis=1)
     gaps = confidence - (probabilities.argmax(axis=1) == labels)
     by_bin = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), gaps)
     return float(np.abs(by_bin).sum() / len(labels))
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if known else None
-
-
-def _ratio(part: int, whole: int) -> float | None:
-    return float(part / whole) if whole else None

@@ -29,7 +29,12 @@ from keras_capsnet.evaluation.figures import (
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe.parts import TABLE_FLAGS, DataSettings, Request, Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+    Recipe,
+    Request,
+)
+from keras_capsnet.recipe.request import TABLE_FLAGS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.migrations import OLD_BIT_DEPTH
 from keras_capsnet.runs.own_data import own_dataset, own_division, trained_on
@@ -51,7 +56,7 @@ class _Test(NamedTuple):
 
     dataset: Dataset
     #: How to make scenes of it, if at all.
-    settings: DataSettings | None = None
+    recipe: Recipe | None = None
     #: The runs whose own test split it is, and what they recorded of it.
     owners: Sequence[Run] = ()
     division: Division | None = None
@@ -77,14 +82,16 @@ def held_out(
     """Return what to test the models at `paths` on. `request` may name other data."""
     runs = [Run.holding(path) for path in paths]
     test = _own_test(runs, request) or _other_test(paths[0], runs, models[0], request, distort)
-    dataset, settings = test.dataset, test.settings
-    if settings and settings.scene and len({model.picture_shape[:2] for model in models}) > 1:
-        raise UserError(f"The scenes of {settings.preset} suit only models of one input size.")
+    dataset, recipe = test.dataset, test.recipe
+    if recipe and recipe.data.scene and len({model.picture_shape[:2] for model in models}) > 1:
+        raise UserError(f"The scenes of {recipe.model.preset} suit only models of one input size.")
 
     @cache
     def decoded(contract: InputContract) -> Decoded:
-        if settings and settings.scene:  # It is made of lone objects, and ends at the model's size.
-            contract = contract.for_objects(tuple(settings.image_size))
+        if (
+            recipe and recipe.data.scene
+        ):  # It is made of lone objects, and ends at the model's size.
+            contract = contract.for_objects(tuple(recipe.data.image_size))
         contract = for_data(contract, dataset.pictures, request.get("bit_depth", test.bit_depth))
         return decode(dataset, contract, request.get("skip_unreadable", False))
 
@@ -98,12 +105,10 @@ def held_out(
             division = division if past.is_complete else replace(division, overlap=past.overlap)
 
     samples = [division.test_samples(decoded(model.contract).samples) for model in models]
-    if settings:
-        samples = [staged({"test": x}, settings, models[0].num_classes)["test"] for x in samples]
-    _require_labels_for(models[0], samples[0].labels)
-    facts = split_facts(
-        division, settings if test.owners and settings else request.complete(Selection)
-    )
+    if recipe:
+        samples = [staged({"test": x}, recipe, models[0].num_classes)["test"] for x in samples]
+    models[0].task.require_labels(samples[0].labels)
+    facts = split_facts(division, (recipe if test.owners and recipe else request.recipe).data)
     return HeldOut(list(map(distorted, samples)) if distort else samples, facts, test.fold_scores)
 
 
@@ -111,8 +116,8 @@ def distorted(samples: Samples) -> Samples:
     """Return the affNIST-like test set made of the same digits. It is the same for every run."""
     if not isinstance(samples, Placed):
         raise UserError(
-            "`distort` needs a model that placed digits on a canvas (`preset=affine`, affnist or "
-            "their CNNs), and digits that are not on one yet."
+            "`distort` needs a model that placed digits on a canvas (`preset=affine` or affnist)"
+            ", and digits that are not on one yet."
         )
     return Placed(samples, (0,), distort=True)
 
@@ -130,11 +135,11 @@ def _own_test(runs: Sequence[Run | None], request: Request) -> _Test | None:
     divisions = {run: own_division(run, dataset) for run in same}
     division = divisions[first[0]]
     owners = [run for run in same if np.array_equal(divisions[run].roles, division.roles)]
-    if division.overlap == "all" or (config.settings.folds and len(owners) < len(runs)):
+    if division.overlap == "all" or (config.recipe.data.folds and len(owners) < len(runs)):
         return _Test(dataset)  # Only what the kept models have not seen can be tested.
 
     scores = None
-    if config.settings.folds:
+    if config.recipe.data.folds:
         log.info("Each sample is scored by the model of the fold that held it out.")
         scores = np.mean([run.read_fold_scores(division) for run in owners], axis=0)
     overlap = max(divisions[run].overlap for run in owners)  # "unknown" comes after "none".
@@ -142,12 +147,12 @@ def _own_test(runs: Sequence[Run | None], request: Request) -> _Test | None:
         replace(division.of_tested(), overlap=overlap),
         None if config.layout else OLD_BIT_DEPTH,
     )
-    return _Test(dataset.take(division.tested), config.settings, owners, tested, scores, bits)
+    return _Test(dataset.take(division.tested), config.recipe, owners, tested, scores, bits)
 
 
 def _own_dataset(run: Run, request: Request) -> Dataset | None:
     """Return the requested data if it is the run's own. Without a request, that must be there."""
-    selection = replace(run.config.settings, **_place(request, run.config.settings))
+    selection = replace(run.recipe.data, **_place(request, run.recipe.data))
     if request.get("dataset"):
         with suppress(UserError):
             return own_dataset(run.config, selection)
@@ -162,7 +167,7 @@ def _own_dataset(run: Run, request: Request) -> Dataset | None:
     )
 
 
-def _place(request: Request, stored: Selection) -> dict[str, Any]:
+def _place(request: Request, stored: DataRecipe) -> dict[str, Any]:
     place = request.get("dataset", stored.dataset)
     data_dir = request.get("data_dir", stored.data_dir if place == stored.dataset else "")
     return {"dataset": place, "data_dir": data_dir}
@@ -172,8 +177,8 @@ def _other_test(
     path: Path, runs: Sequence[Run | None], model: Classifier, request: Request, distort: bool
 ) -> _Test:
     """Return the test split of new data, or its only split, numbered like a model's classes."""
-    stored = next((run.config.settings for run in runs if run), Selection())
-    selection = replace(request.complete(Selection), **_place(request, stored))
+    stored = next((run.recipe.data for run in runs if run), DataRecipe())
+    selection = replace(request.recipe.data, **_place(request, stored))
     as_before = {name: request.get(name, getattr(stored, name)) for name in TABLE_FLAGS}
     try:  # A table may have the columns that the run's own had.
         dataset = open_dataset(replace(selection, **as_before))
@@ -197,7 +202,7 @@ def test_split(dataset: Dataset, names: Sequence[str]) -> Dataset:
     return splits[name]
 
 
-def _scene_for(path: Path, model: Classifier, data: Dataset, distort: bool) -> DataSettings | None:
+def _scene_for(path: Path, model: Classifier, data: Dataset, distort: bool) -> Recipe | None:
     """Return how to make scenes of other data, if the test needs them and it has none."""
     contract, flags = model.contract, None
     if distort and contract.object_size and usual_size(data, contract.depth) != contract.shape[:2]:
@@ -205,16 +210,6 @@ def _scene_for(path: Path, model: Classifier, data: Dataset, distort: bool) -> D
         flags.update(channels=contract.shape[-1], batch_size=1)
     elif model.objects > 1 and not data.multi_label:
         if run := Run.holding(path):
-            return run.config.settings
+            return run.recipe
         flags = SHIPPED[str(path)].note["flags"] if str(path) in SHIPPED else None
-    return Request(**flags).complete(DataSettings) if flags else None
-
-
-def _require_labels_for(model: Classifier, labels: np.ndarray) -> None:
-    if labels.ndim == 2 and not model.multi_label:
-        raise UserError("The data has several labels a picture, but the model predicts one.")
-    if labels.ndim == 1 and model.objects > 1:
-        raise UserError(
-            f"The data has one label a picture, but the model finds {model.objects}. Give pictures "
-            "with that many labels, or the model's run folder, which makes pairs of them."
-        )
+    return Request(**flags).recipe if flags else None

@@ -11,10 +11,14 @@ from keras_capsnet.data.splits import TRAIN
 from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe import (
+    Request,
+)
 from keras_capsnet.recipe.kinds import SAMPLE
-from keras_capsnet.recipe.parts import Request
 from keras_capsnet.report.page import Evaluated, Origin, write_report
-from keras_capsnet.runs.folder import Run, load_model, read_array
+from keras_capsnet.runs.files import read_array
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.runs.loading import load_model
 
 
 def report_run(
@@ -29,12 +33,12 @@ def report_run(
     """Write the page of `run`, which may also be a lone model file, tested on `other_data`."""
     origin = Origin(run.name, tested_on=Path(other_data).name if other_data else "")
     if run.config_file.exists():
-        settings = run.config.settings
+        recipe = run.recipe
         origin = origin._replace(
-            design=Path(settings.design).name,
-            trained_on=Path(settings.dataset).name,
+            design=Path(recipe.model.source).name + " (plain CNN)" * recipe.model.baseline,
+            trained_on=Path(recipe.data.dataset).name,
             samples=_training_samples(run),
-            folds=0 if other_data else settings.folds,
+            folds=0 if other_data else recipe.data.folds,
             history=run.history,
         )
     elif not run.path.exists():

@@ -11,13 +11,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsnet.data.batches import Batches
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.experiments.table import EXPERIMENTS, MATCHED_ACCURACY
-from keras_capsnet.optimizers import shortened_period
-from keras_capsnet.recipe.parts import Request
-from keras_capsnet.runs.folder import Run, write_json
-from keras_capsnet.training.loop import compile_for
+from keras_capsnet.recipe import (
+    Request,
+)
+from keras_capsnet.runs.files import write_json
+from keras_capsnet.runs.folder import Run
+from keras_capsnet.schedules import shortened_period
+from keras_capsnet.training.core import compile_for
 from keras_capsnet.training.resolve import resolve
 from keras_capsnet.version import PLAN_FORMAT
 
@@ -156,12 +158,10 @@ class Reproduction:
 def seconds_per_step(flags: dict[str, Any]) -> float:
     """Time a few training steps of a run with these `flags`."""
     job = resolve(Request(**flags, epoch_steps=_TIMED_STEPS + 2))
-    settings, samples = job.settings, job.samples["train"]
-    compile_for(job.model, settings, len(samples))
+    batches = compile_for(job.model, job.data.splits()["train"], job.recipe.schedule)
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs=None: ends.append(time.monotonic())
     )
-    batches = Batches.for_model(job.model, samples, settings.batch_size, settings.epoch_steps)
-    job.model.fit(batches.epoch(settings, 0), shuffle=False, verbose=0, callbacks=[clock])
+    job.model.fit(batches.epoch(job.recipe, 0), shuffle=False, verbose=0, callbacks=[clock])
     return float(np.mean(np.diff(ends[1:])))  # The first steps trace and allocate.

@@ -19,7 +19,10 @@ from keras_capsnet.evaluation.figures import ensemble_scores, model_figures
 from keras_capsnet.evaluation.held_out import distorted, held_out, test_split
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe.parts import Request, Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+    Request,
+)
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.job import train
 
@@ -30,7 +33,7 @@ def open_affnist(path: Path) -> Samples:
     """Return affNIST's test digits."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    dataset = open_dataset(Selection(dataset=str(path)))
+    dataset = open_dataset(DataRecipe(dataset=str(path)))
     if not any(part.images[1].startswith(f"{AFFNIST}.") for part in dataset.layout.arrays):
         raise UserError(f"{path} is not affNIST: it has no affNISTdata with image and label_int.")
     return decode(test_split(dataset, list("0123456789")), InputContract((40, 40, 1))).samples

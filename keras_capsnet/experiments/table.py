@@ -74,7 +74,7 @@ def _authors(title: str, **flags: Any) -> Row:
 
 
 def _cnn(title: str, error: float, preset: str, *differences: str) -> Row:
-    return Row(title, error, {"preset": preset}, (*differences, _OUR_START))
+    return Row(title, error, {"preset": preset, "baseline": True}, (*differences, _OUR_START))
 
 
 _PAIRS = ("digits move by up to 4 pixels as in the paper, where their code has 6", _OUR_LENGTH)
@@ -85,7 +85,7 @@ EXPERIMENTS = {
         "Table 1, MNIST",
         "mnist",
         {
-            "baseline": _cnn("baseline CNN", 0.39, "mnist-cnn", "the rate of dropout is our guess"),
+            "baseline": _cnn("baseline CNN", 0.39, "mnist", "the rate of dropout is our guess"),
             "routing1-plain": _routing("mnist", 1, False, 0.34),
             "routing1": _routing("mnist", 1, True, 0.29),
             "routing3-plain": _routing("mnist", 3, False, 0.35),
@@ -105,7 +105,7 @@ EXPERIMENTS = {
         "MultiMNIST, both digits right",
         "mnist",
         {
-            "baseline": _cnn("baseline CNN", 8.1, "multimnist-cnn", *_PAIRS),
+            "baseline": _cnn("baseline CNN", 8.1, "multimnist", *_PAIRS),
             "routing1": _routing("multimnist", 1, True, 7.5, *_PAIRS, _LOWER_RATE),
             "routing3": _routing("multimnist", 3, True, 5.2, *_PAIRS, _LOWER_RATE),
         },
@@ -117,7 +117,7 @@ EXPERIMENTS = {
         {
             "capsnet": _capsules("CapsNet", 21.0, _DISTORTED, _LOWER_RATE, preset="affnist"),
             "baseline": _cnn(
-                "pooling CNN", 34.0, "affnist-cnn", _DISTORTED, "its layers are our guess"
+                "pooling CNN", 34.0, "affnist", _DISTORTED, "its layers are our guess"
             ),
         },
         is_matched=True,

@@ -78,9 +78,7 @@ def _as_classifier(model: keras.Model, bounds: tuple[float, float] | None) -> Cl
             "A classifier has one output, of (samples, classes). This model returns "
             f"{', '.join(str(each.shape) for each in scores)}. Use `model.export` for it."
         )
-    classifier = Classifier(
-        images, scores[0], bounds, class_names=None, multi_label=False, objects=1, policy="float32"
-    )
+    classifier = Classifier(images, scores[0], value_range=bounds, dtype="float32")
     classifier.num_classes = max(classifier.num_classes, 2)  # One score tells two classes apart.
     return classifier
 

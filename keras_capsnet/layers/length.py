@@ -1,5 +1,6 @@
 """Capsule lengths."""
 
+import warnings
 from collections import deque
 from typing import Any
 
@@ -44,7 +45,7 @@ class Length(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class Readout(Length):
-    """The `Length` that ends a `CapsNet`. It remembers the capsules that it measured last.
+    """The `Length` that ends a `CapsuleModel`. It remembers the capsules that it measured last.
 
     Keras hands the loss nothing but the model's output. This lets the reconstruction loss reach
     the capsules without a second forward pass.
@@ -53,6 +54,17 @@ class Readout(Length):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._latest: deque[tuple[Tensor, Tensor]] = deque(maxlen=1)
+        self.has_decoder = False
+
+    def get_config(self) -> dict[str, Any]:
+        if self.has_decoder:  # Its own model never asks, so Keras is copying the bare graph.
+            warnings.warn(
+                "This copy of a capsule network has no decoder, and trains without reconstruction. "
+                "For a whole copy with new weights, use `type(model).from_config("
+                "model.get_config())`.",
+                stacklevel=1,
+            )
+        return super().get_config()
 
     def call(self, inputs: Tensor) -> Tensor:
         lengths = super().call(inputs)

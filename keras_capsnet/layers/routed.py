@@ -161,6 +161,11 @@ def is_plain_layer(router: str | keras.Layer) -> bool:
     return not isinstance(router, str | Router)
 
 
+def another(router: str | keras.Layer) -> str | keras.Layer:
+    """Return a router like `router`, with weights of its own."""
+    return router if isinstance(router, str) else type(router).from_config(router.get_config())
+
+
 def _checked_router(router: Any) -> str | keras.Layer:
     """Return `router`, or raise if it is neither one of our names nor a layer."""
     if not (isinstance(router, keras.Layer) or (isinstance(router, str) and router in ROUTERS)):

@@ -1,33 +1,41 @@
-"""The networks without capsules that capsules are compared with: ours, and users' own."""
+"""A network without capsules, with all that a run needs of a model."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Any
 
 import keras
-from keras import ops
 
-from keras_capsnet.models import sizing
-from keras_capsnet.models.classifier import Classifier, graph_of
+from keras_capsnet.models import backbones, cnns, sizing
+from keras_capsnet.models.architectures import preset_network
+from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.classifier import Classifier, argument_names, graph_of
 from keras_capsnet.models.front import unit_scaling
-from keras_capsnet.models.stacks import stack_layers
-from keras_capsnet.ops.labels import as_multi_hot
-from keras_capsnet.recipe.presets import PRESETS, Step
+from keras_capsnet.models.migrations import migrated_baseline
+from keras_capsnet.models.stack import Stack
+from keras_capsnet.tasks import Task, task_for
 from keras_capsnet.utils import arguments
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class Baseline(Classifier):
-    """A convolutional network without capsules.
+    """A plain classifier to compare capsules with. It trains on the cross-entropy.
 
     Args:
-        experiment: `"mnist"`, `"multimnist"` or `"affnist"` for the paper's. `"compact"`,
-            `"affine"`, `"overlap"`, `"deep"` or `"toys"` for one with the stem of that preset.
-        input_shape: By default the experiment's.
-        num_classes, value_range, class_names, algorithm, max_parameters, dtype: As in `CapsNet`.
-        steps: The layers, in the place of the experiment's. A saved model records its own here,
-            so that it outlives a change of the preset.
+        network: A capsule model, or a preset's name, for a CNN with as many parameters as that has
+            without its decoder. `"mnist"`, `"multimnist"` and `"affnist"` give the paper's CNNs.
+            Or any Keras classifier. If that returns logits, they become probabilities.
+        input_shape: For a preset. By default its own.
+        num_classes: For a preset. By default its own.
+        algorithm: For a preset, as in `CapsNet`.
+        max_parameters: For a preset, as in `CapsNet`.
+        value_range: As in `CapsuleModel`. A capsule model brings its own, as it does the next four.
+        class_names: As in `CapsuleModel`.
+        multi_label: As in `CapsuleModel`.
+        objects: As in `CapsuleModel`.
+        dtype: A dtype policy or its name.
 
     Example:
 
@@ -37,99 +45,92 @@ class Baseline(Classifier):
 
     def __init__(
         self,
-        experiment: str,
+        network: str | keras.Model,
         input_shape: Shape | None = None,
-        num_classes: int = 10,
+        num_classes: int | None = None,
         *,
-        value_range: Sequence[float] | None = (0, 1),
-        class_names: Sequence[str] | None = None,
         algorithm: str = "auto",
         max_parameters: int | None = sizing.MAX_PARAMETERS,
-        steps: Sequence[Sequence[Any]] | None = None,
-        dtype: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        self._refuse_unknown(kwargs)
-        cnns = {name.removesuffix("-cnn"): each for name, each in PRESETS.items() if each.cnn}
-        preset = cnns[arguments.one_of("experiment", experiment, list(cnns))]
-        config: dict[str, Any] = {
-            "experiment": experiment,
-            "input_shape": arguments.picture_shape(input_shape or preset.network["input_shape"]),
-            "num_classes": arguments.positive_int("num_classes", num_classes),
-            "algorithm": arguments.one_of("algorithm", algorithm, arguments.ALGORITHMS),
-            "max_parameters": arguments.optional_positive_int("max_parameters", max_parameters),
-            "steps": [list(step) for step in steps or preset.cnn],
-        }
-        policy, bounds = keras.dtype_policies.get(dtype), arguments.bounds(value_range)
-        shape, objects = config["input_shape"], preset.network.get("objects", 1)
-
-        layers = [
-            *unit_scaling(bounds, policy),
-            *stack_layers([Step(*step) for step in config["steps"]], shape, policy, algorithm),
-            keras.layers.Dense(
-                config["num_classes"], "softmax" if objects == 1 else "sigmoid", dtype="float32"
-            ),
-        ]
-        x = images = keras.Input(shape, name="images")
-        sizing.require_within(max_parameters, layers, images.shape)
-        for layer in layers:
-            x = layer(x)
-        super().__init__(images, x, bounds, class_names, False, objects, policy, **kwargs)
-        self.experiment, self.algorithm = experiment, algorithm
-        self._config = MappingProxyType(config)
-
-    def _default_loss(self) -> Any:
-        return _softmax_entropy if self.objects == 1 else _sigmoid_entropy
-
-    def get_config(self) -> dict[str, Any]:
-        return {**self._config, **self._shared_config()}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Baseline":
-        return super().from_config({"max_parameters": None, **config})  # Format 1 had no limit.
-
-
-@keras.saving.register_keras_serializable(package="keras_capsnet")
-class PlainModel(Classifier):
-    """Any Keras classifier, as a run trains it. If it returns logits, they become probabilities."""
-
-    def __init__(
-        self,
-        network: keras.Model,
         value_range: Sequence[float] | None = (0, 1),
         class_names: Sequence[str] | None = None,
         multi_label: bool = False,
+        objects: int = 1,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        inputs, scores = graph_of("network", network, "(batch, classes)")
-        last = network
-        while getattr(last, "layers", None):
-            last = last.layers[-1]
-        own = getattr(getattr(last, "activation", last), "__name__", type(last).__name__).lower()
-        if multi_label and own == "softmax":
-            raise ValueError("With several labels a sample, end the network in a sigmoid.")
-        if own not in ("softmax", "sigmoid"):
-            activation = "sigmoid" if multi_label else "softmax"
-            scores = keras.layers.Activation(activation, dtype="float32")(scores)
-        bounds, policy = arguments.bounds(value_range), keras.dtype_policies.get(dtype)
-        super().__init__(inputs, scores, bounds, class_names, multi_label, 1, policy, **kwargs)
+        arguments.require_known("Baseline", kwargs, argument_names(Baseline))
+        bounds, preset, like = arguments.bounds(value_range), None, None
+        if isinstance(network, str):
+            preset, sizes = network, {"input_shape": input_shape, "num_classes": num_classes}
+            given: dict[str, Any] = {name: size for name, size in sizes.items() if size is not None}
+            given.update(algorithm=algorithm, max_parameters=max_parameters, dtype=dtype)
+            given.update(value_range=bounds, multi_label=multi_label)
+            if preset in cnns.PAPER_CNNS:
+                network, objects = _paper_cnn(preset, **given)
+            else:
+                network = preset_network(preset, decoder=False, **given)
+        task = task_for(multi_label, objects)
+        if isinstance(network, CapsuleModel):
+            like, network = network, cnns.without_capsules(network)
+            task, dtype, preset = like.task, like.dtype_policy, like.preset or preset
+            class_names = like.class_names if class_names is None else class_names
 
-    def _default_loss(self) -> Any:
-        return _sigmoid_entropy if self.multi_label else _softmax_entropy
+        inputs, scores = _probabilities(network, task)
+        super().__init__(inputs, scores, task, bounds, class_names, dtype, **kwargs)
+        self.contract, self.preset = like.contract if like else self.contract, preset
+
+    @property
+    def backbone(self) -> keras.Layer | None:
+        """The pretrained network below the other layers, if there is one."""
+        return next((layer for layer in self.layers if layer.name == backbones.NAME), None)
+
+    def on_features(self, front: keras.Layer, shape: Shape) -> "Baseline":
+        """Return a copy of all that follows the backbone, behind `front`."""
+        after = self.layers[self.layers.index(self.backbone) + 1 :]
+        copies = [type(layer).from_config(layer.get_config()) for layer in after]
+        network = keras.Sequential([keras.Input(shape), front, *copies])
+        return self.from_config({**self._shared_config(), "network": network, "value_range": None})
 
     def get_config(self) -> dict[str, Any]:
         graph = keras.Model(self.input, self.output, name=f"{self.name}_network")
-        network = keras.saving.serialize_keras_object(graph)
-        return {"network": network, "multi_label": self.multi_label, **self._shared_config()}
+        return {
+            "network": keras.saving.serialize_keras_object(graph),
+            "crop_from": self.contract.crop_from,
+            **self._shared_config(),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Baseline":
+        config = migrated_baseline(config)
+        frame = config.pop("crop_from", None)
+        model = super().from_config(config, custom_objects)
+        model.contract = dataclasses.replace(model.contract, crop_from=frame and tuple(frame))
+        return model
 
 
-@keras.saving.register_keras_serializable("keras_capsnet", "softmax_entropy")
-def _softmax_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
-    return ops.categorical_crossentropy(as_multi_hot(y_true, y_pred.shape[-1], "float32"), y_pred)
+def _paper_cnn(
+    preset: str, input_shape: Shape | None = None, num_classes: int = 10, **given: Any
+) -> tuple[keras.Model, int]:
+    """Return one of the paper's CNNs, and the number of objects that it finds."""
+    add_layers, usual_shape, objects = cnns.PAPER_CNNS[preset]
+    stack = Stack(arguments.picture_shape(input_shape or usual_shape), given["dtype"])
+    stack.add(*unit_scaling(given["value_range"], given["dtype"]))
+    algorithm = arguments.one_of("algorithm", given["algorithm"], arguments.ALGORITHMS)
+    add_layers(stack, functools.partial(stack.conv, activation="relu", algorithm=algorithm))
+    classes = arguments.positive_int("num_classes", num_classes)
+    task = task_for(given["multi_label"], objects)
+    return cnns.finished(stack, classes, task, given["max_parameters"]), objects
 
 
-@keras.saving.register_keras_serializable("keras_capsnet", "sigmoid_entropy")
-def _sigmoid_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
-    present = as_multi_hot(y_true, y_pred.shape[-1], "float32")
-    return ops.sum(ops.binary_crossentropy(present, y_pred), axis=-1)
+def _probabilities(network: keras.Model, task: Task) -> tuple[Tensor, Tensor]:
+    """Return a classifier's input, and its output as probabilities."""
+    inputs, scores = graph_of("network", network, "(batch, classes)")
+    last = network
+    while getattr(last, "layers", None):
+        last = last.layers[-1]
+    own = getattr(getattr(last, "activation", last), "__name__", type(last).__name__).lower()
+    if task.multi_label and own == "softmax":
+        raise ValueError("With several labels a sample, end the network in a sigmoid.")
+    if own not in ("softmax", "sigmoid"):
+        scores = keras.layers.Activation(task.activation, dtype="float32")(scores)
+    return inputs, scores

@@ -1,5 +1,6 @@
 """From scores to probabilities, and to a flag for inputs unlike those that the model knows."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ from keras import ops
 
 from keras_capsnet.metrics import THRESHOLD
 from keras_capsnet.utils.aliases import Tensor
+
+log = logging.getLogger(__name__)
 
 #: The share of familiar inputs that is flagged as unfamiliar.
 FALSE_ALARMS = 0.05
@@ -54,6 +57,13 @@ class Calibration:
         cls, scores: np.ndarray, errors: np.ndarray, truth: np.ndarray, multi_label: bool
     ) -> "Calibration":
         """Fit to the `scores`, reconstruction `errors` and multi-hot `truth` of held-out data."""
+        if len(truth) != len(scores):
+            raise ValueError(f"There are {len(scores)} inputs, but {len(truth)} labels.")
+        if len(truth) < ENOUGH_SAMPLES:
+            log.warning(
+                f"Calibrating on only {len(truth)} samples: that is too few for more than rough "
+                f"probabilities and flags. Reliable ones take {ENOUGH_SAMPLES} or more."
+            )
         scores = scores.astype("float64")
         limits = _limits(_sureness(scores, multi_label, np), errors)
         return cls(multi_label, _logit_weights(scores, truth, multi_label), *limits)

@@ -16,10 +16,11 @@ from keras_capsnet import _compat
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Couplings
 from keras_capsnet.layers.length import Readout
 from keras_capsnet.layers.mask import Mask
-from keras_capsnet.losses import MarginLoss, ReconstructionLoss
+from keras_capsnet.losses import ReconstructionLoss
 from keras_capsnet.models import replicas
-from keras_capsnet.models.classifier import Classifier, graph_of
+from keras_capsnet.models.classifier import Classifier, argument_names, graph_of
 from keras_capsnet.ops.labels import as_multi_hot, has_parts
+from keras_capsnet.tasks import task_for
 from keras_capsnet.utils import arguments
 from keras_capsnet.utils.aliases import Shape, Tensor
 
@@ -76,24 +77,25 @@ class CapsuleModel(Classifier):
         **kwargs: Any,
     ) -> None:
         policy = keras.dtype_policies.get(kwargs.pop("dtype", None))
-        self._refuse_unknown(kwargs)
+        arguments.require_known("CapsuleModel", kwargs, argument_names(CapsuleModel))
+        task = task_for(multi_label, objects)
         inputs, capsules = graph_of("encoder", encoder, "(batch, classes, dim)")
         if not reconstruction_weight >= 0:
             raise ValueError(
                 f"`reconstruction_weight` must not be negative. Received: {reconstruction_weight=}"
             )
-        if augmentation is not None and objects > 1:
+        if augmentation is not None and task.objects > 1:
             raise ValueError("`augmentation` cannot move the targets of several `objects` along.")
 
         readout, bounds = Readout(dtype=policy, name="lengths"), arguments.bounds(value_range)
-        super().__init__(
-            inputs, readout(capsules), bounds, class_names, multi_label, objects, policy, **kwargs
-        )
+        super().__init__(inputs, readout(capsules), task, bounds, class_names, policy, **kwargs)
+        readout.has_decoder = decoder is not None
         self.readout, self.reconstruction_weight = readout, float(reconstruction_weight)
         # These two stand beside the graph, because only training runs them.
         self.decoder = self._beside("decoder", decoder, (math.prod(capsules.shape[1:]),))
         self.augmentation = self._beside("augmentation", augmentation, inputs.shape[1:])
         self._augmented: deque[Tensor] = deque(maxlen=1)
+        self.margin_tracker: Any = None
 
     def _beside(self, role: str, layer: Any, takes: Shape) -> keras.Layer | None:
         """Build and count a layer that `takes` that shape, and returns that of the input."""
@@ -114,10 +116,10 @@ class CapsuleModel(Classifier):
     # margin loss. Every back end does so, and there is no custom training step.
 
     def _default_loss(self) -> Any:
-        return MarginLoss()
+        return self.task.capsule_loss()
 
     def _start_tracking(self) -> None:
-        if not hasattr(self, "margin_tracker"):
+        if self.margin_tracker is None:
             self.margin_tracker = keras.metrics.Mean(name="margin_loss")
             if self.decoder is not None:
                 self.reconstruction_tracker = keras.metrics.Mean(name="reconstruction_loss")
@@ -288,8 +290,6 @@ class CapsuleModel(Classifier):
             **{name: keras.saving.serialize_keras_object(part) for name, part in parts.items()},
             **self._shared_config(),
             "reconstruction_weight": self.reconstruction_weight,
-            "multi_label": self.multi_label,
-            "objects": self.objects,
         }
 
 

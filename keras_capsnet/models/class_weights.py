@@ -12,11 +12,18 @@ from keras_capsnet.ops.labels import as_multi_hot, labels_of
 from keras_capsnet.utils.aliases import Tensor
 
 
-def with_sample_weights(given: Mapping[str, Any], num_classes: int) -> dict[str, Any]:
-    """Return arguments of `fit` in which each sample weighs the mean of its classes' weights."""
-    if given.get("sample_weight") is not None:
+def has_several_labels(y: Any) -> bool:
+    """Return whether `y` is an array of rows, of which any names more than one class."""
+    return np.ndim(y) == 2 and bool(((np.asarray(y) == 1).sum(axis=1) > 1).any())
+
+
+def with_sample_weights(
+    x: Any, y: Any, class_weight: Mapping[int, float], sample_weight: Any, num_classes: int
+) -> tuple[Any, Any]:
+    """Return `fit`'s x and `sample_weight`, with which a sample weighs the mean of its classes."""
+    if sample_weight is not None:
         raise ValueError("Pass `sample_weight` or `class_weight`, not both.")
-    x, by_class = given["x"], [float(given["class_weight"].get(c, 1)) for c in range(num_classes)]
+    by_class = [float(class_weight.get(c, 1)) for c in range(num_classes)]
 
     def weights(y: Any) -> Tensor:
         present = as_multi_hot(labels_of(y, num_classes), num_classes, "float32")
@@ -29,12 +36,12 @@ def with_sample_weights(given: Mapping[str, Any], num_classes: int) -> dict[str,
             raise ValueError("With `class_weight`, each batch must be (inputs, labels).")
         return *batch, weights(batch[1])
 
-    if given.get("y") is not None:
-        return {"class_weight": None, "sample_weight": ops.convert_to_numpy(weights(given["y"]))}
+    if y is not None:
+        return x, ops.convert_to_numpy(weights(y))
     if is_tf_dataset(x):
-        return {"class_weight": None, "x": x.map(as_written(weighed))}
+        return x.map(as_written(weighed)), None
     if isinstance(x, Iterator):
-        return {"class_weight": None, "x": (weighed(*batch) for batch in x)}
+        return (weighed(*batch) for batch in x), None
     raise ValueError(
         f"With several labels a sample, a {type(x).__name__} cannot take `class_weight`. Have it "
         "return (inputs, labels, sample weights) instead."

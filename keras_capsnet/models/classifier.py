@@ -1,100 +1,71 @@
-"""What capsule networks and plain CNNs share: classes, `compile`, the loss and input checks."""
+"""What capsule networks and plain CNNs share: a task, `compile`, input checks and calibration."""
 
 import dataclasses
-import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy, for_any_labels
+from keras_capsnet import _compat, schedules
+from keras_capsnet.metrics import for_any_labels
 from keras_capsnet.models import head, replicas
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.models.class_weights import with_sample_weights
-from keras_capsnet.models.confidence import Calibratable
+from keras_capsnet.models.class_weights import has_several_labels, with_sample_weights
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.input_checks import InputChecks, require_settable_rate
-from keras_capsnet.ops.labels import labels_of
-from keras_capsnet.optimizers import FusedAdam, paper_decay, paper_period, starting_rate
-from keras_capsnet.utils import arguments
+from keras_capsnet.models.input_checks import InputChecks
+from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.tasks import OneLabel, Task
 from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.version import MODEL_FORMAT
 
 Model = TypeVar("Model", bound="Classifier")
 
-# What `keras.Model` takes beside a graph.
-_KERAS_ARGUMENTS = ("name", "trainable")
-
 # The arguments of the subclasses that may be layers.
 _PARTS = ("network", "encoder", "backbone", "router", "decoder", "augmentation")
 
 
-def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a method of `keras.Model` that first checks its data and its callbacks."""
-
-    @functools.wraps(method)
-    def checked(self: "Classifier", *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(method).bind(self, *args, **kwargs)
-        given = call.arguments
-        given["x"] = self._check_data(given.get("x"), given.get("y"))
-        if isinstance(validation := given.get("validation_data"), list | tuple):
-            self._check_data(*validation[:2])
-        elif validation is not None:
-            given["validation_data"] = self._check_data(validation)
-        if given.get("class_weight") and (self.multi_label or _has_several_labels(given.get("y"))):
-            given.update(with_sample_weights(given, self.num_classes))
-        if method is keras.Model.fit and self.compiled:
-            require_settable_rate(self.optimizer, given.get("callbacks"))
-        if method in (keras.Model.fit, keras.Model.train_on_batch):
-            self.calibration = None  # It was fitted to the weights that are about to change.
-        return method(*call.args, **call.kwargs)
-
-    return checked
-
-
-def _has_several_labels(y: Any) -> bool:
-    return np.ndim(y) == 2 and bool(((np.asarray(y) == 1).sum(axis=1) > 1).any())
-
-
-class Classifier(Calibratable):
+class Classifier(_compat.ReplicaSafeModel):
     """A model with one score from 0 to 1 for each class. `CapsuleModel` documents the arguments."""
 
     def __init__(
         self,
         inputs: Tensor,
         scores: Tensor,
-        value_range: tuple[float, float] | None,
-        class_names: Sequence[str] | None,
-        multi_label: bool,
-        objects: int,
-        policy: Any,
+        task: Task | None = None,
+        value_range: tuple[float, float] | None = None,
+        class_names: Sequence[str] | None = None,
+        dtype: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(inputs=inputs, outputs=scores, **kwargs)
-        self.dtype_policy = policy
+        self.dtype_policy = keras.dtype_policies.get(dtype)
         self.num_classes = int(scores.shape[-1])
-        self.objects = arguments.positive_int("objects", objects)
-        if self.objects > self.num_classes:
+        #: One label, several labels or several objects.
+        self.task = task or OneLabel()
+        if (objects := self.task.objects) > self.num_classes:
             raise ValueError(
                 f"`objects` cannot exceed the {self.num_classes} classes. Received: {objects=}"
             )
-        self.multi_label = bool(multi_label) or self.objects > 1
         self.class_names = class_names
         #: How picture files become inputs. It is saved and exported with the model.
         self.contract = InputContract(tuple(inputs.shape[1:]), value_range)
+        #: The preset whose optimizer `compile()` gives, or `None` for the paper's.
+        self.preset: str | None = None
+        self._calibration: Calibration | None = None
 
     @property
-    def _check_data(self) -> InputChecks:
-        return InputChecks(self.contract.shape, self.value_range, self.num_classes)
+    def multi_label(self) -> bool:
+        """Whether a sample may have several classes."""
+        return self.task.multi_label
 
-    @classmethod
-    def _refuse_unknown(cls, given: Mapping[str, Any]) -> None:
-        """Raise for a misspelt argument, which Keras would ignore."""
-        known = [*inspect.signature(cls.__init__).parameters, *_KERAS_ARGUMENTS]
-        arguments.require_known(cls.__name__, given, known)
+    @property
+    def objects(self) -> int:
+        """The number of objects in every sample."""
+        return self.task.objects
 
     @property
     def value_range(self) -> tuple[float, float] | None:
@@ -122,10 +93,9 @@ class Classifier(Calibratable):
 
     def present(self, scores: Tensor) -> Tensor:
         """Return the model's answer to `scores`, as a boolean for each sample and class."""
-        if (self.multi_label and self.objects == 1) or self.num_classes == 1:
-            return ops.greater(scores, THRESHOLD)
-        best = ops.expand_dims(ops.top_k(scores, self.objects)[1], -1)
-        return ops.any(ops.equal(best, ops.arange(self.num_classes, dtype="int32")), axis=1)
+        return self.task.present(scores)
+
+    # Training.
 
     def compile(
         self,
@@ -139,11 +109,12 @@ class Classifier(Calibratable):
         jit_compile: bool | str = "auto",
         auto_scale_loss: bool = True,
     ) -> None:
-        """Configure the model for training. Without arguments, as in the paper.
+        """Configure the model for training. Without arguments, as in the paper or the preset.
 
         Args:
             optimizer: By default Adam, with a rate that decays exponentially from 0.001, or from
-                less if more values are routed to each capsule than in the paper's network.
+                less if more values are routed to each capsule than in the paper's network. A model
+                from `from_preset` or `from_backbone` gets the optimizer that a run would give it.
             loss: The loss on the scores: by default `MarginLoss()` for capsules, and cross-entropy
                 for a `Baseline`. A decoder's reconstruction loss is added to it.
             metrics: By default accuracy, and for a multi-label model also the micro-averaged F1.
@@ -152,14 +123,13 @@ class Classifier(Calibratable):
                 auto_scale_loss: As in `keras.Model.compile`.
         """
         if optimizer == "auto":
-            rate = paper_decay(starting_rate(self), paper_period(self.objects))
-            optimizer = FusedAdam(rate)
+            optimizer = schedules.default_optimizer(self, self.preset)
         self._start_tracking()
         super().compile(
             optimizer,
             self._default_loss() if loss == "auto" else loss,
             loss_weights,
-            self._default_metrics() if metrics == "auto" else for_any_labels(metrics),
+            self.task.metrics() if metrics == "auto" else for_any_labels(metrics),
             for_any_labels(weighted_metrics),
             *(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss),
         )
@@ -167,14 +137,7 @@ class Classifier(Calibratable):
             replicas.require_one_for_float16(replicas.count())
 
     def _default_loss(self) -> Any:
-        raise NotImplementedError
-
-    def _default_metrics(self) -> list[keras.Metric]:
-        if self.objects > 1:
-            return [CapsuleAccuracy(), ObjectAccuracy()]
-        if self.multi_label:
-            return [CapsuleAccuracy(THRESHOLD), keras.metrics.F1Score("micro", THRESHOLD, "f1")]
-        return [CapsuleAccuracy()]
+        return self.task.plain_loss()
 
     def _start_tracking(self) -> None:
         """Make the metrics that log the parts of the loss. An outer model would log them too."""
@@ -213,12 +176,154 @@ class Classifier(Calibratable):
         labels = labels_of(y, self.num_classes)
         return replicas.reducible(super().compute_metrics(x, labels, y_pred, sample_weight))
 
-    fit = _checking(keras.Model.fit)
-    evaluate = _checking(keras.Model.evaluate)
-    predict = _checking(keras.Model.predict)
-    train_on_batch = _checking(keras.Model.train_on_batch)
-    test_on_batch = _checking(keras.Model.test_on_batch)
-    predict_on_batch = _checking(keras.Model.predict_on_batch)
+    # Keras's methods, after a check of their data.
+
+    @property
+    def _check_data(self) -> InputChecks:
+        return InputChecks(self.contract.shape, self.value_range, self.num_classes)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """Train as `keras.Model.fit` does. Values outside `value_range` raise an error."""
+        x, class_weight, sample_weight = self._for_training(x, y, class_weight, sample_weight)
+        if isinstance(validation_data, list | tuple):
+            self._check_data(*validation_data[:2])
+        elif validation_data is not None:
+            validation_data = self._check_data(validation_data)
+        if self.compiled:
+            callbacks = schedules.callbacks_for(self.optimizer, callbacks)
+            x = head.standardize_on(self, x) if self.preset == "backbone" else x
+        return super().fit(
+            *(x, y, batch_size, epochs, verbose, callbacks, validation_split, validation_data),
+            *(shuffle, class_weight, sample_weight, *args),
+            **kwargs,
+        )
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        x, class_weight, sample_weight = self._for_training(x, y, class_weight, sample_weight)
+        return super().train_on_batch(x, y, sample_weight, class_weight, *args, **kwargs)
+
+    def _for_training(self, x: Any, y: Any, by_class: Any, by_sample: Any) -> tuple[Any, Any, Any]:
+        """Return the checked inputs, and the weights of classes and samples for Keras."""
+        x = self._check_data(x, y)
+        if by_class and (self.multi_label or has_several_labels(y)):
+            (x, by_sample), by_class = (
+                with_sample_weights(x, y, by_class, by_sample, self.num_classes),
+                None,
+            )
+        self.calibration = None  # It was fitted to the weights that are about to change.
+        return x, by_class, by_sample
+
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().evaluate(self._check_data(x, y), y, *args, **kwargs)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().test_on_batch(self._check_data(x, y), y, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Return the scores, as `(samples, classes)`. A decoder does not run."""
+        return super().predict(self._check_data(x), *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return super().predict_on_batch(self._check_data(x))
+
+    # Calibration. `calibration.py` has the arithmetic.
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What `calibrate` fitted, unless the weights have changed since, by any means."""
+        fitted = self._calibration
+        if fitted is None or fitted.fitted_to is None:
+            return fitted
+        return fitted if math.isclose(fitted.fitted_to, self._weight_sum(), rel_tol=1e-9) else None
+
+    @calibration.setter
+    def calibration(self, fitted: Calibration | None) -> None:
+        self._calibration = fitted and dataclasses.replace(fitted, fitted_to=self._weight_sum())
+
+    def _weight_sum(self) -> float:
+        return float(sum(np.abs(weight).sum(dtype="float64") for weight in self.get_weights()))
+
+    def calibrate(self, x: Any, y: Any = None) -> None:
+        """Fit `probabilities` and `unfamiliar` on samples that the model was not trained on.
+
+        The result is saved and exported with the model. Other weights discard it.
+
+        Args:
+            x: Inputs, as for `predict`. Or batches of (inputs, labels), without `y`.
+            y: Integer, one-hot or multi-hot labels.
+        """
+        if y is None:
+            if not isinstance(x, Iterable) or hasattr(x, "shape"):
+                raise ValueError(
+                    "Calibration needs labels: pass (x, y), or batches that hold both."
+                )
+            parts = [(*self._evidence(batch[0]), self._truth(batch[1])) for batch in x]
+            scores, errors, truth = map(np.concatenate, zip(*parts, strict=True))
+        else:
+            (scores, errors), truth = self._evidence(x), self._truth(y)
+        self.calibration = Calibration.fit(scores, errors, truth, self.multi_label)
+
+    def probabilities(self, x: Any) -> np.ndarray:
+        """Return each class's probability. They sum to 1, unless the model is multi-label."""
+        self._require_calibration()
+        return self.assess(x)["probabilities"]
+
+    def unfamiliar(self, x: Any) -> np.ndarray:
+        """Return, for each input, whether it is unlike 95% of those given to `calibrate`."""
+        self._require_calibration()
+        return self.assess(x)["unfamiliar"]
+
+    def assess(self, x: Any) -> dict[str, np.ndarray]:
+        """Return `scores` and, if calibrated, `probabilities` and `unfamiliar`, in one pass."""
+        scores, errors = self._evidence(x)
+        found = {"scores": scores}
+        if calibration := self.calibration:
+            found["probabilities"] = calibration.probabilities(scores)
+            found["unfamiliar"] = calibration.unfamiliar(scores, errors)
+        return {name: ops.convert_to_numpy(values) for name, values in found.items()}
+
+    def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
+        """Return each input's reconstruction error, which is 0 for a model that cannot draw."""
+        return ops.zeros_like(scores[:, 0])
+
+    def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores, and each input's reconstruction error."""
+        scores = self.predict(x, verbose=0)
+        return scores, np.zeros(len(scores), "float32")
+
+    def _truth(self, y: Any) -> np.ndarray:
+        self._check_data(None, y)
+        rows = as_multi_hot(labels_of(y, self.num_classes), self.num_classes, "float32")
+        return np.asarray(ops.convert_to_numpy(rows))
+
+    def _require_calibration(self) -> None:
+        if self.calibration is None:
+            raise ValueError("Call `calibrate(x, y)` first, with held-out data, after training.")
+
+    # Saving.
 
     def _dense_layers(self) -> list[keras.Layer]:
         """Return the layers among which `quantize` may have changed some, outside a backbone."""
@@ -234,10 +339,13 @@ class Classifier(Calibratable):
         return {
             "value_range": self.value_range,
             "class_names": self.class_names,
+            "multi_label": self.multi_label,
+            "objects": self.objects,
             "dtype": self.dtype_policy.name,
             "name": self.name,
             "contract": self.contract.get_config(),
             "format_version": MODEL_FORMAT,
+            **({"preset": self.preset} if self.preset else {}),
             **({"quantized": quantized} if quantized else {}),
             **({"calibration": dataclasses.asdict(fitted)} if (fitted := self.calibration) else {}),
         }
@@ -248,16 +356,21 @@ class Classifier(Calibratable):
         quantized, calibration = config.pop("quantized", {}), config.pop("calibration", None)
         if config.pop("format_version", 1) > MODEL_FORMAT:
             raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
-        contract = config.pop("contract", {})
+        contract, preset = config.pop("contract", {}), config.pop("preset", None)
         for name in filter(lambda name: isinstance(config.get(name), dict), _PARTS):
             config[name] = keras.saving.deserialize_keras_object(config[name], custom_objects)
             head.refreeze(config[name])
         model = cls(**config)
-        model.contract = model.contract.with_config(contract)
+        model.contract, model.preset = model.contract.with_config(contract), preset
         model._calibration = calibration and Calibration(**calibration)  # Weights come later.
         for number, policy in quantized.items():
             model._dense_layers()[int(number)].dtype_policy = policy
         return model
+
+
+def argument_names(kind: type[Classifier]) -> list[str]:
+    """Return the keywords that a model's constructor names. Keras would ignore a misspelt one."""
+    return [*inspect.signature(kind.__init__).parameters, "name", "trainable"]
 
 
 def graph_of(role: str, network: Any, returns: str) -> tuple[Tensor, Tensor]:

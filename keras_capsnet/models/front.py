@@ -1,12 +1,11 @@
-"""The layers in front of the capsules: scaling, and the first convolution or a backbone."""
+"""The layers in front of the capsules: scaling, and a backbone."""
 
 from typing import Any
 
 import keras
 
 from keras_capsnet import _compat
-from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D
-from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 def unit_scaling(value_range: tuple[float, float] | None, dtype: Any) -> list[keras.Layer]:
@@ -15,22 +14,6 @@ def unit_scaling(value_range: tuple[float, float] | None, dtype: Any) -> list[ke
         return []
     low, high = value_range
     return [keras.layers.Rescaling(1 / (high - low), -low / (high - low), dtype=dtype)]
-
-
-def first_convolution(
-    rank: int, filters: int, kernel: Sizes, stride: Sizes, padding: str, algorithm: str, dtype: Any
-) -> keras.Layer:
-    """Return the paper's Conv1, for an input with `rank` spatial axes."""
-    # Glorot's scale falls with the number of filters, until stacked capsules start at length zero.
-    # This one is near the authors' σ of 0.05 for 9×9 pixels, whatever the number.
-    start = keras.initializers.VarianceScaling(scale=0.25)
-    options = {"activation": "relu", "kernel_initializer": start, "dtype": dtype, "name": "conv1"}
-    if rank == 1:
-        return FeatureConv1D(filters, kernel, stride, padding, **options)
-    if rank == 3:
-        return FeatureConv3D(filters, kernel, stride, padding, **options)
-    algorithm = "direct" if algorithm == "direct" else "auto"
-    return FeatureConv(filters, kernel, stride, padding, algorithm=algorithm, **options)
 
 
 def backbone_features(backbone: keras.Layer, x: Tensor, dtype: Any) -> tuple[keras.Layer, Tensor]:

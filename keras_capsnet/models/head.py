@@ -1,5 +1,7 @@
 """Taking a model apart at its pretrained backbone: the features, the head, and what may learn."""
 
+import itertools
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -7,6 +9,9 @@ import keras
 import numpy as np
 
 from keras_capsnet import _compat
+
+# The batches of a stream from which its features' statistics are taken.
+_BATCHES = 64
 
 
 def feature_extractor(model: keras.Model) -> keras.Model:
@@ -20,13 +25,34 @@ def head_of(model: Any, mean: np.ndarray, variance: np.ndarray) -> Any:
     Its weights are the last ones of the whole model, in the same order.
     """
     standard, dropout = (type(x).from_config(x.get_config()) for x in model.backbone.layers[-2:])
-    front = keras.Sequential([standard, dropout])
-    on_features = {"input_shape": mean.shape, "backbone": front, "value_range": None}
-    head = type(model).from_config({**model.get_config(), **on_features})
+    head = model.on_features(keras.Sequential([standard, dropout]), mean.shape)
     head.set_weights(model.get_weights()[-len(head.weights) :])
-    # The floor keeps a feature that hardly varies in training from being magnified later.
-    standard.set_weights([mean, variance + 0.01 * variance.mean()])
+    _set_statistics(head.weights[:2], mean, variance)
     return head
+
+
+def standardize_on(model: Any, x: Any) -> Any:
+    """Give an untrained model the statistics of its features on `fit`'s x, and return that x."""
+    statistics = model.backbone.layers[-2].weights
+    if model.optimizer.iterations.numpy() or statistics[0].numpy().any():
+        return x
+    extractor = feature_extractor(model)
+    if hasattr(x, "shape"):
+        features = extractor.predict(x, verbose=0)
+    else:  # A stream may never end, and a generator must get back what was taken from it.
+        x, ahead = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
+        batches = map(keras.utils.unpack_x_y_sample_weight, itertools.islice(ahead, _BATCHES))
+        features = np.concatenate([extractor.predict_on_batch(batch[0]) for batch in batches])
+        x = (batch for batch in x) if isinstance(x, Iterator) else x
+    if features.var(0).any():  # Or else there is nothing to divide by.
+        _set_statistics(statistics, features.mean(0, "float64"), features.var(0, "float64"))
+    return x
+
+
+def _set_statistics(weights: Any, mean: np.ndarray, variance: np.ndarray) -> None:
+    # The floor keeps a feature that hardly varies in training from being magnified later.
+    for weight, value in zip(weights, (mean, variance + 0.01 * variance.mean()), strict=True):
+        weight.assign(value)
 
 
 def unfreeze(model: keras.Model) -> None:

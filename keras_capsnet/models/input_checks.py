@@ -156,20 +156,6 @@ class InputChecks:
         )
 
 
-def require_settable_rate(optimizer: Any, callbacks: Any) -> None:
-    """Raise now if a callback will later try to set a learning rate that follows a schedule."""
-    kinds = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
-    listed = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))
-    for callback in (each for each in listed if isinstance(each, kinds)):
-        config = getattr(optimizer, "inner_optimizer", optimizer).get_config()
-        if isinstance(config["learning_rate"], dict):
-            raise ValueError(
-                f"{type(callback).__name__} sets the learning rate, but the optimizer's rate "
-                "follows a schedule, as that of `compile()` does by default. Compile with a plain "
-                "learning rate: `model.compile(keras.optimizers.Adam(0.001))`."
-            )
-
-
 def _is_unit(lowest: Any, highest: Any) -> Any:
     """Return whether pixels look as if they had been scaled to end at 1. Blank ones do not."""
     return (lowest < highest) & (lowest >= -1 - _OVERSHOOT) & (highest <= 1 + _OVERSHOOT)

@@ -1,7 +1,7 @@
 """The trained weights that come with the package. `scripts/make_weights.py` trains them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ import keras
 import numpy as np
 
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.recipe.presets import PRESETS
 
 
 class Shipped(NamedTuple):
@@ -57,16 +56,22 @@ _REMEDIES = {
 }
 
 
-def load_into(model: keras.Model, preset: str, name: str, overrides: Mapping[str, Any]) -> None:
-    """Give a preset's `model`, which was built with `overrides`, the weights of that `name`."""
+def load_into(
+    model: keras.Model,
+    preset: str,
+    name: str,
+    overrides: Mapping[str, Any],
+    usual: Callable[[], Any],
+) -> None:
+    """Give a preset's `model` the weights `name`, if its `overrides` leave it the `usual` one."""
     if (shipped := Shipped(preset, name)) not in SHIPPED.values():
         known = " and ".join(f"from_preset({p!r}, weights={w!r})" for p, w in SHIPPED.values())
         raise ValueError(
             f"The package has weights only for {known}. Received: {preset!r}, {name!r}"
         )
-    fixed = {**PRESETS[preset].network, **shipped.note["arguments"]}
+    fixed = usual().get_config() if overrides.keys() - _FREE else {}
     for key in overrides.keys() - _FREE:
-        if key not in fixed or not np.array_equal(overrides[key], fixed[key]):
+        if model.get_config().get(key) != fixed.get(key) or key not in fixed:
             raise ValueError(
                 f"The weights {name!r} do not suit `{key}={overrides[key]!r}`. "
                 f"{_REMEDIES.get(key, 'Leave that argument out.')}"

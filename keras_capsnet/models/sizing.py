@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 
@@ -9,7 +10,7 @@ from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.utils.aliases import Shape, Sizes
-from keras_capsnet.utils.arguments import per_axis
+from keras_capsnet.utils.arguments import input_sizes, per_axis
 
 #: The default limit of a model's parameters.
 MAX_PARAMETERS = 250_000_000
@@ -21,14 +22,18 @@ _BYTES_A_PARAMETER = 16
 _MAX_DEPTH = 1024
 
 
-def require_no_batch(input_shape: Shape, may_vary: bool) -> None:
-    """Raise for a volume that is really a batch of pictures: one, very many, or any number."""
-    depth = input_shape[0]
-    if len(input_shape) == 4 and (not may_vary if depth is None else not 1 < depth <= _MAX_DEPTH):
+def checked_shape(given: Any, has_backbone: bool, may_vary: bool) -> Shape:
+    """Return an `input_shape`, unless it is a batch of pictures: one, very many, or any number."""
+    expected = "(height, width, channels), (steps, channels) or (depth, height, width, channels)"
+    ranks = range(1, 6) if has_backbone else (2, 3, 4)
+    input_shape = input_sizes(given, ranks, f"{expected}, without the batch")
+    is_batch = not may_vary if (depth := input_shape[0]) is None else not 1 < depth <= _MAX_DEPTH
+    if len(input_shape) == 4 and is_batch and not has_backbone:
         raise ValueError(
             "`input_shape` must be given without the batch. Four sizes are read as (depth, "
             f"height, width, channels), of 2 to {_MAX_DEPTH:,} slices. Received: {input_shape=}"
         )
+    return input_shape
 
 
 def require_room(input_shape: Shape, kernel: Sizes, stride: Sizes, primary_kernel: Sizes) -> None:
@@ -52,9 +57,8 @@ def require_room(input_shape: Shape, kernel: Sizes, stride: Sizes, primary_kerne
 
 def require_within(limit: int | None, layers: Sequence[keras.Layer], shape: Shape) -> None:
     """Raise if a chain of unbuilt `layers` on a batch of `shape` would exceed `limit` weights."""
-    total, cause, remedy = 0, "", "Use smaller images"
+    total, cause, remedy = parameters(layers, shape), "", "Use smaller images"
     for layer in layers:
-        total += _parameters(layer, shape)
         shape = layer.compute_output_shape(shape)
         if isinstance(layer, PrimaryCap):
             cause = f"The input gives {shape[1] or layer.n_channels:,} primary capsules. "
@@ -68,6 +72,14 @@ def require_within(limit: int | None, layers: Sequence[keras.Layer], shape: Shap
             f"{_BYTES_A_PARAMETER * total / 1e9:.1f} GB for weights, gradients and Adam alone. "
             f"The limit is max_parameters={limit:,}. {remedy}; or raise `max_parameters`."
         )
+
+
+def parameters(layers: Sequence[keras.Layer], shape: Shape) -> int:
+    """Return how many weights a chain of unbuilt `layers` will have, on a batch of `shape`."""
+    total = 0
+    for layer in layers:
+        total, shape = total + _parameters(layer, shape), layer.compute_output_shape(shape)
+    return total
 
 
 def capsules_after(layers: Sequence[keras.Layer], shape: Shape) -> int:

@@ -1,1 +1,25 @@
 """What a run does. Nothing here imports Keras, because `--help` reads it."""
+
+from keras_capsnet.recipe.parts import (
+    PAPER_WEIGHT,
+    AugmentRecipe,
+    DataRecipe,
+    ModelRecipe,
+    Recipe,
+    ScheduleRecipe,
+)
+from keras_capsnet.recipe.presets import PRESETS, RECIPES
+from keras_capsnet.recipe.request import FLAGS, Request
+
+__all__ = [
+    "FLAGS",
+    "PAPER_WEIGHT",
+    "PRESETS",
+    "RECIPES",
+    "AugmentRecipe",
+    "DataRecipe",
+    "ModelRecipe",
+    "Recipe",
+    "Request",
+    "ScheduleRecipe",
+]

@@ -1,4 +1,4 @@
-"""The kinds of value that settings take, typed as text or passed from Python."""
+"""The kinds of value that flags take, typed as text or passed from Python."""
 
 import math
 import os
@@ -103,6 +103,5 @@ PATH = Kind("PATH", "a path", _absolute)
 NAME_OR_PATH = Kind("NAME|PATH", "a name or a path", _name_or_path)
 FUNCTION = Kind("FILE.py:FUNCTION", "a function, or FILE.py:FUNCTION", _function)
 NAMES = Kind("NAME", "a list of names", _names, bool)
-#: A flag without a value, and one that has a negative form too.
+#: A flag without a value. It has a negative form too.
 SWITCH = Kind("", "True or False", lambda value: value, lambda value: isinstance(value, bool))
-ON_OR_OFF = Kind("", "True or False", lambda value: value, SWITCH.allowed)

@@ -1,65 +1,48 @@
-"""What can be asked of a run, and what that resolves to.
+"""The `Recipe`: everything that a run does, in four parts.
 
-A `Request` holds only what the user gave. `Settings` hold a value for everything, and are what a
-run stores. `training/resolve.py` turns the one into the other.
-
-Each field below is the one declaration of a flag of `train` and of a keyword of `kc.train`. Its
-value comes from the request, or else from the preset's field of the same name, or else from the
-default here. This module imports nothing heavy, because `--help` reads it.
+A preset is a recipe, a run stores one, and a flag replaces one field. Each `_flag` below is the one
+declaration of a flag of `train` and of a keyword of `kc.train`. In a preset, `None` leaves a value
+to the data or to the architecture. A run's recipe has a value for everything.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import kinds
 from keras_capsnet.recipe.kinds import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
-from keras_capsnet.recipe.presets import PAPER_WEIGHT, PRESETS
-from keras_capsnet.utils.arguments import ALGORITHMS, PIXEL_SCALES, ROUTERS, require_known
+from keras_capsnet.utils.arguments import ALGORITHMS, PIXEL_SCALES, ROUTERS
+
+#: How much the paper lets the reconstruction error count in the loss.
+PAPER_WEIGHT = 0.0005
 
 
 @dataclass(frozen=True)
 class Flag:
+    """How a user sets one field of a recipe."""
+
     kind: Kind
     help: str
-    #: `MISSING` if the data or the model decides.
-    default: Any
-    #: How the data or the model decides, or bends the default, in words.
+    #: How the data or the architecture decides, or bends the default, in words.
     rule: str = ""
     #: The argument of `CapsNet` that gets the value.
     argument: str = ""
     #: Whether the value may change when a run is resumed.
     is_free: bool = False
 
-    @property
-    def is_off(self) -> bool:
-        """Whether the default stands for "not used", and is no value that could be given."""
-        return self.default in (MISSING, "", ()) or not self.kind.allowed(self.default)
+
+def _flag(kind: Kind, text: str, default: Any = None, **options: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"flag": Flag(kind, text, **options)})
 
 
-def _flag(kind: Kind, text: str, default: Any = MISSING, **options: Any) -> Any:
-    metadata = {"flag": Flag(kind, text, default, **options)}
-    return dataclasses.field(default=default, metadata=metadata)
-
-
-#: The flags that say how to read a table.
-TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column", "group_column")
-
-#: The flags that change pictures at random in training.
-AUGMENTATIONS = ("shift", "warp", "flip", "reflect", "contrast", "brightness", "cut_out")
-
-_RATE_FACTORS = ", ".join(
-    f"{preset.rate_factor:g} for {name}"
-    for name, preset in PRESETS.items()
-    if preset.rate_factor != 1 and not preset.cnn
-)
+def _argument(name: str, kind: Kind, text: str) -> Any:
+    return _flag(kind, text, argument=name, rule="the preset's")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
-    """Which samples to use."""
+class DataRecipe:
+    """Which samples to use, and at what size."""
 
     dataset: str = _flag(
         kinds.NAME_OR_PATH,
@@ -116,94 +99,75 @@ class Selection:
     )
     ignore_groups: bool = _flag(SWITCH, "let the splits part the groups, though not copies", False)
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataSettings(Selection):
-    """How pictures become batches."""
-
-    preset: str = _flag(
-        kinds.choice(name for name, preset in PRESETS.items() if not preset.is_schedule),
-        "a network with its data preparation and schedule",
-        rule="compact for pictures of up to 64 pixels, photos for larger ones, mnist for the "
-        "data set mnist, and digits for mnist-sample",
-    )
     image_size: list[int] = _flag(
         kinds.SIZE,
         "resize pictures to this",
         rule="their own size up to 64 pixels, and else 48; with a backbone, its own or 224",
     )
     channels: int = _flag(kinds.choice([1, 3]), "grey or colour", rule="as in the data")
-    batch_size: int = _flag(
-        COUNT, "samples in a step, over all devices", rule="128, or 32 for small data"
-    )
-    epoch_steps: int = _flag(COUNT, "batches in an epoch, instead of one pass over the data", 0)
+    test_pairs: int = _flag(COUNT, "for multimnist, the pairs made of each test digit", 1)
+    #: "pairs" lays each picture over another, and "placed" moves it about a larger canvas.
+    scene: str = ""
+    #: How much smaller than a picture the model's patch of it is.
+    crop: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentRecipe:
+    """Random changes to the training pictures."""
+
     shift: int = _flag(
-        NATURAL,
-        "move pictures by up to this many pixels",
-        rule="photos, backbone: an eighth of the side",
+        NATURAL, "move pictures by up to this many pixels", 2, rule="photos: an eighth of the side"
     )
-    flip: bool = _flag(kinds.ON_OR_OFF, "mirror half of the pictures")
-    warp: float = _flag(kinds.WARP, "stretch, shear and rotate pictures by up to this share")
+    flip: bool = _flag(SWITCH, "mirror half of the pictures", False)
+    warp: float = _flag(kinds.WARP, "stretch, shear and rotate pictures by up to this share", 0.0)
     reflect: bool = _flag(
-        kinds.ON_OR_OFF, "fill the edges of moved pictures by mirroring, not with black", False
+        SWITCH, "fill the edges of moved pictures by mirroring, not with black", False
     )
     contrast: float = _flag(kinds.SHARE_OR_ZERO, "change the contrast by up to this share", 0.0)
     brightness: float = _flag(
         kinds.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
     )
     cut_out: int = _flag(NATURAL, "cover a random square with this side in each picture", 0)
-    class_weights: bool = _flag(SWITCH, "weigh samples so that every class counts the same", False)
-    test_pairs: int = _flag(COUNT, "for multimnist, the pairs made of each test digit", 1)
-    seed: int = _flag(NATURAL, "decides the first weights, the order and the augmentation", 0)
-    scene: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings:
+class ModelRecipe:
     """The network."""
 
+    preset: str = _flag(
+        kinds.TEXT,
+        "a network with its data preparation and schedule",
+        rule="compact for pictures of up to 64 pixels, photos for larger ones, mnist for the "
+        "data set mnist, and digits for mnist-sample",
+    )
     model: str = _flag(
         kinds.FUNCTION,
         "train the model that this function builds from input_shape and num_classes",
         "",
         is_free=True,
     )
-    routings: int = _flag(COUNT, "routing iterations", 3, argument="routings")
-    router: str = _flag(
-        kinds.choice(ROUTERS),
-        "how capsules choose their class: dynamic is the paper's way",
-        "dynamic",
-        argument="router",
+    baseline: bool = _flag(
+        SWITCH, "train a plain CNN of the same size in the place of the capsules", False
     )
-    no_decoder: bool = _flag(SWITCH, "train without reconstruction", False)
-    reconstruction_weight: float = _flag(
-        NON_NEGATIVE,
-        "how much the decoder's error counts in the loss",
-        PAPER_WEIGHT,
-        rule="less for pictures of over 784 values, in presets that take any size",
-        argument="reconstruction_weight",
+    routings: int = _argument("routings", COUNT, "routing iterations")
+    router: str = _argument(
+        "router", kinds.choice(ROUTERS), "how capsules choose their class: dynamic is the paper's"
     )
-    conv_filters: int = _flag(
-        COUNT, "the first convolution's filters", 256, argument="conv_filters"
+    no_decoder: bool = _flag(SWITCH, "train without reconstruction", rule="the preset's")
+    reconstruction_weight: float = _argument(
+        "reconstruction_weight", NON_NEGATIVE, "how much the decoder's error counts in the loss"
     )
-    primary_types: int = _flag(
-        COUNT, "primary capsules at each position", 32, argument="primary_types"
+    conv_filters: int = _argument("conv_filters", COUNT, "the first convolution's filters")
+    primary_types: int = _argument("primary_types", COUNT, "primary capsules at each position")
+    share_weights: bool = _argument(
+        "share_weights", SWITCH, "use one matrix for each class, for very many classes"
     )
-    share_weights: bool = _flag(
-        SWITCH,
-        "use one matrix for each class, for very many classes",
-        False,
-        argument="share_weights",
+    scale_primary: bool = _argument(
+        "scale_primary", SWITCH, "divide the primary convolution by its types, as the authors do"
     )
-    scale_primary: bool = _flag(
-        SWITCH,
-        "divide the primary convolution by its types, as the authors' code does",
-        False,
-        argument="scale_primary",
-    )
-    class_bias: bool = _flag(
-        SWITCH, "give class capsules a bias, as the authors' code does", False, argument="use_bias"
+    class_bias: bool = _argument(
+        "use_bias", SWITCH, "give class capsules a bias, as the authors do"
     )
     algorithm: str = _flag(
         kinds.choice(ALGORITHMS), "how convolutions are computed", "auto", argument="algorithm"
@@ -233,12 +197,23 @@ class ModelSettings:
     )
     freeze: bool = _flag(SWITCH, "keep the layers of `init_from` fixed", False)
 
+    @property
+    def source(self) -> str:
+        """What the network comes from."""
+        return self.model or self.backbone or self.init_from or self.preset
+
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ModelSettings, DataSettings):
-    """The schedule, and what the run writes."""
+class ScheduleRecipe:
+    """How to train, and what the run writes."""
 
-    epochs: int = _flag(COUNT, "passes over the data", rule="more for small data", is_free=True)
+    epochs: int = _flag(COUNT, "passes over the data", 8, rule="more for small data", is_free=True)
+    batch_size: int = _flag(
+        COUNT, "samples in a step, over all devices", rule="128, or 32 for small data"
+    )
+    epoch_steps: int = _flag(COUNT, "batches in an epoch, instead of one pass over the data", 0)
+    class_weights: bool = _flag(SWITCH, "weigh samples so that every class counts the same", False)
+    seed: int = _flag(NATURAL, "decides the first weights, the order and the augmentation", 0)
     stop_at: float = _flag(
         kinds.ACCURACY, "end once the validation accuracy reaches this", 0.0, is_free=True
     )
@@ -250,7 +225,7 @@ class Settings(ModelSettings, DataSettings):
         SWITCH, "after the epochs on a frozen backbone, train it too", False, is_free=True
     )
     fine_tune_epochs: int = _flag(COUNT, "the epochs of fine-tuning", 3, is_free=True)
-    fine_tune_rate: float = _flag(POSITIVE, "the highest rate in fine-tuning", 2e-5)
+    fine_tune_rate: float = _flag(POSITIVE, "the highest learning rate in fine-tuning", 2e-5)
     optimizer: str = _flag(
         kinds.choice(["adam", "muon"]),
         "adam is the paper's; muon changes how convolutions learn, and needs fewer steps",
@@ -258,13 +233,15 @@ class Settings(ModelSettings, DataSettings):
     )
     learning_rate: float = _flag(
         POSITIVE,
-        "the optimizer's highest rate",
-        rule=f"0.001, times {_RATE_FACTORS}; less for few classes or large pictures",
+        "the optimizer's highest learning rate",
+        rule="the preset's, or less for few classes or large pictures",
     )
     decay_steps: float = _flag(
-        POSITIVE, "let the rate fall by 4% in this many steps, instead of as in the preset", 0.0
+        POSITIVE,
+        "let the learning rate fall by 4% in this many steps, instead of as in the preset",
+        0.0,
     )
-    weight_decay: float = _flag(NON_NEGATIVE, "shrink the weights at each step, as AdamW does")
+    weight_decay: float = _flag(NON_NEGATIVE, "shrink the weights at each step, as AdamW does", 0.0)
     devices: int = _flag(
         COUNT, "train on this many GPUs. For several machines, set TF_CONFIG", 1, is_free=True
     )
@@ -273,73 +250,45 @@ class Settings(ModelSettings, DataSettings):
     )
     tensorboard: bool = _flag(SWITCH, "write TensorBoard logs into the run", False, is_free=True)
     no_report: bool = _flag(SWITCH, "do not write report.html", False, is_free=True)
-    decay: str
-    warm_up: float
-
-    @property
-    def design(self) -> str:
-        """What the network comes from."""
-        return self.model or self.backbone or self.init_from or self.preset
+    #: The learning rate follows a "cosine", or the "paper"'s exponential decay.
+    decay: str = "paper"
+    #: The share of the steps in which the learning rate climbs to the top of its cosine.
+    warm_up: float = 0.0
+    #: Without a `learning_rate`, it is this multiple of the model's own starting rate.
+    rate_factor: float = 1.0
+    #: Small data gets more `epochs`, until it has had this many steps.
+    min_steps: int = 225
 
     @property
     def needs_validation(self) -> bool:
         return bool(self.stop_at or self.keep_best)
 
-    @property
-    def keeps_start(self) -> bool:
-        """Whether the first weights are needed again: they may be pretrained, or start a fold."""
-        return bool(self.backbone or self.folds or self.model)
 
-    def resumed_with(self, request: "Request") -> "Settings":
-        """Return these settings with the requested ones, unless that would make it another run."""
-        stored = {name: getattr(self, name) for name in request.given}
-        if conflicts := [
-            f"`{name}` was {stored[name] or 'not set'} and is now {value}"
-            for name, value in request.given.items()
-            if value != stored[name]
-            and not (FLAGS[name].is_free and (name != "model" or self.model))
-        ]:
-            raise UserError(
-                f"Cannot resume with other settings: {'; '.join(conflicts)}. Leave that out to "
-                "continue, or start a new run with another `out`."
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that a run does. `run.recipe` is one, and so is each preset."""
+
+    data: DataRecipe = DataRecipe()
+    augment: AugmentRecipe = AugmentRecipe()
+    model: ModelRecipe = ModelRecipe()
+    schedule: ScheduleRecipe = ScheduleRecipe()
+
+    def fields(self) -> dict[str, Any]:
+        """Return the fields of all parts, as config.json stores them."""
+        return {name: value for part in vars(self).values() for name, value in vars(part).items()}
+
+    def replace(self, **fields: Any) -> "Recipe":
+        """Return a recipe with other values for some fields, in whichever part they are."""
+        if unknown := fields.keys() - self.fields().keys():
+            raise TypeError(f"A recipe has no field {min(unknown)!r}.")
+        return Recipe(
+            *(
+                dataclasses.replace(part, **{n: fields[n] for n in vars(part) if n in fields})
+                for part in vars(self).values()
             )
-        return dataclasses.replace(self, **request.given)
+        )
 
 
-def flags_of(group: type) -> dict[str, Flag]:
-    """Return the flags among a class of settings, by name."""
-    return {f.name: f.metadata["flag"] for f in dataclasses.fields(group) if f.metadata}
-
-
-FLAGS = flags_of(Settings)
-
-Group = TypeVar("Group", bound=Selection)
-
-
-class Request:
-    """What the user asked for: the flags that were given, checked, and nothing else."""
-
-    def __init__(self, **flags: Any) -> None:
-        require_known("A run", flags, FLAGS)
-        #: What only Python can give, and a run cannot store.
-        self.arrays = flags["dataset"] if isinstance(flags.get("dataset"), tuple) else None
-        self.build = flags["model"] if callable(flags.get("model")) else None
-        flags.update({"dataset": kinds.ARRAYS} if self.arrays is not None else {})
-        self.given: dict[str, Any] = {}
-        for name, value in flags.items():
-            try:
-                if value is not None:
-                    self.given[name] = FLAGS[name].kind(value)
-            except ValueError as error:
-                raise UserError(f"`{name}`: {error}.") from None
-
-    def get(self, name: str, default: Any = None) -> Any:
-        """Return a flag's value if it was given."""
-        return self.given.get(name, default)
-
-    def complete(self, group: type[Group], decided: Mapping[str, Any] | None = None) -> Group:
-        """Return `group` with the values that were `decided`, given, in the preset or default."""
-        chosen = {**self.given, **(decided or {})}
-        chosen = {**(vars(PRESETS[chosen["preset"]]) if "preset" in chosen else {}), **chosen}
-        names = {field.name for field in dataclasses.fields(group)}
-        return group(**{name: value for name, value in chosen.items() if name in names})
+def flags_of(part: Any) -> dict[str, Flag]:
+    """Return the flags among the fields of a recipe's part, by name."""
+    return {f.name: f.metadata["flag"] for f in dataclasses.fields(part) if f.metadata}

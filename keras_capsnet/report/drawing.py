@@ -57,7 +57,7 @@ def as_classifier(model: keras.Model) -> Classifier:
     scores = outputs[0]
     if scores.shape[1] == 1:  # One sigmoid stands for two classes.
         scores = keras.ops.concatenate([1 - scores, scores], axis=1)
-    return Classifier(inputs[0], scores, None, None, False, 1, model.dtype_policy)
+    return Classifier(inputs[0], scores, dtype=model.dtype_policy)
 
 
 def listed(model: Classifier, chosen: np.ndarray) -> str:

@@ -42,16 +42,20 @@ class Progress:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    progress: Progress
-    weights: list[np.ndarray]
-    optimizer: list[np.ndarray]
+    """A state of training. Without `weights`, it is the start of a stage."""
+
+    progress: Progress = field(default_factory=Progress)
+    weights: list[np.ndarray] = field(default_factory=list)
+    optimizer: list[np.ndarray] = field(default_factory=list)
     #: The state of each random layer. Format 1 did not keep them.
-    seeds: list[np.ndarray]
+    seeds: list[np.ndarray] = field(default_factory=list)
     #: The weights of the best epoch so far, if the run keeps that one.
-    best: list[np.ndarray]
+    best: list[np.ndarray] = field(default_factory=list)
 
     def restore(self, model: keras.Model) -> None:
         """Put the state into a compiled model like the one that it came from."""
+        if not self.weights:
+            return
         try:
             model.set_weights(self.weights)
             # A `LossScaleOptimizer` would pass its inner optimizer over in `set_weights`.

@@ -1,46 +1,40 @@
 """The folder that holds a run."""
 
 import csv
-import dataclasses
 import json
 import logging
 import os
-import platform
 import shutil
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import filelock
-import keras
 import numpy as np
-import tensorflow as tf
 
-import keras_capsnet
 from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.groups import TrainedOn
-from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.splits import Division
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.backbones import INSTALL_HUB, is_hub_missing, loading_problem
-from keras_capsnet.models.baseline import Baseline, PlainModel
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.recipe import (
+    Recipe,
+)
 from keras_capsnet.recipe.kinds import ARRAYS
-from keras_capsnet.recipe.parts import Settings
-from keras_capsnet.recipe.presets import PRESETS
 from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
-from keras_capsnet.runs.migrations import migrated
+from keras_capsnet.runs.config import RunConfig
+from keras_capsnet.runs.files import (
+    read_array,
+    read_model,
+    reading,
+    write_array,
+    write_arrays,
+    write_json,
+)
 from keras_capsnet.utils.atomic import DRAFT_PREFIX, replacing
-from keras_capsnet.version import RUN_FORMAT
 
 log = logging.getLogger(__name__)
 
@@ -48,45 +42,8 @@ log = logging.getLogger(__name__)
 _MAX_DENSE_CLASSES = 256
 
 
-@dataclass(frozen=True)
-class RunConfig:
-    """What defines a run: its settings, the samples that it saw, and its model."""
-
-    settings: Settings
-    #: `None` for a run that began before format 3.
-    layout: Layout | None
-    data_fingerprint: str
-    model: dict[str, Any]
-
-    @property
-    def depth(self) -> Depth:
-        """The depth that was found in the run's data."""
-        return InputContract(()).with_config(self.model["contract"]).depth
-
-    def build_model(self) -> Classifier:
-        """Return the run's model, untrained."""
-        try:
-            return model_from(self.model)
-        except (TypeError, ValueError, ImportError) as error:
-            if is_hub_missing(error):
-                raise UserError(f"This run has a KerasHub backbone. {INSTALL_HUB}") from None
-            raise UserError(
-                f"Keras {keras.__version__} cannot build the model in config.json. Install the "
-                "versions that the file lists, or newer, and import any classes of your own. "
-                f"{str(error).splitlines()[-1]}"
-            ) from None
-
-
-def model_from(config: Mapping[str, Any]) -> Classifier:
-    """Return an untrained model. Its class is told by the argument that only that class has."""
-    kinds: dict[str, Any] = {"experiment": Baseline, "network": PlainModel, "encoder": CapsuleModel}
-    return next((kinds[name] for name in kinds if name in config), CapsNet).from_config(
-        dict(config)
-    )
-
-
 class Run:
-    """A run's folder. `model`, `metrics` and `history` read its results."""
+    """A run's folder, with its `recipe`, `model`, `metrics` and `history`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -164,19 +121,12 @@ class Run:
         """The contents of config.json, in today's format."""
         if not self.config_file.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no config.json.")
-        try:
-            stored = json.loads(self.config_file.read_bytes())
-            if not (novelty := _novelty(stored)):
-                stored = migrated(stored)
-                settings = Settings(**stored["settings"])
-                layout = stored["layout"] and Layout.from_config(stored["layout"])
-                return RunConfig(settings, layout, stored["data_fingerprint"], stored["model"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{self.config_file} is damaged: {error!r}") from None
-        raise UserError(
-            f"{self.path} was made by a newer version: it has {novelty}. "
-            "Upgrade to a newer keras_capsnet to open it."
-        )
+        return RunConfig.read(self.config_file)
+
+    @property
+    def recipe(self) -> Recipe:
+        """All that the run does, with a value for every flag."""
+        return self.config.recipe
 
     def keep_finished(self) -> Path:
         """Copy the finished run into a folder of its own, before it is trained further."""
@@ -188,26 +138,15 @@ class Run:
             draft.rename(kept)
         return kept
 
-    def write_config(self, config: RunConfig) -> None:
-        versions = {
-            module.__name__: module.__version__ for module in (keras_capsnet, keras, tf, np)
-        }
-        stored = {
-            "format_version": RUN_FORMAT,
-            "versions": {**versions, "python": platform.python_version()},
-            **dataclasses.asdict(config),
-        }
-        write_json(self.config_file, stored)
-
     def write_division(self, division: Division) -> None:
         if len(division.roles) > 1:
             write_array(self.folds_file, division.roles[:, division.is_used])
-        _write_arrays(
+        write_arrays(
             self.splits_file, {**vars(division), "left_out": json.dumps(division.left_out)}
         )
 
     def read_division(self) -> Division:
-        with _reading(self.splits_file), np.load(self.splits_file) as stored:
+        with reading(self.splits_file), np.load(self.splits_file) as stored:
             groups = stored["groups"]
             roles = stored["roles"].reshape(-1, len(groups))
             left_out = dict(json.loads(str(stored["left_out"])))
@@ -220,18 +159,18 @@ class Run:
         """Return the scores that the folds gave the tested samples."""
         if not self.fold_scores_file.exists():
             raise UserError("Without other data, only finished runs with folds can be evaluated.")
-        with _reading(self.fold_scores_file):
+        with reading(self.fold_scores_file):
             places = np.cumsum(division.is_used) - 1
             return np.asarray(np.load(self.fold_scores_file)[places[division.tested]], "float32")
 
     def write_trained_on(self, past: TrainedOn) -> None:
         write_array(self.trained_on_file, past.inputs)
         rest = {"groups": past.groups, "is_complete": past.is_complete}
-        _write_arrays(self.marks_file, {**past.marks._asdict(), **rest})
+        write_arrays(self.marks_file, {**past.marks._asdict(), **rest})
 
     def read_trained_on(self) -> TrainedOn:
         inputs = read_array(self.trained_on_file, "<u8")
-        with _reading(self.marks_file), np.load(self.marks_file) as stored:
+        with reading(self.marks_file), np.load(self.marks_file) as stored:
             marks = Marks.joined([Marks(*(stored[name] for name in Marks._fields))])
             return TrainedOn(inputs, marks, stored["groups"], bool(stored["is_complete"]))
 
@@ -258,6 +197,12 @@ class Run:
         with replacing(self.model_file) as draft:
             model.save(draft)
 
+    def read_model(self) -> Classifier:
+        model, config = read_model(self.model_file), self.config
+        if config.layout is None:  # An old file has no contract, but its run knows it.
+            model.contract = model.contract.with_config(config.model["contract"])
+        return model
+
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         test = dict(metrics["test"])
         if len(test["classes"]) > _MAX_DENSE_CLASSES and not test["multi_label"]:
@@ -274,7 +219,7 @@ class Run:
         """Return the model with the weights that it began with, if the run keeps them."""
         config = self.config
         model = config.build_model()
-        if config.settings.keeps_start:
+        if config.keeps_start:
             try:
                 with np.load(self.start_file) as archive:
                     model.set_weights(list(archive.values()))
@@ -299,7 +244,7 @@ class Run:
         _ = self.config  # Raises if this is no run, or one from a newer release.
         has_gone_on = self.checkpoints.last_step() > self.metrics.get("steps", 0)
         if self.model_file.exists() and not has_gone_on:
-            return load_model(self.model_file)
+            return self.read_model()
         checkpoint = self.checkpoints.latest()
         if checkpoint is None:
             raise UserError(
@@ -309,84 +254,3 @@ class Run:
         model = self.starting_model()
         set_last_weights(model, checkpoint.best or checkpoint.weights)
         return model
-
-
-def _novelty(config: Mapping[str, Any]) -> str:
-    """Name something in a config.json that this release does not know, if there is anything."""
-    if config["format_version"] > RUN_FORMAT:
-        return f"the format {config['format_version']}"
-    if unknown := config["settings"].keys() - {f.name for f in dataclasses.fields(Settings)}:
-        return f"the setting {min(unknown)!r}"
-    preset = config["settings"]["preset"]
-    return "" if preset in PRESETS else f"the preset {preset!r}"
-
-
-def load_model(path: Path) -> Classifier:
-    """Load the model of a run folder, a `.keras` file, or a name such as compact:mnist."""
-    model = load_any_model(path)
-    if not isinstance(model, Classifier):
-        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet or a CapsuleModel.")
-    return model
-
-
-def load_any_model(path: Path) -> keras.Model:
-    """As `load_model`, but a `.keras` file may hold any Keras model."""
-    if not path.exists():
-        if str(path) in SHIPPED:
-            preset, weights = SHIPPED[str(path)]
-            return CapsNet.from_preset(preset, weights=weights)
-        hint = f" The package has {', '.join(SHIPPED)}." if ":" in path.name else ""
-        raise UserError(f"{path} does not exist.{hint}")
-    is_unzipped = (path / "model.weights.h5").is_file()
-    if path.is_dir() and not is_unzipped:
-        return Run(path).model
-    if path.suffix != ".keras" and not is_unzipped:
-        raise UserError(f"{path} is neither a run folder nor a .keras file.")
-    try:
-        model = keras.saving.load_model(path, compile=False)
-    except Exception as error:  # Damage shows as errors of zipfile, h5py, json or Keras.
-        raise UserError(loading_problem(path, error)) from None
-    run = Run.holding(path)
-    if run and run.model_file.name == path.name and run.config.layout is None:
-        # Such a file has no contract, but its run knows it.
-        model.contract = model.contract.with_config(run.config.model["contract"])
-    return model
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (
-        OSError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise UserError(f"{path} is missing or damaged: {error}. Restore it from a copy.") from None
-
-
-def read_array(path: Path, dtype: str = "uint8") -> np.ndarray:
-    """Read an `.npy` file of a run."""
-    with _reading(path):
-        return np.asarray(np.load(path).astype(dtype, casting="safe"))
-
-
-def _write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
-
-
-def write_array(path: Path, array: np.ndarray) -> None:
-    """Replace an `.npy` file whole."""
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.save(file, array)
-
-
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Replace a JSON file whole."""
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(content, indent=2) + "\n")

@@ -20,7 +20,10 @@ from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.data.splits import LEFT_OUT, TRAIN, Division, without
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
+from keras_capsnet.version import RUN_FORMAT
 
 #: Formats 1 and 2 read every 16-bit file at full scale.
 OLD_BIT_DEPTH = 16
@@ -29,8 +32,20 @@ OLD_BIT_DEPTH = 16
 _SCENES_OF_1 = {"multimnist": "pairs", "affnist": "placed", "affine": "placed"}
 _WARM_UPS_OF_COSINES_OF_1 = {"photos": 0.0, "compact": 0.1, "affine": 0.1}
 
-# What a missing or null setting meant in format 1, where today's default does not say it.
-_UNSET_IN_1 = {"flip": False, "warp": 0.0, "weight_decay": 0.0}
+# What a run did in the releases that did not store a field, or stored null for it.
+_UNSTORED = {
+    **dict.fromkeys(("data_dir", "label_separator", "file_column", "label_column"), ""),
+    **dict.fromkeys(("split_column", "group_column", "test_set"), ""),
+    **dict.fromkeys(("model", "backbone", "init_from"), ""),
+    **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
+    **dict.fromkeys(("warp", "contrast", "brightness", "stop_at"), 0.0),
+    **dict.fromkeys(("decay_steps", "weight_decay"), 0.0),
+    **dict.fromkeys(("ignore_groups", "flip", "reflect", "scale_primary", "class_bias"), False),
+    **dict.fromkeys(("keep_best", "fine_tune", "no_report"), False),
+    **{"classes": [], "test_pairs": 1, "router": "dynamic", "backbone_pixels": "auto"},
+    **{"fine_tune_epochs": 3, "fine_tune_rate": 2e-5, "optimizer": "adam", "rate_factor": 1.0},
+}
+_CROPS = {"cifar10": 8, "cifar10-authors": 8, "smallnorb": 16}
 
 # The flags that pass over what formats 1 and 2 did not read.
 _OLD_READINGS: list[dict[str, Any]] = [
@@ -46,27 +61,27 @@ _OLD_READINGS: list[dict[str, Any]] = [
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:
     """Return a parsed config.json, of any format up to today's, in today's."""
-    if config["format_version"] == 1:
-        config = {**config, "settings": _settings_of_1(config["settings"])}
-    if config["format_version"] <= 2:
-        settings = config["settings"]
+    if (version := config["format_version"]) > RUN_FORMAT:
+        return config
+    settings = {name: value for name, value in config["settings"].items() if value is not None}
+    preset = settings["preset"].removesuffix("-cnn")  # A baseline was a preset of its own.
+    unstored = {
+        **_UNSTORED,
+        "baseline": preset != settings["preset"],
+        "crop": _CROPS.get(preset, 0),
+    }
+    if version == 1:
+        unstored["scene"] = _SCENES_OF_1.get(preset, "")
+        unstored["decay"] = "cosine" if preset in _WARM_UPS_OF_COSINES_OF_1 else "paper"
+        unstored["warm_up"] = _WARM_UPS_OF_COSINES_OF_1.get(preset, 0.0)
+    settings = {**unstored, **settings, "preset": preset}
+    if version <= 2:
         contract = {"object_size": settings["image_size"]} if settings["scene"] == "placed" else {}
         config = {**config, "layout": None, "model": {**config["model"], "contract": contract}}
-    return config
+    return {**config, "settings": settings}
 
 
-def _settings_of_1(settings: dict[str, Any]) -> dict[str, Any]:
-    family = settings["preset"].removesuffix("-cnn")
-    return {
-        **_UNSET_IN_1,
-        **{name: value for name, value in settings.items() if value is not None},
-        "scene": _SCENES_OF_1.get(family, ""),
-        "decay": "cosine" if family in _WARM_UPS_OF_COSINES_OF_1 else "paper",
-        "warm_up": _WARM_UPS_OF_COSINES_OF_1.get(family, 0.0),
-    }
-
-
-def old_dataset(selection: Selection, fingerprint: str) -> Dataset | None:
+def old_dataset(selection: DataRecipe, fingerprint: str) -> Dataset | None:
     """Return an old run's data, with the run's splits as the `given` ones, if it is that data."""
     for dataset in _readings(selection):
         # A column of groups may have gone unnoticed, and one such as "is_valid" meant validation.
@@ -97,7 +112,7 @@ def old_division(
         return Division(roles, groups, left_out, "all")
 
 
-def _readings(selection: Selection) -> Iterator[Dataset]:
+def _readings(selection: DataRecipe) -> Iterator[Dataset]:
     for flags in _OLD_READINGS:
         with suppress(UserError):
             dataset = open_dataset(replace(selection, **flags))
@@ -137,7 +152,7 @@ def _fingerprint(dataset: Dataset, groups: np.ndarray | None) -> str:
 
 
 def _drawn(
-    dataset: Dataset, given: np.ndarray, groups: np.ndarray | None, selection: Selection
+    dataset: Dataset, given: np.ndarray, groups: np.ndarray | None, selection: DataRecipe
 ) -> np.ndarray:
     """Return each sample's split. Those that the data lacked were drawn from its training split."""
     if selection.folds:

@@ -13,12 +13,17 @@ from keras_capsnet.data.splits import TRAIN, VALIDATION, Division
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe.parts import Selection, Settings
+from keras_capsnet.recipe import (
+    DataRecipe,
+    Recipe,
+)
 from keras_capsnet.runs import migrations
-from keras_capsnet.runs.folder import Run, RunConfig, read_array
+from keras_capsnet.runs.config import RunConfig
+from keras_capsnet.runs.files import read_array
+from keras_capsnet.runs.folder import Run
 
 
-def own_dataset(config: RunConfig, selection: Selection) -> Dataset | None:
+def own_dataset(config: RunConfig, selection: DataRecipe) -> Dataset | None:
     """Return the data that `selection` names, as the run read it, if it holds the run's samples."""
     if config.layout is None:
         return migrations.old_dataset(selection, config.data_fingerprint)
@@ -28,10 +33,10 @@ def own_dataset(config: RunConfig, selection: Selection) -> Dataset | None:
 
 def decode_own(config: RunConfig, dataset: Dataset) -> Decoded:
     """Decode a run's own pictures as its first step saw them."""
-    settings = config.settings
-    contract = InputContract((*settings.image_size, settings.channels), depth=config.depth)
+    selection = config.recipe.data
+    contract = InputContract((*selection.image_size, selection.channels), depth=config.depth)
     bits = migrations.OLD_BIT_DEPTH if config.layout is None else None
-    return decode(dataset, contract.with_bit_depth(bits), settings.skip_unreadable)
+    return decode(dataset, contract.with_bit_depth(bits), selection.skip_unreadable)
 
 
 def own_division(run: Run, dataset: Dataset, decoded: Decoded | None = None) -> Division:
@@ -39,16 +44,14 @@ def own_division(run: Run, dataset: Dataset, decoded: Decoded | None = None) -> 
     config = run.config
     if config.layout is not None:
         return run.read_division()
-    folds = read_array(run.folds_file) if config.settings.folds else None
-    past = inherited(config.settings.init_from, config.settings.backbone, run)
+    folds = read_array(run.folds_file) if config.recipe.data.folds else None
+    past = inherited(config.recipe.model.init_from, config.recipe.model.backbone, run)
     return migrations.old_division(dataset, decoded or decode_own(config, dataset), folds, past)
 
 
-def learned(
-    dataset: Dataset, decoded: Decoded, division: Division, settings: Settings
-) -> TrainedOn:
+def learned(dataset: Dataset, decoded: Decoded, division: Division, recipe: Recipe) -> TrainedOn:
     """Return what a run's model learns from. Validation counts if it picks the epoch."""
-    roles = (TRAIN, VALIDATION) if settings.needs_validation else (TRAIN,)
+    roles = (TRAIN, VALIDATION) if recipe.schedule.needs_validation else (TRAIN,)
     return TrainedOn.of(dataset, decoded, np.flatnonzero(np.isin(division.roles[-1], roles)))
 
 
@@ -71,12 +74,12 @@ def trained_on(path: Path) -> TrainedOn:
         return run.read_trained_on()
 
     # An old run recorded no more than digests, so the rest comes from its data, if it is there.
-    settings = config.settings
-    past = inherited(settings.init_from, settings.backbone, run)
+    selection, chosen = config.recipe.data, config.recipe.model
+    past = inherited(chosen.init_from, chosen.backbone, run)
     if has_digests := run.trained_on_file.exists():
         past = past.plus(TrainedOn(read_array(run.trained_on_file, "<u8")))
     with suppress(UserError):
-        if Path(settings.dataset).exists() and (dataset := own_dataset(config, settings)):
+        if Path(selection.dataset).exists() and (dataset := own_dataset(config, selection)):
             decoded = decode_own(config, dataset)
             rows = np.flatnonzero((dataset.given == "train") & decoded.is_readable)
             return past.plus(TrainedOn.of(dataset, decoded, rows))

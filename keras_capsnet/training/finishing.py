@@ -18,11 +18,11 @@ from keras_capsnet.evaluation.figures import (
 from keras_capsnet.evaluation.reporting import report_run
 from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
-from keras_capsnet.models.classifier import Classifier, copy_of
-from keras_capsnet.runs.checkpoints import set_last_weights
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.training.resolve import Resolved
-from keras_capsnet.training.stages import Trained
+from keras_capsnet.training.core import Trained
+from keras_capsnet.training.resolve import Job
+from keras_capsnet.training.transfer import whole
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Tested(NamedTuple):
     figures: dict[str, Any]
 
 
-def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> None:
+def finish(run: Run, job: Job, trained: Trained, tested: Tested | None) -> None:
     """Write the results. The metrics come last, and mark the run as finished.
 
     `tested` is what cross-validation found. Without it, the model is tested on its test split.
@@ -46,29 +46,25 @@ def finish(run: Run, job: Resolved, trained: Trained, tested: Tested | None) -> 
         return  # It was resumed, and had nothing left to train.
     calibrated_on = _calibrate(trained)
     if tested is None:
-        test = trained.samples["test"]
-        tested = Tested(job.samples["test"], predict_scores(trained.model, test), {})
+        test = trained.splits["test"]
+        tested = Tested(job.data.splits()["test"], predict_scores(trained.model, test), {})
         if trained.model.calibration and not trained.model.multi_label:
             probabilities = np.asarray(trained.model.calibration.probabilities(tested.scores))
             tested.figures["calibration_error"] = calibration_error(probabilities, test.labels)
 
-    model = trained.model
-    if trained.is_head:  # It goes back onto its backbone.
-        model = copy_of(job.model)
-        set_last_weights(model, trained.model.get_weights())
-        model.calibration = trained.model.calibration
+    model = whole(job.model, trained.model)
     run.write_history(progress.history)
     run.write_model(model)
     version = _export(model, run)
-    facts = split_facts(job.data.division, job.settings)
+    facts = split_facts(job.data.division, job.recipe.data)
     evaluation = {**model_figures(model, tested.scores, tested.samples), **facts}
     # With folds, the model that is kept has been trained on every sample.
-    drawing = {} if job.settings.folds else reconstruction_figures(model, tested.samples)
+    drawing = {} if job.recipe.data.folds else reconstruction_figures(model, tested.samples)
     evaluation.update(drawing)
-    if not job.settings.no_report:
+    if not job.recipe.schedule.no_report:
         report_run(run.report_file, run, model, tested.samples, tested.scores, evaluation)
 
-    kept = progress.best_epoch() if job.settings.keep_best else len(progress.history)
+    kept = progress.best_epoch() if job.recipe.schedule.keep_best else len(progress.history)
     run.write_metrics(
         {
             "test_accuracy": evaluation["accuracy"],
@@ -98,7 +94,7 @@ def _export(model: Classifier, run: Run) -> Path | None:
 
 def _calibrate(trained: Trained) -> int:
     """Calibrate on the validation split, if it is large enough. Return the samples used."""
-    validation = trained.samples.get("validation")
+    validation = trained.splits.get("validation")
     count = len(validation) if validation else 0
     if validation is None or count < FEWEST_SAMPLES:
         log.info(

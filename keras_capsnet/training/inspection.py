@@ -15,9 +15,11 @@ from keras_capsnet.data.opening import requested
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe.parts import Request, Selection
+from keras_capsnet.recipe import (
+    Request,
+)
 from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
-from keras_capsnet.training.resolve import resolve_data
+from keras_capsnet.training.data import prepare
 from keras_capsnet.utils.atomic import replacing
 
 _SHEET_CLASSES, _SHEET_PICTURES = 40, 8
@@ -28,8 +30,8 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
     if sheet and sheet.suffix.lower() != ".png":
         raise UserError(f"`sheet` must name a .png file, not {sheet}.")
     with _recorded_warnings() as records:
-        selection = request.complete(Selection)
-        data = resolve_data(request, dataset := requested(request))
+        selection = request.recipe.data
+        data = prepare(request, dataset := requested(request))
         messages = [record.getMessage() for record in records]
     names, samples, division = dataset.class_names, data.splits(), data.division
     if selection.folds:  # They are drawn from one pool.
@@ -48,7 +50,7 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
         "usual_size": list(usual_size(dataset, data.depth) or ()),
         "input_shape": list(samples["train"].picture_shape),
         "bit_depth": data.depth.bits or 8,
-        "preset": data.settings.preset,
+        "preset": data.recipe.model.preset,
         "layout": str(dataset.layout),
         "groups": len(np.unique(division.groups[division.is_used])),
         "left_out": division.left_out,

@@ -8,7 +8,7 @@ import psutil
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.ops.device import on_cpu
-from keras_capsnet.training.resolve import Resolved
+from keras_capsnet.training.resolve import Job
 
 REMEDY = "Lower `batch_size` or `image_size`, or use a machine with more memory."
 
@@ -20,18 +20,18 @@ _BYTES_A_PIXEL = 5 * 4
 _BYTES_A_WEIGHT = 3 * 4
 
 
-def require_enough(job: Resolved) -> None:
+def require_enough(job: Job) -> None:
     """Raise if a low estimate of one training step is more than the process can get."""
-    settings, model = job.settings, job.model
-    batch = settings.batch_size
-    if not settings.epoch_steps:
-        batch = min(batch, len(job.samples["train"]))
-    learning = [x for x in _compat.all_layers(model) if x.trainable or settings.fine_tune]
+    schedule, model = job.recipe.schedule, job.model
+    batch = schedule.batch_size
+    if not schedule.epoch_steps:
+        batch = min(batch, len(job.data.splits()["train"]))
+    learning = [x for x in _compat.all_layers(model) if x.trainable or schedule.fine_tune]
     weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     needed = (
         batch * sum(map(_output_values, learning)) * _BYTES_AN_OUTPUT + weights * _BYTES_A_WEIGHT
     )
-    if settings.fine_tune or not settings.backbone:
+    if schedule.fine_tune or not job.recipe.model.backbone:
         needed += batch * math.prod(model.picture_shape) * _BYTES_A_PIXEL
     if on_cpu() and needed > (available := _available_bytes()):
         raise UserError(

@@ -10,9 +10,9 @@ import keras
 
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.baseline import PlainModel
+from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.runs.folder import model_from
+from keras_capsnet.runs.config import model_from
 from keras_capsnet.utils.aliases import Shape
 
 #: Returns a model, given `input_shape` and `num_classes`.
@@ -41,7 +41,7 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
         model = (
             built
             if isinstance(built, Classifier)
-            else PlainModel(built, multi_label=dataset.multi_label, dtype=precision)
+            else Baseline(built, multi_label=dataset.multi_label, dtype=precision)
         )
     except ValueError as error:
         raise UserError(

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -32,11 +32,6 @@ def positive_int(name: str, value: Any) -> int:
     return int(value)
 
 
-def optional_positive_int(name: str, value: Any) -> int | None:
-    """Like `positive_int`, for an argument that may also be `None`."""
-    return None if value is None else positive_int(name, value)
-
-
 def positive_ints(name: str, value: Any) -> int | tuple[int, ...]:
     """Like `positive_int`, for an argument that may also give one value for each axis."""
     if isinstance(value, Sequence) and not isinstance(value, str):
@@ -44,9 +39,9 @@ def positive_ints(name: str, value: Any) -> int | tuple[int, ...]:
     return positive_int(name, value)
 
 
-def optional_positive_ints(name: str, value: Any) -> int | tuple[int, ...] | None:
-    """Like `positive_ints`, for an argument that may also be `None`."""
-    return None if value is None else positive_ints(name, value)
+def optional(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    """Return `check`, for an argument that may also be `None`."""
+    return lambda name, value: None if value is None else check(name, value)
 
 
 def per_axis(name: str, value: int | Sequence[int], rank: int) -> tuple[int, ...]:
@@ -79,7 +74,7 @@ def input_sizes(value: Any, ranks: Collection[int], expected: str) -> tuple[Any,
     sizes = tuple(value) if isinstance(value, Iterable) else ()
     if len(sizes) not in ranks or (len(sizes) > 1 and sizes[-1] is None):
         raise ValueError(f"`input_shape` must be {expected}. Received: input_shape={value!r}")
-    return tuple(optional_positive_int("input_shape", size) for size in sizes)
+    return tuple(optional(positive_int)("input_shape", size) for size in sizes)
 
 
 def picture_shape(value: Any) -> tuple[Any, ...]:

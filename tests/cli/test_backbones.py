@@ -17,9 +17,11 @@ from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import backbones, head
-from keras_capsnet.recipe.parts import Request
+from keras_capsnet.recipe import (
+    Request,
+)
 from keras_capsnet.runs.folder import Run
-from keras_capsnet.training import features, loop
+from keras_capsnet.training import core, features
 from keras_capsnet.training.resolve import resolve
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
@@ -160,12 +162,12 @@ def test_fine_tuning_follows_at_a_lower_rate_and_resumes_exactly(photos, cli, tm
 def test_the_best_epoch_is_kept_and_patience_survives_a_resume(photos, cli, tmp_path, monkeypatch):
     script, seen = [(0.5, 1), (0.7, 2), (0.7, 1), (0.7, 3), (0.6, 0), (0.9, 0)], {}
 
-    def validate(self):
-        epoch = len(self.progress.history)
-        seen[epoch + 1] = self.model.get_weights()
+    def validate(model, *_):
+        epoch = len(seen)
+        seen[epoch + 1] = model.get_weights()
         return dict(zip(("val_accuracy", "val_loss"), script[epoch], strict=True))
 
-    monkeypatch.setattr(loop.Loop, "_validate", validate)
+    monkeypatch.setattr(core, "_validate", validate)
     cli(*photos.flags, "--out", tmp_path, "--patience", 2, "--epochs", 4)
     assert "Kept epoch 3 of 5" in cli("train", "--out", tmp_path, "--resume", "--epochs", 6).out
     assert json.loads((tmp_path / "metrics.json").read_text())["validation_accuracy"] == 0.7
@@ -173,10 +175,12 @@ def test_the_best_epoch_is_kept_and_patience_survives_a_resume(photos, cli, tmp_
 
 
 def test_fine_tuning_that_does_worse_is_not_kept(photos, cli, tmp_path, monkeypatch):
-    def validate(self):
-        return {"val_accuracy": 1 / (1 + len(self.progress.history)), "val_loss": 0}
+    accuracies = iter([1.0, 0.5])
 
-    monkeypatch.setattr(loop.Loop, "_validate", validate)
+    def validate(*_):
+        return {"val_accuracy": next(accuracies), "val_loss": 0}
+
+    monkeypatch.setattr(core, "_validate", validate)
     flags = ["--out", tmp_path, "--epochs", 1, "--fine-tune", "--patience", 1]
     assert "Kept epoch 1 of 2" in cli(*photos.flags, *flags).out
     original = keras.saving.load_model(photos.backbone).get_weights()
@@ -336,3 +340,17 @@ def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path, rng):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
     np.testing.assert_allclose(loaded.backbone(x), expected, atol=1e-5)
+
+
+@pytest.mark.long
+def test_a_backbone_has_a_baseline_of_its_size(photos, cli, tmp_path):
+    flags = [*photos.flags, "--baseline", "--fine-tune", "--fine-tune-epochs", 1]
+    cli(*flags, "--folds", 2, "--out", tmp_path)
+    run, capsules = Run(tmp_path), kc.CapsNet.from_backbone(photos.backbone, 3)
+    assert isinstance(run.model, kc.Baseline) and run.metrics["test_accuracy"] > 0.9
+    assert run.model.count_params() == pytest.approx(capsules.count_params(), rel=0.01)
+    weights = run.model.get_weights()
+    for path in (run.metrics_file, run.checkpoints.paths()[0]):
+        path.unlink()
+    cli("train", "--out", tmp_path, "--resume")
+    np.testing.assert_equal(Run(tmp_path).model.get_weights(), weights)

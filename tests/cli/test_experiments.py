@@ -13,10 +13,12 @@ from PIL import Image
 from keras_capsnet.data.affine import affnist_like
 from keras_capsnet.evaluation.held_out import held_out
 from keras_capsnet.experiments import budget, table
-from keras_capsnet.optimizers import scheduled_optimizer
-from keras_capsnet.recipe.parts import Request
-from keras_capsnet.recipe.presets import PRESETS
+from keras_capsnet.recipe import (
+    PRESETS,
+    Request,
+)
 from keras_capsnet.runs.folder import Run
+from keras_capsnet.schedules import scheduled_optimizer
 
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
 
@@ -74,7 +76,7 @@ def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, mon
     assert "as in the authors' code: the first weights are ours." in shown
     runs = [Run(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
     config = runs[1].config
-    assert config.settings.seed == 1 and config.model["reconstruction_weight"] == 0.01
+    assert config.recipe.schedule.seed == 1 and config.model["reconstruction_weight"] == 0.01
     assert config.model["scale_primary"] and config.model["use_bias"]
     assert runs[1].history["learning_rate"][-1] == pytest.approx(1e-3 * 0.96**80, rel=1e-4)
 
@@ -105,7 +107,7 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     assert "50 affNIST-like samples" in reproduce("affnist", "--budget", 0.41).out
     capsules, cnn = (Run(tmp_path / f"out/{row}-seed0") for row in ("capsnet", "baseline"))
     goal = capsules.metrics["validation_accuracy"]
-    assert cnn.config.settings.stop_at == pytest.approx(goal, abs=1e-8)
+    assert cnn.recipe.schedule.stop_at == pytest.approx(goal, abs=1e-8)
 
     results = reproduce("affnist", "--budget", 0.41, "--affnist", tmp_path / "test.mat", "--json")
     (trial,) = results.json()["rows"][1]["trials"]
@@ -126,7 +128,6 @@ def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):
     assert "does not exist" in reproduce("affnist", "--affnist", "no.mat", status=2).err
     train = ("train", "--dataset", small_digits, "--out", tmp_path / "run")
     for flags, cause in [
-        (("--preset", "mnist-cnn", "--routings", 2), "does not take --routings"),
         (("--preset", "multimnist", "--flip"), "does not take --flip"),
         (("--preset", "multimnist", "--shift", 9), "from 0 to 8"),
         (("--stop-at", 0.9, "--validation-split", 0), "needs validation"),
@@ -137,7 +138,16 @@ def test_mistakes_are_named(reproduce, cli, small_digits, tmp_path):
 
 @pytest.mark.long
 def test_a_baseline_resumes_with_the_same_dropout(cli, small_digits, tmp_path):
-    flags = ("--preset", "affnist-cnn", "--image-size", 4, "--epoch-steps", 2, "--no-report")
+    flags = (
+        "--preset",
+        "affnist",
+        "--baseline",
+        "--image-size",
+        4,
+        "--epoch-steps",
+        2,
+        "--no-report",
+    )
     train = ("train", "--dataset", small_digits, *flags, "--resume", "--out")
     cli(*train, tmp_path / "whole", "--epochs", 2)
     cli(*train, tmp_path / "parts", "--epochs", 9, "--stop-at", 1e-9)
@@ -189,6 +199,7 @@ def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_pat
     [(2000, 1, 2000), (4000, 1, 50), (300_000, 1, 2000), (9, 2, 2e4)],
 )
 def test_the_decay_suits_the_length_of_the_run(steps, objects, period):
-    adam = scheduled_optimizer(SimpleNamespace(objects=objects), PRESETS["mnist"], 1.0, steps)
+    schedule = PRESETS["mnist"].replace(learning_rate=1.0).schedule
+    adam = scheduled_optimizer(SimpleNamespace(objects=objects), schedule, steps)
     adam.iterations.assign(int(period))
     assert float(adam.learning_rate) == pytest.approx(0.96)

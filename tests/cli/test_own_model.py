@@ -1,6 +1,8 @@
 """Runs of a model that the user builds."""
 
+import json
 import shutil
+import socket
 from pathlib import Path
 
 import keras
@@ -124,3 +126,27 @@ def test_mistakes_are_refused_before_anything_is_written(arrays, tmp_path, flags
     with pytest.raises(UserError, match=message):
         kc.train(arrays, out=tmp_path, **flags)
     assert not Run(tmp_path).is_occupied()
+
+
+def test_only_a_model_with_capsules_has_a_baseline(arrays, tmp_path, cli, small_digits):
+    with pytest.raises(UserError, match="builds none"):
+        kc.train(arrays, out=tmp_path, model=linear, baseline=True)
+    flags = ["--dataset", small_digits, "--epochs", 1, "--no-report", "--out", tmp_path]
+    assert "plain CNN" in cli("train", "--model", f"{EXAMPLE}:build", "--baseline", *flags).err
+    assert isinstance(Run(tmp_path).model, kc.Baseline)
+
+
+@pytest.mark.slow
+def test_two_workers_train_an_own_model_as_one_does(cli, launch, small_digits, tmp_path):
+    flags = ["train", "--model", f"{EXAMPLE}:build", "--dataset", small_digits, "--no-report"]
+    flags += ["--epochs", 1, "--batch-size", 33]
+    cli(*flags, "--out", tmp_path / "one")
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+    configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
+    for worker in [
+        launch(*flags, "--out", tmp_path / "two", TF_CONFIG=json.dumps(c)) for c in configs
+    ]:
+        worker.finish()
+    one, two = (Run(tmp_path / name).history["loss"] for name in ("one", "two"))
+    assert two == pytest.approx(one, rel=1e-3)

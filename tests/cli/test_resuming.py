@@ -228,7 +228,7 @@ def test_training_further_keeps_the_finished_run(cli, flags, unbroken, tmp_path)
     cli(*flags, "--out", run.path, "--epochs", 4)
     kept = Run(run.path / "finished-step-24")
     assert (run.metrics["steps"], kept.metrics) == (32, Run(unbroken).metrics)
-    assert kept.checkpoints.last_step() == 24 and kept.config.settings.epochs == 3
+    assert kept.checkpoints.last_step() == 24 and kept.recipe.schedule.epochs == 3
     assert_same(kept.path, unbroken)
 
 

@@ -1,7 +1,5 @@
 """One table of presets, one declaration of each flag, and the same from Python."""
 
-import dataclasses
-import inspect
 import re
 from pathlib import Path
 
@@ -12,8 +10,12 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.cli.parser import build_parser, in_flags
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe.parts import FLAGS, Request
-from keras_capsnet.recipe.presets import PRESETS, Preset, Step
+from keras_capsnet.recipe import (
+    FLAGS,
+    PRESETS,
+    Request,
+)
+from keras_capsnet.training.core import compile_for
 from keras_capsnet.training.resolve import resolve
 
 
@@ -24,7 +26,7 @@ def train_help(capsys, flag="--help-all"):
 
 
 def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
-    monkeypatch.setitem(PRESETS, "compact", dataclasses.replace(PRESETS["compact"], warp=0.321))
+    monkeypatch.setitem(PRESETS, "compact", PRESETS["compact"].replace(warp=0.321))
     assert "(default: 0; compact: 0.321)" in " ".join(train_help(capsys).split())
 
 
@@ -35,34 +37,46 @@ def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, mo
     assert [name for name in FLAGS if f"--{name.replace('_', '-')}" not in whole] == []
 
 
-def test_the_declared_defaults_are_those_of_capsnet():
-    parameters = inspect.signature(kc.CapsNet.__init__).parameters
-    for flag in (flag for flag in FLAGS.values() if flag.argument):
-        assert flag.default == parameters[flag.argument].default, flag.argument
+@pytest.mark.parametrize("baseline", [False, True])
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_request_resolves_to_a_value_for_every_field(name, baseline, small_digits):
+    small = {"conv_filters": 2, "primary_types": 1, "no_decoder": True, "baseline": baseline}
+    job, preset = resolve(Request(dataset=small_digits, preset=name, **small)), PRESETS[name]
+    assert None not in job.recipe.fields().values()
+    assert job.recipe.data.scene == preset.data.scene
+    assert job.recipe.augment.flip == preset.augment.flip
+    assert isinstance(job.model, kc.Baseline) == baseline
 
 
-@pytest.mark.parametrize("name", FLAGS["preset"].kind.choices)
-def test_a_request_resolves_to_a_value_for_every_setting(name, small_digits):
-    small = {} if PRESETS[name].cnn else {"conv_filters": 2, "primary_types": 1, "no_decoder": True}
-    size = {"image_size": 4} if PRESETS[name].cnn else {}
-    settings = resolve(Request(dataset=small_digits, preset=name, **small, **size)).settings
-    assert None not in vars(settings).values()
-    assert (settings.scene, settings.flip) == (PRESETS[name].scene, PRESETS[name].flip)
+@pytest.mark.parametrize(("name", "side"), [("mnist", 64), ("digits", 12), ("compact", 40)])
+def test_python_builds_the_commands_network_and_optimizer(name, side, small_digits):
+    small = {"conv_filters": 2, "primary_types": 1}
+    job = resolve(Request(dataset=small_digits, preset=name, image_size=side, **small))
+    model = kc.CapsNet.from_preset(name, input_shape=(side, side, 1), **small)
+    assert model.design == job.model.design
+    assert model.reconstruction_weight == job.model.reconstruction_weight
+    model.compile()
+    compile_for(job.model, job.data.splits()["train"], job.recipe.schedule)
+    assert type(model.optimizer) is type(job.model.optimizer)
+    assert model.optimizer.weight_decay == job.model.optimizer.weight_decay
+    assert float(model.optimizer.learning_rate) == pytest.approx(job.recipe.schedule.learning_rate)
+
+
+def test_a_presets_switch_can_be_turned_off(small_digits):
+    flags = ["train", "--preset", "affine", "--no-share-weights", "--no-decoder", "--decoder"]
+    options = build_parser().parse_args(flags)
+    assert (options.share_weights, options.no_decoder, options.flip) == (False, False, None)
+    small = {"dataset": small_digits, "conv_filters": 2, "primary_types": 1}
+    affine = resolve(Request(**small, preset="affine", share_weights=False)).model
+    photos = resolve(Request(**small, preset="photos", no_decoder=False)).model
+    assert not affine.class_capsules.share_weights and photos.decoder is not None
 
 
 def test_a_cut_out_fits_the_pictures(small_digits):
     small = {"dataset": small_digits, "preset": "deep", "conv_filters": 1, "image_size": 8}
-    assert resolve(Request(**small)).settings.cut_out == 2
+    assert resolve(Request(**small)).recipe.augment.cut_out == 2
     with pytest.raises(ValueError, match="smaller than the pictures, which are 8×8"):
         resolve(Request(**small, cut_out=8))
-
-
-def test_a_row_in_the_table_is_a_whole_preset(monkeypatch):
-    network = {"input_shape": (8, 8, 1), "capsule_dim": 5, "decoder": False}
-    monkeypatch.setitem(PRESETS, "mine", Preset(network, [Step("block", 6)], weight_decay=0.5))
-    model = kc.CapsNet.from_preset("mine")
-    assert (model.backbone.output_shape[-1], model.class_capsules.dim_capsule) == (6, 5)
-    assert kc.preset_optimizer("mine", model, 9).weight_decay == 0.5
 
 
 def test_only_the_command_line_spells_flags():
@@ -105,7 +119,7 @@ def test_the_library_trains_as_the_command_does(small_digits, tmp_path):
     model = kc.CapsNet.from_preset(
         "compact", input_shape=data.input_shape, num_classes=2, decoder=False, **small
     )
-    model.compile(kc.preset_optimizer("compact", model, steps=2 * len(data.train)))
+    model.compile()
     history = model.fit(data.train, validation_data=data.validation, epochs=2, verbose=0).history
     assert data.class_names == run.model.class_names
     for name in ("loss", "val_loss"):
@@ -122,7 +136,7 @@ def test_arrays_in_memory_load_as_a_file_does(digits):
 
 def test_the_settings_say_what_the_preset_chose(small_digits):
     affine, photos = (
-        resolve(Request(dataset=small_digits, preset=name)).settings
+        resolve(Request(dataset=small_digits, preset=name)).recipe.model
         for name in ("affine", "photos")
     )
     assert (affine.share_weights, affine.no_decoder) == (True, False)

@@ -17,17 +17,27 @@ def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits)
     assert "Augmentation: --shift 2 --warp 0.15\n" in result.err
     assert "reconstruction weight is 0.01. The paper's is 0.0005." in result.err
     run, x = Run(tmp_path), digits[2][:4]
-    settings = run.config.settings
-    assert (settings.learning_rate, settings.weight_decay, settings.warp) == (0.01, 0.05, 0.15)
+    schedule, warp = run.recipe.schedule, run.recipe.augment.warp
+    assert (schedule.learning_rate, schedule.weight_decay, warp) == (0.01, 0.05, 0.15)
     assert run.metrics["test_accuracy"] > 0.4
     assert 'type="range"' in run.report_file.read_text(encoding="utf-8")
     served = tf.saved_model.load(str(tmp_path / "saved_model/1")).signatures["serving_default"]
     np.testing.assert_allclose(served(tf.constant(x))["scores"], run.model(x), atol=1e-4)
 
 
-@pytest.mark.parametrize("preset", ["affine", "affine-cnn"])
-def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, preset):
-    flags = ("--dataset", small_digits, "--out", tmp_path, "--preset", preset, "--warp", 0.1)
+@pytest.mark.parametrize("kind", ["--no-baseline", "--baseline"])
+def test_affine_never_trains_on_distortions(cli, small_digits, tmp_path, kind):
+    flags = (
+        "--dataset",
+        small_digits,
+        "--out",
+        tmp_path,
+        "--preset",
+        "affine",
+        kind,
+        "--warp",
+        0.1,
+    )
     assert "does not take --warp" in cli("train", *flags, status=2).err
 
 
@@ -95,5 +105,5 @@ def test_a_run_keeps_its_router(cli, small_digits, tmp_path):
         1,
     )
     run = Run(tmp_path)
-    assert run.config.settings.router == run.model.class_capsules.router == "self"
+    assert run.recipe.model.router == run.model.class_capsules.router == "self"
     assert run.model.objects == 2

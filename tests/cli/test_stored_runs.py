@@ -1,6 +1,5 @@
 """Run folders of every released format still open. They were trained on `small_digits`."""
 
-import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +10,9 @@ import pytest
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe.presets import PRESETS
+from keras_capsnet.recipe import (
+    PRESETS,
+)
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.version import RUN_FORMAT
 
@@ -50,8 +51,8 @@ def test_other_arrays_do_not_resume_it(stored):
 
 
 def test_a_run_from_before_muon_keeps_adam():
-    settings = Run(FIXTURES / "run_format_1_compact").config.settings
-    assert (PRESETS[settings.preset].optimizer, settings.optimizer) == ("muon", "adam")
+    recipe = Run(FIXTURES / "run_format_1_compact").recipe
+    assert (PRESETS["compact"].schedule.optimizer, recipe.schedule.optimizer) == ("muon", "adam")
 
 
 def test_a_checkpoint_past_the_finished_model_counts(stored):
@@ -104,8 +105,8 @@ def test_a_run_resumes_with_its_own_schedule_after_its_preset_is_retuned(
     expected, rates = run.checkpoints.latest().weights, run.history["learning_rate"]
     run.checkpoints.paths()[0].unlink()
     run.metrics_file.unlink()
-    retuned = {"decay": "paper", "warm_up": 0.5, "scene": "placed", "warp": 0.4, "stem": []}
-    monkeypatch.setitem(PRESETS, "compact", dataclasses.replace(PRESETS["compact"], **retuned))
+    retuned = {"decay": "paper", "warm_up": 0.5, "scene": "placed", "warp": 0.4}
+    monkeypatch.setitem(PRESETS, "compact", PRESETS["compact"].replace(**retuned))
     cli("train", "--out", run.path, "--resume", "--dataset", small_digits)
     assert run.history["learning_rate"] == pytest.approx(rates, abs=1e-8)
     np.testing.assert_allclose(run.model.get_weights()[-1], expected[-1], atol=2e-4)
@@ -115,3 +116,15 @@ def test_a_model_from_a_newer_keras_is_explained(cli, stored):
     text = stored.config_file.read_text()
     stored.config_file.write_text(text.replace('"seed": null', '"new_option": null'))
     assert "Install the versions" in cli("train", "--out", stored.path, "--resume", status=2).err
+
+
+def test_a_cnn_preset_of_an_old_run_becomes_a_baseline(tmp_path):
+    config = json.loads((FIXTURES / "run_format_2" / "config.json").read_bytes())
+    config["settings"]["preset"] = "compact-cnn"
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    chosen = Run(tmp_path).recipe.model
+    assert (chosen.preset, chosen.baseline, Run(tmp_path).config.keeps_start) == (
+        "compact",
+        True,
+        False,
+    )

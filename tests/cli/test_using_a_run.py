@@ -14,7 +14,7 @@ from PIL import Image
 from keras_capsnet.cli.commands import as_text
 from keras_capsnet.cli.tables import describe
 from keras_capsnet.errors import NotExportable
-from keras_capsnet.evaluation.figures import answer_figures
+from keras_capsnet.tasks import OneLabel, SeveralLabels
 
 
 def predictions(result):
@@ -30,12 +30,7 @@ def write_new_fours(digits, folder):
 
 def test_assess_by_hand():
     scores = np.eye(3)[[0, 0, 1, 1, 0]]
-    report = answer_figures(
-        scores == scores.max(1, keepdims=True),
-        np.array([0, 0, 0, 1, 2]),
-        ["a", "b", "c"],
-        multi_label=False,
-    )
+    report = OneLabel().figures(scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"])
     assert report["accuracy"] == 3 / 5
     assert report["confusion_matrix"] == [[2, 1, 0], [0, 1, 0], [1, 0, 0]]
     assert [c["precision"] for c in report["classes"]] == [2 / 3, 1 / 2, None]
@@ -48,15 +43,13 @@ def test_assess_several_labels_by_hand():
         np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.1]]),
         np.array([[1, 0], [1, 1], [0, 0]]),
     )
-    report = answer_figures(scores > 0.5, labels, ["a", "b"], multi_label=True)
+    report = SeveralLabels().figures(scores, labels, ["a", "b"])
     assert report["accuracy"] == 1 / 3
     assert report["confusion_matrix"] == [[[1, 0], [1, 1]], [[1, 1], [0, 1]]]
 
 
 def test_many_classes_show_the_commonest_mistakes():
-    report = answer_figures(
-        np.eye(40, dtype=bool)[[7, 7]], np.array([3, 3]), list(map(str, range(40))), False
-    )
+    report = OneLabel().figures(np.eye(40)[[7, 7]], np.array([3, 3]), list(map(str, range(40))))
     assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]
 
 

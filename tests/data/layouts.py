@@ -14,8 +14,11 @@ from PIL import Image
 from keras_capsnet.data.opening import open_dataset, requested
 from keras_capsnet.data.preparing import decode
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe.parts import Request, Selection
-from keras_capsnet.training.resolve import resolve_data
+from keras_capsnet.recipe import (
+    DataRecipe,
+    Request,
+)
+from keras_capsnet.training.data import prepare
 
 NAMES = ["cat", "dog", "fox"]
 Row = namedtuple("Row", "id name c i")
@@ -23,13 +26,13 @@ ROWS = [Row(f"p{10 * c + i}", name, c, i) for c, name in enumerate(NAMES) for i 
 
 
 def opened(path, **flags):
-    return open_dataset(Request(dataset=path, **flags).complete(Selection))
+    return open_dataset(Request(dataset=path, **flags).complete(DataRecipe))
 
 
 def divided(path, **flags):
     """Return the data as a new run has it."""
     request = Request(dataset=path, **flags)
-    return resolve_data(request, requested(request))
+    return prepare(request, requested(request))
 
 
 def files_in(data, role, model=-1):

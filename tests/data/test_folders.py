@@ -118,15 +118,15 @@ def test_classes_selects_and_orders(tmp_path):
 def test_size_and_preset_come_from_the_data(tmp_path, size, expected):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
     write(tmp_path, ["b/odd.png"], (100, 7))
-    settings = divided(tmp_path).settings
-    assert (settings.image_size, settings.preset) == expected
+    recipe = divided(tmp_path).recipe
+    assert (recipe.data.image_size, recipe.model.preset) == expected
 
 
 @pytest.mark.parametrize(("size", "shift"), [((28, 28), 2), ((8, 8), 1), ((1, 60), 0)])
 def test_the_default_shift_is_at_most_an_eighth(tmp_path, size, shift):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
-    settings = divided(tmp_path).settings
-    assert settings.shift == shift
+    recipe = divided(tmp_path).recipe
+    assert recipe.augment.shift == shift
 
 
 def test_channels_come_from_the_pixels(tmp_path):

@@ -14,7 +14,9 @@ from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 NUMBERS, ALL, TWO = ["0", "1", "2"], {"train": 30}, {"train": 30, "test": 30}
 THREE, THIRDS = {**TWO, "validation": 30}, {"train": 18, "validation": 6, "test": 6}
@@ -802,7 +804,7 @@ def test_every_picture_gets_its_class_and_its_split(write, steps, classes, split
     bands = pixels_of(dataset, (12, 12))[..., 0].reshape(len(dataset.labels), 3, -1).mean(axis=-1)
     np.testing.assert_array_equal(bands > 128, np.eye(3)[dataset.labels])
     stored = Layout.from_config(json.loads(json.dumps(dataclasses.asdict(dataset.layout))))
-    assert open_dataset(Selection(dataset=path), stored).fingerprint() == dataset.fingerprint()
+    assert open_dataset(DataRecipe(dataset=path), stored).fingerprint() == dataset.fingerprint()
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
 
 
@@ -885,7 +887,7 @@ def test_a_stored_layout_refuses_data_of_another(write):
         "mnist",
     ):
         with pytest.raises(UserError, match="not laid out as it was"):
-            open_dataset(Selection(dataset=other), stored)
+            open_dataset(DataRecipe(dataset=other), stored)
 
 
 def test_classes_that_the_user_lists_are_classes(write):
@@ -898,7 +900,7 @@ def test_a_stored_layout_is_followed_whatever_is_added(write, tmp_path):
     before = opened(path)
     write([*LISTS, table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.i % 2}", None)])
     assert (
-        open_dataset(Selection(dataset=path), before.layout).fingerprint() == before.fingerprint()
+        open_dataset(DataRecipe(dataset=path), before.layout).fingerprint() == before.fingerprint()
     )
 
 

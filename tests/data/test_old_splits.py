@@ -11,7 +11,9 @@ from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.preparing import decode
 from keras_capsnet.data.splits import TEST, TRAIN
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 from keras_capsnet.runs.migrations import old_dataset, old_division
 
 #: What release 0.2 made of each data set.
@@ -22,7 +24,7 @@ STORED = json.loads((Path(__file__).parents[1] / "fixtures/splits_of_format_2.js
 def found(tmp_path):
     def found(name):
         path, flags = old_data.write(tmp_path)[name]
-        return old_dataset(Selection(dataset=str(path), **flags), STORED[name]["fingerprint"])
+        return old_dataset(DataRecipe(dataset=str(path), **flags), STORED[name]["fingerprint"])
 
     return found
 
@@ -35,7 +37,7 @@ def test_the_old_splits_are_found(found, name):
 def test_other_data_is_not_taken_for_the_runs(tmp_path):
     path, _ = old_data.write(tmp_path)["copies"]
     (path / "a/0.bmp").unlink()
-    assert old_dataset(Selection(dataset=str(path)), STORED["copies"]["fingerprint"]) is None
+    assert old_dataset(DataRecipe(dataset=str(path)), STORED["copies"]["fingerprint"]) is None
 
 
 def test_an_old_split_trains_as_it_did_and_tests_only_what_is_new(found):

@@ -13,9 +13,8 @@ import tiny
 from reference import relative_error
 
 import keras_capsnet as kc
-from keras_capsnet import initializers, metrics, optimizers
+from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
-from keras_capsnet.models import baseline
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -85,13 +84,13 @@ def small(layer):
 # The registered classes that are not plain layers, with arguments that differ from the defaults.
 OTHERS = {
     kc.CapsNet: {"input_shape": tiny.SHAPE, "num_classes": 3, "leaky": True, **tiny.SETTINGS},
-    kc.Baseline: {"experiment": "affine", "input_shape": (4, 4, 1), "value_range": (0, 2)},
+    kc.Baseline: {"network": "affine", "input_shape": (4, 4, 1), "value_range": (0, 2)},
     kc.routers.Dynamic: {},
     kc.routers.Cosine: {"sharpness": 2.0},
     kc.routers.SelfRouting: {},
     kc.routers.EM: {},
     kc.CapsuleModel: {"encoder": small(kc.CapsuleLayer(3, 4)), "value_range": None},
-    baseline.PlainModel: {"network": small(keras.layers.Flatten())},
+    schedules.PresetRates: {"rate": 0.1, "decay": "cosine", "warm_up": 0.2, "objects": 1},
     kc.MarginLoss: {"m_plus": 0.8},
     initializers.RoutingNormal: {"gain": 2.0, "inputs": 3, "seed": 1},
     metrics.CapsuleAccuracy: {"threshold": 0.3},

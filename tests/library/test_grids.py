@@ -12,7 +12,7 @@ from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
 from keras_capsnet.metrics import CapsuleAccuracy
-from keras_capsnet.models import stacks
+from keras_capsnet.models import decoder
 from keras_capsnet.utils.arguments import ROUTERS
 
 
@@ -143,7 +143,7 @@ def test_a_capsnet_of_volumes(tmp_path):
 
 
 def test_a_large_volume_is_drawn_small_and_interpolated(rng):
-    dense, *layers = stacks.decoder_layers([], (24, 20, 18, 2), True, False, None)
+    dense, *layers = decoder.decoder_layers([], (24, 20, 18, 2), True, False, None)
     assert dense.units == 12 * 10 * 9 * 2
     small = rng.random((1, 12, 10, 9, 2), "float32")
     expected = ndimage.zoom(small, (1, 2, 2, 2, 1), order=1, mode="nearest", grid_mode=True)

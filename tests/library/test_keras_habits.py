@@ -49,7 +49,8 @@ def test_clones_and_models_of_its_layers_work(compiled, tmp_path):
     model, (x, y) = tiny.model(), tiny.data()
     if compiled:
         model.compile(run_eagerly=True)
-    clone = keras.models.clone_model(model)
+    with pytest.warns(UserWarning, match="has no decoder"):
+        clone = keras.models.clone_model(model)
     clone.set_weights(model.get_weights()[: len(clone.weights)])
     rebuilt = reloaded(keras.Model(model.input, model.output), tmp_path)
     for other in (clone, rebuilt):

@@ -94,19 +94,21 @@ def test_an_unknown_preset_lists_the_known():
 
 
 @pytest.mark.parametrize(
-    ("name", "capsules", "parameters", "cnn_parameters"),
+    ("name", "capsules", "parameters"),
     [
-        ("compact", 3**2 * 12, 458_304, 197_562),
-        ("affine", 10**2 * 12, 426_608, 183_162),
-        ("overlap", 4**2 * 12, 1_002_640, 341_194),
-        ("deep", 2**2 * 16, 508_928, 448_010),
-        ("toys", 16, 120_912, 111_829),
+        ("compact", 3**2 * 12, 458_304),
+        ("affine", 10**2 * 12, 426_608),
+        ("overlap", 4**2 * 12, 1_002_640),
+        ("deep", 2**2 * 16, 508_928),
+        ("toys", 16, 120_912),
     ],
 )
-def test_the_small_presets_and_their_cnns(name, capsules, parameters, cnn_parameters):
-    model, cnn = kc.CapsNet.from_preset(name), kc.Baseline(name, None, 5 if name == "toys" else 10)
+def test_the_small_presets_and_their_cnns(name, capsules, parameters):
+    model, cnn = kc.CapsNet.from_preset(name), kc.Baseline(name)
     assert model.get_layer("primary_capsules").output.shape[1] == capsules
-    assert (model.count_params(), cnn.count_params()) == (parameters, cnn_parameters)
+    assert model.count_params() == parameters
+    assert cnn.count_params() == pytest.approx(model.encoder().count_params(), rel=0.005)
+    assert (cnn.task, cnn.num_classes) == (model.task, model.num_classes)
     stem = [tuple(weight.shape) for weight in model.backbone.weights]
     assert [tuple(weight.shape) for weight in cnn.weights[: len(stem)]] == stem
 

@@ -14,10 +14,10 @@ from keras_capsnet.data.names import hold_no_classes
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.walking import relative
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import DataRecipe
 
 
-def detect(place: Path, flags: Selection) -> Layout:
+def detect(place: Path, flags: DataRecipe) -> Layout:
     """Return the layout of a file or a folder."""
     layout = _of_folder(place, flags) if place.is_dir() else _of_file(place, flags)
     found = {
@@ -33,7 +33,7 @@ def detect(place: Path, flags: Selection) -> Layout:
     return layout
 
 
-def _of_file(path: Path, flags: Selection) -> Layout:
+def _of_file(path: Path, flags: DataRecipe) -> Layout:
     if path.suffix.lower() in arrays.ENDINGS:
         return Layout(arrays=arrays.in_file(path, flags))
     if path.suffix.lower() in tables.ENDINGS:
@@ -46,7 +46,7 @@ def _of_file(path: Path, flags: Selection) -> Layout:
     )
 
 
-def _of_folder(place: Path, flags: Selection) -> Layout:
+def _of_folder(place: Path, flags: DataRecipe) -> Layout:
     """Take the first thing that is data, in the folder or in those that it merely wraps."""
     nest = folders.nest(place)
     classes = [each.name for each in folders.class_folders(nest[-1])]

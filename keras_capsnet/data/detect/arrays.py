@@ -16,7 +16,9 @@ from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_am
 from keras_capsnet.data.readers.arrays import AFFNIST, Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 ENDINGS = (".npz", ".npy", ".mat")
 
@@ -67,14 +69,14 @@ def idx_files(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, named))
 
 
-def in_file(path: Path, flags: Selection) -> list[Arrays]:
+def in_file(path: Path, flags: DataRecipe) -> list[Arrays]:
     """Describe a file's arrays. A file with only one needs those that lie beside it."""
     keys, beside = names_in(path), _files_in(path.parent, [path.suffix.lower()])
     is_part = len(keys) == 1 and (len(beside) == 2 or _Named(path.stem, []).role)
     return _in_files(beside if is_part and AFFNIST not in keys else [path], path, flags)
 
 
-def in_folder(folder: Path, place: Path, flags: Selection) -> list[Arrays]:
+def in_folder(folder: Path, place: Path, flags: DataRecipe) -> list[Arrays]:
     """Describe the arrays of a folder's files, if it has any."""
     found: dict[str, Path] = {}
     for path in idx_files(folder):
@@ -88,7 +90,7 @@ def in_folder(folder: Path, place: Path, flags: Selection) -> list[Arrays]:
     return _in_files(paths, place, flags) if (paths := _files_in(folder, ENDINGS)) else []
 
 
-def in_memory(data: tuple[Any, ...], flags: Selection) -> Dataset:
+def in_memory(data: tuple[Any, ...], flags: DataRecipe) -> Dataset:
     """Return the data set of `(x, y)`, or of `((x_train, y_train), (x_test, y_test))`."""
     pairs = data if data and isinstance(data[0], tuple) else (data,)
     if len(pairs) > 2 or any(len(pair) != 2 for pair in pairs):
@@ -108,7 +110,7 @@ def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:
     return [path for path in visible(folder) if path.suffix.lower() in endings and path.is_file()]
 
 
-def _in_files(paths: Sequence[Path], place: Path, flags: Selection) -> list[Arrays]:
+def _in_files(paths: Sequence[Path], place: Path, flags: DataRecipe) -> list[Arrays]:
     """Among several files, a file's name counts as part of its arrays' names."""
     if batches := {path.stem.lower(): path for path in paths if AFFNIST in names_in(path)}:
         if "training_and_validation" in batches:  # It has the digits of two others.
@@ -131,7 +133,7 @@ def _affnist(path: Path, place: Path) -> Arrays:
     )
 
 
-def _parts(named: list[_Named], load: Load, place: Path, flags: Selection) -> list[Arrays]:
+def _parts(named: list[_Named], load: Load, place: Path, flags: DataRecipe) -> list[Arrays]:
     wanted = flags.group_column
     groups = [each for each in named if (wanted in each.name if wanted else each.role == "group")]
     known = [each for each in named if each.role in ("x", "y")]
@@ -161,7 +163,7 @@ def _parts(named: list[_Named], load: Load, place: Path, flags: Selection) -> li
     return [_described(split, own, load, place) for split, own in roles.items()]
 
 
-def _splits(known: Sequence[_Named], place: Path, flags: Selection) -> dict[str, str]:
+def _splits(known: Sequence[_Named], place: Path, flags: DataRecipe) -> dict[str, str]:
     """Return the split of each part. Without one called train, the part that names none is that."""
     parts = {each.part for each in known}
     nameless = set() if "train" in parts else {""} & parts or parts - SPLIT_NAMES.keys()

@@ -15,7 +15,9 @@ from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import rows_of
 from keras_capsnet.data.walking import relative, subfolders
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 
 def with_tables_beside(layout: Layout, paths: Sequence[Path], source: Source) -> Layout:
@@ -83,7 +85,7 @@ def _labelling(sheet: Sheet, parent: Path, split: str) -> list[Table]:
     return [replace(table, labels=[each.place]) for each in known[:1]]
 
 
-def _with_splits(found: list[Table], place: Path, flags: Selection) -> list[Table]:
+def _with_splits(found: list[Table], place: Path, flags: DataRecipe) -> list[Table]:
     """Turn the names that tables have in `split` into splits, unless a column gives those."""
     names = [table.split for table in found if table.split]
     lists = [name for name in names if split_within(name)]

@@ -24,7 +24,9 @@ from keras_capsnet.data.readers.files import class_in_name
 from keras_capsnet.data.walking import relative, subfolders, visible, walk
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 # A split's lone subfolder with one of these names is no class.
 _WRAPPERS = ("images", "imgs", "data", "photos", "pictures")
@@ -35,7 +37,7 @@ _NO_CLASS = re.compile(
 )
 
 
-def of_classes(root: Path, flags: Selection) -> list[Folder]:
+def of_classes(root: Path, flags: DataRecipe) -> list[Folder]:
     """Describe `root/CLASS/PICTURE`, `root/SPLIT/CLASS/PICTURE` or `root/CLASS/SPLIT/PICTURE`."""
     parents = _split_folders(root, flags.test_set)
     classes = [each for parent in parents.values() for each in _with_pictures(parent)]

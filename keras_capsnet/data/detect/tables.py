@@ -27,7 +27,9 @@ from keras_capsnet.data.readers.tables import (
 )
 from keras_capsnet.data.walking import relative, subfolders, visible
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl")
 DELIMITERS = ",;\t| "
@@ -159,7 +161,7 @@ def _start_of_pixels(top: list[Record]) -> tuple[list[str], int] | None:
     return None
 
 
-def _with_pixels(table: Table, path: Path, flags: Selection) -> Table:
+def _with_pixels(table: Table, path: Path, flags: DataRecipe) -> Table:
     """Find the cell that holds all pixels, or the columns that hold one each, and their shape."""
     _, first = next(data_records(path, table))
     packed = [i for i, cell in enumerate(first) if len(cell.split()) >= _FEWEST_PIXELS]
@@ -170,7 +172,7 @@ def _with_pixels(table: Table, path: Path, flags: Selection) -> Table:
     return replace(table, shape=shape, axes=[1, 0, 2] if is_emnist else axes)
 
 
-def _pixel_columns(table: Table, path: Path, flags: Selection) -> list[int]:
+def _pixel_columns(table: Table, path: Path, flags: DataRecipe) -> list[int]:
     """Return the columns whose headings differ only in their numbers, or else all but the label."""
     kinds = [re.sub(r"\d+", "0", heading) for heading in table.headings]
     ((usual, _),) = Counter(kinds).most_common(1)

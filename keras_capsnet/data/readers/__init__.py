@@ -12,10 +12,10 @@ from keras_capsnet.data.readers.finding import OUTLINES
 from keras_capsnet.data.readers.tables import read_pixel_tables
 from keras_capsnet.data.walking import located, relative, visible, walk
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import DataRecipe
 
 
-def read(layout: Layout, place: Path | None, selection: Selection) -> Dataset:
+def read(layout: Layout, place: Path | None, selection: DataRecipe) -> Dataset:
     """Read the data at `place`, or without one the catalog's data set of the selected name."""
     if place is None and layout == Layout():
         from keras_capsnet.data.readers.catalog import read_catalog  # TFDS is slow to import.

@@ -13,7 +13,9 @@ from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import Row, require_labels, rows_of, text_of
 from keras_capsnet.data.walking import located, subfolders, visible, walk
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe.parts import Selection
+from keras_capsnet.recipe import (
+    DataRecipe,
+)
 
 #: What a mask adds to its picture's stem.
 MASK = re.compile(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$|^mask[_-]")
@@ -35,7 +37,7 @@ class _File:
     said: dict[bool, str] = field(default_factory=dict)
 
 
-def read_files(layout: Layout, place: Path, selection: Selection) -> Dataset:
+def read_files(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
     """Read the layout's folders, and then what its tables add."""
     root = located(place, layout.root)
     finder = PictureFinder(root if layout.folders else Path(selection.data_dir or root))

@@ -1,4 +1,4 @@
-"""Stacks of ordinary layers: the stems in front of capsules, the plain CNNs and the decoder."""
+"""The paper's decoder: dense layers from one capsule back to the input."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,14 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.layers.feature_conv import FeatureConv, FeaturePool
-from keras_capsnet.layers.shared_norm import SharedNorm
-from keras_capsnet.layers.standardize import Standardize
-from keras_capsnet.recipe.presets import Step
 from keras_capsnet.utils.aliases import Shape
-
-# A "shrink" step halves a picture until it is as if no side were longer than this.
-_SHRUNK_SIDE = 32
 
 # The paper's decoder has 1,024 weights for each value that it draws. Larger inputs are drawn at a
 # lower resolution and interpolated, which caps that layer at 8.4 million weights.
@@ -21,45 +14,6 @@ _MAX_DRAWN_VALUES = 8192
 
 # How a quick decoder starts. The sigmoid of −2 is 0.12, which is about MNIST's mean pixel.
 _QUICK_GAIN, _DARK = 4.0, -2.0
-
-
-def stack_layers(
-    steps: Sequence[Step], input_shape: Shape, dtype: Any, algorithm: str = "auto"
-) -> Iterator[keras.Layer]:
-    """Yield the layers that a preset's `steps` describe."""
-    convolutions = 0
-    for kind, size, kernel, stride in steps:
-        match kind:
-            case "block":
-                yield from _block(int(size), kernel, stride, dtype)
-            case "shrink":
-                side = max(_SHRUNK_SIDE, *(each or 0 for each in input_shape[:-1]))
-                for _ in range(math.ceil(math.log2(side / _SHRUNK_SIDE))):
-                    yield from _block(int(size), kernel, 2, dtype)
-            case "conv":
-                convolutions += 1
-                options = {"algorithm": algorithm, "dtype": dtype, "name": f"conv{convolutions}"}
-                yield FeatureConv(int(size), kernel, stride, "same", activation="relu", **options)
-            case "pool":
-                yield FeaturePool(padding="same", data_format="channels_last", dtype=dtype)
-            case "average":
-                yield keras.layers.GlobalAveragePooling2D("channels_last", True, dtype=dtype)
-            case "flatten":
-                yield keras.layers.Flatten("channels_last", dtype=dtype)
-            case "dense":
-                yield keras.layers.Dense(int(size), "relu", dtype=dtype)
-            case "dropout":
-                yield keras.layers.Dropout(size, dtype=dtype)
-            case "standardize":
-                yield Standardize(dtype=dtype)
-            case _:
-                raise ValueError(f"A stack has no step of the kind {kind!r}.")
-
-
-def _block(filters: int, kernel: int, stride: int, dtype: Any) -> Iterator[keras.Layer]:
-    yield FeatureConv(filters, kernel, stride, "same", algorithm="direct", dtype=dtype)
-    yield SharedNorm(momentum=0.9, dtype=dtype)
-    yield keras.layers.ReLU(dtype=dtype)
 
 
 def decoder_layers(

@@ -1,0 +1,73 @@
+"""Chains of ordinary layers: the stems in front of capsules, and the plain CNNs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D, FeaturePool
+from keras_capsnet.layers.shared_norm import SharedNorm
+from keras_capsnet.utils.aliases import Sizes
+
+# `shrink` halves a picture until it is as if no side were longer than this.
+_SHRUNK_SIDE = 32
+
+_AVERAGES = {
+    1: keras.layers.GlobalAveragePooling1D,
+    2: keras.layers.GlobalAveragePooling2D,
+    3: keras.layers.GlobalAveragePooling3D,
+}
+
+
+class Stack:
+    """Collects layers for an input of `shape`. Each method adds some, and returns the stack."""
+
+    def __init__(self, shape: Sequence[int | None], dtype: Any = None) -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+        self.layers: list[keras.Layer] = []
+
+    def add(self, *layers: keras.Layer) -> "Stack":
+        self.layers += layers
+        return self
+
+    def conv(self, filters: int, kernel: Sizes, stride: Sizes = 1, **options: Any) -> "Stack":
+        """A convolution over the input's one, two or three axes. By default it is padded."""
+        rank, options = len(self.shape) - 1, {"padding": "same", "dtype": self.dtype, **options}
+        if rank != 2:
+            options.pop("algorithm", None)  # Only pictures have more than one.
+        kind = {1: FeatureConv1D, 2: FeatureConv, 3: FeatureConv3D}[rank]
+        return self.add(kind(filters, kernel, stride, **options))
+
+    def block(self, filters: int, kernel: Sizes = 3, stride: Sizes = 1, **options: Any) -> "Stack":
+        """A convolution, batch normalisation and ReLU."""
+        self.conv(filters, kernel, stride, **{"algorithm": "direct", **options})
+        return self.add(
+            SharedNorm(momentum=0.9, dtype=self.dtype), keras.layers.ReLU(dtype=self.dtype)
+        )
+
+    def shrink(self, filters: int) -> "Stack":
+        """A block of stride 2 for each time that the picture's side doubles beyond 32."""
+        side = max(_SHRUNK_SIDE, *(each or 0 for each in self.shape[:-1]))
+        for _ in range(math.ceil(math.log2(side / _SHRUNK_SIDE))):
+            self.block(filters, stride=2)
+        return self
+
+    def pool(self) -> "Stack":
+        """2×2 max pooling."""
+        return self.add(FeaturePool(padding="same", data_format="channels_last", dtype=self.dtype))
+
+    def average(self) -> "Stack":
+        """The mean over all positions, as a grid of one."""
+        kind = _AVERAGES[len(self.shape) - 1]
+        return self.add(kind("channels_last", keepdims=True, dtype=self.dtype))
+
+    def flatten(self) -> "Stack":
+        return self.add(keras.layers.Flatten("channels_last", dtype=self.dtype))
+
+    def dense(self, units: int) -> "Stack":
+        """A dense layer and ReLU."""
+        return self.add(keras.layers.Dense(units, "relu", dtype=self.dtype))
+
+    def dropout(self, share: float) -> "Stack":
+        return self.add(keras.layers.Dropout(share, dtype=self.dtype))

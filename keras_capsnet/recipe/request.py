@@ -1,0 +1,122 @@
+"""The flags that a user gave, from the command line or from Python."""
+
+import dataclasses
+from typing import Any
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.recipe import kinds
+from keras_capsnet.recipe.parts import AugmentRecipe, DataRecipe, Recipe, flags_of
+from keras_capsnet.recipe.presets import PRESETS, RECIPES
+from keras_capsnet.utils.arguments import require_known
+
+FLAGS = {name: flag for part in vars(Recipe()).values() for name, flag in flags_of(part).items()}
+FLAGS["preset"] = dataclasses.replace(FLAGS["preset"], kind=kinds.choice(PRESETS))
+
+#: The flags that say how to read a table.
+TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column", "group_column")
+
+#: The flags that change pictures at random in training.
+AUGMENTATIONS = tuple(flags_of(AugmentRecipe))
+
+#: The flags that decide a run's batches, whatever its model.
+DATA_FLAGS = (
+    *flags_of(DataRecipe),
+    *AUGMENTATIONS,
+    *("preset", "batch_size", "epoch_steps", "class_weights", "seed"),
+)
+
+#: The flags that are arguments of `CapsNet`, and its names for them.
+ARGUMENTS = {name: flag.argument for name, flag in FLAGS.items() if flag.argument}
+
+# The flags that mean nothing without another.
+_NEEDS = {
+    "freeze": "init_from",
+    "backbone_pixels": "backbone",
+    "fine_tune": "backbone",
+    "fine_tune_epochs": "fine_tune",
+    "fine_tune_rate": "fine_tune",
+}
+
+
+class Request:
+    """The flags that were given, checked, and nothing else."""
+
+    def __init__(self, **flags: Any) -> None:
+        require_known("A run", flags, FLAGS)
+        #: What only Python can give, and a run cannot store.
+        self.arrays = flags["dataset"] if isinstance(flags.get("dataset"), tuple) else None
+        self.build = flags["model"] if callable(flags.get("model")) else None
+        flags.update({"dataset": kinds.ARRAYS} if self.arrays is not None else {})
+        self.given: dict[str, Any] = {}
+        for name, value in flags.items():
+            try:
+                if value is not None:
+                    self.given[name] = FLAGS[name].kind(value)
+            except ValueError as error:
+                raise UserError(f"`{name}`: {error}.") from None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Return a flag's value if it was given."""
+        return self.given.get(name, default)
+
+    @property
+    def recipe(self) -> Recipe:
+        """The named preset, or else the defaults, with these flags. The data has had no say yet."""
+        return RECIPES.get(self.get("preset"), Recipe()).replace(**self.given)
+
+    def resuming(self, recipe: Recipe) -> Recipe:
+        """Return a stored run's recipe with these flags, unless that would make it another run."""
+        stored = recipe.fields()
+        if conflicts := [
+            f"`{name}` was {stored[name] or 'not set'} and is now {value}"
+            for name, value in self.given.items()
+            if value != stored[name]
+            and not (FLAGS[name].is_free and (name != "model" or recipe.model.model))
+        ]:
+            raise UserError(
+                f"Cannot resume with other settings: {'; '.join(conflicts)}. Leave that out to "
+                "continue, or start a new run with another `out`."
+            )
+        return recipe.replace(**self.given)
+
+    def require_consistent(self) -> None:
+        """Raise for flags that contradict each other, or that a new run would ignore."""
+        get, data = self.get, self.recipe.data
+        for flag, needed in _NEEDS.items():
+            if get(flag) and not get(needed):
+                raise UserError(f"`{flag}` has no effect without `{needed}`.")
+        if get("no_decoder") and get("reconstruction_weight"):
+            raise UserError("`reconstruction_weight` needs the decoder: drop it or `no_decoder`.")
+        if get("patience") and get("keep_best") is False:
+            raise UserError("`patience` keeps the best epoch: drop `keep_best=False`.")
+        if get("router") == "self":
+            self._refuse("The router self makes one pass: drop", "routings")
+        if get("folds"):
+            self._refuse("With `folds`, every sample is tested once: drop", "test_split")
+        if get("init_from"):
+            self._refuse("`init_from` brings its own model: drop", "preset")
+        if get("model"):
+            ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
+            self._refuse("`model` builds the whole network: drop", *ours)
+            if data.crop or data.scene:
+                raise UserError(
+                    "`model` takes whole pictures: choose a `preset` that does not crop or place "
+                    "them."
+                )
+        if get("backbone"):
+            ours = ("preset", "init_from", "conv_filters", "reconstruction_weight")
+            self._refuse("`backbone` brings its own network: drop", *ours)
+            if get("no_decoder") is False:
+                raise UserError("A `backbone` has no decoder: drop `no_decoder=False`.")
+            if not get("fine_tune") and any(map(get, AUGMENTATIONS)):
+                raise UserError(
+                    "Frozen features are computed once, so augmentation needs `fine_tune`."
+                )
+        if data.scene:
+            unused = ["folds", *(each for each in AUGMENTATIONS if each != "shift")]
+            unused += ["class_weights" if data.scene == "pairs" else "shift"]
+            self._refuse(f"The preset {get('preset')} does not take", *unused)
+
+    def _refuse(self, reason: str, *flags: str) -> None:
+        if given := [f"`{flag}`" for flag in flags if self.get(flag)]:
+            raise UserError(f"{reason} {', '.join(given)}.")
