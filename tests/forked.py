@@ -12,8 +12,11 @@ from pathlib import Path
 # Only a hang takes this long.
 TIMEOUT = 600
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["keras_capsnet.cli.commands"])
+if "forkserver" in multiprocessing.get_all_start_methods():
+    _context = multiprocessing.get_context("forkserver")
+    _context.set_forkserver_preload(["keras_capsnet.cli.commands"])
+else:  # Windows, where each process imports TensorFlow afresh.
+    _context = multiprocessing.get_context("spawn")
 
 
 def _run(folder, environment, function, arguments):

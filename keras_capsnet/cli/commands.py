@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import math
+import platform
 import re
 import shlex
 from argparse import Namespace
@@ -60,7 +61,8 @@ def inspect(options: Namespace, request: Request) -> None:
 
 def train(options: Namespace, request: Request) -> None:
     run = job.run_for(request, options.out, options.resume)
-    to_resume = f"keras-capsnet train --out {shlex.quote(str(run.path))} --resume"
+    quoted = f'"{run.path}"' if platform.system() == "Windows" else shlex.quote(str(run.path))
+    to_resume = f"keras-capsnet train --out {quoted} --resume"
     try:
         with stopping_on_sigterm():
             job.train(request, run, options.resume)

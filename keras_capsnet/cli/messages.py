@@ -19,14 +19,19 @@ def quiet_start() -> Iterator[None]:
     with tempfile.TemporaryFile() as held:
         original = os.dup(2)
         os.dup2(held.fileno(), 2)
+        # On a Windows console, `sys.stderr` cannot write to a file. This stream can write to
+        # both, and stays open because the libraries' log handlers keep it.
+        stream = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         try:
-            yield
+            with redirect_stderr(stream):
+                yield
         except Exception:
+            stream.flush()
             held.seek(0)
             os.write(original, held.read())
             raise
         finally:
-            sys.stderr.flush()
+            stream.flush()
             os.dup2(original, 2)
             os.close(original)
 

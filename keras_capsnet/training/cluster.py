@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 from typing import Any
 
@@ -43,10 +44,11 @@ class Cluster:
         if local > 1:
             text += f" There is no GPU, so `devices` cuts the CPU into {local}. That is no faster."
         if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-            text += (
-                " This machine has an NVIDIA driver, but TensorFlow sees no GPU. To use one, "
-                'install the gpu extra: pip install ".[gpu]"'
-            )
+            text += " This machine has an NVIDIA driver, but TensorFlow sees no GPU. To use one, "
+            if platform.system() == "Windows":
+                text += "work in WSL2: TensorFlow has no GPU build for Windows itself."
+            else:
+                text += 'install the gpu extra: pip install ".[gpu]"'
         return text
 
     def gather(self, value: int) -> list[int]:

@@ -1,6 +1,7 @@
 """Refusing a run that cannot fit in memory. Out of memory, TensorFlow often just aborts."""
 
 import math
+from contextlib import suppress
 
 import keras
 import psutil
@@ -49,7 +50,9 @@ def _output_values(layer: keras.Layer) -> int:
 
 
 def _available_bytes() -> int:
-    available = psutil.virtual_memory().total + psutil.swap_memory().total
+    available = psutil.virtual_memory().total
+    with suppress(RuntimeError, OSError):  # Windows may have its performance counters off.
+        available += psutil.swap_memory().total
     if hasattr(psutil, "RLIMIT_AS"):  # `ulimit -v`, which cluster schedulers often set.
         process = psutil.Process()
         if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
