@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from keras_capsnet import _compat
+from keras_capsnet.errors import UserError
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D
 from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
 
@@ -36,12 +37,28 @@ def first_convolution(
 def backbone_features(backbone: keras.Layer, x: Tensor, dtype: Any) -> tuple[keras.Layer, Tensor]:
     """Return the backbone as the model holds it, and its feature map or sequence of `x`."""
     if not isinstance(backbone, keras.Layer):
-        raise ValueError(f"`backbone` must be a Keras model or layer. Received: {backbone!r}")
+        raise UserError(f"`backbone` must be a Keras model or layer. Received: {backbone!r}")
+    if len(inputs := getattr(backbone, "inputs", None) or ()) > 1:
+        raise UserError(
+            f"`backbone` must take one input, and this takes {[each.name for each in inputs]}. "
+            "Wrap it in a keras.Model that makes them from one, such as a text encoder's padding "
+            "mask from its token ids. Or build an encoder on it, and give that to kc.CapsuleModel."
+        )
     if len(x.shape) == 2 and isinstance(_compat.first_leaf(backbone), keras.layers.Embedding):
         backbone, x = _taking_integers(backbone, x.shape[1:]), keras.ops.cast(x, "int32")
-    features = backbone(x)
+    try:
+        if inputs and len(inputs[0].shape) == len(x.shape):  # A `Sequential` checks only on data.
+            sizes = zip(inputs[0].shape[1:], x.shape[1:], strict=True)
+            if any(own and given and own != given for own, given in sizes):
+                raise ValueError(f"It takes {inputs[0].shape[1:]}.")
+        features = backbone(x)
+    except Exception as error:  # A user's layer may raise anything.
+        raise UserError(
+            f"`backbone` cannot be called on samples of the shape {x.shape[1:]}. Check "
+            f"`input_shape`, or give an encoder of your own to kc.CapsuleModel. {error}"
+        ) from error
     if not keras.backend.is_keras_tensor(features) or len(features.shape) not in (2, 3, 4, 5):
-        raise ValueError(
+        raise UserError(
             "`backbone` must return one feature map, volume, sequence or vector for each sample. "
             f"Received: a backbone that returns {features}"
         )
