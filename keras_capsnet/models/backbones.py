@@ -2,20 +2,26 @@
 
 import difflib
 import importlib.util
-import json
+import inspect
 import logging
 import re
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.normalisation import (
+    NORMALISATIONS,
+    Normalisation,
+    of_application,
+    of_transformers,
+)
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 log = logging.getLogger(__name__)
@@ -30,33 +36,16 @@ USUAL_SIDE = 224
 # less of it, so that enough are left.
 _DROPOUT, _KEPT_FEATURES = 0.7, 100
 
-_PREPROCESSOR = "preprocessor_config.json"
 _PATCH_SIDES = (2, 4, 7, 8, 14, 16, 32)
 
 _SOURCES = (
     "A backbone is a KerasHub preset such as hf://facebook/dinov2-small, a name from "
     "keras.applications such as MobileNetV2, or a .keras file."
 )
+_CHECK_SOURCE = (
+    "Check its name and the network connection. Offline, give a folder that holds its files."
+)
 INSTALL_HUB = 'In a checkout, with Python 3.11 or later: pip install ".[hub]"'
-
-
-class Normalisation(NamedTuple):
-    """What a network expects in the place of pixels from 0 to 1: scale × pixel + offset."""
-
-    scale: Any
-    offset: Any = 0.0
-    is_bgr: bool = False
-
-
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-
-NORMALISATIONS = {
-    "unit": Normalisation(1.0),
-    "bytes": Normalisation(255.0),
-    "signed": Normalisation(2.0, -1.0),
-    "imagenet": Normalisation(1 / _DEVIATION, -_MEAN / _DEVIATION),
-    "caffe": Normalisation(255.0, -np.array([103.939, 116.779, 123.68]), is_bgr=True),
-}
 
 
 def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") -> keras.Model:
@@ -84,7 +73,14 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
     x = keras.layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(x)
     if isinstance(named := getattr(network, "input", None), dict):
         x = dict.fromkeys(named, x)
-    features = _pooled(source, network(x), images.shape[1:3])
+    try:
+        output = network(x)
+    except Exception as error:  # A user's layer may raise anything.
+        raise UserError(
+            f"{source} cannot be called on pictures of {images.shape[1]}×{images.shape[2]}. Try "
+            f"another `image_size`. {error}"
+        ) from None
+    features = _pooled(source, output, images.shape[1:3])
     standard = keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-12)
     dropout = keras.layers.Dropout(max(min(1 - _KEPT_FEATURES / features.shape[-1], _DROPOUT), 0.0))
     backbone = keras.Model(images, dropout(standard(features)), name=NAME)
@@ -92,14 +88,24 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
     return backbone
 
 
-def _picture_shape(source: str, network: keras.Model, size: Shape | None) -> Shape:
-    shapes = [tuple(each.shape[1:]) for each in getattr(network, "inputs", None) or ()]
+def _own_shape(source: str, network: keras.Model) -> Shape:
+    inputs = getattr(network, "inputs", None) or ()
+    shapes = [tuple(each.shape[1:]) for each in inputs]
+    if any("token_ids" in each.name for each in inputs):
+        raise UserError(
+            f"{source} takes text, and this backbone must take pictures alone. For text, build an "
+            "encoder on it in Python, and give that to kc.CapsuleModel."
+        )
     if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][-1] not in (1, 3):
         raise UserError(
             f"{source} takes inputs of the shape {shapes or 'unknown'}. A backbone must take one "
             "picture, as (height, width, 3) or (height, width, 1). Choose a network for pictures."
         )
-    *own, channels = shapes[0]
+    return shapes[0]
+
+
+def _picture_shape(source: str, network: keras.Model, size: Shape | None) -> Shape:
+    *own, channels = _own_shape(source, network)
     height, width = size or [side or USUAL_SIDE for side in own]
     if own[0] not in (None, height) or own[1] not in (None, width):
         raise UserError(f"{source} takes pictures of {own[0]}×{own[1]} only: drop `image_size`.")
@@ -108,7 +114,11 @@ def _picture_shape(source: str, network: keras.Model, size: Shape | None) -> Sha
 
 def _pooled(source: str, output: Any, size: Shape) -> Tensor:
     """Return a feature map's mean, a transformer's class token, or a vector as it is."""
-    features, *others = keras.tree.flatten(output)
+    outputs = keras.tree.flatten(output)
+    if all(len(each.shape) == 4 for each in outputs):  # Stages: the deepest is small and wide.
+        depths = [(-(each.shape[1] or 0), each.shape[-1] or 0) for each in outputs]
+        outputs = [each for each, d in zip(outputs, depths, strict=True) if d == max(depths)]
+    features, *others = outputs
     if others or len(features.shape) not in (2, 3, 4) or not features.shape[-1]:
         shapes = [tuple(each.shape[1:]) for each in (features, *others)]
         raise UserError(
@@ -147,11 +157,23 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
     network = _without_head(path, network)
     if pixels != "auto":
         return network, NORMALISATIONS[pixels]
-    first, name = _compat.first_leaf(network), re.sub("[-_]", "", network.name.lower())
+    first, build = _compat.first_leaf(network), _family(network)
     if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.1:
         way, normalisation = "from 0 to 255", NORMALISATIONS["bytes"]
-    elif family := max(filter(name.startswith, _applications()), key=len, default=""):
-        way, normalisation = f"as {family} does", _normalisation_of(_applications()[family])
+    elif build:
+        is_bare = not isinstance(first, keras.layers.Normalization)
+        if is_bare and "include_preprocessing" in inspect.signature(build).parameters:
+            raise UserError(
+                f"{path} was built without its preprocessing. Say what it expects with "
+                "`backbone_pixels`: imagenet for ConvNeXt and EfficientNetV2B0 to B3, and signed "
+                "for MobileNetV3 and the other EfficientNetV2."
+            )
+        way, normalisation = f"as {build.__name__} does", of_application(build)
+    elif inner := next(filter(_family, _compat.all_layers(network)), None):
+        raise UserError(
+            f"{path} holds {inner.name}, and does not show how its pixels are normalised. Say it "
+            "with `backbone_pixels`."
+        )
     else:
         way, normalisation = "from 0 to 1", NORMALISATIONS["unit"]
     log.info(f"{path.name} gets its pixels {way}. If it expects others, set `backbone_pixels`.")
@@ -188,6 +210,14 @@ def _applications() -> dict[str, Callable[..., keras.Model]]:
     return {name.lower(): getattr(keras.applications, name) for name in names}
 
 
+def _family(layer: keras.Layer) -> Callable[..., keras.Model] | None:
+    """Return the function of `keras.applications` that a model is named after."""
+    if not isinstance(layer, keras.Model):
+        return None
+    name, builders = re.sub("[-_]", "", layer.name.lower()), _applications()
+    return builders.get(max(filter(name.startswith, builders), key=len, default=""))
+
+
 def _from_applications(name: str, size: Shape | None) -> tuple[keras.Model, Normalisation]:
     build = _applications()[name.lower()]
     try:
@@ -204,15 +234,7 @@ def _from_applications(name: str, size: Shape | None) -> tuple[keras.Model, Norm
             f"Cannot download the weights of {name}. Check the network, or save the model as a "
             f".keras file on another machine and give that. {error}"
         ) from None
-    return network, _normalisation_of(build)
-
-
-def _normalisation_of(build: Callable[..., keras.Model]) -> Normalisation:
-    """Each family's `preprocess_input` is linear, so three colours tell what it does."""
-    preprocess = sys.modules[build.__module__].preprocess_input
-    colours = np.array([[0, 0, 0], [255, 255, 255], [255, 0, 0]], "float32")
-    black, white, red = preprocess(colours[None, None])[0, 0]
-    return Normalisation(white - black, black, is_bgr=bool(red[0] == black[0]))
+    return network, of_application(build)
 
 
 def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model, Normalisation]:
@@ -229,27 +251,77 @@ def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model
         "://" in preset or Path(preset).is_dir() or preset in keras_hub.models.Backbone.presets
     ):
         raise UserError(f"There is no backbone {preset!r}. {hint}{_SOURCES}")
+    load = keras_hub.models.Backbone.from_preset
     try:
-        converter = keras_hub.layers.ImageConverter.from_preset(preset)
-    except Exception:  # Not every preset has one. Any other trouble shows again below.
-        converter = None
-    own = getattr(converter, "image_size", None)
-    size = size or (own if own and max(own) < 2 * USUAL_SIDE else (USUAL_SIDE, USUAL_SIDE))
-    try:
-        network = keras_hub.models.Backbone.from_preset(preset, image_shape=(*size, 3))
+        with keras.StatelessScope(initialize_variables=False):
+            outline = load(preset, load_weights=False)
     except Exception as error:  # Each hub, and each converter of weights, has its own errors.
-        reason = str(error).strip().splitlines()[0]
+        raise UserError(f"Cannot load {preset}: {_reason(error)}\n{_CHECK_SOURCE}") from None
+    *fixed, channels = _own_shape(preset, outline)
+    try:
+        stated, normalisation = _preprocessing(preset)
+    except Exception as error:
+        if pixels == "auto":
+            raise UserError(
+                f"Cannot read how {preset} normalises pixels: {_reason(error)}\nCheck the network "
+                "connection, or say it with `backbone_pixels`."
+            ) from None
+        stated, normalisation = None, None
+    if not (normalisation := NORMALISATIONS.get(pixels, normalisation)):
         raise UserError(
-            f"Cannot load {preset} for pictures of {size[0]}×{size[1]}: {reason}\nCheck its name "
-            "and the network connection. Some transformers take only the `image_size` that they "
-            "were trained on. Offline, give a folder that holds the preset's files."
+            f"{preset} does not say how to normalise pixels. Say it with `backbone_pixels`: most "
+            "networks take imagenet."
+        )
+    own = tuple(side or USUAL_SIDE for side in stated or fixed)
+    if hasattr(outline, "position_embedding_shape") and max(own) > 2 * USUAL_SIDE:
+        own = (USUAL_SIDE, USUAL_SIDE)  # DINOv2 has positions for 518, and is used at 224.
+    size = tuple(size or own)
+    arguments = inspect.signature(type(outline).__init__).parameters
+    name = "input_shape" if "input_shape" in arguments else "image_shape"  # As in EfficientNet.
+    try:
+        network = load(preset, **{name: (*size, channels)})
+    except Exception as error:
+        remedy = (
+            f"Some transformers take only their own size, {own[0]}×{own[1]}: drop `image_size`."
+        )
+        raise UserError(
+            f"Cannot load {preset} for pictures of {size[0]}×{size[1]}: {_reason(error)}\n"
+            + (_CHECK_SOURCE if size == own or _is_offline(error) else remedy)
         ) from None
     _require_storable(preset, network)
-    if pixels != "auto":
-        return network, NORMALISATIONS[pixels]
+    return network, normalisation
+
+
+def _preprocessing(preset: str) -> tuple[Shape | None, Normalisation | None]:
+    """Return the size and the normalisation that a preset states. Not every one does."""
+    from keras_hub.layers import ImageConverter
+    from keras_hub.src.utils.preset_utils import load_json
+
+    try:
+        if "model_type" in load_json(preset):  # KerasHub reads little or none of this file.
+            return None, of_transformers(load_json(preset, "preprocessor_config.json"))
+        converter = ImageConverter.from_preset(preset)
+    except FileNotFoundError as error:
+        if _is_offline(error):
+            raise
+        converter = None
     if converter is None or converter.scale is None:
-        return network, _published_normalisation(preset)
-    return network, Normalisation(255 * np.array(converter.scale), converter.offset or 0.0)
+        return getattr(converter, "image_size", None), None
+    scale = 255 * np.array(converter.scale)
+    return converter.image_size, Normalisation(scale, converter.offset or 0.0)
+
+
+def _is_offline(error: BaseException | None) -> bool:
+    """KerasHub reports a file that it could not ask Hugging Face for as one that does not exist."""
+    return error is not None and (
+        type(error).__name__ == "LocalEntryNotFoundError" or _is_offline(error.__cause__)
+    )
+
+
+def _reason(error: Exception) -> str:
+    if _is_offline(error):
+        return "Hugging Face cannot be reached."
+    return str(error).strip().partition("\n")[0].partition(" Target variable")[0]  # Not its values.
 
 
 def _require_storable(preset: str, network: keras.Model) -> None:
@@ -260,26 +332,3 @@ def _require_storable(preset: str, network: keras.Model) -> None:
         raise UserError(
             f"KerasHub cannot save {preset} and load it again. Choose another backbone."
         )
-
-
-def _published_normalisation(preset: str) -> Normalisation:
-    """KerasHub does not read a Transformers model's mean and deviation."""
-    import huggingface_hub
-
-    path, repository = Path(preset, _PREPROCESSOR), preset.removeprefix("hf://")
-    if repository != preset:
-        with suppress(huggingface_hub.errors.EntryNotFoundError):
-            path = Path(huggingface_hub.hf_hub_download(repository, _PREPROCESSOR))
-    if not path.is_file():
-        raise UserError(
-            f"{preset} does not say how to normalise pixels. Say it with `backbone_pixels`: most "
-            "networks take imagenet."
-        )
-    config = json.loads(path.read_bytes())
-    scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
-    if not config.get("do_normalize", True):
-        return Normalisation(scale)
-    mean, deviation = np.array(
-        [config.get("image_mean", _MEAN), config.get("image_std", _DEVIATION)]
-    )
-    return Normalisation(scale / deviation, -mean / deviation)

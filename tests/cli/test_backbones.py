@@ -308,23 +308,6 @@ def test_an_application_gets_the_size_that_it_was_trained_on(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("config", "white"),
-    [
-        ({"do_normalize": False}, 1),
-        ({"do_rescale": False, "image_mean": [5] * 3, "image_std": [2] * 3}, 125),
-    ],
-)
-def test_a_presets_own_normalisation_is_followed(tmp_path, config, white):
-    pytest.importorskip("huggingface_hub", reason='needs pip install ".[hub]"')
-    with pytest.raises(UserError, match="`backbone_pixels`"):
-        backbones._published_normalisation(str(tmp_path))
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
-    scale, offset, _ = backbones._published_normalisation(str(tmp_path))
-    np.testing.assert_allclose(scale + offset, white)
-
-
-@pytest.mark.slow
 def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path, rng):
     pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
     model = kc.CapsNet.from_backbone("hf://facebook/dinov2-small", 2, image_size=28)
