@@ -53,10 +53,10 @@ def sharing_weights(model: keras.Model) -> Any:
     return copy
 
 
-def first_leaf(layer: keras.Layer) -> keras.Layer:
-    """Return the innermost layer that `layer` begins with. Plain layers do not list their own."""
+def leaves(layer: keras.Layer) -> list[keras.Layer]:
+    """Return the innermost layers of `layer`, in order. Plain layers do not list their own."""
     inner = [each for each in layer._layers if not isinstance(each, keras.layers.InputLayer)]
-    return first_leaf(inner[0]) if inner else layer
+    return [leaf for each in inner for leaf in leaves(each)] or [layer]
 
 
 def track(model: keras.Model, layer: keras.Layer) -> None:
