@@ -1,4 +1,4 @@
-"""Redraw the pictures in docs/images.
+"""Redraw the images in docs/images.
 
     python scripts/draw_docs.py
 

@@ -25,12 +25,12 @@ def test_own_images(cli, tiny, write_digit_folders, tmp_path, monkeypatch):
     shutil.copytree(pets / "cats", "new-photos")
     shutil.copy(pets / "cats/00.png", pets / "cats/IMG_0001.JPG")
     shutil.copy(pets / "dogs/00.png", pets / "dogs/rex, asleep.png")
-    (table,) = blocks("own-images.md", "csv")
+    (table,) = blocks("guides/data.md", "csv")
     more = "".join(f"{kind}s/{i:02}.png,{kind}\n" for kind in ("cat", "dog") for i in range(1, 9))
     (pets / "labels.csv").write_text(table + more)
 
     outputs = []
-    for line in "".join(blocks("own-images.md", "sh")).splitlines():
+    for line in "".join(blocks("guides/data.md", "sh")).splitlines():
         _, command, *arguments = shlex.split(line.partition(" > ")[0])
         quick = [*tiny, "--no-decoder", "--epochs", 1] if command == "train" else []
         outputs.append(cli(command, *arguments, *quick).out)
@@ -47,4 +47,4 @@ def test_the_tutorial(tmp_path, monkeypatch):
     printed = "".join(output.get("text", "") for output in outputs)
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
     assert "answer: 5" in printed
-    assert int(re.search(r"(\d+)% of the test pictures", printed)[1]) >= 90
+    assert int(re.search(r"(\d+)% of the test images", printed)[1]) >= 90

@@ -1,8 +1,9 @@
-"""The examples in the docstrings and in the library's pages run."""
+"""The examples in the docstrings and in the manual run."""
 
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import keras
@@ -14,6 +15,13 @@ import keras_capsnet as kc
 
 PACKAGE = Path(kc.__file__).parent
 DOCS = Path(__file__).parents[2] / "docs"
+EXAMPLES = DOCS.with_name("examples")
+PAGES = [
+    path.relative_to(DOCS).with_suffix("").as_posix()
+    for path in sorted(DOCS.rglob("*.md"))
+    # The deployment guide's blocks are clients, which need a server or exported files.
+    if "```python" in path.read_text(encoding="utf-8") and path.stem != "deploy"
+]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
     for path in sorted(PACKAGE.rglob("*.py"))
@@ -29,28 +37,11 @@ def test_docstring_examples(module):
     assert result.failed == 0
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "library",
-        "keras",
-        "confidence",
-        "backbone",
-        "sequences",
-        "capsnet-keras",
-        "filters",
-        "report",
-        "reconstructions",
-        "experiments",
-        "routing",
-        "grids",
-        "own-network",
-    ],
-)
+@pytest.mark.parametrize("page", PAGES)
 @pytest.mark.long
 def test_page_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page == "capsnet-keras":
+    if page == "guides/capsnet-keras":
         weights = kc.CapsNet((28, 28, 1), 10).get_weights()
         write_capsnet_keras_file(tmp_path / "trained_model.h5", weights)
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
@@ -60,3 +51,28 @@ def test_page_examples(page, tmp_path, monkeypatch):
     namespace = {}
     for number, block in enumerate(blocks, 1):
         exec(compile(block, f"{page}.md, example {number}", "exec"), namespace)
+
+
+def test_the_api_reference_lists_every_public_name():
+    text = (DOCS / "reference/api.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^::: keras_capsnet\.(\w+)$", text, re.MULTILINE)
+    assert set(listed) == {*kc.__all__, "report"}
+
+
+def test_every_example_has_a_test():
+    tests = "".join(path.read_text("utf-8") for path in DOCS.with_name("tests").rglob("test_*.py"))
+    assert [path.name for path in EXAMPLES.glob("*.py") if path.name not in tests] == []
+
+
+@pytest.mark.slow
+def test_the_example_of_a_text_encoder_learns_and_ignores_padding():
+    pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
+    example = runpy.run_path(str(EXAMPLES / "text_encoder.py"))
+    model, tokens = example["model"], example["token_ids"](example["NEW"])
+    assert model.predict(tokens).argmax(axis=-1).tolist() == [0, 1]
+
+    words = keras.Model(example["tokens"], example["words"])(tokens[:1])
+    length = np.count_nonzero(tokens[0])
+    assert length < example["LENGTH"]
+    (layer,) = (each for each in model.layers if isinstance(each, kc.CapsuleLayer))
+    np.testing.assert_allclose(model.encode(tokens[:1]), layer(words[:, :length]), atol=1e-4)
