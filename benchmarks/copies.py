@@ -18,9 +18,7 @@ from keras_capsnet.data.copies import Marks, near_copies
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 
 def marks_of(pictures):

@@ -3,7 +3,7 @@
     python benchmarks/routers.py
 
 Finished runs are kept in a file, so the same command goes on after a stop. Each run has one
-core, and as many run at once as the machine has cores. docs/routing.md has the results.
+core, and as many run at once as the machine has cores. docs/reference/results.md has the results.
 """
 
 import argparse

@@ -38,7 +38,7 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     from keras_capsnet.data.batches import Batches
     from keras_capsnet.data.opening import open_dataset
     from keras_capsnet.data.samples import Samples
-    from keras_capsnet.recipe.parts import DataRecipe, DataSettings, Request
+    from keras_capsnet.recipe import DataRecipe, Request
 
     # As in most real data, the last batch is short, so the batch size is not a constant.
     split = open_dataset(DataRecipe()).splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
@@ -55,7 +55,7 @@ def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
         if name == "command line":
             request = Request(preset="mnist", image_size=28, channels=1, batch_size=BATCH)
             batches = Batches(Samples(pixels, y), BATCH, (0, 1))
-            data = (batches.epoch(request.complete(DataSettings), 0),)
+            data = (batches.epoch(request.recipe, 0),)
     return (
         lambda **options: trainer.fit(*data, shuffle=False, **options),
         lambda **options: model.predict(x, BATCH, **options),

@@ -13,10 +13,7 @@ import numpy as np
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.recipe import (
-    RECIPES,
-    Request,
-)
+from keras_capsnet.recipe import RECIPES, Request
 from keras_capsnet.recipe.request import DATA_FLAGS
 from keras_capsnet.schedules import scheduled_optimizer
 from keras_capsnet.utils.aliases import Shape
@@ -72,7 +69,7 @@ def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any
 
     Args:
         path: A path or a name, as for `train`.
-        sheet: A .png file to write, with some pictures of each class.
+        sheet: A .png file to write, with some images of each class.
         **flags: The data flags of `train`, such as `label_column="diagnosis"`.
     """
     from keras_capsnet.training import inspection
@@ -104,7 +101,7 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
         path: A path or a name, as for `train`. Or arrays in memory: `(x, y)`, or
             `((x_train, y_train), (x_test, y_test))` as `keras.datasets` returns them.
         **flags: The data flags of `train`, such as `image_size=64` or `batch_size=16`.
-            `preset="compact"` prepares and augments the pictures as that preset does.
+            `preset="compact"` prepares and augments the images as that preset does.
     """
     from keras_capsnet.data.batches import Batches
     from keras_capsnet.data.opening import requested
@@ -137,13 +134,13 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
 
 
 def load_images(model: Classifier, files: Sequence[AnyPath], bit_depth: int | None = None) -> Any:
-    """Return picture files as one array of the model's inputs, prepared as `predict` does it.
+    """Return image files as one array of the model's inputs, prepared as `predict` does it.
 
     The model's ONNX and LiteRT files take the same array.
 
     Args:
-        model: A `CapsNet` or a `Baseline`. Its `contract` says how to prepare a picture.
-        files: The paths of the pictures.
+        model: A `CapsNet` or a `Baseline`. Its `contract` says how to prepare an image.
+        files: The paths of the images.
         bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
     """
     from keras_capsnet.data.picture_files import PictureFiles

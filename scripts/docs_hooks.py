@@ -33,13 +33,6 @@ PLACES = {
     "examples": "examples.md",
     **{f"examples/{path.name}": f"examples.md#{path.stem}py" for path in EXAMPLES},
 }
-# Delete this once CHANGELOG.md links to the pages' new places.
-PLACES |= {
-    "docs/splits.md": "guides/data.md",
-    "docs/own-images.md": "guides/data.md#how-an-image-is-prepared",
-    "docs/own-network.md": "guides/own-network.md",
-    "docs/routing.md": "guides/own-network.md",
-}
 LINK = re.compile(r'(\]\(|src=")(?!\w+:)([^)"#\s]+)(#[^)"\s]*)?')
 
 
@@ -102,14 +95,23 @@ def commands():
 
 
 def presets():
-    from keras_capsnet.recipe.presets import PRESETS
+    from keras_capsnet.models.architectures import preset_network
+    from keras_capsnet.recipe import PRESETS
+    from keras_capsnet.schedules import highest_rate
 
-    rows = [("preset", "data", "input", "optimizer", "decay", "epochs"), ("---",) * 6]
+    header = ("preset", "data", "input", "parameters", "augmentation", "schedule")
+    rows = [header, ("---",) * len(header)]
     for name, preset in PRESETS.items():
-        if not preset.is_schedule and not preset.cnn:
-            shape = "×".join(map(str, preset.network["input_shape"]))
-            decay = "exponential" if preset.decay == "paper" else preset.decay
-            rows.append(
-                (f"`{name}`", f"`{preset.dataset}`", shape, preset.optimizer, decay, preset.epochs)
-            )
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+        model, schedule = preset_network(name), preset.schedule
+        changes = [f"{key} {value}" for key, value in vars(preset.augment).items() if value]
+        changes += ["shift by an eighth"] * (preset.augment.shift is None)
+        decay = "exponential decay" if schedule.decay == "paper" else "a cosine"
+        training = (
+            f"{schedule.epochs} epochs of {schedule.optimizer.title()}, learning rate "
+            f"{highest_rate(model, schedule):.2g} with {decay}, "
+            f"weight decay {schedule.weight_decay:g}"
+        )
+        shape, size = "×".join(map(str, model.input_shape[1:])), f"{model.count_params():,}"
+        augmentation = ", ".join(changes).replace(" True", "") or "none"
+        rows.append((f"`{name}`", f"`{preset.data.dataset}`", shape, size, augmentation, training))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

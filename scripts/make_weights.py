@@ -23,10 +23,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe import (
-    DataRecipe,
-    Request,
-)
+from keras_capsnet.recipe import DataRecipe, Request
 from keras_capsnet.recipe.kinds import SAMPLE
 
 FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"

@@ -32,10 +32,7 @@ from keras_capsnet.layers.feature_conv import FeatureConv
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
-from keras_capsnet.recipe import (
-    FLAGS,
-    Request,
-)
+from keras_capsnet.recipe import FLAGS, Request
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.loading import load_any_model, load_model

@@ -12,12 +12,7 @@ from typing import Any, NoReturn
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.experiments.table import EXPERIMENTS
-from keras_capsnet.recipe import (
-    FLAGS,
-    PRESETS,
-    Recipe,
-    kinds,
-)
+from keras_capsnet.recipe import FLAGS, PRESETS, Recipe, kinds
 from keras_capsnet.recipe.parts import flags_of
 from keras_capsnet.recipe.request import DATA_FLAGS, TABLE_FLAGS
 from keras_capsnet.version import __version__
@@ -102,7 +97,7 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
         help=FLAGS["dataset"].help,
         **{**_typed(kinds.NAME_OR_PATH), "metavar": "DATASET"},
     )
-    add("--sheet", type=Path, metavar="FILE", help="write some pictures of each class, as a .png")
+    add("--sheet", type=Path, metavar="FILE", help="write some images of each class, as a .png")
     add("--json", action="store_true", help="print JSON instead of a table")
     for name in DATA_FLAGS[1:]:
         _add_setting(parser, name)
@@ -132,7 +127,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    """Classify picture files, and print CSV: file,label,score."""
+    """Classify image files, and print CSV: file,label,score."""
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")

@@ -1,10 +1,12 @@
 """Results as text: of a run, an evaluation and an experiment."""
 
+import io
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
 from tqdm import tqdm
 
 from keras_capsnet.data.dataset import in_words
@@ -171,12 +173,11 @@ def duration(seconds: float) -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Align the first column to the left and the others to the right."""
-    texts = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
-    lines = []
-    for first, *rest in texts:
-        cells = [
-            " " * (w - cell_len(cell)) + cell for cell, w in zip(rest, widths[1:], strict=True)
-        ]
-        lines.append("  ".join([first + " " * (widths[0] - cell_len(first)), *cells]))
-    return "\n".join(lines)
+    grid = Table.grid(Column(), *(Column(justify="right") for _ in header[1:]), padding=(0, 2))
+    for row in (header, *rows):
+        grid.add_row(*map(str, row))
+    console = Console(
+        file=(text := io.StringIO()), width=2**16, color_system=None, markup=False, emoji=False
+    )
+    console.print(grid)
+    return text.getvalue().removesuffix("\n")

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from keras import ops
 
-from keras_capsnet.recipe import (
-    AugmentRecipe,
-)
+from keras_capsnet.recipe import AugmentRecipe
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 

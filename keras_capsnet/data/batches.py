@@ -14,9 +14,7 @@ from keras_capsnet.data.fitting import centre, in_range
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import has_parts
-from keras_capsnet.recipe import (
-    Recipe,
-)
+from keras_capsnet.recipe import Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 

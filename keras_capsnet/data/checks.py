@@ -13,9 +13,7 @@ from keras_capsnet.data.dataset import Dataset, class_counts, in_words
 from keras_capsnet.data.names import hold_no_classes, is_part_of_a_download
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,7 @@ from keras_capsnet.data.detect.arrays import in_memory
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.readers import archives, read
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-    Request,
-)
+from keras_capsnet.recipe import DataRecipe, Request
 from keras_capsnet.recipe.kinds import ARRAYS, SAMPLE
 
 log = logging.getLogger(__name__)

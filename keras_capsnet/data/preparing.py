@@ -23,9 +23,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.recipe import (
-    Recipe,
-)
+from keras_capsnet.recipe import Recipe
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.progress import progress_bar
 

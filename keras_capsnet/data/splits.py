@@ -18,9 +18,7 @@ from keras_capsnet.data.groups import TrainedOn, conflicting, find_groups
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(ROLES) + 1)
 

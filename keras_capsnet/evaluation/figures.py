@@ -11,9 +11,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.tasks import as_truth
 from keras_capsnet.utils.aliases import Tensor
 

@@ -29,11 +29,7 @@ from keras_capsnet.evaluation.figures import (
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe import (
-    DataRecipe,
-    Recipe,
-    Request,
-)
+from keras_capsnet.recipe import DataRecipe, Recipe, Request
 from keras_capsnet.recipe.request import TABLE_FLAGS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.migrations import OLD_BIT_DEPTH

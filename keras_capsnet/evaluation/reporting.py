@@ -11,9 +11,7 @@ from keras_capsnet.data.splits import TRAIN
 from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe import (
-    Request,
-)
+from keras_capsnet.recipe import Request
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.report.page import Evaluated, Origin, write_report
 from keras_capsnet.runs.files import read_array

@@ -13,9 +13,7 @@ import numpy as np
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.experiments.table import EXPERIMENTS, MATCHED_ACCURACY
-from keras_capsnet.recipe import (
-    Request,
-)
+from keras_capsnet.recipe import Request
 from keras_capsnet.runs.files import write_json
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.schedules import shortened_period

@@ -19,10 +19,7 @@ from keras_capsnet.evaluation.figures import ensemble_scores, model_figures
 from keras_capsnet.evaluation.held_out import distorted, held_out, test_split
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe import (
-    DataRecipe,
-    Request,
-)
+from keras_capsnet.recipe import DataRecipe, Request
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.job import train
 

@@ -31,7 +31,7 @@ def export_saved_model(
     session on the CPU, and never replaces another. Its signatures are `serving_default` for
     arrays and `encoded` for image files. A `CapsNet` also has `explain`, for capsules and
     reconstructions, and a calibrated model `assess`. It loads without this package.
-    `docs/deploy.md` has the details.
+    `docs/guides/deploy.md` has the details.
 
     Args:
         model: Any Keras model with one input and a score for each class, on TensorFlow.

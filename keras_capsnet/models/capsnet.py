@@ -103,7 +103,7 @@ class CapsNet(CapsuleModel):
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
         paper's networks. `"digits"` is the first of them with a decoder that learns sooner, and
         `"cifar10-authors"` is the larger network of the authors' code.
-        The others are small ones behind a stem of convolutions: `"compact"` for small pictures,
+        The others are small ones behind a stem of convolutions: `"compact"` for small images,
         `"affine"` for digits in any place and pose, `"overlap"` for pairs, `"deep"` for CIFAR-10,
         `"toys"` for smallNORB, and `"photos"`.
 
@@ -165,7 +165,7 @@ class CapsNet(CapsuleModel):
         return moved_onto(drawn, target) if self.design.centred_decoder else drawn
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
-        """Redraw the inputs from the labelled capsules, or else from the predicted ones."""
+        """Reconstruct the inputs from the labelled capsules, or else from the predicted ones."""
         drawn = super().reconstruct(x, labels, batch_size)
         if not self.design.centred_decoder:
             return drawn

@@ -201,19 +201,19 @@ class CapsuleModel(Classifier):
         """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
         if not (routed := [layer for layer in self.layers if isinstance(layer, CapsuleLayer)]):
             raise ValueError("The encoder's own layers hold no `CapsuleLayer`.")
-        below = keras.tree.flatten(routed[-1].input)[0]
-        view = self._view("couplings", lambda: (self.input, Couplings(routed[-1])(below)))
+        below, *mask = keras.tree.flatten(routed[-1].input)  # A mask may have been passed by hand.
+        view = self._view("couplings", lambda: (self.input, Couplings(routed[-1])(below, *mask)))
         return predicted(view, self._check_data(x), batch_size)
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:
-        """Redraw the inputs from the labelled capsules, or else from the predicted ones."""
+        """Reconstruct the inputs from the labelled capsules, or else from the predicted ones."""
         self._require_decoder()
         return self.decode(self.encode(x, batch_size), labels, batch_size)
 
     def decode(self, capsules: Any, labels: Any, batch_size: int | None = None) -> np.ndarray:
-        """Draw an input, in `value_range`, from the labelled one of each sample's capsules.
+        """Reconstruct an input, in `value_range`, from the labelled one of each sample's capsules.
 
-        With `labels=None` it draws from the longest capsule.
+        With `labels=None` it takes the longest capsule.
         """
         self._require_decoder()
         capsules = ops.convert_to_numpy(capsules)

@@ -1,6 +1,7 @@
 """What capsule networks and plain CNNs share: a task, `compile`, input checks and calibration."""
 
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Iterable, Sequence
@@ -112,7 +113,7 @@ class Classifier(_compat.ReplicaSafeModel):
         """Configure the model for training. Without arguments, as in the paper or the preset.
 
         Args:
-            optimizer: By default Adam, with a rate that decays exponentially from 0.001, or from
+            optimizer: By default Adam, with a learning rate that decays exponentially from 0.001, or from
                 less if more values are routed to each capsule than in the paper's network. A model
                 from `from_preset` or `from_backbone` gets the optimizer that a run would give it.
             loss: The loss on the scores: by default `MarginLoss()` for capsules, and cross-entropy
@@ -129,7 +130,7 @@ class Classifier(_compat.ReplicaSafeModel):
             optimizer,
             self._default_loss() if loss == "auto" else loss,
             loss_weights,
-            self.task.metrics() if metrics == "auto" else for_any_labels(metrics),
+            for_any_labels(self.task.metrics() if metrics == "auto" else metrics),
             for_any_labels(weighted_metrics),
             *(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss),
         )
@@ -182,6 +183,7 @@ class Classifier(_compat.ReplicaSafeModel):
     def _check_data(self) -> InputChecks:
         return InputChecks(self.contract.shape, self.value_range, self.num_classes)
 
+    @functools.wraps(keras.Model.fit)
     def fit(
         self,
         x: Any = None,
@@ -198,7 +200,6 @@ class Classifier(_compat.ReplicaSafeModel):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        """Train as `keras.Model.fit` does. Values outside `value_range` raise an error."""
         x, class_weight, sample_weight = self._for_training(x, y, class_weight, sample_weight)
         if isinstance(validation_data, list | tuple):
             self._check_data(*validation_data[:2])
@@ -236,14 +237,15 @@ class Classifier(_compat.ReplicaSafeModel):
         self.calibration = None  # It was fitted to the weights that are about to change.
         return x, by_class, by_sample
 
+    @functools.wraps(keras.Model.evaluate)
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().evaluate(self._check_data(x, y), y, *args, **kwargs)
 
     def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().test_on_batch(self._check_data(x, y), y, *args, **kwargs)
 
+    @functools.wraps(keras.Model.predict)
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """Return the scores, as `(samples, classes)`. A decoder does not run."""
         return super().predict(self._check_data(x), *args, **kwargs)
 
     def predict_on_batch(self, x: Any) -> Any:
@@ -364,7 +366,8 @@ class Classifier(_compat.ReplicaSafeModel):
         model.contract, model.preset = model.contract.with_config(contract), preset
         model._calibration = calibration and Calibration(**calibration)  # Weights come later.
         for number, policy in quantized.items():
-            model._dense_layers()[int(number)].dtype_policy = policy
+            if not (layer := model._dense_layers()[int(number)]).quantization_mode:
+                layer.dtype_policy = policy
         return model
 
 

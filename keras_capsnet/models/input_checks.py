@@ -120,7 +120,7 @@ class InputChecks:
     def _label_remedy(self, are_real: bool) -> str:
         head = (
             " To predict real values, put a Dense head on `model.encoder()`: see "
-            '"Predicting numbers" in docs/keras.md.'
+            '"Predicting numbers" in docs/guides/python.md.'
         )
         return (
             f"A model with num_classes={self.num_classes} takes class numbers from 0 to "

@@ -53,7 +53,7 @@ class DataRecipe:
     )
     data_dir: str = _flag(
         kinds.PATH,
-        "where TensorFlow Datasets keeps its files, or where a CSV's pictures are",
+        "where TensorFlow Datasets keeps its files, or where a CSV's images are",
         "",
         is_free=True,
     )
@@ -101,34 +101,34 @@ class DataRecipe:
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
     image_size: list[int] = _flag(
         kinds.SIZE,
-        "resize pictures to this",
+        "resize images to this",
         rule="their own size up to 64 pixels, and else 48; with a backbone, its own or 224",
     )
     channels: int = _flag(kinds.choice([1, 3]), "grey or colour", rule="as in the data")
     test_pairs: int = _flag(COUNT, "for multimnist, the pairs made of each test digit", 1)
-    #: "pairs" lays each picture over another, and "placed" moves it about a larger canvas.
+    #: "pairs" lays each image over another, and "placed" moves it about a larger canvas.
     scene: str = ""
-    #: How much smaller than a picture the model's patch of it is.
+    #: How much smaller than an image the model's patch of it is.
     crop: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class AugmentRecipe:
-    """Random changes to the training pictures."""
+    """Random changes to the training images."""
 
     shift: int = _flag(
-        NATURAL, "move pictures by up to this many pixels", 2, rule="photos: an eighth of the side"
+        NATURAL, "move images by up to this many pixels", 2, rule="photos: an eighth of the side"
     )
-    flip: bool = _flag(SWITCH, "mirror half of the pictures", False)
-    warp: float = _flag(kinds.WARP, "stretch, shear and rotate pictures by up to this share", 0.0)
+    flip: bool = _flag(SWITCH, "mirror half of the images", False)
+    warp: float = _flag(kinds.WARP, "stretch, shear and rotate images by up to this share", 0.0)
     reflect: bool = _flag(
-        SWITCH, "fill the edges of moved pictures by mirroring, not with black", False
+        SWITCH, "fill the edges of moved images by mirroring, not with black", False
     )
     contrast: float = _flag(kinds.SHARE_OR_ZERO, "change the contrast by up to this share", 0.0)
     brightness: float = _flag(
         kinds.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
     )
-    cut_out: int = _flag(NATURAL, "cover a random square with this side in each picture", 0)
+    cut_out: int = _flag(NATURAL, "cover a random square with this side in each image", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +138,7 @@ class ModelRecipe:
     preset: str = _flag(
         kinds.TEXT,
         "a network with its data preparation and schedule",
-        rule="compact for pictures of up to 64 pixels, photos for larger ones, mnist for the "
+        rule="compact for images of up to 64 pixels, photos for larger ones, mnist for the "
         "data set mnist, and digits for mnist-sample",
     )
     model: str = _flag(
@@ -234,7 +234,7 @@ class ScheduleRecipe:
     learning_rate: float = _flag(
         POSITIVE,
         "the optimizer's highest learning rate",
-        rule="the preset's, or less for few classes or large pictures",
+        rule="the preset's, or less for few classes or large images",
     )
     decay_steps: float = _flag(
         POSITIVE,

@@ -13,9 +13,7 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.recipe import (
-    PAPER_WEIGHT,
-)
+from keras_capsnet.recipe import PAPER_WEIGHT
 from keras_capsnet.report import answers, capsules, embedding, findings
 from keras_capsnet.report.drawing import NotApplicable, as_rgb, listed, mosaic_figure
 from keras_capsnet.utils.atomic import replacing

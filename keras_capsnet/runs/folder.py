@@ -20,9 +20,7 @@ from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.splits import Division
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.recipe import (
-    Recipe,
-)
+from keras_capsnet.recipe import Recipe
 from keras_capsnet.recipe.kinds import ARRAYS
 from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
 from keras_capsnet.runs.config import RunConfig

@@ -20,9 +20,7 @@ from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.data.splits import LEFT_OUT, TRAIN, Division, without
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.version import RUN_FORMAT
 
 #: Formats 1 and 2 read every 16-bit file at full scale.

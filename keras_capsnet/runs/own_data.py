@@ -13,10 +13,7 @@ from keras_capsnet.data.splits import TRAIN, VALIDATION, Division
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe import (
-    DataRecipe,
-    Recipe,
-)
+from keras_capsnet.recipe import DataRecipe, Recipe
 from keras_capsnet.runs import migrations
 from keras_capsnet.runs.config import RunConfig
 from keras_capsnet.runs.files import read_array

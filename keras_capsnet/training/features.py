@@ -21,48 +21,32 @@ log = logging.getLogger(__name__)
 _BATCH = 16
 
 
-class FeatureFile:
-    """Stands in for a float32 array of (samples, width), without the memory."""
-
-    def __init__(self, path: Path, count: int, width: int) -> None:
-        self.path, self.shape = path, (count, width)
-        self.row_bytes = 4 * width
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        features = np.empty((len(rows), self.shape[1]), "<f4")
-        with self.path.open("rb", buffering=0) as file:
-            for vector, row in zip(features, rows, strict=True):
-                file.seek(int(row) * self.row_bytes)
-                file.readinto(vector.data)
-        return features
-
-
 def frozen_features(model: Classifier, samples: Samples, folder: Path) -> Samples:
     """Return the samples' features, with their labels. What `folder` holds is not redone."""
     extractor = feature_extractor(model)
     folder.mkdir(exist_ok=True)
-    file = FeatureFile(folder / "samples.f32", len(samples), extractor.output_shape[-1])
-    _complete(file, extractor, Batches.for_model(model, samples, _BATCH))
-    return Samples(file, samples.labels)
+    _complete(path := folder / "samples.f32", extractor, Batches.for_model(model, samples, _BATCH))
+    shape = (len(samples), extractor.output_shape[-1])
+    return Samples(np.memmap(path, "<f4", "r", shape=shape), samples.labels)
 
 
-def _complete(file: FeatureFile, extractor: keras.Model, batches: Batches) -> None:
+def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
     """Compute the features from the first one on that is missing, damaged or of another network."""
-    count, sums_file = file.shape[0], file.path.with_suffix(".crc")
+    count, row_bytes = len(batches.samples), 4 * extractor.output_shape[-1]
     network = reduce(lambda crc, w: zlib.crc32(w.tobytes(), crc), extractor.get_weights(), 0)
     keys = [zlib.crc32(digest.tobytes(), network) for digest in batches.samples.digests()]
 
     def checksum(row: int, vector: bytes) -> bytes:
         return zlib.crc32(vector, keys[row]).to_bytes(4, "little")
 
-    with file.path.open("a+b") as output, sums_file.open("a+b") as sums:
+    with path.open("a+b") as output, path.with_suffix(".crc").open("a+b") as sums:
         output.seek(0)
         sums.seek(0)
-        bad = (i for i in range(count) if checksum(i, output.read(file.row_bytes)) != sums.read(4))
+        bad = (i for i in range(count) if checksum(i, output.read(row_bytes)) != sums.read(4))
         if (done := next(bad, count)) == count:
             return
         done -= done % _BATCH  # The batches are then those of an unbroken run.
-        output.truncate(done * file.row_bytes)
+        output.truncate(done * row_bytes)
         sums.truncate(done * 4)
         with progress_bar("Computing features", count, "picture", done) as bar:
             for pictures, _ in batches.in_order(np.arange(done, count)):

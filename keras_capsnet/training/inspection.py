@@ -15,9 +15,7 @@ from keras_capsnet.data.opening import requested
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import (
-    Request,
-)
+from keras_capsnet.recipe import Request
 from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
 from keras_capsnet.training.data import prepare
 from keras_capsnet.utils.atomic import replacing

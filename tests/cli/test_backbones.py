@@ -17,9 +17,7 @@ from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import backbones, head
-from keras_capsnet.recipe import (
-    Request,
-)
+from keras_capsnet.recipe import Request
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training import core, features
 from keras_capsnet.training.resolve import resolve

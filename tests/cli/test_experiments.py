@@ -13,10 +13,7 @@ from PIL import Image
 from keras_capsnet.data.affine import affnist_like
 from keras_capsnet.evaluation.held_out import held_out
 from keras_capsnet.experiments import budget, table
-from keras_capsnet.recipe import (
-    PRESETS,
-    Request,
-)
+from keras_capsnet.recipe import PRESETS, Request
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.schedules import scheduled_optimizer
 

@@ -10,11 +10,7 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.cli.parser import build_parser, in_flags
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import (
-    FLAGS,
-    PRESETS,
-    Request,
-)
+from keras_capsnet.recipe import FLAGS, PRESETS, Request
 from keras_capsnet.training.core import compile_for
 from keras_capsnet.training.resolve import resolve
 

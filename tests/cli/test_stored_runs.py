@@ -10,9 +10,7 @@ import pytest
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import (
-    PRESETS,
-)
+from keras_capsnet.recipe import PRESETS
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.version import RUN_FORMAT
 

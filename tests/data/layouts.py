@@ -14,10 +14,7 @@ from PIL import Image
 from keras_capsnet.data.opening import open_dataset, requested
 from keras_capsnet.data.preparing import decode
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe import (
-    DataRecipe,
-    Request,
-)
+from keras_capsnet.recipe import Request
 from keras_capsnet.training.data import prepare
 
 NAMES = ["cat", "dog", "fox"]
@@ -26,7 +23,7 @@ ROWS = [Row(f"p{10 * c + i}", name, c, i) for c, name in enumerate(NAMES) for i 
 
 
 def opened(path, **flags):
-    return open_dataset(Request(dataset=path, **flags).complete(DataRecipe))
+    return open_dataset(Request(dataset=path, **flags).recipe.data)
 
 
 def divided(path, **flags):

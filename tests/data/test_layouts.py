@@ -14,9 +14,7 @@ from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 NUMBERS, ALL, TWO = ["0", "1", "2"], {"train": 30}, {"train": 30, "test": 30}
 THREE, THIRDS = {**TWO, "validation": 30}, {"train": 18, "validation": 6, "test": 6}

@@ -11,9 +11,7 @@ from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.preparing import decode
 from keras_capsnet.data.splits import TEST, TRAIN
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.runs.migrations import old_dataset, old_division
 
 #: What release 0.2 made of each data set.

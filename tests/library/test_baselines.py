@@ -52,7 +52,7 @@ def test_it_has_the_size_and_the_inputs_of_the_capsules(name, rng, tmp_path):
     cnn.save(tmp_path / "cnn.keras")
     loaded = keras.saving.load_model(tmp_path / "cnn.keras")
     assert (loaded.task, loaded.contract) == (capsules.task, capsules.contract)
-    np.testing.assert_array_equal(loaded(x), cnn(x))
+    np.testing.assert_array_equal(loaded(x, training=False), cnn(x, training=False))
 
 
 def test_capsules_inside_another_model_are_refused():

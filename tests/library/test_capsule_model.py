@@ -90,3 +90,12 @@ def test_every_part_trains_and_is_saved(make, tmp_path):
 def test_mistakes_are_explained(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_couplings_follow_a_mask_that_is_passed_by_hand():
+    tokens = keras.Input((4,), dtype="int32")
+    u = layers.Embedding(9, 4)(tokens)
+    v = kc.CapsuleLayer(3, 4)(u, mask=keras.ops.not_equal(tokens, 0))
+    model = kc.CapsuleModel(keras.Model(tokens, v), value_range=None)
+    found = model.couplings(np.array([[1, 2, 0, 0]])).sum(axis=-1)
+    np.testing.assert_allclose(found, [[1, 1, 0, 0]], atol=1e-6)

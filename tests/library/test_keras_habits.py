@@ -68,7 +68,11 @@ def test_a_quantized_model_survives_saving(build, mode, tmp_path):
         model.quantize(mode)
     loaded = reloaded(model, tmp_path)
     assert mode in [layer.quantization_mode for layer in _compat.all_layers(loaded)]
-    np.testing.assert_equal(loaded.get_weights(), model.get_weights())
+    by_name = [
+        [{w.name: w.numpy() for w in layer.weights} for layer in _compat.leaves(each)]
+        for each in (loaded, model)
+    ]
+    np.testing.assert_equal(*by_name)
     np.testing.assert_array_equal(loaded(x), model(x))
 
 
@@ -225,5 +229,5 @@ def test_feature_convolutions_take_the_options_of_stock_ones(options, rng):
 def test_a_baseline_has_the_same_limit_and_counts_exactly():
     with pytest.raises(ValueError, match=r"2,10\d,\d{3},\d{3} parameters.*max_parameters"):
         kc.Baseline("mnist", (224, 224, 3))
-    with pytest.raises(ValueError, match="have 197,562 parameters"):
-        kc.Baseline("compact", max_parameters=1)
+    with pytest.raises(ValueError, match="have 35,445,522 parameters"):
+        kc.Baseline("mnist", max_parameters=1)

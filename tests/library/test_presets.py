@@ -138,7 +138,7 @@ def test_a_shape_without_its_channels_is_named(build, shape):
 
 
 def test_a_baseline_takes_the_range_of_its_data(tmp_path, rng):
-    unit, wide = (kc.Baseline("compact", (8, 8, 1), value_range=(0, top)) for top in (1, 255))
+    unit, wide = (kc.Baseline("affnist", (8, 8, 1), value_range=(0, top)) for top in (1, 255))
     wide.set_weights(unit.get_weights())
     wide.save(tmp_path / "wide.keras")
     x = rng.random((3, 8, 8, 1), "float32")

@@ -16,9 +16,7 @@ from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_am
 from keras_capsnet.data.readers.arrays import AFFNIST, Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 ENDINGS = (".npz", ".npy", ".mat")
 

@@ -15,9 +15,7 @@ from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import rows_of
 from keras_capsnet.data.walking import relative, subfolders
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 
 def with_tables_beside(layout: Layout, paths: Sequence[Path], source: Source) -> Layout:

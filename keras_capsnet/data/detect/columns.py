@@ -16,9 +16,7 @@ from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import NO, YES, data_records
 from keras_capsnet.data.walking import located
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 # Headings are matched in lower case, without spaces or punctuation.
 _FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path|fname|name")

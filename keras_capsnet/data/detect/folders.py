@@ -24,9 +24,7 @@ from keras_capsnet.data.readers.files import class_in_name
 from keras_capsnet.data.walking import relative, subfolders, visible, walk
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 # A split's lone subfolder with one of these names is no class.
 _WRAPPERS = ("images", "imgs", "data", "photos", "pictures")

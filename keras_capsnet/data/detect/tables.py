@@ -27,9 +27,7 @@ from keras_capsnet.data.readers.tables import (
 )
 from keras_capsnet.data.walking import relative, subfolders, visible
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl")
 DELIMITERS = ",;\t| "

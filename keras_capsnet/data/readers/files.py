@@ -13,9 +13,7 @@ from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import Row, require_labels, rows_of, text_of
 from keras_capsnet.data.walking import located, subfolders, visible, walk
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import (
-    DataRecipe,
-)
+from keras_capsnet.recipe import DataRecipe
 
 #: What a mask adds to its picture's stem.
 MASK = re.compile(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$|^mask[_-]")
