@@ -113,9 +113,9 @@ class Classifier(_compat.ReplicaSafeModel):
         """Configure the model for training. Without arguments, as in the paper or the preset.
 
         Args:
-            optimizer: By default Adam, with a learning rate that decays exponentially from 0.001, or from
-                less if more values are routed to each capsule than in the paper's network. A model
-                from `from_preset` or `from_backbone` gets the optimizer that a run would give it.
+            optimizer: By default Adam, with a learning rate that decays exponentially from 0.001,
+                or from less if more values are routed to each capsule than in the paper's network.
+                A model of `from_preset` or `from_backbone` gets the optimizer of a run.
             loss: The loss on the scores: by default `MarginLoss()` for capsules, and cross-entropy
                 for a `Baseline`. A decoder's reconstruction loss is added to it.
             metrics: By default accuracy, and for a multi-label model also the micro-averaged F1.

@@ -274,7 +274,7 @@ def test_a_classifiers_head_is_cut_off(tmp_path, apart):
 def test_stored_features_are_used_only_if_they_are_right(photos, tmp_path, rng, damage):
     model = kc.CapsNet.from_backbone(photos.backbone, 3)
     samples = Samples(rng.integers(256, size=(20, 8, 8, 3), dtype="uint8"), np.zeros(20, int))
-    file = features.frozen_features(model, samples, tmp_path).pictures.path
+    file = features.frozen_features(model, samples, tmp_path).pictures.filename
     if damage == "zeroed":
         file.write_bytes(bytes(file.stat().st_size))
     elif damage == "another network":
