@@ -1,117 +1,148 @@
-"""Time the paper's network against the textbook baseline, on batches of 128.
+"""Time our layers and networks beside their peers. Leave the machine idle.
 
-    python benchmarks/speed.py [--rounds 6]
+    python benchmarks/speed.py [--rounds 5] [layers] [paper] [compact] [memory] [compiling]
 
-Each contestant has a process of its own, because oneDNN and the allocator are set for a whole
-process. They take turns, so that a machine that speeds up or slows down does so for all of them.
-Times are medians over the steps of `fit` and `predict`, input pipeline included.
+Each contestant has a process of its own, because oneDNN, the allocator and the instruction set are
+chosen for a whole process. They take turns, so that a machine that speeds up or slows down does so
+for all of them. Times are medians. `compact` needs PyTorch.
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import statistics
-import time
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
-BATCH, STEPS = 128, 4
+import contestants
 
-BASELINES = ("baseline, oneDNN off", "baseline, oneDNN on")
-CONTESTANTS = (*BASELINES, "library, oneDNN off", "library, oneDNN on", "command line")
+# A batch, then the parents, their dimension and the stride. Every window is 3×3.
+LAYERS = {
+    "the paper's class capsules": ((128, 1152, 8), 10, 16),
+    "those of `compact`": ((128, 108, 8), 10, 16),
+    "12×12 of 8 types, to 8": ((32, 12, 12, 8, 8), 8, 8),
+    "14×14 of 16 types, to 16, stride 2": ((32, 14, 14, 16, 8), 16, 16, 2),
+    "6×6 of 32 types, to 32": ((32, 6, 6, 32, 8), 32, 8),
+    "11×13 of 7 types of 6, to 9 of 7": ((31, 11, 13, 7, 6), 9, 7),
+    "9×9 of 5 types of 10, to 6 of 13": ((30, 9, 9, 5, 10), 6, 13),
+}
+
+OFF = {"TF_ENABLE_ONEDNN_OPTS": "0"}
+COMMAND_LINE = {"AS_THE_COMMAND_LINE": "1"}
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
 
 
-def set_up(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Return the contestant's calls to `fit` and `predict`."""
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0" if name.endswith("off") else "1"
-    if name == "command line":
+class Entry(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    environment: Mapping[str, str] = {}
+
+
+def serve(entry: Entry, connection: Connection) -> None:
+    os.environ.update({"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "1"})
+    os.environ.update(entry.environment)
+    if entry.environment == COMMAND_LINE:
         from keras_capsnet_launcher import tune_for_speed
 
         tune_for_speed()
-
-    import numpy as np
-    import textbook
-
-    import keras_capsnet as kc
-    from keras_capsnet.data.batches import Batches
-    from keras_capsnet.data.opening import open_dataset
-    from keras_capsnet.data.samples import Samples
-    from keras_capsnet.recipe import DataRecipe, Request
-
-    # As in most real data, the last batch is short, so the batch size is not a constant.
-    split = open_dataset(DataRecipe()).splits["train"].take(np.arange(BATCH * (STEPS + 1) + 2))
-    (pixels,), y = split.pictures.parts, split.labels  # type: ignore[attr-defined]
-    x, one_hot = pixels / np.float32(255), np.eye(10, dtype="float32")[y]
-
-    if name in BASELINES:
-        trainer, model = textbook.build()
-        data: tuple[Any, ...] = ([x, one_hot], [one_hot, x], BATCH)
-    else:
-        trainer = model = kc.CapsNet((28, 28, 1), 10)
-        trainer.compile()
-        data = (x, y, BATCH)
-        if name == "command line":
-            request = Request(preset="mnist", image_size=28, channels=1, batch_size=BATCH)
-            batches = Batches(Samples(pixels, y), BATCH, (0, 1))
-            data = (batches.epoch(request.recipe, 0),)
-    return (
-        lambda **options: trainer.fit(*data, shuffle=False, **options),
-        lambda **options: model.predict(x, BATCH, **options),
-    )
-
-
-def step_times(call: Callable[..., Any]) -> list[float]:
-    """Return the seconds that each full batch took, without the first."""
-    import keras
-
-    ends: list[float] = []
-
-    class Clock(keras.callbacks.Callback):
-        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            ends.append(time.perf_counter())
-
-        on_predict_batch_end = on_train_batch_end
-
-    call(verbose=0, callbacks=[Clock()])
-    return [ends[step + 1] - ends[step] for step in range(STEPS)]
-
-
-def serve(name: str, connection: Connection) -> None:
-    calls = set_up(name)
+    result = entry.function(*entry.arguments)
     while connection.recv():
-        connection.send([step_times(call) for call in calls])
+        connection.send(result() if callable(result) else result)
+
+
+def start(entry: Entry) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(entry, theirs), daemon=True).start()
+    return ours
+
+
+def ask(connection: Connection) -> Any:
+    connection.send(True)
+    return connection.recv()
+
+
+def once(entry: Entry) -> float:
+    result = ask(connection := start(entry))
+    connection.send(False)
+    return float(result)
+
+
+def race(entries: list[Entry], rounds: int) -> list[float]:
+    """Return each entry's median milliseconds. The first round warms up."""
+    connections = list(map(start, entries))
+    turns = [[ask(each) for each in connections] for _ in range(rounds + 1)][1:]
+    for connection in connections:
+        connection.send(False)
+    return [1000 * statistics.median(sum(times, [])) for times in zip(*turns, strict=True)]
+
+
+def layers(rounds: int) -> Iterator[list[str]]:
+    yield ["forward and backward", "textbook", "stock ops", "kernel", "with AVX2", "to textbook"]
+    for name, case in LAYERS.items():
+        kinds = [("textbook", {})] * (len(case[0]) == 5) + [("stock", {}), ("kernel", {})]
+        entries = [Entry(contestants.layer, (k, *case), e) for k, e in [*kinds, ("kernel", AVX2)]]
+        *textbook, stock, kernel, narrow = race(entries, rounds)
+        peer = [f"{textbook[0]:.0f} ms", f"{textbook[0] / kernel:.1f}×"] if textbook else ["", ""]
+        yield [name, peer[0], *(f"{each:.1f} ms" for each in (stock, kernel, narrow)), peer[1]]
+
+
+def paper(rounds: int) -> Iterator[list[str]]:
+    rows = {
+        "textbook, oneDNN off": ("textbook", OFF),
+        "textbook, oneDNN on": ("textbook", {}),
+        "the library, oneDNN off": ("mnist", OFF),
+        "the library, oneDNN on": ("mnist", {}),
+        "the command line's settings": ("mnist", COMMAND_LINE),
+    }
+    columns = []
+    for method in ("fit", "predict"):
+        entries = [Entry(contestants.network, (name, method), env) for name, env in rows.values()]
+        times = race(entries, rounds)
+        columns.append([f"{each:.0f} ms, {min(times[:2]) / each:.1f}×" for each in times])
+    yield ["the paper's network", "training step", "`predict`"]
+    yield from map(list, zip(rows, *columns, strict=True))
+
+
+def compact(rounds: int) -> Iterator[list[str]]:
+    yield ["a step of `compact`", "eager PyTorch", "the library", "the command line's settings"]
+    for precision in ("float32", "mixed_bfloat16"):
+        ours = [
+            Entry(contestants.network, ("compact", "fit", precision), e) for e in ({}, COMMAND_LINE)
+        ]
+        peer, *times = race([Entry(contestants.compact_in_pytorch, (precision,)), *ours], rounds)
+        yield [precision, f"{peer:.0f} ms", *(f"{t:.0f} ms, {peer / t:.2f}×" for t in times)]
+
+
+def memory(rounds: int) -> Iterator[list[str]]:
+    yield ["rise of peak memory", "input and output", "predictions", "stock ops", "kernel"]
+    for side in (12, 38):
+        case, windows = ((32, side, side, 8, 8), 8, 8), 32 * (side - 2) ** 2
+        sizes = [4e-6 * (math.prod(case[0]) + windows * 64), 4e-6 * windows * 72 * 64]
+        sizes += [once(Entry(contestants.peak_megabytes, (k, *case))) for k in ("stock", "kernel")]
+        yield [f"{side}×{side} of 8 types, to 8", *(f"{size:,.0f} MB" for size in sizes)]
+
+
+def compiling(rounds: int) -> Iterator[list[str]]:
+    with tempfile.TemporaryDirectory() as cache:
+        entry = Entry(contestants.seconds_to_start, (), {"NUMBA_CACHE_DIR": cache})
+        yield ["the kernel's start", "the first time", "in later processes"]
+        yield ["forward and backward", *(f"{once(entry):.1f} s" for _ in range(2))]
 
 
 def main() -> None:
+    tables = {table.__name__: table for table in (layers, paper, compact, memory, compiling)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=6)
-    rounds = parser.parse_args().rounds
-
-    context, connections = multiprocessing.get_context("spawn"), {}
-    for name in CONTESTANTS:
-        connections[name], theirs = context.Pipe()
-        context.Process(target=serve, args=(name, theirs), daemon=True).start()
-
-    times: dict[str, tuple[list[float], list[float]]] = {name: ([], []) for name in CONTESTANTS}
-    for turn in range(rounds + 1):  # The first round warms up.
-        for name, connection in connections.items():
-            connection.send(True)
-            for kept, new in zip(times[name], connection.recv(), strict=True):
-                kept += new if turn else []
-
-    for connection in connections.values():
-        connection.send(False)
-
-    medians = {name: [statistics.median(t) for t in times[name]] for name in CONTESTANTS}
-    best = [min(medians[name][task] for name in BASELINES) for task in (0, 1)]
-    print(f"{'':22}{'training step':>20}{'predict':>20}")
-    for name, (train, predict) in medians.items():
-        print(
-            f"{name:22}{train * 1000:10.0f} ms {best[0] / train:5.2f}×"
-            f"{predict * 1000:10.0f} ms {best[1] / predict:5.2f}×"
-        )
+    parser.add_argument("tables", nargs="*", help=f"by default all: {', '.join(tables)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    for name in options.tables or tables:
+        for number, row in enumerate(tables[name](options.rounds)):
+            print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (number == 0), flush=True)
+        print()
 
 
 if __name__ == "__main__":

@@ -103,6 +103,49 @@ def has_onednn() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
 
 
+def is_tracing_for_xla() -> bool:
+    """Return whether the graph that is being traced will be compiled by XLA."""
+    from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+
+    return any(map(GraphOrParentsInXlaContext, _graphs()))
+
+
+def is_tracing_a_keras_step() -> bool:
+    """Return whether `fit`, `evaluate` or `predict` traces the graph. Only its name tells."""
+    return any(graph.name.startswith(("one_step_on_", "multi_step_on_")) for graph in _graphs())
+
+
+def _graphs() -> Iterator[Any]:
+    """Yield the function that is being traced, and then those around it."""
+    import tensorflow as tf
+
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        yield graph
+        graph = graph.outer_graph
+
+
+def is_saving() -> bool:
+    """Return whether `tf.saved_model.save` is at work in this thread."""
+    from tensorflow.python.saved_model import save_context
+
+    return bool(save_context.in_save_context())
+
+
+def is_taping() -> bool:
+    """Return whether a `GradientTape` is recording."""
+    from tensorflow.python.eager import record
+
+    return bool(record.could_possibly_record())
+
+
+def has_tangents(tensors: list[Any]) -> bool:
+    """Return whether a `ForwardAccumulator` follows any of these tensors."""
+    from tensorflow.python.eager import forwardprop_util
+
+    return bool(forwardprop_util.pack_tangents(tensors).tangents)
+
+
 def disable_tfds_bucket() -> None:
     """Stop TFDS from asking a cloud bucket about each data set. Offline, it retries for minutes."""
     from tensorflow_datasets.core.utils import gcs_utils

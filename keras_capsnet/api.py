@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.recipe import RECIPES, Request
+from keras_capsnet.recipe import RECIPES, Recipe, Request
 from keras_capsnet.recipe.request import DATA_FLAGS
 from keras_capsnet.schedules import scheduled_optimizer
 from keras_capsnet.utils.aliases import Shape
@@ -31,6 +31,7 @@ def train(
     out: AnyPath | None = None,
     resume: bool = False,
     callbacks: Sequence[Any] = (),
+    recipe: Recipe | None = None,
     **flags: Any,
 ) -> "Run":
     """Train, test and export a model as `keras-capsnet train` does, and return the run.
@@ -41,6 +42,7 @@ def train(
         out: The run folder. By default, a new one in runs/.
         resume: Whether to continue from the last checkpoint in `out`.
         callbacks: Keras callbacks. They see each fold, and the last model, as one training.
+        recipe: The `recipe` of another run, to repeat it. Flags replace its fields.
         **flags: The command's other flags, such as `epochs=3` or `no_report=True`. `model` may be
             a function that builds a model from `input_shape` and `num_classes`.
 
@@ -49,7 +51,7 @@ def train(
     """
     from keras_capsnet.training import job
 
-    request = Request(dataset=dataset, **flags)
+    request = Request(recipe, dataset=dataset, **flags)
     run = job.run_for(request, Path(out) if out else None, resume)
     job.train(request, run, resume, callbacks)
     return run

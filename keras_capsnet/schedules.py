@@ -11,7 +11,6 @@ from keras_capsnet import _compat
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.routed import Routed
-from keras_capsnet.ops.grids import count_of
 from keras_capsnet.optimizers import ConvMuon, FusedAdam
 from keras_capsnet.recipe import RECIPES, ScheduleRecipe
 from keras_capsnet.utils.aliases import Tensor
@@ -34,10 +33,10 @@ def starting_rate(model: keras.Model) -> float:
     every length to 1, where squashing leaves no gradient, and the model would stay at chance.
     """
     most = _PAPER_VALUES_A_PARENT
-    for layer in model.layers:
-        if isinstance(layer, CapsuleLayer):
-            shape = keras.tree.flatten(layer.input)[0].shape  # A mask may follow.
-            most = max(most, (count_of(shape) or TYPICAL_INPUTS) * shape[-1] / layer.num_capsule)
+    for layer in _compat.all_layers(model):
+        if isinstance(layer, CapsuleLayer) and layer.built:
+            parents, _, _, input_dim = layer.kernel.shape
+            most = max(most, (layer.input_count or TYPICAL_INPUTS) * input_dim / parents)
     return _PAPER_RATE * _PAPER_VALUES_A_PARENT / most
 
 

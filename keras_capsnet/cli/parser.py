@@ -34,6 +34,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
+        message += ". For a plain CNN, add --baseline to a preset" * ("-cnn'" in message)
         raise UserError(f"{message}. See '{self.prog} --help'.")
 
 

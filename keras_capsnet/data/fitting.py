@@ -54,8 +54,9 @@ def fit_picture(pixels: Tensor, contract: InputContract) -> Tensor:
 
     fitted = tf.cond(is_ready, lambda: tf.cast(pixels, "float32"), reframed)
     fitted = tf.broadcast_to(fitted, (*size, 3))
-    if channels == 1:
-        fitted = tf.reduce_sum(fitted * _LUMA, axis=-1, keepdims=True)
+    if channels == 1:  # Counted from red, so that a grey picture stays exactly as it is.
+        red = fitted[..., :1]
+        fitted = red + tf.reduce_sum((fitted - red) * _LUMA, axis=-1, keepdims=True)
     return tf.ensure_shape(tf.saturate_cast(tf.round(fitted), tf.uint8), shape)
 
 

@@ -208,4 +208,4 @@ def _scene_for(path: Path, model: Classifier, data: Dataset, distort: bool) -> R
         if run := Run.holding(path):
             return run.recipe
         flags = SHIPPED[str(path)].note["flags"] if str(path) in SHIPPED else None
-    return Request(**flags).recipe if flags else None
+    return Request(None, **flags).recipe if flags else None

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
 from keras_capsnet.layers.routed import Routed
+from keras_capsnet.ops.device import advise_on_onednn
 from keras_capsnet.ops.grids import as_list, count_of, without_masked
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.utils.aliases import Shape, Tensor
@@ -104,6 +105,8 @@ class CapsuleLayer(Routed):
                 "known. Fix the input's size, or pass `share_weights=True`. "
                 f"Received: input shape {tuple(input_shape)}"
             )
+        #: The number of input capsules, unless it varies.
+        self.input_count = inputs
         self._build_for(inputs, input_dim, RoutingNormal(inputs=inputs or TYPICAL_INPUTS))
         fixed = {} if self.share_weights else dict(enumerate(input_shape[1:-1], 1))
         self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={**fixed, -1: input_dim})
@@ -115,7 +118,12 @@ class CapsuleLayer(Routed):
         return_couplings: bool = False,
         training: bool | None = None,
     ) -> Tensor:
-        *_, (v, c) = self.iterations(as_list(without_masked(inputs, mask)), training)
+        if training:
+            advise_on_onednn()
+        u = as_list(without_masked(inputs, mask))
+        if self._may_fuse() and not return_couplings:  # Each sample is a window of one place.
+            return self._fused(u, ops.arange(1, ops.shape(u)[0] + 1, dtype="int32")[:, None])
+        *_, (v, c) = self.iterations(u)
         if not return_couplings:
             return self._parents(v)
         present = as_list(without_masked(ops.ones_like(inputs[..., :1]), mask))

@@ -101,10 +101,16 @@ class ConvCapsule(Routed):
         training: bool | None = None,
     ) -> Tensor:
         self.compute_output_shape(inputs.shape)  # Raises if the kernel does not fit.
-        window = self._window(inputs.shape)
-        u = window.contents(without_masked(inputs, mask))
+        window, grid = self._window(inputs.shape), without_masked(inputs, mask)
+        if self._may_fuse() and not return_couplings:
+            places = window.places(grid)
+            *positions, taps = ops.shape(places)
+            capsules = ops.reshape(grid, (-1, *grid.shape[-2:]))
+            v = self._fused(capsules, ops.reshape(places, (-1, taps)))
+            return ops.reshape(v, (*positions, self.num_capsule, self.dim_capsule))
+        u = window.contents(grid)
         *positions, count, input_dim = ops.shape(u)
-        *_, (v, c) = self.iterations(ops.reshape(u, (-1, count, input_dim)), training)
+        *_, (v, c) = self.iterations(ops.reshape(u, (-1, count, input_dim)))
         v = ops.reshape(self._parents(v), (*positions, self.num_capsule, self.dim_capsule))
         if not return_couplings:
             return v

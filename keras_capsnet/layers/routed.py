@@ -7,10 +7,10 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_capsnet import activations
-from keras_capsnet.ops.device import advise_on_onednn
+from keras_capsnet.ops.device import may_call_python
 from keras_capsnet.ops.fast.choice import choose_predictions
 from keras_capsnet.ops.vectors import squash, widen
-from keras_capsnet.routers import BY_NAME
+from keras_capsnet.routers import BY_NAME, Cosine, Dynamic
 from keras_capsnet.routers.layer_router import LayerRouter
 from keras_capsnet.routers.router import Iterations, Router, Rules
 from keras_capsnet.utils.aliases import Tensor
@@ -107,19 +107,45 @@ class Routed(keras.layers.Layer):
             _TAKEN.add(given)
         return router
 
-    def iterations(self, u: Tensor, training: bool | None = None) -> Iterations:
+    def iterations(self, u: Tensor) -> Iterations:
         """Route u, which is `(batch, n, d)`. Yield v and c with the parents on axis 0."""
-        if training:
-            advise_on_onednn()
-        u = widen(u)  # Routing sums thousands of terms: too many for half precision.
-        u_hat = choose_predictions(u, self.kernel, self.share_weights, bool(training))
+        return self._iterations(u, self.kernel, self.bias if self.use_bias else None)
+
+    def _iterations(self, u: Tensor, w: Tensor, bias: Tensor | None) -> Iterations:
+        # Routing sums thousands of terms: too many for half precision.
+        u_hat = choose_predictions(widen(u), w, self.share_weights)
 
         def activate(s: Tensor) -> Tensor:
-            return self.activation(s + widen(self.bias)[:, None] if self.use_bias else s)
+            return self.activation(s if bias is None else s + widen(bias)[:, None])
 
         return self.procedure.iterate(
             u_hat, Rules(self.num_capsule, self.routings, self.leaky, activate)
         )
+
+    def _may_fuse(self) -> bool:
+        """Return whether the fused kernel knows this layer's routing, and may run here."""
+        is_known = type(self.procedure) in (Dynamic, Cosine) and self.activation is squash
+        return is_known and self.variable_dtype == "float32" and may_call_python()
+
+    def _fused(self, capsules: Tensor, windows: Tensor) -> Tensor:
+        """Route with the fused kernel. Return the parents as `(windows, num_capsule, dim_capsule)`.
+
+        Args:
+            capsules: The capsules at each place, as `(places, types, d)`.
+            windows: The places in each window, counted from 1, or 0 for padding.
+        """
+        from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.
+
+        def by_stock_ops(u: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+            *_, (v, _) = self._iterations(u, w, bias)
+            return ops.transpose(v, (1, 0, 2))
+
+        sharpness = self.procedure.sharpness if isinstance(self.procedure, Cosine) else 0.0
+        kernel = op.Kernel(self.routings, self.leaky, sharpness, op.thread_count())
+        bias = self.bias if self.use_bias else ops.zeros((self.num_capsule, self.dim_capsule))
+        weights = (widen(self.kernel), widen(bias))
+        v = op.route(kernel, widen(capsules), windows, weights, by_stock_ops)
+        return ops.cast(v, self.compute_dtype)
 
     def _parents(self, v: Tensor) -> Tensor:
         """Return a router's v as `(batch, num_capsule, dim_capsule)`."""

@@ -1,4 +1,10 @@
-"""The presets' networks, one function each. `changes` are arguments of `CapsNet`, and win."""
+"""The presets' networks, one function each. `changes` are arguments of `CapsNet`, and win.
+
+All have the paper's shape, which `design.py` builds. A function gives its stem and its sizes:
+
+    input → one convolution, or a stem → PrimaryCap → CapsuleLayer → the lengths, as scores
+                                                           └→ a dense decoder → the input again
+"""
 
 import math
 from collections.abc import Callable, Mapping

@@ -24,9 +24,9 @@ class Baseline(Classifier):
     """A plain classifier to compare capsules with. It trains on the cross-entropy.
 
     Args:
-        network: A capsule model, or a preset's name, for a CNN with as many parameters as that has
-            without its decoder. `"mnist"`, `"multimnist"` and `"affnist"` give the paper's CNNs.
-            Or any Keras classifier. If that returns logits, they become probabilities.
+        network: An untrained capsule model, or a preset's name, for a CNN with as many parameters
+            as that has without its decoder. `"mnist"`, `"multimnist"` and `"affnist"` give the
+            paper's CNNs. Or any Keras classifier. Logits become probabilities.
         input_shape: For a preset. By default its own.
         num_classes: For a preset. By default its own.
         algorithm: For a preset, as in `CapsNet`.
@@ -65,6 +65,7 @@ class Baseline(Classifier):
             given: dict[str, Any] = {name: size for name, size in sizes.items() if size is not None}
             given.update(algorithm=algorithm, max_parameters=max_parameters, dtype=dtype)
             given.update(value_range=bounds, multi_label=multi_label)
+            given.update({"objects": objects} if objects != 1 else {})
             if preset in cnns.PAPER_CNNS:
                 network, objects = _paper_cnn(preset, **given)
             else:
@@ -112,7 +113,8 @@ def _paper_cnn(
     preset: str, input_shape: Shape | None = None, num_classes: int = 10, **given: Any
 ) -> tuple[keras.Model, int]:
     """Return one of the paper's CNNs, and the number of objects that it finds."""
-    add_layers, usual_shape, objects = cnns.PAPER_CNNS[preset]
+    add_layers, usual_shape, usual_objects = cnns.PAPER_CNNS[preset]
+    objects = given.get("objects", usual_objects)
     stack = Stack(arguments.picture_shape(input_shape or usual_shape), given["dtype"])
     stack.add(*unit_scaling(given["value_range"], given["dtype"]))
     algorithm = arguments.one_of("algorithm", given["algorithm"], arguments.ALGORITHMS)

@@ -160,8 +160,10 @@ class CapsNet(CapsuleModel):
 
     # A centred decoder draws in the middle, and its drawing is then moved onto the input.
 
-    def redraw(self, target: Tensor, capsules: Tensor, labels: Tensor) -> Tensor:
-        drawn = super().redraw(target, capsules, labels)
+    def redraw(
+        self, target: Tensor, capsules: Tensor, labels: Tensor, training: bool = False
+    ) -> Tensor:
+        drawn = super().redraw(target, capsules, labels, training)
         return moved_onto(drawn, target) if self.design.centred_decoder else drawn
 
     def reconstruct(self, x: Any, labels: Any = None, batch_size: int | None = None) -> np.ndarray:

@@ -94,6 +94,8 @@ class CapsuleModel(Classifier):
         # These two stand beside the graph, because only training runs them.
         self.decoder = self._beside("decoder", decoder, (math.prod(capsules.shape[1:]),))
         self.augmentation = self._beside("augmentation", augmentation, inputs.shape[1:])
+        # Keras hands the loss only the raw input and the output. So `call` leaves the augmented
+        # input here for it, and `readout` the capsules.
         self._augmented: deque[Tensor] = deque(maxlen=1)
         self.margin_tracker: Any = None
 
@@ -137,12 +139,12 @@ class CapsuleModel(Classifier):
             return loss
         if capsules is None:  # `lengths` are not from the latest forward pass.
             capsules = self.encoder()(x, training=training)
-        error = self.reconstruction_weight * self.squared_error(x, y, capsules, weights)
+        error = self.reconstruction_weight * self.squared_error(x, y, capsules, weights, training)
         self.reconstruction_tracker.update_state(error * replicas.count(), samples)
         return loss + error
 
     def squared_error(
-        self, x: Tensor, y: Tensor, capsules: Tensor, weights: Tensor = None
+        self, x: Tensor, y: Tensor, capsules: Tensor, weights: Tensor = None, training: bool = False
     ) -> Tensor:
         """Return a batch's reconstruction error, on a scale of 0 to 1 and before its weight.
 
@@ -153,12 +155,16 @@ class CapsuleModel(Classifier):
         else:
             pixels, labels = keras.tree.flatten(x)[0], [y]
         target = ops.reshape(self._to_unit(pixels), (-1, len(labels), *self.input_shape[1:]))
-        drawn = [self.redraw(target[:, i], capsules, each) for i, each in enumerate(labels)]
+        drawn = [
+            self.redraw(target[:, i], capsules, each, training) for i, each in enumerate(labels)
+        ]
         return ReconstructionLoss()(target, ops.stack(drawn, axis=1), weights)
 
-    def redraw(self, target: Tensor, capsules: Tensor, labels: Tensor) -> Tensor:
+    def redraw(
+        self, target: Tensor, capsules: Tensor, labels: Tensor, training: bool = False
+    ) -> Tensor:
         """Return the labelled capsules as drawings to compare with `target`, both from 0 to 1."""
-        return self._draw(capsules, labels)
+        return self._draw(capsules, labels, training)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         decoder_learns = self.decoder is not None and self.decoder.trainable
@@ -255,10 +261,10 @@ class CapsuleModel(Classifier):
 
         return tuple(self._view("evidence", graph).predict(self._check_data(x), verbose=0))
 
-    def _draw(self, capsules: Tensor, labels: Tensor) -> Tensor:
+    def _draw(self, capsules: Tensor, labels: Tensor, training: bool = False) -> Tensor:
         """Decode the labelled capsules, on a scale of 0 to 1."""
         masked = Mask(dtype=self.dtype_policy)([capsules, labels])
-        return ops.cast(self._require_decoder()(masked), self.variable_dtype)
+        return ops.cast(self._require_decoder()(masked, training=training), self.variable_dtype)
 
     def _to_unit(self, pixels: Tensor) -> Tensor:
         low, high = self.value_range or (0, 1)

@@ -63,12 +63,21 @@ def without_capsules(model: CapsuleModel) -> keras.Model:
     convolution with the same window, and each hidden one a dense layer. Their widths are scaled
     together until the sizes match.
     """
+    if model.calibration or (model.compiled and model.optimizer.iterations.numpy()):
+        raise ValueError(
+            "A baseline starts from the model's own lower layers, so a trained model would give it "
+            "a head start. Pass an untrained one."
+        )
     copy = copy_of(model)
     capsules = [layer for layer in copy.layers if _holds_capsules(layer)]
     if not capsules or not all(isinstance(each, PrimaryCap | Routed) for each in capsules):
         raise ValueError(
             "A baseline replaces the capsule layers, so they must be the encoder's own layers, and "
             "not inside another model or layer."
+        )
+    if any(isinstance(each, PrimaryCap) for each in capsules[1:]):
+        raise ValueError(
+            "A baseline replaces one chain of capsule layers, and not several branches."
         )
     x = keras.tree.flatten(capsules[0].input)[0]
     if isinstance(capsules[0], Routed):  # The user's own layers have made capsules already.

@@ -41,9 +41,27 @@ def on_cpu() -> bool:
     return all(name.startswith("cpu") for name in keras.distribution.list_devices())
 
 
-def on_gpu_with_jax() -> bool:
-    """Return whether JAX computes on an accelerator: the one kind that has tuned methods."""
-    return keras.backend.backend() == "jax" and not on_cpu()
+def on_gpu_with_xla() -> bool:
+    """Return whether this is JAX or TensorFlow on an accelerator, where Keras compiles with XLA."""
+    return keras.backend.backend() in ("jax", "tensorflow") and not (on_cpu() or for_converter())
+
+
+def may_call_python() -> bool:
+    """Return whether what is computed now stays on this process's CPU, and is never compiled.
+
+    That holds for an eager call, for a step of `fit`, `evaluate` or `predict`, and for a graph that
+    takes gradients. Any other graph may be on its way into an export, and so does not count.
+    """
+    if not (on_tensorflow() and _target.get() == "this machine" and on_cpu()):
+        return False
+    import tensorflow as tf
+
+    if tf.executing_eagerly():
+        return True
+    is_remote = isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy)
+    if is_remote or _compat.is_tracing_for_xla() or _compat.is_saving():
+        return False
+    return _compat.is_tracing_a_keras_step() or _compat.is_taping()
 
 
 @cache

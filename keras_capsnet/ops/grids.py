@@ -49,6 +49,12 @@ class Window(NamedTuple):
             x = ops.concatenate([x[(*earlier, cut)] for cut in under_each], axis=-1)
         return ops.reshape(x, (*ops.shape(x)[:-1], math.prod(self.taps) * types, dim))
 
+    def places(self, grid: Tensor) -> Tensor:
+        """Number the grid's places from 1, and return those in each window. Padding is 0."""
+        sizes = ops.shape(grid)[:-2]
+        numbers = ops.arange(1, math.prod(sizes) + 1, dtype="int32")
+        return self.contents(ops.reshape(numbers, (*sizes, 1, 1)))[..., 0]
+
     def mask_after(self, mask: Tensor | None) -> Tensor | None:
         """Return the mask `(batch, steps')` of a sequence's windows. Other grids pass on none.
 

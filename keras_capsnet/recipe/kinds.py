@@ -74,6 +74,8 @@ def _name_or_path(value: Any) -> str:
 
 def _function(value: Any) -> str:
     """Return FILE.py:FUNCTION in a form that holds from any folder, or a function's name."""
+    if hasattr(value, "weights"):
+        raise TypeError("A model is callable too, but builds none.")
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
     file, name = str(value).rsplit(":", 1)
@@ -101,7 +103,9 @@ SIZE = Kind(
 TEXT = Kind("TEXT", "text", lambda value: value, lambda value: isinstance(value, str))
 PATH = Kind("PATH", "a path", _absolute)
 NAME_OR_PATH = Kind("NAME|PATH", "a name or a path", _name_or_path)
-FUNCTION = Kind("FILE.py:FUNCTION", "a function, or FILE.py:FUNCTION", _function)
+FUNCTION = Kind(
+    "FILE.py:FUNCTION", "a function that builds a model, or FILE.py:FUNCTION", _function
+)
 NAMES = Kind("NAME", "a list of names", _names, bool)
 #: A flag without a value. It has a negative form too.
 SWITCH = Kind("", "True or False", lambda value: value, lambda value: isinstance(value, bool))

@@ -145,7 +145,6 @@ class ModelRecipe:
         kinds.FUNCTION,
         "train the model that this function builds from input_shape and num_classes",
         "",
-        is_free=True,
     )
     baseline: bool = _flag(
         SWITCH, "train a plain CNN of the same size in the place of the capsules", False

@@ -41,8 +41,10 @@ _NEEDS = {
 class Request:
     """The flags that were given, checked, and nothing else."""
 
-    def __init__(self, **flags: Any) -> None:
+    def __init__(self, recipe: Recipe | None = None, **flags: Any) -> None:
         require_known("A run", flags, FLAGS)
+        if recipe is not None and (not isinstance(recipe, Recipe) or flags.get("preset")):
+            raise UserError("`recipe` takes a `Recipe`, such as a run's, in the place of `preset`.")
         #: What only Python can give, and a run cannot store.
         self.arrays = flags["dataset"] if isinstance(flags.get("dataset"), tuple) else None
         self.build = flags["model"] if callable(flags.get("model")) else None
@@ -54,6 +56,8 @@ class Request:
                     self.given[name] = FLAGS[name].kind(value)
             except ValueError as error:
                 raise UserError(f"`{name}`: {error}.") from None
+        #: What the flags change: the given recipe, the named preset, or `None` if the data decides.
+        self.base = recipe or RECIPES.get(self.given.get("preset", ""))
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return a flag's value if it was given."""
@@ -61,8 +65,8 @@ class Request:
 
     @property
     def recipe(self) -> Recipe:
-        """The named preset, or else the defaults, with these flags. The data has had no say yet."""
-        return RECIPES.get(self.get("preset"), Recipe()).replace(**self.given)
+        """The base, or else the defaults, with these flags. The data has had no say yet."""
+        return (self.base or Recipe()).replace(**self.given)
 
     def resuming(self, recipe: Recipe) -> Recipe:
         """Return a stored run's recipe with these flags, unless that would make it another run."""
@@ -70,8 +74,7 @@ class Request:
         if conflicts := [
             f"`{name}` was {stored[name] or 'not set'} and is now {value}"
             for name, value in self.given.items()
-            if value != stored[name]
-            and not (FLAGS[name].is_free and (name != "model" or recipe.model.model))
+            if _binding(name, value) != _binding(name, stored[name])
         ]:
             raise UserError(
                 f"Cannot resume with other settings: {'; '.join(conflicts)}. Leave that out to "
@@ -83,7 +86,7 @@ class Request:
         """Raise for flags that contradict each other, or that a new run would ignore."""
         get, data = self.get, self.recipe.data
         for flag, needed in _NEEDS.items():
-            if get(flag) and not get(needed):
+            if get(flag) and not self.recipe.fields()[needed]:
                 raise UserError(f"`{flag}` has no effect without `{needed}`.")
         if get("no_decoder") and get("reconstruction_weight"):
             raise UserError("`reconstruction_weight` needs the decoder: drop it or `no_decoder`.")
@@ -115,8 +118,15 @@ class Request:
         if data.scene:
             unused = ["folds", *(each for each in AUGMENTATIONS if each != "shift")]
             unused += ["class_weights" if data.scene == "pairs" else "shift"]
-            self._refuse(f"The preset {get('preset')} does not take", *unused)
+            self._refuse(f"The preset {self.recipe.model.preset} does not take", *unused)
 
     def _refuse(self, reason: str, *flags: str) -> None:
         if given := [f"`{flag}`" for flag in flags if self.get(flag)]:
             raise UserError(f"{reason} {', '.join(given)}.")
+
+
+def _binding(name: str, value: Any) -> Any:
+    """Return as much of a flag's value as a resumed run must keep. A function's file may move."""
+    if name == "model":
+        return value.rpartition(":")[2]
+    return None if FLAGS[name].is_free else value

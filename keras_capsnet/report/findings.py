@@ -77,7 +77,8 @@ def notes_on(evaluation: Mapping[str, Any]) -> list[str]:
         "Groups were ignored, so one may be both trained on and tested.": evaluation.get(
             "ignore_groups"
         ),
-        "It is unknown whether these pictures were trained on: only a run folder records that.": (
+        "It is unknown whether the model, or a file that it began from, was trained on these "
+        "pictures: only a run folder records that.": (
             evaluation.get("overlap_with_training") == "unknown"
         ),
         "This is no test accuracy: the run's old split trains on these pictures' copies or groups. "

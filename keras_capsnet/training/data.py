@@ -88,8 +88,8 @@ def prepare(
     depth = dataset.pictures.depth(Depth(selection.bit_depth) if selection.bit_depth else None)
     own_size = usual_size(dataset, depth) or _PHOTO_SIZE
     is_small = max(own_size) <= _LARGEST_KEPT
-    name = request.get("preset") or _default_preset(request, is_small, base)
-    preset = RECIPES[name].replace(preset=name)
+    name = request.recipe.model.preset or _default_preset(request, is_small, base)
+    preset = (request.base or RECIPES[name]).replace(preset=name)
 
     size = selection.image_size or (own_size if is_small else _PHOTO_SIZE)
     asked: Any = (*size, selection.channels or dataset.pictures.channels)
@@ -116,7 +116,7 @@ def prepare(
 
 
 def _default_preset(request: Request, is_small: bool, base: CapsNet | None) -> str:
-    if request.get("model"):
+    if request.recipe.model.model:
         return "own"
     if base is not None:  # It brings the model, and takes only the preset's schedule.
         if base.backbone is None:
@@ -127,15 +127,18 @@ def _default_preset(request: Request, is_small: bool, base: CapsNet | None) -> s
 
 def _fitted(preset: Recipe, request: Request, side: int, division: Division) -> Recipe:
     """Return a preset with its moves suited to the pictures' `side`, and enough steps."""
-    augment, schedule, folds = preset.augment, preset.schedule, request.get("folds")
-    shift = side // 8 if augment.shift is None else augment.shift
+    if not preset.data.image_size:  # It was not made for one size.
+        shift = side if preset.augment.shift is None else preset.augment.shift
+        preset = preset.replace(
+            shift=min(shift, side // 8), cut_out=min(preset.augment.cut_out, side // 4)
+        )
+    schedule, folds = preset.replace(**request.given).schedule, request.recipe.data.folds
     count = int(np.sum(division.is_used if folds else division.roles[-1] == TRAIN))
-    batch = request.get("batch_size", 32 if count < _SMALL_DATA else 128)
-    steps = request.get("epoch_steps") or math.ceil(count * (1 - 1 / (folds or math.inf)) / batch)
+    batch = schedule.batch_size or (32 if count < _SMALL_DATA else 128)
+    steps = schedule.epoch_steps or math.ceil(count * (1 - 1 / (folds or math.inf)) / batch)
     return preset.replace(
-        shift=shift if preset.data.image_size else min(shift, side // 8),
-        cut_out=min(augment.cut_out, side // 4),
         batch_size=batch,
-        epochs=min(max(schedule.epochs, math.ceil(schedule.min_steps / steps)), _MOST_EPOCHS),
-        keep_best=bool(request.get("patience")),
+        epochs=max(schedule.epochs, min(math.ceil(schedule.min_steps / steps), _MOST_EPOCHS)),
+        min_steps=0,
+        keep_best=schedule.keep_best or bool(schedule.patience),
     )

@@ -39,10 +39,11 @@ def train(request: Request, run: Run, resume: bool, callbacks: Sequence[Any] = (
     if is_new and is_chief():
         run.require_free()
     # TensorFlow's devices are fixed by its first computation, so this comes before the data.
-    cluster = Cluster(request.get("devices", 1 if is_new else run.recipe.schedule.devices))
-    if cluster.workers > 1 and (request.get("backbone") or request.get("folds")):
+    asked = request.recipe if is_new else request.resuming(run.recipe)
+    cluster = Cluster(asked.schedule.devices)
+    if cluster.workers > 1 and (asked.model.backbone or asked.data.folds):
         raise UserError("`backbone` and `folds` run on one machine. Unset TF_CONFIG.")
-    if request.get("tensorboard") and importlib.util.find_spec("tensorboard") is None:
+    if asked.schedule.tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
 
     job = resolve(request) if is_new else resolve_again(request, run)

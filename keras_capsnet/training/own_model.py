@@ -2,16 +2,20 @@
 
 import json
 import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from keras_capsnet import _compat
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.errors import UserError
+from keras_capsnet.layers.length import Length
 from keras_capsnet.models.baseline import Baseline
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.classifier import Classifier, graph_of
 from keras_capsnet.runs.config import model_from
 from keras_capsnet.utils.aliases import Shape
 
@@ -22,8 +26,12 @@ Build = Callable[[Shape, int], Any]
 def imported(place: str) -> Build:
     """Run the file of FILE.py:FUNCTION, and return that function."""
     file, _, name = place.rpartition(":")
+    if not file:
+        raise UserError(f"The recipe names only the function {name}. Give it again, as `model`.")
     if not Path(file).is_file():
         raise UserError(f"`model`: {file} does not exist.")
+    if (folder := str(Path(file).parent)) not in sys.path:
+        sys.path.append(folder)  # For the modules beside it.
     if not callable(function := runpy.run_path(file, run_name=Path(file).stem).get(name)):
         raise UserError(f"`model`: {file} has no function {name!r}.")
     return function
@@ -38,14 +46,11 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
     finally:
         keras.config.set_dtype_policy(before)
     try:
-        model = (
-            built
-            if isinstance(built, Classifier)
-            else Baseline(built, multi_label=dataset.multi_label, dtype=precision)
-        )
+        model = _as_classifier(built, multi_label=dataset.multi_label, dtype=precision)
     except ValueError as error:
+        reason = str(error).replace("`network`", "It")
         raise UserError(
-            f"`model` must build a CapsuleModel or a Keras classifier. {error}"
+            f"`model` must build a CapsuleModel or a Keras classifier. {reason}"
         ) from None
     if (model.input_shape[1:], model.num_classes) != (shape, classes):
         raise UserError(
@@ -66,3 +71,15 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
             f"Python lambda. Keras says: {str(error).strip().splitlines()[-1][:300]}"
         ) from None
     return copy
+
+
+def _as_classifier(built: Any, **options: Any) -> Classifier:
+    """A Keras model that ends in capsule lengths is a capsule network, and any other is plain."""
+    if isinstance(built, Classifier):
+        return built
+    inputs, _ = graph_of("network", built, "(batch, classes)")
+    if not isinstance(last := _compat.leaves(built)[-1], Length):
+        return Baseline(built, **options)
+    if last not in built.layers or not getattr(built, "inputs", None):
+        raise ValueError("Leave out its `Length`, and return `kc.CapsuleModel(encoder)`.")
+    return CapsuleModel(keras.Model(inputs, last.input), **options)

@@ -4,6 +4,7 @@ The data comes first, because it decides the preset. The model then decides the 
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import keras
 
@@ -43,13 +44,14 @@ class Job:
 def resolve(request: Request) -> Job:
     """Decide all that a new run's `request` leaves open."""
     request.require_consistent()
-    build = request.build or (request.get("model") and imported(request.get("model")))
+    chosen = request.recipe.model
+    build = request.build or (chosen.model and imported(chosen.model))
     dataset = requested(request)
     base = base_model(request.recipe, dataset)
-    past = inherited(request.get("init_from", ""), request.get("backbone", ""))
+    past = inherited(chosen.init_from, chosen.backbone)
     data = prepare(request, dataset, base, past)
-    for name in filter(request.get, ("stop_at", "keep_best", "patience")):
-        if not data.has_validation:
+    for name in ("stop_at", "patience", "keep_best"):
+        if getattr(data.recipe.schedule, name) and not data.has_validation:
             raise UserError(f"`{name}` needs validation samples: raise `validation_split`.")
 
     recipe, shape = data.recipe, data.splits()["train"].picture_shape
@@ -58,16 +60,23 @@ def resolve(request: Request) -> Job:
         model = own_model(build, dataset, shape, recipe.model.precision)
     else:
         model = new_model(recipe, dataset, shape, base)
-    config = model.get_config()
-    built = {
-        n: config.get(a, False if FLAGS[n].kind is SWITCH else 0) for n, a in ARGUMENTS.items()
-    }
-    model = baseline_of(model, recipe) if recipe.model.baseline else model
+    found = _flags_of(model)
+    if recipe.model.baseline:
+        model = baseline_of(model, recipe)
+    found.update(
+        no_decoder=not has_decoder(model), learning_rate=highest_rate(model, recipe.schedule)
+    )
+    left_open = {name: value for name, value in found.items() if recipe.fields()[name] is None}
+    return _job(recipe.replace(**left_open), data, model, past)
 
-    built.update(no_decoder=not has_decoder(model), algorithm=recipe.model.algorithm)
-    built = {name: request.get(name, value) for name, value in built.items()}
-    recipe = recipe.replace(**built, learning_rate=highest_rate(model, recipe.schedule))
-    return _job(recipe, data, model, past)
+
+def _flags_of(model: Classifier) -> dict[str, Any]:
+    """Return the flags that a model was built with. Those that it does not have are off."""
+    config = model.get_config()
+    return {
+        name: config.get(argument, False if FLAGS[name].kind is SWITCH else 0)
+        for name, argument in ARGUMENTS.items()
+    }
 
 
 def resolve_again(request: Request, run: Run) -> Job:

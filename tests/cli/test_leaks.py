@@ -82,7 +82,7 @@ def test_a_file_in_a_run_folder_counts_as_that_run(cli, base, data, tmp_path):
 
     lone = shutil.copy(base.model_file, tmp_path)
     assert (
-        "unknown whether these pictures were trained on"
+        "unknown whether the model, or a file that it began from, was trained"
         in cli("evaluate", lone, "--dataset", data).out
     )
     both = cli("evaluate", base.path, lone, "--json").json()

@@ -150,3 +150,20 @@ def test_two_workers_train_an_own_model_as_one_does(cli, launch, small_digits, t
         worker.finish()
     one, two = (Run(tmp_path / name).history["loss"] for name in ("one", "two"))
     assert two == pytest.approx(one, rel=1e-3)
+
+
+def test_a_keras_model_of_lengths_is_a_capsule_network(small_digits, tmp_path):
+    (tmp_path / "sizes_beside.py").write_text("DIM = 4")
+    (tmp_path / "net.py").write_text(
+        "import keras, keras_capsnet as kc, sizes_beside\n"
+        "def build(shape, classes):\n"
+        "    capsules = [kc.PrimaryCap(4, 1, 9, 9), kc.CapsuleLayer(classes, sizes_beside.DIM)]\n"
+        "    return keras.Sequential([keras.Input(shape), *capsules, kc.Length()])\n"
+    )
+    flags = {"out": tmp_path / "run", "epochs": 1, "no_report": True}
+    run = kc.train(small_digits, model=f"{tmp_path / 'net.py'}:build", **flags)
+    assert isinstance(run.model, kc.CapsuleModel) and "margin_loss" in run.history
+    with pytest.raises(UserError, match="Cannot resume with other settings: `model`"):
+        kc.train(model=f"{tmp_path / 'net.py'}:other", resume=True, **flags)
+    with pytest.raises(UserError, match="a function that builds a model"):
+        kc.train(small_digits, model=run.model, **flags)

@@ -137,3 +137,14 @@ def test_the_settings_say_what_the_preset_chose(small_digits):
     )
     assert (affine.share_weights, affine.no_decoder) == (True, False)
     assert (photos.share_weights, photos.no_decoder) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"preset": "deep", "cut_out": 9}, {"preset": "affine", "baseline": True}]
+)
+def test_a_recipe_repeats_its_run_and_a_flag_replaces_a_field(flags, small_digits):
+    first = resolve(Request(dataset=small_digits, conv_filters=2, epochs=1, **flags))
+    again = resolve(Request(first.recipe))
+    assert again.recipe == first.recipe
+    np.testing.assert_equal(again.model.get_weights(), first.model.get_weights())
+    assert resolve(Request(first.recipe, seed=1)).recipe == first.recipe.replace(seed=1)

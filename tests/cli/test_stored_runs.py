@@ -126,3 +126,11 @@ def test_a_cnn_preset_of_an_old_run_becomes_a_baseline(tmp_path):
         True,
         False,
     )
+
+
+def test_a_cnn_run_of_format_1_has_nulls_for_the_capsules(tmp_path):
+    config = json.loads((FIXTURES / "run_format_1_compact" / "config.json").read_bytes())
+    unused = ("routings", "reconstruction_weight", "conv_filters", "primary_types")
+    config["settings"].update(dict.fromkeys(unused), preset="compact-cnn")
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert Run(tmp_path).recipe.model.baseline and Run(tmp_path).recipe.schedule.decay == "cosine"

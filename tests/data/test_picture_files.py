@@ -199,3 +199,13 @@ def test_a_link_to_a_parent_folder_is_not_followed_forever(tmp_path):
     (tmp_path / "a.png").touch()
     (tmp_path / "again").symlink_to(tmp_path)
     assert list(walk(tmp_path)) == [tmp_path / "a.png"]
+
+
+def test_a_grey_picture_is_resized_alike_in_one_channel_and_in_three():
+    """A new run reads three channels until it knows that all is grey. A resumed one reads one."""
+    ties = np.repeat(np.arange(256, dtype="uint8"), 2)[None, 1:-1, None].repeat(2, axis=0)
+    noise = np.random.default_rng(0).integers(256, size=(200, 510, 1), dtype="uint8")
+    for pixels in (ties, noise):
+        size = (len(pixels) // 2, 255)
+        one, three = (fit_picture(pixels, InputContract((*size, n))) for n in (1, 3))
+        np.testing.assert_array_equal(one, three[..., :1])

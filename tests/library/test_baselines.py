@@ -75,3 +75,12 @@ def test_a_baseline_that_stored_only_its_name_keeps_its_shape(name, side, size):
     config = {"experiment": name, "input_shape": [side, side, 1], "num_classes": 10}
     config.update(value_range=[0, 1], algorithm="auto", dtype="float32", format_version=1)
     assert kc.Baseline.from_config(config).count_params() == size
+
+
+def test_branches_and_trained_models_are_refused():
+    images = keras.Input(tiny.SHAPE)
+    both = layers.Concatenate(1)([kc.PrimaryCap(2, 2, size)(images) for size in (3, 5)])
+    with pytest.raises(ValueError, match="several branches"):
+        kc.Baseline(kc.CapsuleModel(keras.Model(images, kc.CapsuleLayer(3, 4)(both))))
+    with pytest.raises(ValueError, match="head start"):
+        kc.Baseline(kc.CapsNet.from_preset("compact", weights="mnist"))

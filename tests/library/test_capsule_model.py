@@ -99,3 +99,21 @@ def test_couplings_follow_a_mask_that_is_passed_by_hand():
     model = kc.CapsuleModel(keras.Model(tokens, v), value_range=None)
     found = model.couplings(np.array([[1, 2, 0, 0]])).sum(axis=-1)
     np.testing.assert_allclose(found, [[1, 1, 0, 0]], atol=1e-6)
+
+
+def test_the_decoder_is_in_training_mode_only_in_training():
+    norm, (x, y) = layers.BatchNormalization(), tiny.data()
+    model = kc.CapsuleModel(encoder(), keras.Sequential([norm, decoder()]))
+    model.compile(run_eagerly=True)
+    model.evaluate(x, y, verbose=0)
+    model.reconstruct(x)
+    assert not np.any(norm.moving_mean)
+    model.train_on_batch(x, y)
+    assert np.any(norm.moving_mean)
+
+
+def test_the_learning_rate_suits_capsules_inside_another_model():
+    inner = keras.Sequential([keras.Input((4608, 8)), kc.CapsuleLayer(2, 2)])
+    model = kc.CapsuleModel(keras.Sequential([keras.Input((4608, 8)), inner]))
+    model.compile()
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.001 / 20)

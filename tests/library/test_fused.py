@@ -1,4 +1,4 @@
-"""The fused training kernels against the plain ones, which other tests hold to float64 NumPy."""
+"""Fast forms of stock ops against the plain ones, which other tests hold to float64 NumPy."""
 
 import keras
 import numpy as np
@@ -10,29 +10,6 @@ import keras_capsnet as kc
 from keras_capsnet.ops.fast import choice
 from keras_capsnet.ops.routing import dynamic_routing, predictions
 from keras_capsnet.optimizers import FusedAdam
-
-
-@pytest.mark.parametrize("batch", [0, 3])
-def test_fused_routing_keeps_values_and_gradients(rng, batch):
-    layer = kc.CapsuleLayer(8, 4, leaky=True)
-    layer.build((None, 1024, 3))
-    u, upstream = rng.normal(0, 0.3, (batch, 1024, 3)), rng.normal(size=(batch, 8, 4))
-
-    def trace(training):
-        @tf.function(input_signature=[tf.TensorSpec((None, 1024, 3))])
-        def step(u):
-            with tf.GradientTape() as tape:
-                tape.watch(u)
-                v = layer(u, training=training)
-                loss = tf.reduce_sum(v * upstream.astype("float32"))
-            return v, *tape.gradient(loss, [u, layer.kernel])
-
-        graph = step.get_concrete_function().graph.as_graph_def()
-        assert ("_XlaMustCompile" in str(graph)) == training
-        return step(u.astype("float32"))
-
-    for fused, plain in zip(trace(True), trace(False), strict=True):
-        np.testing.assert_allclose(fused, plain, atol=1e-5 * np.abs(plain).max(initial=0))
 
 
 @pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "clipnorm": 1.0}, {"amsgrad": True}])
@@ -51,15 +28,15 @@ def test_fused_adam_takes_the_steps_of_adam(rng, options):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize(("training", "gpu"), [(False, False), (True, False), (True, True)])
-def test_every_fast_form_has_the_gradients_of_procedure_1(rng, monkeypatch, shared, training, gpu):
-    monkeypatch.setattr(choice, "on_gpu_with_jax", lambda: gpu)
+@pytest.mark.parametrize("gpu", [False, True])
+def test_every_fast_form_has_the_gradients_of_procedure_1(rng, monkeypatch, shared, gpu):
+    monkeypatch.setattr(choice, "on_gpu_with_xla", lambda: gpu)
     layer = kc.CapsuleLayer(8, 4, share_weights=shared)
     u = tf.constant(rng.normal(0, 0.3, (2, 1024, 3)), "float32")
     upstream = rng.normal(size=(2, 8, 4)).astype("float32")
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(u)
-        fast = layer(u, training=training) * upstream
+        fast = layer(u, return_couplings=True)[0] * upstream
         printed = dynamic_routing(predictions(u, layer.kernel), 3)[0] * upstream
     for source in (u, layer.kernel):
         assert relative_error(tape.gradient(fast, source), tape.gradient(printed, source)) < 1e-4

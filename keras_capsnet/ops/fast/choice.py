@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from keras_capsnet.ops.device import for_converter, on_cpu, on_gpu_with_jax, on_tensorflow
+from keras_capsnet.ops.device import for_converter, on_cpu, on_gpu_with_xla, on_tensorflow
 from keras_capsnet.ops.fast.predictions import (
     FormedPredictions,
     MatrixPredictions,
@@ -33,10 +33,6 @@ _PHASES_TAPS = 7
 # A GPU is faster with û formed, up to this many numbers a sample. The paper's has 184,320.
 _MAX_FORMED_VALUES = 2**20
 
-# XLA takes a second or two to compile routing's kernels, and longer the more terms their sums have.
-_FUSED_MIN_PAIRS = 8192
-_FUSED_MAX_TERMS = 256
-
 
 class ConvolutionChoice(NamedTuple):
     #: "stock", "phases", "patches" or "toom-cook".
@@ -54,7 +50,7 @@ def choose_convolution(
         return ConvolutionChoice("stock")
     if algorithm == "fast":
         return ConvolutionChoice("toom-cook")
-    if on_gpu_with_jax() and all(axis.stride > 1 and axis.taps >= _PHASES_TAPS for axis in axes):
+    if on_gpu_with_xla() and all(axis.stride > 1 and axis.taps >= _PHASES_TAPS for axis in axes):
         return ConvolutionChoice("phases")
     # Half precision and the TF32 of GPUs are too coarse for Toom-Cook.
     if not on_cpu() or dtype_of(x) not in ("float32", "float64"):
@@ -93,18 +89,13 @@ def _patches_pay(axes: tuple[Axis, Axis], channels: int, filters: int) -> bool:
     return values <= _MAX_PATCH_VALUES and filters >= 128
 
 
-def choose_predictions(u: Tensor, w: Tensor, shared: bool, training: bool) -> Predictions:
+def choose_predictions(u: Tensor, w: Tensor, shared: bool) -> Predictions:
     """Return the form of the predictions û = W u that routes fastest."""
     if shared:
         return SharedPredictions(u, w)
-    parents, inputs, dim, input_dim = w.shape
+    parents, inputs, dim, _ = w.shape
     if for_converter():
         return MatrixPredictions(u, w)
-    if on_gpu_with_jax() and parents * inputs * dim <= _MAX_FORMED_VALUES:
+    if on_gpu_with_xla() and parents * inputs * dim <= _MAX_FORMED_VALUES:
         return FormedPredictions(u, w)
-    fusing_pays = parents * inputs >= _FUSED_MIN_PAIRS and parents * input_dim <= _FUSED_MAX_TERMS
-    if training and fusing_pays and on_tensorflow() and on_cpu():
-        from keras_capsnet.ops.fast.fused_routing import FusedPairPredictions
-
-        return FusedPairPredictions(u, w)
     return PairPredictions(u, w)

@@ -127,18 +127,10 @@ class PairPredictions(Predictions):
         return ops.transpose(ops.reshape(s, (-1, self.parents, self.dim)), (1, 0, 2))
 
     def weighted_sum(self, c: Tensor) -> Tensor:
-        return _sum_over_inputs(self.spread(c), self.w)
+        return _sum_over_inputs([c * u for u in self.u], self.w)
 
     def agreement(self, v: Tensor) -> Tensor:
-        return self.contract([ops.matmul(v, w) for w in self.w])
-
-    def spread(self, c: Tensor) -> Sequence[Tensor]:
-        """Return c times each component of u."""
-        return [c * u for u in self.u]
-
-    def contract(self, terms: Sequence[Tensor]) -> Tensor:
-        """Return the sum of each term times its component of u."""
-        return add_all(term * u for term, u in zip(terms, self.u, strict=True))
+        return add_all(ops.matmul(v, w) * u for w, u in zip(self.w, self.u, strict=True))
 
 
 def _sum_over_inputs(us: Sequence[Tensor], ws: Sequence[Tensor]) -> Tensor:

@@ -1,0 +1,94 @@
+"""The kernel as a TensorFlow op, with its gradients."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import tensorflow as tf
+
+from keras_capsnet import _compat
+from keras_capsnet.ops.fast.kernel.threads import Kernel
+from keras_capsnet.utils.aliases import Tensor
+
+Tensors = Sequence[Tensor]
+
+_UNSAVEABLE = (
+    "It trains capsules with a kernel that needs Python. Save the `tf.function` itself, and not a "
+    "concrete function of it: it is then traced again with stock ops."
+)
+
+
+def thread_count() -> int:
+    """Return the threads that TensorFlow was told to use, or else the process's cores."""
+    told = tf.config.threading.get_intra_op_parallelism_threads()
+    return int(told or numba.config.NUMBA_NUM_THREADS)
+
+
+def route(
+    kernel: Kernel,
+    capsules: Tensor,
+    windows: Tensor,
+    weights: tuple[Tensor, Tensor],
+    by_stock_ops: Callable[[Tensor, Tensor, Tensor], Tensor],
+) -> Tensor:
+    """Return the parents of each window. `Kernel` describes the tensors; `weights` are w and bias.
+
+    `by_stock_ops(u, w, bias)` must compute the same from each window's capsules. It serves where
+    the kernel cannot: for second and forward derivatives, and under XLA.
+    """
+
+    def stock(capsules: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+        u = tf.gather(tf.pad(capsules, ((1, 0), (0, 0), (0, 0))), windows)
+        inputs = windows.shape[1] * capsules.shape[1] if capsules.shape[1] else tf.shape(u)[2]
+        return by_stock_ops(tf.reshape(u, (tf.shape(u)[0], inputs, capsules.shape[2])), w, bias)
+
+    def stock_gradients(*both: Tensor) -> Tensors:
+        *given, d_parents = both
+        return _gradients(stock, given, d_parents)
+
+    @tf.custom_gradient
+    def forward(*given: Tensor) -> Any:
+        parents, sums = _unless_compiled(
+            lambda: _call(kernel.forward, [given[0], windows, *given[1:]], results=2),
+            lambda: [stock(*given), tf.zeros(())],
+        )
+        parents.set_shape((windows.shape[0], *given[-1].shape))
+
+        @tf.custom_gradient
+        def backward(*both: Tensor) -> Any:
+            arguments = [both[0], windows, *both[1:], sums]
+            found = _unless_compiled(
+                lambda: _call(kernel.backward, arguments, results=3),
+                lambda: stock_gradients(*both),
+            )
+            for gradient, tensor in zip(found, given, strict=True):
+                gradient.set_shape(tensor.shape)
+            return found, lambda *upstream: _gradients(stock_gradients, both, list(upstream))
+
+        return parents, lambda d_parents: backward(*given, tf.convert_to_tensor(d_parents))
+
+    if _compat.has_tangents([capsules, *weights]):
+        return stock(capsules, *weights)
+    if not tf.executing_eagerly():
+        tf.compat.v1.get_default_graph().mark_as_unsaveable(_UNSAVEABLE)
+    return forward(capsules, *weights)
+
+
+def _call(function: Callable[..., Any], tensors: Tensors, results: int) -> Tensors:
+    return list(tf.numpy_function(function, tensors, [tf.float32] * results, stateful=False))
+
+
+def _unless_compiled(by_kernel: Callable[[], Tensors], by_stock: Callable[[], Tensors]) -> Tensors:
+    """A user's graph may later be called from one that XLA compiles. That sees no CPU by name."""
+    if tf.executing_eagerly() or _compat.is_tracing_a_keras_step():
+        return by_kernel()
+    return list(tf.switch_case(tf.raw_ops.DeviceIndex(device_names=["CPU"]), [by_kernel, by_stock]))
+
+
+def _gradients(function: Callable[..., Any], inputs: Tensors, upstream: Any) -> Tensors:
+    inputs = [tf.identity(each) for each in inputs]
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        outputs = function(*inputs)
+    found = tape.gradient(outputs, inputs, upstream, unconnected_gradients="zero")
+    return [tf.convert_to_tensor(each) for each in found]

@@ -1,0 +1,265 @@
+"""The fused routing kernel: its numbers, where it runs, and its cache."""
+
+import os
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import reference
+import tensorflow as tf
+import tiny
+from reference import relative_error
+
+import keras_capsnet as kc
+from keras_capsnet.ops.fast.kernel import compiling, op, threads
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The names of the kernel's passes, as they run."""
+    seen, real = [], threads._in_parallel
+
+    def counted(function, shares):
+        seen.append(function.__name__)
+        real(function, shares)
+
+    monkeypatch.setattr(threads, "_in_parallel", counted)
+    return seen
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    monkeypatch.setattr(op, "thread_count", lambda: 3)
+    monkeypatch.setattr(threads, "_WORK_OF_A_THREAD", 1)
+
+
+def assert_matches(layer, u, truth, rng, **options):
+    """Compare the values, and each gradient along its own and a random direction, with float64."""
+    layer.build(u.shape)
+    arrays = [u, *(rng.normal(0, 0.4, weight.shape) for weight in layer.weights)]
+    arrays = [each.astype("float32").astype("float64") for each in arrays]
+    layer.set_weights(arrays[1:])
+    x, expected = tf.constant(arrays[0], "float32"), truth(*arrays)
+    upstream = rng.normal(size=expected.shape).astype("float32")
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        v = layer(x, **options)
+    assert relative_error(v, expected) < 1e-4
+    for which, found in enumerate(tape.gradient(v, [x, *layer.weights], tf.constant(upstream))):
+        found = np.asarray(found, "float64")
+        for direction in (found, rng.normal(size=found.shape)):
+            step = 1e-6 * direction / np.linalg.norm(direction)
+            above, below = (
+                truth(*arrays[:which], arrays[which] + each, *arrays[which + 1 :])
+                for each in (step, -step)
+            )
+            slope = ((above - below) * upstream).sum() / 2
+            assert abs((found * step).sum() - slope) < 1e-4 * 1e-6 * np.linalg.norm(found)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_list_of_any_size(seed, calls, three_threads):
+    rng = np.random.default_rng(seed)
+    batch, inputs, d, parents, dim, routings = map(int, rng.integers(1, [40, 20, 20, 9, 20, 6]))
+    shared, bias, leaky = (rng.random(3) < 0.4).tolist()
+    router, kept = ("dynamic", "cosine")[seed % 2], int(rng.integers(1, inputs + 1))
+    layer = kc.CapsuleLayer(parents, dim, routings, shared, bias, leaky, router=router)
+
+    def truth(u, w, b=0.0):
+        return reference.route_by(
+            router, u[:, :kept], w[:, :kept], b, routings=routings, leaky=leaky
+        )[0]
+
+    mask = np.broadcast_to(np.arange(inputs) < kept, (batch, inputs))
+    u = rng.normal(0, 0.6 / np.sqrt(d), (batch, inputs, d))
+    assert_matches(layer, u, truth, rng, mask=tf.constant(mask))
+    assert calls == ["forward", "backward"]
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_a_grid_of_any_size(seed, calls, three_threads):
+    rng, rank = np.random.default_rng(seed), 1 + seed % 3
+    taps, strides = rng.integers(1, 4, (2, rank)).tolist()
+    sizes = taps + rng.integers(0, (30, 5, 2)[rank - 1], rank)
+    batch, kinds, d, parents, dim = map(int, rng.integers(1, [3, 4, 12, 5, 7]))
+    router, padding = rng.choice(["dynamic", "cosine"]), ("valid", "same")[seed % 2]
+    layer = kc.ConvCapsule(parents, dim, taps, strides, padding, router=str(router))
+
+    def truth(grid, w):
+        return reference.conv_capsules(router, grid, taps, strides, padding, w)[0]
+
+    assert_matches(layer, rng.normal(0, 0.5 / np.sqrt(d), (batch, *sizes, kinds, d)), truth, rng)
+    assert calls == ["forward", "backward"]
+
+
+def gradients(layer, u, **options):
+    with tf.GradientTape() as tape:
+        tape.watch(u)
+        v = keras.tree.flatten(layer(u, **options))[0]
+        loss = tf.reduce_sum(v**3)
+    return [v, *tape.gradient(loss, [u, layer.kernel])]
+
+
+@pytest.fixture
+def grid(rng):
+    return tf.constant(rng.normal(0, 0.3, (5, 7, 7, 3, 4)), "float32")
+
+
+def test_threads_give_the_same_bits_each_time(grid, three_threads):
+    layer = kc.ConvCapsule(4, 5, 3, padding="same")
+    first, *others = (
+        keras.tree.map_structure(np.asarray, gradients(layer, grid)) for _ in range(20)
+    )
+    for other in others:
+        np.testing.assert_equal(other, first)
+
+
+@pytest.mark.parametrize("make", [lambda: kc.ConvCapsule(4, 5, 3), lambda: kc.CapsuleLayer(4, 5)])
+def test_an_empty_batch_has_gradients_of_zero(make, grid):
+    v, below, kernel = gradients(make(), grid[:0])
+    assert len(v) == len(below) == 0 and not np.any(kernel)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_second_derivatives_take_the_stock_ops(wrap, grid):
+    layer = kc.ConvCapsule(4, 5, 3, padding="same", use_bias=True)
+    layer.build(grid.shape)
+
+    def penalty_gradients(u, **options):
+        with tf.GradientTape() as tape:
+            tape.watch(u)
+            penalty = sum(tf.reduce_sum(each**2) for each in gradients(layer, u, **options)[1:])
+        return tape.gradient(penalty, [u, *layer.weights])
+
+    stock = penalty_gradients(grid, return_couplings=True)
+    for found, expected in zip(wrap(penalty_gradients)(grid), stock, strict=True):
+        assert relative_error(found, expected) < 1e-4
+
+
+def test_jacobians_and_forward_derivatives_work(rng):
+    layer, u = kc.CapsuleLayer(2, 2), tf.constant(rng.normal(size=(1, 3, 2)), "float32")
+    with tf.GradientTape() as tape, tf.autodiff.ForwardAccumulator(u, tf.ones_like(u)) as ahead:
+        tape.watch(u)
+        v = layer(u)
+    assert relative_error(ahead.jvp(v), tf.reduce_sum(tape.jacobian(v, u), (3, 4, 5))) < 1e-4
+
+
+def test_it_runs_in_fit_in_predict_and_in_a_loop_of_ones_own(grid, calls):
+    layers = [keras.Input(grid.shape[1:]), kc.CapsuleLayer(3, 4), kc.Length()]
+    model = keras.Sequential(layers)
+    model.compile("sgd", kc.MarginLoss())
+    model.fit(grid, np.arange(5) % 3, verbose=0)
+    model.predict(grid, verbose=0)
+    tf.function(lambda u: gradients(layers[1], u))(grid)
+    assert calls == ["forward", "backward", "forward", "forward", "backward"]
+
+
+@keras.saving.register_keras_serializable(package="tests")
+def halved(s):
+    return kc.squash(s) / 2
+
+
+def test_xla_and_other_routers_do_not_get_it(grid, calls):
+    class Own(kc.routers.Dynamic):
+        pass
+
+    layer = kc.CapsuleLayer(3, 4)
+    layer.build(grid.shape)
+    inner = tf.function(lambda u: gradients(layer, u))
+    tf.function(lambda u: inner(u), jit_compile=True)(grid)
+    for options in ({"router": Own()}, {"activation": halved}, {"dtype": "float64"}):
+        kc.CapsuleLayer(3, 4, **options)(grid)
+    assert calls == []
+
+
+def test_a_function_that_has_run_can_still_be_compiled(grid):
+    layer = kc.CapsuleLayer(3, 4)
+    layer.build(grid.shape)
+    inner = tf.function(lambda u: gradients(layer, u))
+    expected = inner(grid)[1]
+    assert (
+        relative_error(tf.function(lambda u: inner(u), jit_compile=True)(grid)[1], expected) < 1e-4
+    )
+
+
+def test_no_saved_model_holds_a_python_callback(tmp_path):
+    model, (x, y) = tiny.model(decoder=False), tiny.data()
+    model.compile()
+    model.fit(x, y, verbose=0)
+    model.predict(x, verbose=0)
+
+    module = tf.Module()
+    module.weights = [weight.value for weight in model.weights]
+    module.call = tf.function(lambda x: model(x, training=True))
+
+    @tf.function
+    def saliency(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            scores = model(x)
+        return tape.gradient(scores, x)
+
+    module.saliency = saliency
+    saliency(tf.constant(x))
+    tf.saved_model.save(module, tmp_path / "own", module.call.get_concrete_function(tf.constant(x)))
+    model.export(str(tmp_path / "keras"), verbose=False)
+    for name in ("own", "keras"):
+        assert b"PyFunc" not in (tmp_path / name / "saved_model.pb").read_bytes()
+    with pytest.raises(ValueError, match="Save the `tf.function` itself"):
+        tf.saved_model.save(module, tmp_path / "no", saliency.get_concrete_function(tf.constant(x)))
+
+
+@pytest.fixture
+def doubling(tmp_path):
+    """Compile a small kernel as a new process would. Return its result, and its cached files."""
+    source = tmp_path / "small.py"
+    source.write_text("def double(x):\n    x[0] *= 2\n")
+    module = sys.modules["small"] = types.ModuleType("small")
+    exec(compile(source.read_text(), source, "exec"), vars(module))
+
+    def run():
+        compiling._compiled.cache_clear()
+        compiling.compiled(module.double, x := np.array([21.0]))(x)
+        return x[0], {p: (p.stat().st_mtime_ns, p.read_bytes()) for p in tmp_path.rglob("*.nb?")}
+
+    yield run
+    del sys.modules["small"]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:300] + bytes(len(b) - 300)]
+)
+@pytest.mark.parametrize("ending", [".nbi", ".nbc"])
+def test_the_cache_is_used_unless_it_is_damaged(doubling, damage, ending):
+    result, files = doubling()
+    assert result == 42 and len(files) == 2 and doubling() == (42, files)
+    (path,) = (each for each in files if each.suffix == ending)
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    assert doubling()[0] == 42 and path.read_bytes() != damaged
+
+
+def test_it_compiles_without_a_place_to_write(doubling, tmp_path, monkeypatch):
+    (tmp_path / "__pycache__").touch()  # A file, so that no folder can be made, even by root.
+    monkeypatch.setenv("HOME", str(tmp_path / "small.py"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "small.py"))
+    assert doubling() == (42, {})
+
+
+@pytest.mark.slow
+def test_narrower_vectors_give_the_same_numbers(tmp_path):
+    """With the processor's extensions off, the kernel has 8 lanes, as on AVX2 and NEON."""
+    limits = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "of_any_size"]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        command, env=os.environ | limits, cwd=root, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-3000:]
