@@ -174,7 +174,7 @@ def seconds_to_start() -> float:
     import keras_capsnet  # noqa: F401
 
     start = time.perf_counter()
-    from keras_capsnet.ops.fast.kernel.threads import Kernel
+    from keras_capsnet.ops.fast.kernel.arrays import Kernel
 
     kernel, one = Kernel(3, False, 0.0, 1), np.ones((1, 1, 1, 1), "float32")
     given = (one[0], np.ones((1, 1), "int32"), one, one[0, 0])

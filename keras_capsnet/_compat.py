@@ -107,15 +107,18 @@ def is_tracing_for_xla() -> bool:
     """Return whether the graph that is being traced will be compiled by XLA."""
     from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
-    return any(map(GraphOrParentsInXlaContext, _graphs()))
+    return any(map(GraphOrParentsInXlaContext, graphs_in_the_making()))
 
 
 def is_tracing_a_keras_step() -> bool:
     """Return whether `fit`, `evaluate` or `predict` traces the graph. Only its name tells."""
-    return any(graph.name.startswith(("one_step_on_", "multi_step_on_")) for graph in _graphs())
+    return any(
+        graph.name.startswith(("one_step_on_", "multi_step_on_"))
+        for graph in graphs_in_the_making()
+    )
 
 
-def _graphs() -> Iterator[Any]:
+def graphs_in_the_making() -> Iterator[Any]:
     """Yield the function that is being traced, and then those around it."""
     import tensorflow as tf
 

@@ -12,7 +12,6 @@ import keras
 from keras import ops
 
 from keras_capsnet import _compat
-from keras_capsnet.ops.vectors import dtype_of
 from keras_capsnet.utils.aliases import Tensor
 
 log = logging.getLogger(__name__)
@@ -64,13 +63,18 @@ def may_call_python() -> bool:
     return _compat.is_tracing_a_keras_step() or _compat.is_taping()
 
 
+def has_slow_products() -> bool:
+    """Return whether this is a step of `fit` or `predict` in which Eigen would multiply stacks."""
+    return may_call_python() and _compat.is_tracing_a_keras_step() and not _compat.has_onednn()
+
+
 @cache
 def advise_on_onednn() -> None:
     """Say, once, that oneDNN is off where it would speed training up."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     if on_tensorflow() and on_cpu() and is_x86 and not _compat.has_onednn():
         log.warning(
-            "TensorFlow's oneDNN kernels are off. Capsules train up to twice as fast with them: "
+            "TensorFlow's oneDNN kernels are off. Capsules train faster with them: "
             "set the environment variable TF_ENABLE_ONEDNN_OPTS=1 before importing TensorFlow."
         )
 
@@ -104,9 +108,14 @@ def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """
     if x.shape[0] not in (0, 1, None) or not (on_tensorflow() and on_cpu()):
         return kernel(x)
-    batch = ops.shape(x)[0]
-    blanks = ops.zeros((ops.maximum(2 - batch, 0), *ops.shape(x)[1:]), dtype_of(x))
-    return kernel(ops.concatenate([x, blanks]))[:batch]
+    import tensorflow as tf
+
+    # On a batch that needs no filling, these two ops and their gradients copy nothing.
+    batch, others = tf.shape(x)[0], len(x.shape) - 1
+    y = kernel(tf.pad(x, [(0, tf.maximum(2 - batch, 0)), *[(0, 0)] * others]))
+    kept = tf.slice(y, [0] * len(y.shape), [batch, *[-1] * (len(y.shape) - 1)])
+    kept.set_shape((x.shape[0], *y.shape[1:]))
+    return kept
 
 
 def as_written(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

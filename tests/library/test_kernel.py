@@ -5,6 +5,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -15,26 +16,27 @@ import tiny
 from reference import relative_error
 
 import keras_capsnet as kc
-from keras_capsnet.ops.fast.kernel import compiling, op, threads
+from keras_capsnet import _compat
+from keras_capsnet.ops.fast.kernel import arrays, compiling, op
 
 
 @pytest.fixture
 def calls(monkeypatch):
     """The names of the kernel's passes, as they run."""
-    seen, real = [], threads._in_parallel
+    seen, real = [], arrays.in_parallel
 
     def counted(function, shares):
-        seen.append(function.__name__)
+        seen.extend({function.__name__} - {"collect"})
         real(function, shares)
 
-    monkeypatch.setattr(threads, "_in_parallel", counted)
+    monkeypatch.setattr(arrays, "in_parallel", counted)
     return seen
 
 
 @pytest.fixture
 def three_threads(monkeypatch):
     monkeypatch.setattr(op, "thread_count", lambda: 3)
-    monkeypatch.setattr(threads, "_WORK_OF_A_THREAD", 1)
+    monkeypatch.setattr(arrays, "_WORK_OF_A_THREAD", 1)
 
 
 def assert_matches(layer, u, truth, rng, **options):
@@ -263,3 +265,39 @@ def test_narrower_vectors_give_the_same_numbers(tmp_path):
         command, env=os.environ | limits, cwd=root, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_products_of_stacks_and_their_derivatives(rows, rng, three_threads):
+    a, b = (tf.constant(rng.normal(size=s), "float32") for s in ((2, rows, 64), (2, 64, 32)))
+
+    def derivatives(matmul, dtype):
+        both = [tf.cast(each, dtype) for each in (a, b)]
+        with tf.GradientTape() as outer:
+            outer.watch(both)
+            with tf.GradientTape() as inner:
+                inner.watch(both)
+                squares = matmul(*both) ** 2
+            first = inner.gradient(squares, both)
+        return [squares, *first, *outer.gradient(first, both)]
+
+    pairs = zip(derivatives(op.matmul, "float32"), derivatives(tf.matmul, "float64"), strict=True)
+    for found, expected in pairs:
+        np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max(initial=0))
+
+
+def test_without_onednn_a_step_takes_our_products(rng, monkeypatch):
+    x, y = rng.random((3, 7, 7, 32), "float32"), rng.random((3, 36, 8), "float32")
+    results, used = [], mock.Mock(wraps=op.matmul)
+    monkeypatch.setattr(op, "matmul", used)
+    for has_onednn in (True, False):
+        monkeypatch.setattr(_compat, "has_onednn", lambda on=has_onednn: on)
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential(
+            [keras.Input(x.shape[1:]), kc.PrimaryCap(8, 4, 3, algorithm="fast")]
+        )
+        model.compile(keras.optimizers.SGD(10.0), "mse")
+        model.fit(x, y, shuffle=False, verbose=0)
+        results.append(model.get_weights()[0])
+        assert used.called != has_onednn
+    assert relative_error(*results) < 1e-5

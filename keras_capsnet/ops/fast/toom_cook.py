@@ -20,6 +20,7 @@ from functools import cache
 import numpy as np
 from keras import name_scope, ops
 
+from keras_capsnet.ops.device import has_slow_products
 from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.geometry import Axis, gather_groups
 from keras_capsnet.ops.vectors import add_all, dtype_of, widen
@@ -107,7 +108,7 @@ def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor
         weights = derive(_KernelTransform(rows, columns), kernel)
     with name_scope("products"):
         products = [
-            ops.matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
+            _product(ops.reshape(d, (w.shape[0], -1, channels)), w)
             for d, w in zip(data, weights, strict=True)
         ]
     with name_scope("output_transform"):
@@ -129,6 +130,15 @@ class _KernelTransform:
         taps = gather_groups(flat, [(a.taps[:, None], b.taps) for a, b in pairs])
         transformed = _times([np.kron(a.kernel, b.kernel) for a, b in pairs], taps)
         return [ops.reshape(each, (-1, channels, filters)) for each in transformed]
+
+
+def _product(data: Tensor, weights: Tensor) -> Tensor:
+    is_suited = dtype_of(weights) == "float32" and not any(size % 32 for size in weights.shape[1:])
+    if not (is_suited and has_slow_products()):
+        return ops.matmul(data, weights)
+    from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.
+
+    return op.matmul(data, weights)
 
 
 def _pairs(rows: Tiling, columns: Tiling) -> list[tuple[Piece, Piece]]:

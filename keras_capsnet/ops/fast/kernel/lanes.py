@@ -4,6 +4,7 @@
 divide lane by lane, with each other and with numbers. Nothing here knows of capsules.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -49,11 +50,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, _FLOATS)
 
 
-def zeros(*shape: int) -> np.ndarray:
-    """Return float32 zeros that begin on a cache line."""
-    size = int(np.prod(shape))
-    room = np.zeros(size + 16, "float32")
-    return room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
+def empty(*shape: int) -> np.ndarray:
+    """Return a float32 array that begins on a cache line."""
+    room = np.empty(math.prod(shape) + 16, "float32")
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 @intrinsic

@@ -1,5 +1,6 @@
-"""The kernel as a TensorFlow op, with its gradients."""
+"""The kernels as TensorFlow ops, with their gradients."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numba
 import tensorflow as tf
 
 from keras_capsnet import _compat
-from keras_capsnet.ops.fast.kernel.threads import Kernel
+from keras_capsnet.ops.fast.kernel import products
+from keras_capsnet.ops.fast.kernel.arrays import Kernel
 from keras_capsnet.utils.aliases import Tensor
 
 Tensors = Sequence[Tensor]
@@ -69,13 +71,34 @@ def route(
 
     if _compat.has_tangents([capsules, *weights]):
         return stock(capsules, *weights)
-    if not tf.executing_eagerly():
-        tf.compat.v1.get_default_graph().mark_as_unsaveable(_UNSAVEABLE)
     return forward(capsules, *weights)
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Return a @ b for two stacks of matrices. b's sizes must be multiples of 32."""
+
+    def multiply(a: Tensor, b: Tensor, turn_a: bool = False, turn_b: bool = False) -> Tensor:
+        options: dict[str, Any] = {"turn_a": turn_a, "turn_b": turn_b, "threads": thread_count()}
+        (result,) = _call(functools.partial(products.multiply, **options), [a, b], results=1)
+        result.set_shape((a.shape[0], a.shape[2 if turn_a else 1], b.shape[1 if turn_b else 2]))
+        return result
+
+    def stock_gradients(a: Tensor, b: Tensor, d: Tensor) -> Tensors:
+        return _gradients(tf.matmul, [a, b], d)
+
+    @tf.custom_gradient
+    def backward(a: Tensor, b: Tensor, d: Tensor) -> Any:
+        found = [multiply(d, b, turn_b=True), multiply(a, d, turn_a=True)]
+        return found, lambda *upstream: _gradients(stock_gradients, [a, b, d], list(upstream))
+
+    return tf.custom_gradient(lambda a, b: (multiply(a, b), lambda d: backward(a, b, d)))(a, b)
+
+
 def _call(function: Callable[..., Any], tensors: Tensors, results: int) -> Tensors:
-    return list(tf.numpy_function(function, tensors, [tf.float32] * results, stateful=False))
+    for graph in _compat.graphs_in_the_making():
+        graph.mark_as_unsaveable(_UNSAVEABLE)
+    found = tf.numpy_function(function, tensors, [tf.float32] * results, stateful=False)
+    return list(tf.nest.flatten(found))
 
 
 def _unless_compiled(by_kernel: Callable[[], Tensors], by_stock: Callable[[], Tensors]) -> Tensors:

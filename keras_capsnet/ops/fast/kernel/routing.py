@@ -38,7 +38,7 @@ class Layer(NamedTuple):
     capsules: np.ndarray
     #: The place under each tap of each window, as (groups, taps, LANES).
     windows: np.ndarray
-    #: The matrices, as (i, chunk, j, n, CHUNK). If they are shared, there is one i.
+    #: The matrices, as (j, i, n, chunk, CHUNK). If they are shared, there is one i.
     w: np.ndarray
     #: As (j, n).
     bias: np.ndarray
@@ -56,7 +56,7 @@ class Scratch(NamedTuple):
     tile: np.ndarray  # (LANES,)
     u: np.ndarray  # (i·k,), and room for one more tile
     u_hat: np.ndarray  # (j, n)
-    seen: np.ndarray  # (t + 1, j, n)
+    seen: np.ndarray  # (t, j, n), of which the first stays zero
     #: One input's logits, the lengths of its predictions, and its couplings.
     b: np.ndarray  # (j,)
     lengths: np.ndarray  # (j,)
@@ -95,6 +95,7 @@ def forward(layer: Layer, scratch: Scratch, sums: np.ndarray, parents: np.ndarra
         _gather(layer, group, scratch)
         for t in range(sums.shape[1]):
             s = vectors(sums)[group, t]
+            sums[group, t].fill(0)
             for i in range(inputs):
                 if t == 0:  # The logits are zero, so the couplings are even.
                     _predict(layer.w, u, i, s, True)
@@ -113,7 +114,7 @@ def forward(layer: Layer, scratch: Scratch, sums: np.ndarray, parents: np.ndarra
 def backward(
     layer: Layer, scratch: Scratch, sums: np.ndarray, d_parents: np.ndarray, d: Gradients
 ) -> None:
-    """Add to the gradients `d`, given that of the parents. The last iteration comes first."""
+    """Fill the gradients `d`, given that of the parents. The last iteration comes first."""
     u, u_hat, seen, d_seen = (
         vectors(scratch.u),
         vectors(scratch.u_hat),
@@ -121,13 +122,13 @@ def backward(
         vectors(d.seen),
     )
     inputs, last = layer.windows.shape[1] * layer.types, sums.shape[1] - 1
+    d.w.fill(0)
     for group in range(len(layer.windows)):
         _gather(layer, group, scratch)
         s, d_s = vectors(sums)[group], vectors(d.s)[group]
         for t in range(last):
             _add_squashed(seen[t], s[t], seen[t + 1])
-        for j, n in np.ndindex(d_seen.shape):
-            d_seen[j, n] = spread(0)
+        d.seen.fill(0)
 
         for t in range(last, -1, -1):
             _back_through_squash(s[t], vectors(d_parents)[group] if t == last else d_seen, d_s[t])
@@ -143,6 +144,20 @@ def backward(
         _scatter(layer, group, scratch, d)
 
 
+def collect(shares: np.ndarray, first: int, last: int, d_w: np.ndarray) -> None:
+    """Add the threads' `Gradients.w` up into `d_w` (j, i, n, k), for some of the inputs i."""
+    parents, _, dim, input_dim = d_w.shape
+    for i in range(first, last):
+        for j in range(parents):
+            for n in range(dim):
+                block, lane = divmod(j * dim + n, LANES)
+                for k in range(input_dim):
+                    total = np.float32(0)
+                    for share in range(len(shares)):
+                        total += shares[share, i, k // CHUNK, block, k % CHUNK, lane]
+                    d_w[j, i, n, k] = total
+
+
 # The steps of the forward pass.
 
 
@@ -150,7 +165,7 @@ def backward(
 def _gather(layer: Layer, group: int, scratch: Scratch) -> None:
     """Read a group's windows into `scratch.u`, one to a lane."""
     capsules, tile, u = vectors(layer.capsules), vectors(scratch.tile), vectors(scratch.u)
-    size = layer.types * layer.w.shape[1] * CHUNK
+    size = layer.types * layer.w.shape[3] * CHUNK
     for tap in range(layer.windows.shape[1]):
         for block in range(capsules.shape[1]):
             for lane in range(LANES):
@@ -161,12 +176,12 @@ def _gather(layer: Layer, group: int, scratch: Scratch) -> None:
 @inlined
 def _predict(w: np.ndarray, u: Vectors, i: int, u_hat: Vectors, adds: bool) -> None:
     """û(j|i) = W(ij) u(i), for all j. It is written to `u_hat`, or added to that."""
-    chunks = w.shape[1]
+    own, chunks = min(i, w.shape[1] - 1), w.shape[3]
     for chunk in range(chunks):
-        matrices, x = w[min(i, len(w) - 1), chunk], _chunk(u[(i * chunks + chunk) * CHUNK :])
+        x = _chunk(u[(i * chunks + chunk) * CHUNK :])
         for j in range(u_hat.shape[0]):
             for n in range(u_hat.shape[1]):
-                total = _dot(_chunk(matrices[j, n]), x)
+                total = _dot(_chunk(w[j, own, n, chunk]), x)
                 u_hat[j, n] = total + u_hat[j, n] if adds or chunk else total
 
 
@@ -279,7 +294,7 @@ def _gradient_of_predictions(
 def _back_through_predictions(w: np.ndarray, scratch: Scratch, d: Gradients, i: int) -> None:
     """dW(ij) += dû(j|i) u(i)ᵀ over the lanes, and du(i) = Σ W(ij)ᵀ dû(j|i) in the place of u(i)."""
     d_u_hat, listed, tile = vectors(d.u_hat), vectors(d.u_hat_listed), vectors(scratch.tile)
-    own, chunks, nothing = min(i, len(w) - 1), w.shape[1], spread(0)
+    own, chunks, nothing = min(i, w.shape[1] - 1), w.shape[3], spread(0)
     for block in range(len(listed) // LANES):
         transpose(listed[block * LANES :], tile)  # Now each vector is of one sample.
         for chunk in range(chunks):
@@ -289,13 +304,10 @@ def _back_through_predictions(w: np.ndarray, scratch: Scratch, d: Gradients, i: 
                 totals = _add_multiples(totals, _chunk(u[:, lane]), tile[lane])
             _store(d_w, totals)
     for chunk in range(chunks):
-        matrices, totals = (
-            w[own, chunk],
-            (nothing, nothing, nothing, nothing, nothing, nothing, nothing, nothing),
-        )
+        totals = (nothing, nothing, nothing, nothing, nothing, nothing, nothing, nothing)
         for j in range(d_u_hat.shape[0]):
             for n in range(d_u_hat.shape[1]):
-                totals = _add_multiples(totals, _chunk(matrices[j, n]), d_u_hat[j, n])
+                totals = _add_multiples(totals, _chunk(w[j, own, n, chunk]), d_u_hat[j, n])
         _store(vectors(scratch.u)[(i * chunks + chunk) * CHUNK :], totals)
 
 
@@ -303,7 +315,7 @@ def _back_through_predictions(w: np.ndarray, scratch: Scratch, d: Gradients, i: 
 def _scatter(layer: Layer, group: int, scratch: Scratch, d: Gradients) -> None:
     """Add each lane's du, which `scratch.u` now holds, to the places that its window covers."""
     d_capsules, tile, d_u = vectors(d.capsules), vectors(scratch.tile), vectors(scratch.u)
-    size = layer.types * layer.w.shape[1] * CHUNK
+    size = layer.types * layer.w.shape[3] * CHUNK
     for tap in range(layer.windows.shape[1]):
         for block in range(d_capsules.shape[1]):
             transpose(d_u[tap * size + block * LANES :], tile)
