@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_capsnet import _compat, schedules
 from keras_capsnet.metrics import for_any_labels
-from keras_capsnet.models import head, replicas
+from keras_capsnet.models import front, head, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.class_weights import has_several_labels, with_sample_weights
 from keras_capsnet.models.contract import InputContract
@@ -412,3 +412,10 @@ def copy_of(model: Model, **overrides: Any) -> Model:
     copy = type(model).from_config({**model.get_config(), **overrides})
     copy.set_weights(model.get_weights())
     return copy
+
+
+def in_float32(model: Model) -> Model:
+    """Return an uncompiled copy, which computes in float32 if `model` has mixed precision."""
+    if not any(layer.dtype_policy.name.startswith("mixed") for layer in _compat.all_layers(model)):
+        return copy_of(model)
+    return copy_of(model, **{**front.with_dtype(model.get_config(), "float32"), "dtype": "float32"})

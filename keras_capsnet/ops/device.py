@@ -68,6 +68,15 @@ def has_slow_products() -> bool:
     return may_call_python() and _compat.is_tracing_a_keras_step() and not _compat.has_onednn()
 
 
+def has_fast_bfloat16() -> bool:
+    """Return whether TensorFlow computes here on a CPU that has instructions for bfloat16."""
+    from llvmlite.binding import get_host_cpu_features
+
+    if not (on_tensorflow() and on_cpu() and _compat.has_onednn()):
+        return False
+    return any(map(get_host_cpu_features().get, ("avx512bf16", "amx-bf16")))
+
+
 @cache
 def advise_on_onednn() -> None:
     """Say, once, that oneDNN is off where it would speed training up."""

@@ -173,8 +173,9 @@ class ModelRecipe:
     )
     precision: str = _flag(
         kinds.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
-        "the precision in which the layers compute",
+        "the precision of training; the stored model and its test are in float32",
         "float32",
+        rule="mixed_bfloat16 in the small presets, if the processor is made for it",
     )
     backbone: str = _flag(
         kinds.NAME_OR_PATH,

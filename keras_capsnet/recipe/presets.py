@@ -6,11 +6,10 @@ A run stores its whole recipe, so retuning a preset changes new runs only.
 from keras_capsnet.recipe.parts import Recipe
 
 _PAPER = Recipe()
-_QUICK = _PAPER.replace(
-    decay="cosine", warm_up=0.1, rate_factor=5, weight_decay=0.05, min_steps=500
-)
+_SMALL = _PAPER.replace(decay="cosine", min_steps=500, precision=None)
+_QUICK = _SMALL.replace(warm_up=0.1, rate_factor=5, weight_decay=0.05)
 _MUON = _QUICK.replace(optimizer="muon", rate_factor=10)
-_PHOTOS = _PAPER.replace(shift=None, decay="cosine", epochs=20, min_steps=500)
+_PHOTOS = _SMALL.replace(shift=None, epochs=20)
 
 _PAIRS = {"image_size": [28, 28], "scene": "pairs", "shift": 4}
 _PLACED = {"image_size": [28, 28], "scene": "placed", "shift": 0}
@@ -45,6 +44,7 @@ PRESETS = {
 #: The presets, and the recipes for a network that comes from `backbone` or from `model`.
 RECIPES = {
     **PRESETS,
-    "backbone": _PHOTOS.replace(rate_factor=10, weight_decay=0.5),  # Tuned on CIFAR-10's features.
+    # Tuned on ResNet-18's features of CIFAR-10.
+    "backbone": _PHOTOS.replace(rate_factor=10, weight_decay=0.5, precision="float32"),
     "own": _QUICK.replace(rate_factor=3, weight_decay=0.0, epochs=13),
 }

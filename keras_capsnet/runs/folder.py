@@ -19,7 +19,7 @@ from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.groups import TrainedOn
 from keras_capsnet.data.splits import Division
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, in_float32
 from keras_capsnet.recipe import Recipe
 from keras_capsnet.recipe.kinds import ARRAYS
 from keras_capsnet.runs.checkpoints import Checkpoints, set_last_weights
@@ -249,6 +249,6 @@ class Run:
                 f"{self.path} has no model or checkpoint yet. Train it with `resume=True`."
             )
         log.warning(f"{self.path} is unfinished. Using step {checkpoint.progress.step:,}.")
-        model = self.starting_model()
+        model = in_float32(self.starting_model())
         set_last_weights(model, checkpoint.best or checkpoint.weights)
         return model

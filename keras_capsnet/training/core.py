@@ -16,7 +16,7 @@ from keras_capsnet import schedules
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.classifier import Classifier, copy_of
+from keras_capsnet.models.classifier import Classifier, copy_of, in_float32
 from keras_capsnet.recipe import Recipe, ScheduleRecipe
 from keras_capsnet.runs.checkpoints import Checkpoint, Progress, set_last_weights
 from keras_capsnet.runs.folder import Run
@@ -82,7 +82,7 @@ def train(
             f"Training diverged at step {progress.step + 1:,}: {error}. Any checkpoints in "
             f"{site.run.path} are from before that. Start a new run with a lower `learning_rate`."
         ) from None
-    kept = copy_of(model)  # The chief can use this copy without the other workers.
+    kept = in_float32(model)  # The chief can use this copy without the other workers.
     set_last_weights(kept, weights)
     return Trained(kept, splits, progress)
 

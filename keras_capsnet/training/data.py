@@ -17,6 +17,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.models import backbones
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.contract import Depth, InputContract
+from keras_capsnet.ops.device import has_fast_bfloat16
 from keras_capsnet.recipe import RECIPES, Recipe, Request
 from keras_capsnet.recipe.kinds import SAMPLE
 
@@ -126,7 +127,7 @@ def _default_preset(request: Request, is_small: bool, base: CapsNet | None) -> s
 
 
 def _fitted(preset: Recipe, request: Request, side: int, division: Division) -> Recipe:
-    """Return a preset with its moves suited to the pictures' `side`, and enough steps."""
+    """Return a preset with moves that suit the pictures' `side`, enough steps and a precision."""
     if not preset.data.image_size:  # It was not made for one size.
         shift = side if preset.augment.shift is None else preset.augment.shift
         preset = preset.replace(
@@ -136,7 +137,10 @@ def _fitted(preset: Recipe, request: Request, side: int, division: Division) -> 
     count = int(np.sum(division.is_used if folds else division.roles[-1] == TRAIN))
     batch = schedule.batch_size or (32 if count < _SMALL_DATA else 128)
     steps = schedule.epoch_steps or math.ceil(count * (1 - 1 / (folds or math.inf)) / batch)
+    is_ours = not (request.recipe.model.model or request.recipe.model.init_from)
     return preset.replace(
+        precision=preset.model.precision
+        or ("mixed_bfloat16" if is_ours and has_fast_bfloat16() else "float32"),
         batch_size=batch,
         epochs=max(schedule.epochs, min(math.ceil(schedule.min_steps / steps), _MOST_EPOCHS)),
         min_steps=0,

@@ -105,7 +105,8 @@ def _announce(job: Job) -> None:
         f"{model.num_classes} {kind}: {some(map(repr, data.dataset.class_names))}\n"
         f"Model: {'the plain CNN of ' * recipe.model.baseline}{recipe.model.source}, "
         f"{model.count_params():,} parameters; {schedule.epochs} {epochs} in batches of "
-        f"{schedule.batch_size}, at a learning rate of up to {schedule.learning_rate:.2g}"
+        f"{schedule.batch_size}, at a learning rate of up to {schedule.learning_rate:.2g}, "
+        f"in {recipe.model.precision}"
     )
     if has_decoder(model) and (weight := model.reconstruction_weight) != PAPER_WEIGHT:
         log.info(f"The reconstruction weight is {weight:.2g}. The paper's is {PAPER_WEIGHT}.")

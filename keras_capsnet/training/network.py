@@ -56,6 +56,7 @@ def new_model(recipe: Recipe, dataset: Dataset, shape: Shape, base: CapsNet | No
 def baseline_of(model: Classifier, recipe: Recipe) -> Classifier:
     """Return the plain CNN that stands for a run's capsule `model`."""
     if isinstance(model, CapsuleModel):
+        keras.utils.set_random_seed(recipe.schedule.seed)  # Whether or not a decoder was made.
         with _as_mistakes():
             return Baseline(model)
     if recipe.model.model:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from keras_capsnet.models import head
-from keras_capsnet.models.classifier import Classifier, copy_of
+from keras_capsnet.models.classifier import Classifier, copy_of, in_float32
 from keras_capsnet.recipe import Recipe
 from keras_capsnet.runs.checkpoints import Checkpoint, set_last_weights
 from keras_capsnet.training import core
@@ -24,7 +24,7 @@ def train(
         trained = core.train(first, features, recipe, site, start)
         if not schedule.fine_tune:
             return trained
-        model = whole(model, trained.model)
+        set_last_weights(model := copy_of(model), trained.model.get_weights())
         progress = replace(trained.progress, frozen_epochs=len(trained.progress.history))
         start = Checkpoint(progress, best=trained.model.get_weights() if schedule.keep_best else [])
 
@@ -39,7 +39,7 @@ def whole(untrained: Classifier, trained: Classifier) -> Classifier:
     """Return a `trained` model, back on the backbone of the `untrained` one if it is a head."""
     if trained.input_shape == untrained.input_shape:
         return trained
-    model = copy_of(untrained)
+    model = in_float32(untrained)
     set_last_weights(model, trained.get_weights())
     model.calibration = trained.calibration
     return model

@@ -6,7 +6,9 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
+from keras_capsnet.recipe import Request
 from keras_capsnet.runs.folder import Run
+from keras_capsnet.training.resolve import resolve
 
 
 @pytest.mark.exports
@@ -107,3 +109,18 @@ def test_a_run_keeps_its_router(cli, small_digits, tmp_path):
     run = Run(tmp_path)
     assert run.recipe.model.router == run.model.class_capsules.router == "self"
     assert run.model.objects == 2
+
+
+def test_bfloat16_is_for_training_only_and_outlasts_a_resume(
+    cli, small_digits, tmp_path, monkeypatch
+):
+    flags = ["--dataset", small_digits, "--conv-filters", 2, "--primary-types", 1, "--no-report"]
+    flags += ["--image-size", 8, "--epoch-steps", 1, "--out", tmp_path, "--resume", "--epochs"]
+    for epochs, is_fast in ((1, True), (2, False)):
+        monkeypatch.setattr("keras_capsnet.training.data.has_fast_bfloat16", lambda f=is_fast: f)
+        assert "in mixed_bfloat16" in cli("train", *flags, epochs).err
+    run = Run(tmp_path)
+    assert {layer.compute_dtype for layer in run.model._flatten_layers()} == {"float32"}
+    assert "bfloat16" not in str(run.model.get_config())
+    assert cli("evaluate", tmp_path, "--json").json() == run.metrics["test"]
+    assert resolve(Request(dataset=small_digits, conv_filters=2)).model.compute_dtype == "float32"
