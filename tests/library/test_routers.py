@@ -128,7 +128,8 @@ def test_an_object_routes_as_its_name_does(name, make, dtype, rng):
     named(u), given(u)
     for ours, theirs in zip(given.weights, tiny.randomize(named), strict=False):
         ours.assign(theirs)
-    np.testing.assert_array_equal(given(u), named(u))
+    both = (each(u, return_couplings=True)[0] for each in (given, named))  # By the same stock ops.
+    np.testing.assert_array_equal(*both)
 
 
 def test_the_sharpness_of_cosine_routing(rng):
