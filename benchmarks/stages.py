@@ -41,6 +41,7 @@ STAGES = {
     "output_transform": "output transform",
     "primary_capsules": "primary bias and squashing",
     "class_capsules": "routing",
+    "PyFunc": "routing",
     "decoder": "decoder",
     "adam": "optimizer",
     "": "losses and the rest",
