@@ -13,6 +13,7 @@ from keras_capsnet.export.litert import export_litert
 from keras_capsnet.export.onnx import export_onnx
 from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.channel_scale import ChannelScale
 from keras_capsnet.layers.conv_capsule import ConvCapsule
 from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
@@ -21,6 +22,7 @@ from keras_capsnet.losses import MarginLoss, margin_loss
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.ops.device import stock_ops
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.version import __version__ as __version__
@@ -30,6 +32,7 @@ __all__ = [
     "CapsNet",
     "CapsuleLayer",
     "CapsuleModel",
+    "ChannelScale",
     "ConvCapsule",
     "Length",
     "MarginLoss",
@@ -47,5 +50,6 @@ __all__ = [
     "preset_optimizer",
     "routers",
     "squash",
+    "stock_ops",
     "train",
 ]

@@ -5,6 +5,7 @@ The tests run on the oldest and the newest Keras, so a change there shows up her
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import keras
@@ -111,11 +112,17 @@ def is_tracing_for_xla() -> bool:
 
 
 def is_tracing_a_keras_step() -> bool:
-    """Return whether `fit`, `evaluate` or `predict` traces the graph. Only its name tells."""
-    return any(
-        graph.name.startswith(("one_step_on_", "multi_step_on_"))
-        for graph in graphs_in_the_making()
-    )
+    """Return whether the function being traced is Keras's own step. Only its name tells.
+
+    A user's function within that step is not: its trace is kept, and may be used elsewhere.
+    """
+    functions = (each for each in graphs_in_the_making() if not each.is_control_flow_graph)
+    return any(x.name.startswith(("one_step_on_", "multi_step_on_")) for x in islice(functions, 1))
+
+
+def is_vectorizing() -> bool:
+    """Return whether `tf.vectorized_map` or a Jacobian traces the graph. Only its scope tells."""
+    return any("loop_body" in graph.get_name_scope() for graph in graphs_in_the_making())
 
 
 def graphs_in_the_making() -> Iterator[Any]:

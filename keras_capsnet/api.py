@@ -82,7 +82,10 @@ def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any
 
 @dataclass(frozen=True)
 class LoadedData:
-    """Splits as `tf.data.Dataset`s of (pixels from 0 to 1, labels), ready for `model.fit`."""
+    """Splits as `tf.data.Dataset`s of (inputs, labels), ready for `model.fit`.
+
+    Pixels run from 0 to 1. Signals, bands and volumes keep their values.
+    """
 
     #: Shuffled and augmented afresh in every epoch.
     train: Any
@@ -136,9 +139,9 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
 
 
 def load_images(model: Classifier, files: Sequence[AnyPath], bit_depth: int | None = None) -> Any:
-    """Return image files as one array of the model's inputs, prepared as `predict` does it.
+    """Return files as one array of the model's inputs, prepared as `predict` does it.
 
-    The model's ONNX and LiteRT files take the same array.
+    A recording gives a row for each of its windows. The model's exports take the same array.
 
     Args:
         model: A `CapsNet` or a `Baseline`. Its `contract` says how to prepare an image.

@@ -60,7 +60,7 @@ class FusedAdam(keras.optimizers.Adam):
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class ConvMuon(FusedAdam):
-    """Muon for the kernels of 2D convolutions, and Adam for all other weights.
+    """Muon for the kernels of convolutions, and Adam for all other weights.
 
     Muon (Jordan and others, 2024) takes a kernel's momentum as a matrix with a column for each
     filter, and makes its singular values about equal. Rare patterns are then learned as fast as
@@ -70,8 +70,8 @@ class ConvMuon(FusedAdam):
     Biases and normalisation are not decayed.
 
     Args:
-        exclude_layers: The names of layers whose kernels have four axes but are no filters, as
-            those of routed capsules do. Adam updates them.
+        exclude_layers: The names of layers whose kernels have three axes or more but are no
+            filters, as those of routed capsules do. Adam updates them.
         *args, **kwargs: As for `keras.optimizers.Adam`. `beta_1` is Muon's Nesterov momentum too.
     """
 
@@ -83,7 +83,7 @@ class ConvMuon(FusedAdam):
     def build(self, var_list: Sequence[keras.Variable]) -> None:
         if not self.built:
             self._is_filters = tuple(
-                len(each.shape) == 4 and set(each.path.split("/")).isdisjoint(self.exclude_layers)
+                len(each.shape) >= 3 and set(each.path.split("/")).isdisjoint(self.exclude_layers)
                 for each in var_list
             )
         super().build(var_list)

@@ -20,7 +20,7 @@ from keras_capsnet.cli import tables
 from keras_capsnet.cli.parser import in_flags
 from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.held_out import held_out_results
-from keras_capsnet.evaluation.prediction import find_pictures, inputs_of
+from keras_capsnet.evaluation.prediction import find_samples, inputs_of
 from keras_capsnet.evaluation.reporting import report_run, write_demo
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.experiments.reproduce import open_affnist, reproduce_all
@@ -95,8 +95,8 @@ def evaluate(options: Namespace, request: Request) -> None:
 
 
 def predict(options: Namespace, request: Request) -> None:
-    files = find_pictures(options.inputs)
     model = load_model(options.run)
+    files = find_samples(options.inputs, model.contract)
     model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
     names = class_names(model)
     is_calibrated = options.all_scores and model.calibration is not None

@@ -23,8 +23,8 @@ _OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "value_ran
 
 # The flags of `train` that most people need. The others are in --help-all.
 _COMMON = (
-    *("dataset", "label_column", "group_column", "folds", "preset", "backbone", "model"),
-    "baseline",
+    *("dataset", "label_column", "group_column", "window", "folds", "preset", "backbone"),
+    *("model", "baseline"),
     *("image_size", "epochs", "batch_size", "learning_rate", "seed"),
 )
 
@@ -128,7 +128,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    """Classify image files, and print CSV: file,label,score."""
+    """Classify files, and print CSV: file,label,score."""
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")

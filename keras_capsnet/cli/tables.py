@@ -27,22 +27,24 @@ _ACCURACIES = {
 
 def describe_data(found: Mapping[str, Any]) -> str:
     """Lay out what `inspection.inspect` returns. Its warnings have been printed already."""
-    counts = found["counts"]
+    counts, nouns = found["counts"], found["kind"].replace("bands", "picture") + "s"
     rows = [
         [name, *(each[i] for each in counts.values())] for i, name in enumerate(found["classes"])
     ]
-    rows.append(["all pictures", *(found["splits"][split] for split in counts)])
+    rows.append([f"all {nouns}", *(found["splits"][split] for split in counts)])
     size, shape = ("×".join(map(str, found[key])) for key in ("usual_size", "input_shape"))
-    kind = ", several a picture" if found["multi_label"] else ""
-    depth = f" in {found['bit_depth']} bits" if found["bit_depth"] > 8 else ""
+    kind = f", several a {nouns[:-1]}" if found["multi_label"] else ""
+    depth = f" in {found['bit_depth']} bits" if 8 < found["bit_depth"] <= 16 else ""
     groups = found["groups"] < sum(found["splits"].values()) and f"{found['groups']:,}"
+    preset = found["preset"]
     lines = [
         table(["class", *counts], rows),
         "",
         f"Layout: {found['layout']}",
         f"Classes: {len(found['classes']):,}{kind}",
-        f"Groups and copies: {f'the pictures make {groups} groups' if groups else 'none'}",
-        f"Pictures: about {size}{depth}, read as {shape} for the preset {found['preset']}",
+        f"Groups and copies: {f'the {nouns} make {groups} groups' if groups else 'none'}",
+        f"{nouns.capitalize()}: about {size}{depth}, read as {shape} for the preset {preset}",
+        *found["notes"],
         f"Left out: {in_words(found['left_out']) or 'nothing'}",
         f"Ignored: {some(found['ignored']) or 'nothing'}",
         f"Warnings: {len(found['warnings']) or 'none'}",

@@ -1,7 +1,6 @@
 """Batches for `fit`, `evaluate` and `predict`, through tf.data."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +10,11 @@ import tensorflow as tf
 from keras_capsnet.data import augmentation
 from keras_capsnet.data.dataset import class_counts
 from keras_capsnet.data.fitting import centre, in_range
+from keras_capsnet.data.measured import augmentation as measured
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.ops.device import as_written
 from keras_capsnet.ops.labels import has_parts
-from keras_capsnet.recipe import Recipe
+from keras_capsnet.recipe import AugmentRecipe, Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 
@@ -73,7 +73,7 @@ class Batches:
     def in_order(self, rows: np.ndarray | None = None) -> Any:
         """Return the samples as they are, or some of them."""
         rows = np.arange(len(self.samples)) if rows is None else rows
-        return self._batches({"row": rows}, lambda x, _: centre(x, self.size))
+        return self._batches({"row": rows}, None)
 
     def every_epoch(self, recipe: Recipe) -> Any:
         """Return a dataset that gives the next `epoch` each time it is iterated."""
@@ -91,24 +91,32 @@ class Batches:
         count, shape = len(self.samples), self.samples.picture_shape
         start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
 
+        are_pixels = self.samples.read(np.arange(1))[0].dtype == np.uint8
+        draw = augmentation.draw if are_pixels else measured.draw
+
         def one_pass(number: int) -> dict[str, np.ndarray]:
             rng = np.random.default_rng((recipe.schedule.seed, number))
             rows = number * count + rng.permutation(count)
-            draws = {"row": rows, **augmentation.draw(changes, rng, count, shape)}
+            draws = {"row": rows, **draw(changes, rng, count, shape)}
             if weights is not None:
                 draws["weight"] = weights[draws["row"] % count]
             wanted = slice(max(start - number * count, 0), end - number * count)
             return {name: values[wanted] for name, values in draws.items()}
 
-        def augment(x: Tensor, draw: dict[str, Tensor]) -> Tensor:
-            patches = centre(augmentation.moved(changes, x, draw), self.size)
-            return augmentation.retouched(changes, patches, draw)
-
         passes = [one_pass(number) for number in range(start // count, -(-end // count))]
         draws = {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
-        return self._batches(draws, augment)
+        return self._batches(draws, changes)
 
-    def _batches(self, draws: dict[str, np.ndarray], prepare: Callable[..., Tensor]) -> Any:
+    def _inputs(self, x: Tensor, changes: AugmentRecipe | None, draw: dict[str, Tensor]) -> Tensor:
+        if x.dtype != tf.uint8:  # Measurements and a backbone's features keep their scale.
+            return measured.varied(changes, x, draw) if changes else x
+        x = tf.cast(x, "float32")
+        x = centre(augmentation.moved(changes, x, draw) if changes else x, self.size)
+        return in_range(
+            augmentation.retouched(changes, x, draw) if changes else x, self.value_range
+        )
+
+    def _batches(self, draws: dict[str, np.ndarray], changes: AugmentRecipe | None) -> Any:
         example = self.samples.read(np.arange(1))
         leaves = tf.nest.flatten(example)
 
@@ -120,8 +128,7 @@ class Batches:
             for tensor, leaf in zip(found, leaves, strict=True):
                 tensor.set_shape((None, *leaf.shape[1:]))
             x, y = tf.nest.pack_sequence_as(example, found)
-            if x.dtype == tf.uint8:  # A backbone's features go in as they are.
-                x = in_range(prepare(tf.cast(x, "float32"), draw), self.value_range)
+            x = self._inputs(x, changes, draw)
             if has_parts(y):
                 y = {**y, "parts": in_range(y["parts"], self.value_range)}
             return (x, y, draw["weight"]) if "weight" in draw else (x, y)

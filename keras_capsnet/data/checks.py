@@ -46,7 +46,7 @@ def check_classes(dataset: Dataset, selection: DataRecipe) -> None:
             "measurements? In a table, `label_column` names the column of classes."
         )
     if np.any(counts == 1):
-        log.warning(f"These classes have a single picture. Are they slips? {listed(counts == 1)}")
+        log.warning(f"These classes have a single sample. Are they slips? {listed(counts == 1)}")
     if dataset.multi_label and np.any(everywhere := counts == total):
         if np.all(everywhere | (counts == 0)):
             raise UserError(f"Every picture has the same labels: {listed(everywhere)}.")
@@ -121,10 +121,10 @@ def is_blank(pictures: np.ndarray) -> np.ndarray:
 def check_pictures(dataset: Dataset, decoded: Decoded) -> None:
     """Point out pictures that a model can learn little from."""
     height, width, channels = decoded.samples.picture_shape
-    if min(height, width) < 4 or channels > 4:
+    if min(height, width) < 4:
         log.warning(
             f"The pictures are {height} high and {width} wide, with {channels} channel(s). If that "
-            "is wrong, store them as (n, height, width, channels)."
+            "is wrong, store them as (n, height, width, channels), or pass `kind=signal`."
         )
     found = [(np.ptp(x, axis=(1, 2, 3)) <= _FAINT, is_blank(x)) for x in decoded.samples.chunks()]
     faint, blank = (np.concatenate(each) & decoded.is_readable for each in zip(*found, strict=True))

@@ -61,6 +61,12 @@ class Marks(NamedTuple):
         )
 
     @classmethod
+    def exact(cls, samples: np.ndarray) -> "Marks":
+        """Return marks by which samples of any shape are recognised only if they are equal."""
+        blank = cls.of(np.zeros((len(samples), 1, 1, 1), "uint8"))
+        return blank._replace(digests=digests_of(samples))
+
+    @classmethod
     def joined(cls, parts: Sequence["Marks"]) -> "Marks":
         empty = cls.of(np.zeros((0, 1, 1, 1), "uint8"))
         return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))

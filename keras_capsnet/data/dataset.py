@@ -26,6 +26,8 @@ REASONS = {
     "other_classes": "of other classes",
     "conflicting_labels": "stored again under another label",
     "copies_of_held_out": "copies of held-out pictures",
+    "too_short": "shorter than a window",
+    "too_near": "windows too near to those of another split",
     "trained_on": "not tested, as they, a copy or a group of their name were trained on",
 }
 
@@ -49,6 +51,8 @@ class Dataset:
     left_out: Counter[str] = field(default_factory=Counter)
     #: The files and folders that were found and are not used.
     ignored: tuple[str, ...] = ()
+    #: What else a user must know about how the samples were made, as sentences.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def from_names(

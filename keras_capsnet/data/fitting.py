@@ -77,3 +77,36 @@ def in_range(pixels: Tensor, value_range: tuple[float, float] | None) -> Tensor:
     """Map pixels from 0 to 255 onto a model's `value_range`."""
     low, high = value_range or (0, 1)
     return tf.cast(pixels, "float32") / 255 * (high - low) + low
+
+
+def as_measured(x: Tensor, contract: InputContract) -> Tensor:
+    """Return a batch of the contract's `exported_shape` as the model takes it."""
+    if contract.standardizes:
+        x = x - _mean(x)
+        x = x * tf.math.rsqrt(_mean(x * x) + 1e-30)
+    is_sized = contract.varies and None not in contract.shape
+    return fit_measurements(x, contract.shape) if is_sized else x
+
+
+def _mean(x: Tensor) -> Tensor:
+    """Return the mean of each sample's channels. An axis at a time keeps the sums short."""
+    for axis in range(1, len(x.shape) - 1):
+        x = tf.reduce_mean(x, axis, keepdims=True)
+    return x
+
+
+def fit_measurements(x: Tensor, shape: Shape) -> Tensor:
+    """Bring a batch of measurements to the sample's `shape`, by linear interpolation.
+
+    A signal that is too short is repeated instead, which keeps its frequencies.
+    """
+    for axis, size in enumerate(shape[:-1], 1):
+        own, steps = tf.shape(x)[axis], tf.range(size)
+        places = tf.cast(steps, "float32") * (tf.cast(own - 1, "float32") / max(size - 1, 1))
+        if len(shape) == 2:
+            places = tf.where(own <= size, tf.cast(steps - steps // own * own, "float32"), places)
+        low = tf.minimum(tf.cast(places, "int32"), own - 1)
+        below, above = (tf.gather(x, i, axis=axis) for i in (low, tf.minimum(low + 1, own - 1)))
+        share = tf.reshape(places - tf.cast(low, "float32"), (size, *[1] * (len(shape) - axis)))
+        x = below + (above - below) * share
+    return tf.reshape(x, (-1, *shape))

@@ -63,6 +63,11 @@ class Table:
     #: A list of "number path", if the column of files holds those numbers.
     index: str = ""
 
+    @property
+    def holds_signals(self) -> bool:
+        """Whether its `pixels` are the values of a signal."""
+        return len(self.shape) == 2
+
     def name_of(self, column: int) -> str:
         return self.headings[column] or str(column + 1)
 
@@ -92,7 +97,7 @@ class Arrays:
     groups: list[str]
     #: Whether the samples are counted on the last axis, as in MATLAB.
     has_samples_last: bool
-    #: A sample is reshaped to this, and then transposed by `axes` to (height, width, channels).
+    #: A sample is reshaped to this, and then transposed by `axes` to have its channels last.
     shape: list[int]
     axes: list[int]
     #: SVHN writes the digit 0 as 10.
@@ -105,6 +110,36 @@ class Arrays:
 
 
 @dataclass(frozen=True)
+class Archive:
+    """A file of the UCR or UEA archive, with a signal and its label on each line."""
+
+    path: str
+    split: str
+
+    def __str__(self) -> str:
+        return f"{'the file' if self.path == '.' else self.path}{_as(self.split)}"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One picture of many bands and its map of labels, each as [file, name]."""
+
+    bands: list[str]
+    labels: list[str]
+    has_bands_first: bool
+
+    def __str__(self) -> str:
+        names = (" ".join(each).strip(". ") or "this file" for each in (self.bands, self.labels))
+        return "the scene {}, with the labels {}".format(*names)
+
+
+_PARTS: dict[str, Any] = {
+    **{"folders": Folder, "tables": Table, "arrays": Arrays},
+    **{"archives": Archive, "scenes": Scene},
+}
+
+
+@dataclass(frozen=True)
 class Layout:
     """The parts of a data set. One without parts is a name from TensorFlow Datasets."""
 
@@ -113,24 +148,32 @@ class Layout:
     folders: list[Folder] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     arrays: list[Arrays] = field(default_factory=list)
+    archives: list[Archive] = field(default_factory=list)
+    scenes: list[Scene] = field(default_factory=list)
+    #: What each sample is, as in `InputContract`.
+    kind: str = "picture"
+    #: The endings of the samples' files, if those are not plain pictures.
+    endings: list[str] = field(default_factory=list)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Layout":
         """Return the layout of which `dataclasses.asdict` made `config`."""
-        kinds: dict[str, Any] = {"folders": Folder, "tables": Table, "arrays": Arrays}
-        parts = {name: [kind(**each) for each in config[name]] for name, kind in kinds.items()}
-        return cls(config["root"], **parts)
+        parts = {name: [part(**x) for x in config.get(name, ())] for name, part in _PARTS.items()}
+        return cls(**{**config, **parts})
 
     def splits(self) -> set[str]:
         """Return the splits that the data comes with."""
         parts: list[Any] = [*self.folders, *self.tables]
         named = {split for each in parts for split in (each.split, *each.splits.values())}
-        return (named | {each.split for each in self.arrays}) - {""}
+        parts = [*self.arrays, *self.archives]
+        return (named | {each.split for each in parts}) - {""}
 
     def files(self) -> list[str]:
         """Return the paths of the tables and the arrays."""
         paths = [path for each in self.tables for path in (each.path, each.index) if path]
-        arrays = (x for each in self.arrays for x in (each.images, each.labels, each.groups))
+        paths += [each.path for each in self.archives]
+        arrays = [x for each in self.arrays for x in (each.images, each.labels, each.groups)]
+        arrays += [x for each in self.scenes for x in (each.bands, each.labels)]
         return list(dict.fromkeys(paths + [address[0] for address in arrays if address]))
 
     def fits(self, place: Path) -> bool:
@@ -140,7 +183,9 @@ class Layout:
         return bool(found) and all(found)
 
     def __str__(self) -> str:
-        parts = some([*self.folders, *self.tables, *self.arrays], 6, "; ") or "TensorFlow Datasets"
+        found = [part for name in _PARTS for part in getattr(self, name)]
+        parts = some(found, 6, "; ") or "TensorFlow Datasets"
+        parts = parts.replace("PICTURE", f"*{self.endings[0]}") if self.endings else parts
         return f"in {self.root}, {parts}" if self.folders and self.root != "." else parts
 
 

@@ -11,7 +11,8 @@ from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.detect import detect
 from keras_capsnet.data.detect.arrays import in_memory
 from keras_capsnet.data.layout import Layout
-from keras_capsnet.data.readers import archives, read
+from keras_capsnet.data.readers import archives
+from keras_capsnet.data.reading import read
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import DataRecipe, Request
 from keras_capsnet.recipe.kinds import ARRAYS, SAMPLE

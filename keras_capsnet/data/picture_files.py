@@ -2,7 +2,8 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -45,20 +46,36 @@ _IDENTIFYING_BYTES = 2**16
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 
 _grey_levels = lru_cache(Depth.grey_levels)
+_endings: ContextVar[Collection[str]] = ContextVar("endings", default=())
 
 
 class Unreadable(UserError):
     """A file cannot be decoded."""
 
 
-def has_picture_ending(path: Path | str) -> bool:
-    return Path(path).suffix.lower() in _SUFFIXES
+@contextlib.contextmanager
+def samples_ending_in(endings: Collection[str]) -> Iterator[None]:
+    """Take files with these endings for the samples, in the place of pictures, if any are given."""
+    before = _endings.set(endings)
+    try:
+        yield
+    finally:
+        _endings.reset(before)
 
 
-def is_picture(path: Path) -> bool:
-    """Return whether a file is a picture by its ending or by its content."""
-    if has_picture_ending(path):
-        return True
+def ending_of(path: Path | str) -> str:
+    """Return a file's ending in lower case. That of a compressed NIfTI file is ".nii" too."""
+    return Path(str(path).lower().replace(".nii.gz", ".nii")).suffix
+
+
+def has_sample_ending(path: Path | str) -> bool:
+    return ending_of(path) in (_endings.get() or _SUFFIXES)
+
+
+def is_sample(path: Path) -> bool:
+    """Return whether a file is a sample by its ending, or a picture by its content."""
+    if has_sample_ending(path) or _endings.get():
+        return has_sample_ending(path)
     try:
         with _opened(path):
             return True

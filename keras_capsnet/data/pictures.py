@@ -57,7 +57,7 @@ class Pictures(Protocol):
 
 @dataclass(frozen=True)
 class PictureArray:
-    """Arrays of (n, height, width, channels), one after another, with the values as stored."""
+    """Arrays of samples with their channels last, one after another, with the values as stored."""
 
     parts: Sequence[np.ndarray]
     names: Sequence[str] = ()
@@ -108,6 +108,14 @@ class PictureArray:
         return digest.digest()
 
 
+def may_be_pixels(x: np.ndarray) -> bool:
+    """Return whether values lie in one of the usual ranges of pixels."""
+    try:
+        return bool(x.size and _depth_of(float(x.min()), float(x.max()), _is_whole(x)))
+    except (UserError, TypeError, ValueError):
+        return False
+
+
 def refuse_depth(what: str, peak: float, depth: Depth) -> NoReturn:
     """Raise for values that do not suit `depth`."""
     raise UserError(
@@ -142,7 +150,8 @@ def _depth_of(low: float, high: float, is_whole: bool) -> Depth:
     if is_whole and 0 <= low <= high < 2**16:
         return Depth(bits_for(high))
     raise UserError(
-        f"The images run from {low:g} to {high:g}. Scale them to the range 0 to 1, or 0 to 255."
+        f"The images run from {low:g} to {high:g}. Scale them to the range 0 to 1, or 0 to 255. "
+        "To keep them as they are, pass `kind=picture` or `kind=signal`."
     )
 
 

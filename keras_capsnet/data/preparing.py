@@ -16,6 +16,8 @@ from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.dataset import ROLES, Dataset
 from keras_capsnet.data.fitting import as_inputs, fit_picture
+from keras_capsnet.data.measured.decoding import fitted_blocks, measured_batches
+from keras_capsnet.data.measured.source import Measurements
 from keras_capsnet.data.multimnist import Pairs
 from keras_capsnet.data.picture_files import Unreadable
 from keras_capsnet.data.pictures import Block, Pictures
@@ -24,7 +26,7 @@ from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.recipe import Recipe
-from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.utils.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -42,20 +44,22 @@ class Decoded(NamedTuple):
     is_readable: np.ndarray
 
 
-def usual_size(dataset: Dataset, depth: Depth) -> tuple[int, int] | None:
-    """Return the median height and width of some pictures, or `None` if they are unreadable."""
+def usual_size(dataset: Dataset, depth: Depth) -> Shape | None:
+    """Return the median size of some samples, or `None` if they are unreadable."""
     rows = np.flatnonzero(dataset.given == "train")
     rows = rows if len(rows) else np.arange(len(dataset.labels))
     chosen = rows[np.unique(np.linspace(0, len(rows) - 1, 31).astype(int))]
     sizes = []
     for load in dataset.pictures.take(chosen).blocks(depth):
         with suppress(UserError):
-            sizes += [picture.shape[:2] for picture in load().pixels]
+            sizes += [picture.shape[:-1] for picture in load().pixels]
     return tuple(np.median(sizes, axis=0).astype(int).tolist()) if sizes else None
 
 
 def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = False) -> Decoded:
     """Fit every picture to the contract's `picture_shape`, and note how to recognise it."""
+    if contract.kind != "picture" or isinstance(dataset.pictures, Measurements):
+        return _decode_measurements(dataset, contract)
     shape, store = contract.picture_shape, PictureStore(contract.picture_shape)
     marks, problems, is_readable = [], [], np.ones(len(dataset.labels), bool)
 
@@ -80,6 +84,22 @@ def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = Fa
     return Decoded(Samples(store, dataset.labels), Marks.joined(marks), is_readable)
 
 
+def _decode_measurements(dataset: Dataset, contract: InputContract) -> Decoded:
+    if not isinstance(source := dataset.pictures, Measurements):
+        raise UserError(
+            f"The model takes {contract.kind} measurements, and these are plain pictures."
+        )
+    store, marks = PictureStore(contract.shape, "float32"), []
+    with progress_bar("Reading the samples", len(dataset.labels), "sample") as bar:
+        for stored, fitted in fitted_blocks(source, contract):
+            store.append(fitted)
+            marks.append(Marks.exact(stored))
+            bar.update(len(stored))
+    return Decoded(
+        Samples(store, dataset.labels), Marks.joined(marks), np.ones(store.shape[0], bool)
+    )
+
+
 def for_data(contract: InputContract, pictures: Pictures, bits: int | None = None) -> InputContract:
     """Return a model's contract for data that may be stored in another way than its own was."""
     return replace(contract, depth=pictures.depth(contract.with_bit_depth(bits).depth))
@@ -89,6 +109,9 @@ def input_batches(
     pictures: Pictures, contract: InputContract
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Yield the names of files and their inputs. Unusable ones raise an error after the others."""
+    if contract.kind != "picture":
+        yield from measured_batches(pictures.names, contract)
+        return
     if not contract.takes_files:
         raise UserError(
             "Picture files need a model of grey or RGB pictures of one size, with a `value_range`. "

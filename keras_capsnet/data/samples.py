@@ -16,7 +16,7 @@ class Samples:
 
     Args:
         pictures: uint8 pixels as (n, height, width, channels), in an array or a `PictureStore`.
-            A frozen backbone's features, as (n, width), stand in for them.
+            Measurements in float32 stand in for them, as do a frozen backbone's features.
         labels: Class numbers as (n,), or multi-hot rows as (n, classes).
         groups: A number for each sample, which it shares with those that are not independent of it.
     """

@@ -15,12 +15,16 @@ import numpy as np
 from keras_capsnet.data.checks import require_distinct, require_trainable
 from keras_capsnet.data.dataset import ROLES, Dataset, class_counts, clean_name, in_words
 from keras_capsnet.data.groups import TrainedOn, conflicting, find_groups
+from keras_capsnet.data.measured.source import Measurements
 from keras_capsnet.data.preparing import Decoded
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import DataRecipe
 
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(ROLES) + 1)
+
+# A class only trains if a gap around the held-out windows would leave it less than this share.
+_FEWEST_KEPT, _DRAWS = 0.1, 10
 
 _ALL_SEEN = (
     "Nothing is left to test on: every picture, a copy of it, or its group has been trained on. "
@@ -43,8 +47,8 @@ class Division:
 
     @property
     def is_used(self) -> np.ndarray:
-        """Whether each sample is in a split of the model that is kept."""
-        return np.asarray(self.roles[-1] != LEFT_OUT)
+        """Whether each sample is in a split of some model."""
+        return np.asarray((self.roles != LEFT_OUT).any(axis=0))
 
     @property
     def tested(self) -> np.ndarray:
@@ -71,10 +75,14 @@ def divide(dataset: Dataset, decoded: Decoded, selection: DataRecipe, past: Trai
     """Divide data for training a model that has learned from `past` already."""
     pool = _Pool(dataset, decoded)
     pool.is_seen = past.among(dataset, decoded, pool.groups)
-    roles = _folds(pool, selection) if selection.folds else [_single_split(pool, selection)]
+    source, groups = dataset.pictures, pool.groups
+    if isinstance(source, Measurements) and source.window and not selection.ignore_groups:
+        roles = _drawn_apart(pool, source, selection)
+    else:
+        roles = _drawn(pool, selection)
     for own in roles:
         require_trainable(dataset.labels[own == TRAIN], dataset.class_names, bool(selection.folds))
-    return Division(np.stack(roles), pool.groups, dict(+pool.left_out), past.overlap)
+    return Division(roles, groups, dict(+pool.left_out), past.overlap)
 
 
 def for_testing(dataset: Dataset, decoded: Decoded) -> Division:
@@ -101,7 +109,7 @@ class _Pool:
         self.dataset, self.labels = dataset, dataset.labels
         self.groups, self.left_out = find_groups(dataset, decoded), dataset.left_out.copy()
         self.roles = np.array([*map(ROLES.index, dataset.given.tolist())], "uint8")
-        self.is_seen = np.zeros(len(self.roles), bool)
+        self.is_seen, self.only_trains = np.zeros((2, len(self.roles)), bool)
         self.leave_out(~decoded.is_readable, "unreadable")
         require_distinct(dataset, decoded, conflicts := conflicting(dataset, decoded))
         self.leave_out(conflicts, "conflicting_labels")
@@ -124,7 +132,7 @@ class _Pool:
             keys = [clean_name(str(PurePosixPath(names[i]).with_suffix(""))) for i in rows.tolist()]
         keys = [str(name or key) for name, key in zip(self.dataset.groups[rows], keys, strict=True)]
         order = np.argsort(_lots(keys, salt), kind="stable")
-        order = order[~self.is_seen[rows[order]]]
+        order = order[~(self.is_seen | self.only_trains)[rows[order]]]
         roles[rows[_held(self.labels[rows], self.groups[rows], order, share)]] = role
 
 
@@ -147,12 +155,51 @@ def _single_split(pool: _Pool, selection: DataRecipe) -> np.ndarray:
         return roles
     if pool.is_seen.any():
         raise UserError(_ALL_SEEN)
+    if pool.only_trains.any():
+        raise UserError("No window lies far enough from the others to test on. Lower `window`.")
     if (dataset.groups != "").any():
         raise UserError(
             "No group can be held out for testing, because each has the only pictures of some "
             "class. Add groups. If the column means something else, pass `ignore_groups=True`."
         )
     raise UserError("Too few pictures to hold some out for testing, apart from copies. Add more.")
+
+
+def _drawn(pool: _Pool, selection: DataRecipe) -> np.ndarray:
+    return np.stack(
+        _folds(pool, selection) if selection.folds else [_single_split(pool, selection)]
+    )
+
+
+def _drawn_apart(pool: _Pool, source: Measurements, selection: DataRecipe) -> np.ndarray:
+    """Draw splits of windows, and leave out those that touch held-out ones.
+
+    If that all but empties a class in each of a few draws, the class and its surroundings only
+    train, and we draw again.
+    """
+    classes = np.unique(_strata(pool.labels), return_inverse=True)[1]
+    before, left_out = pool.roles.copy(), pool.left_out.copy()
+
+    def draw(attempt: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the roles, and the windows that would have to train for no class to be emptied."""
+        pool.roles, pool.left_out = before.copy(), left_out.copy()
+        roles = _drawn(pool, replace(selection, split_seed=selection.split_seed * _DRAWS + attempt))
+        for own in roles:
+            for role in (TEST, VALIDATION):
+                own[(own < role) & source.near(own == role)] = LEFT_OUT
+        kept = np.min([np.bincount(classes, own == TRAIN) for own in roles], axis=0)
+        is_emptied = (kept < _FEWEST_KEPT * np.bincount(classes, before == TRAIN))[classes]
+        return roles, source.near(is_emptied & (before == TRAIN)) & ~pool.only_trains
+
+    while True:
+        needs = []
+        for roles, needed in map(draw, range(_DRAWS)):
+            if not needed.any():
+                pool.leave_out((roles == LEFT_OUT).all(axis=0), "too_near")
+                return roles
+            needs.append(needed)
+        pool.only_trains |= min(needs, key=np.sum)
+        pool.groups = np.where(pool.only_trains, -1, pool.groups)
 
 
 def _require_whole_groups(dataset: Dataset) -> None:
@@ -211,6 +258,7 @@ def _folds(pool: _Pool, selection: DataRecipe) -> list[np.ndarray]:
     is_used, seed = pool.roles != LEFT_OUT, selection.split_seed
     if not len(rows := np.flatnonzero(is_used & ~pool.is_seen)):
         raise UserError(_ALL_SEEN)
+    rows = rows[~pool.only_trains[rows]]
     pool.left_out["trained_on"] += int(np.sum(is_used & pool.is_seen))
     fold_of = np.full(len(is_used), -1)
     fold_of[rows] = _fold_of(pool.labels[rows], pool.groups[rows], selection.folds, seed)

@@ -1,6 +1,5 @@
 """Pictures at the model's size, on disk, in any order of access."""
 
-import math
 import tempfile
 import threading
 import weakref
@@ -12,13 +11,14 @@ from keras_capsnet.utils.aliases import Shape
 
 
 class PictureStore:
-    """Stands in for a uint8 array of pictures, without the memory.
+    """Stands in for an array of pictures or measurements, without the memory.
 
     The file has no name, so it goes with the process, however that ends. It is read and not
     mapped, because mapped pages would count as the process's memory.
     """
 
-    def __init__(self, picture_shape: Shape) -> None:
+    def __init__(self, picture_shape: Shape, dtype: str = "uint8") -> None:
+        self._dtype = np.dtype(dtype)
         self._stored = tuple(picture_shape)
         self._channels = picture_shape[-1]
         self._count = 0
@@ -33,7 +33,7 @@ class PictureStore:
 
     def append(self, pictures: np.ndarray) -> None:
         try:
-            pictures.tofile(self._file)
+            pictures.astype(self._dtype, copy=False).tofile(self._file)
         except OSError as error:
             raise UserError(
                 f"No room for the resized pictures in {tempfile.gettempdir()} ({error}). "
@@ -46,9 +46,9 @@ class PictureStore:
         self._channels = 1
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        pictures = np.empty((len(rows), *self._stored), "uint8")
+        pictures = np.empty((len(rows), *self._stored), self._dtype)
         with self._lock:
             for picture, row in zip(pictures, rows, strict=True):
-                self._file.seek(int(row) * math.prod(self._stored))
+                self._file.seek(int(row) * picture.nbytes)
                 self._file.readinto(picture.data)
         return pictures[..., : self._channels]

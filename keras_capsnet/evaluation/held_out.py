@@ -15,6 +15,7 @@ import numpy as np
 
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.detect.measurements import PLAIN_PICTURES
 from keras_capsnet.data.opening import open_dataset, require_at_hand
 from keras_capsnet.data.preparing import Decoded, decode, for_data, staged, usual_size
 from keras_capsnet.data.samples import Samples
@@ -174,7 +175,10 @@ def _other_test(
 ) -> _Test:
     """Return the test split of new data, or its only split, numbered like a model's classes."""
     stored = next((run.recipe.data for run in runs if run), DataRecipe())
-    selection = replace(request.recipe.data, **_place(request, stored))
+    contract = model.contract
+    kind = PLAIN_PICTURES if contract.kind == "picture" else contract.kind
+    selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
+    selection = replace(selection, window=contract.window, hop=contract.hop)
     as_before = {name: request.get(name, getattr(stored, name)) for name in TABLE_FLAGS}
     try:  # A table may have the columns that the run's own had.
         dataset = open_dataset(replace(selection, **as_before))

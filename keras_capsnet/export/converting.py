@@ -32,14 +32,16 @@ def converter_input(model: Classifier) -> Iterator[str]:
     """Lend a SavedModel of the scores alone, with stock convolutions and each weight once."""
     import tensorflow as tf
 
+    from keras_capsnet.data.fitting import as_measured
     from keras_capsnet.export.plain_graph import save_plain
 
     @tf.function(autograph=False)
     def scores(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"scores": model(images, training=False)}
+        return {"scores": model(as_measured(images, model.contract), training=False)}
 
     with tracing_for("converter"):
-        traced = scores.get_concrete_function(tf.TensorSpec(model.input_shape, name="images"))
+        shape = (None, *model.contract.exported_shape)
+        traced = scores.get_concrete_function(tf.TensorSpec(shape, name="images"))
     with tempfile.TemporaryDirectory() as folder:
         with writing_to(tempfile.gettempdir()):
             save_plain({"serving_default": traced}, Path(folder), for_server=False)

@@ -100,6 +100,8 @@ def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return `count` random inputs that the model accepts, and its scores for them on a CPU."""
     import tensorflow as tf
 
+    from keras_capsnet.data.fitting import as_measured
+
     low, high = model.value_range or (0, 2)  # As tokens, these are 0 and 1.
     for open_size in _OPEN_SIZES:
         shape = [size or open_size for size in model.input_shape[1:]]
@@ -109,7 +111,8 @@ def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
                 # XLA, which Keras uses for grouped convolutions, cannot read a GPU's variables.
                 on_cpu = [(weight, tf.identity(weight.value)) for weight in model.weights]
                 with keras.StatelessScope(on_cpu):
-                    return inputs, np.asarray(model(inputs, training=False))
+                    taken = as_measured(inputs, model.contract)
+                    return inputs, np.asarray(model(taken, training=False))
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             if None not in model.input_shape[1:]:
                 raise UserError(

@@ -63,7 +63,7 @@ def export_saved_model(
         signatures = trace_signatures(model)
     require_server_ops(signatures)
     inputs, expected = trial(model, 2)
-    if model.value_range is None and len(model.contract.shape) == 3:
+    if model.value_range is None and len(model.contract.shape) == 3 and not model.channel_scale:
         log.warning(
             "Without a `value_range`, the export takes no image files: it has no `encoded`."
         )

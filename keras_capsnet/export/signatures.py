@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_capsnet.data.fitting import as_inputs, fit_picture
+from keras_capsnet.data.fitting import as_inputs, as_measured, fit_picture
 from keras_capsnet.export.decoding import decode_picture
 from keras_capsnet.export.image_file import checked
 from keras_capsnet.export.preparing import for_any_cpu
@@ -26,7 +26,7 @@ _traced = functools.partial(tf.function, jit_compile=False, autograph=False)
 
 def trace_signatures(model: Classifier) -> dict[str, Any]:
     """Return a concrete function for each signature that suits the model."""
-    arrays = tf.TensorSpec(model.input_shape, tf.float32, "images")
+    arrays = tf.TensorSpec((None, *model.contract.exported_shape), tf.float32, "images")
     files = tf.TensorSpec((None,), tf.string, "image_bytes")
     encode = _in_one_function(
         for_any_cpu(model.encoder()) if isinstance(model, CapsuleModel) else model
@@ -92,10 +92,11 @@ def _in_chunks(
 
 
 def _checked_images(model: Classifier, images: Tensor) -> Tensor:
-    images = tf.ensure_shape(images, model.input_shape)
+    images = tf.ensure_shape(images, (None, *model.contract.exported_shape))
     if model.value_range is None:
         finite = tf.reduce_all(tf.math.is_finite(images))
-        return checked(images, finite, "`images` holds NaN or infinite values.")
+        images = checked(images, finite, "`images` holds NaN or infinite values.")
+        return as_measured(images, model.contract)
     low, high = model.value_range
     slack = SLACK * (high - low)
     within = tf.reduce_all((images >= low - slack) & (images <= high + slack))
@@ -140,8 +141,7 @@ def _assess(model: Any, calibration: Any, images: Tensor, output: Tensor) -> dic
 def _explain(model: CapsuleModel, images: Tensor, capsules: Tensor) -> dict[str, Tensor]:
     outputs = {"capsules": capsules}
     if model.decoder is not None:
-        low, high = model.value_range or (0, 1)
         longest = tf.argmax(length(capsules), axis=-1)
-        drawn = model.redraw((images - low) / (high - low), capsules, longest)
-        outputs["reconstruction"] = tf.cast(drawn, tf.float32) * (high - low) + low
+        drawn = model.redraw(model.to_unit(images), capsules, longest)
+        outputs["reconstruction"] = tf.cast(model.from_unit(drawn), tf.float32)
     return outputs

@@ -36,21 +36,26 @@ class SharedNorm(keras.layers.BatchNormalization):
     def _fused(self, inputs: Tensor) -> Tensor:
         import tensorflow as tf
 
+        # The op takes pictures, and any other grid has the same statistics as one column.
+        column = tf.reshape(inputs, (tf.shape(inputs)[0], -1, 1, inputs.shape[-1]))
         y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            inputs, self.gamma, self.beta, epsilon=self.epsilon
+            inputs if len(inputs.shape) == 4 else column,
+            self.gamma,
+            self.beta,
+            epsilon=self.epsilon,
         )
         count = ops.cast(ops.prod(ops.shape(inputs)[:-1]), "float32")
         variance = unbiased * (count - 1) / count
         for moving, new in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * new)
-        return y
+        return tf.ensure_shape(tf.reshape(y, tf.shape(inputs)), inputs.shape)
 
     def _can_fuse(self, inputs: Tensor) -> bool:
         if not on_tensorflow():
             return False
         import tensorflow as tf
 
-        is_plain = self.scale and self.center and self.axis == -1 and len(inputs.shape) == 4
+        is_plain = self.scale and self.center and self.axis == -1 and len(inputs.shape) >= 3
         return bool(
             is_plain
             and self.compute_dtype in ("float32", "bfloat16")

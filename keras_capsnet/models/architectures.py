@@ -12,6 +12,8 @@ from typing import Any
 
 import keras
 
+from keras_capsnet.layers.shared_norm import SharedNorm
+from keras_capsnet.layers.slopes import Slopes
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.sizing import checked_shape
 from keras_capsnet.models.stack import Stack
@@ -199,6 +201,37 @@ def photos(input_shape: Shape = (48, 48, 3), num_classes: int = 10, **changes: A
     )
 
 
+# For measurements. Each learns a scale for every channel.
+
+
+def signal(input_shape: Shape = (128, 1), num_classes: int = 2, **changes: Any) -> CapsNet:
+    """Values and slopes, seen more widely the longer the signal is, and averaged over time."""
+    stem, f = _stem(input_shape, changes, filters=32, axes=1)
+    fold = min(math.ceil((steps := stem.shape[0] or 1) / 256), 8)
+    pooling = max(round((steps / fold / 32) ** (1 / 3)), 2)  # Over 2 only beyond 4,000 steps.
+    stem.add(Slopes(fold, dtype=stem.dtype), SharedNorm(momentum=0.9, dtype=stem.dtype))
+    stem.block(f, kernel=5 if fold > 1 else 7)
+    for level, width in enumerate((3 * f // 2, 2 * f, 2 * f)):
+        if steps / fold / pooling**level > 23:
+            stem.pool(pooling)
+        stem.block(width, kernel=7)
+    return _measuring(input_shape, num_classes, changes, stem.average(), primary_types=8)
+
+
+def bands(input_shape: Shape = (9, 9, 200), num_classes: int = 2, **changes: Any) -> CapsNet:
+    """Each pixel's spectrum is reduced first, and its neighbours come in after that."""
+    stem, f = _stem(input_shape, changes, filters=64)
+    stem.block(f, kernel=1).shrink(f).block(f).block(f, stride=2).block(f)
+    return _measuring(input_shape, num_classes, changes, stem.average(), primary_types=16)
+
+
+def volume(input_shape: Shape = (32, 32, 32, 1), num_classes: int = 2, **changes: Any) -> CapsNet:
+    """Every layer halves the sides, which keeps three dimensions affordable."""
+    stem, f = _stem(input_shape, changes, filters=16, axes=3)
+    stem.block(f, kernel=4, stride=2).block(2 * f, stride=2).block(3 * f, stride=2)
+    return _measuring(input_shape, num_classes, changes, stem.average(), primary_types=8)
+
+
 def architecture(preset: str) -> Callable[..., CapsNet]:
     """Return the function that builds a preset's network."""
     return globals()[one_of("name", preset, list(PRESETS)).replace("-", "_")]
@@ -220,13 +253,28 @@ def _capsnet(
     """Return a `CapsNet` of an architecture's `own` arguments and the caller's `changes`."""
     if stem is not None:
         backbone = keras.Sequential(stem.layers, name="stem")
-        own.update(backbone=backbone, conv_filters=stem.layers[0].filters)
+        own.update(backbone=backbone, conv_filters=stem.first_filters)
     return CapsNet(shape, classes, **{**own, **changes})
 
 
-def _stem(input_shape: Shape, changes: Mapping[str, Any], filters: int) -> tuple[Stack, int]:
+def _measuring(
+    shape: Shape, classes: int, changes: Mapping[str, Any], stem: Stack, **own: Any
+) -> CapsNet:
+    own.update(value_range=None, scale_channels=True, decoder=False)
+    return _capsnet(
+        shape, classes, changes, stem, reconstruction_weight=_fitted(PAPER_WEIGHT, shape), **own
+    )
+
+
+def _stem(
+    input_shape: Shape, changes: Mapping[str, Any], filters: int, axes: int = 2
+) -> tuple[Stack, int]:
     """Return an empty stem, and the filters of its first layer, with which the others scale."""
-    stack = Stack(picture_shape(input_shape), changes.get("dtype"))
+    if axes != 2 and len(input_shape) != axes + 1:
+        raise ValueError(
+            f"This preset takes {axes} size(s) and the channels. Received: {input_shape=}"
+        )
+    stack = Stack(picture_shape(input_shape) if axes == 2 else input_shape, changes.get("dtype"))
     return stack, positive_int("conv_filters", changes.get("conv_filters", filters))
 
 

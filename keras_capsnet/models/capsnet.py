@@ -105,7 +105,8 @@ class CapsNet(CapsuleModel):
         `"cifar10-authors"` is the larger network of the authors' code.
         The others are small ones behind a stem of convolutions: `"compact"` for small images,
         `"affine"` for digits in any place and pose, `"overlap"` for pairs, `"deep"` for CIFAR-10,
-        `"toys"` for smallNORB, and `"photos"`.
+        `"toys"` for smallNORB, and `"photos"`. `"signal"`, `"bands"` and `"volume"` take raw
+        measurements.
 
         `compile()` gives the model that preset's optimizer and schedule.
 
@@ -171,9 +172,9 @@ class CapsNet(CapsuleModel):
         drawn = super().reconstruct(x, labels, batch_size)
         if not self.design.centred_decoder:
             return drawn
-        targets = self._view("targets", lambda: (self.input, self._to_unit(self.input)))
-        moved = moved_onto(self._to_unit(drawn), predicted(targets, x, batch_size))
-        return np.asarray(ops.convert_to_numpy(self._from_unit(moved)))
+        targets = self._view("targets", lambda: (self.input, self.to_unit(self.input)))
+        moved = moved_onto(self.to_unit(drawn), predicted(targets, x, batch_size))
+        return np.asarray(ops.convert_to_numpy(self.from_unit(moved)))
 
     # Copying and saving.
 

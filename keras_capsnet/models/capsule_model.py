@@ -154,7 +154,7 @@ class CapsuleModel(Classifier):
             pixels, labels = y["parts"], ops.unstack(y["classes"], axis=1)
         else:
             pixels, labels = keras.tree.flatten(x)[0], [y]
-        target = ops.reshape(self._to_unit(pixels), (-1, len(labels), *self.input_shape[1:]))
+        target = ops.reshape(self.to_unit(pixels), (-1, len(labels), *self.input_shape[1:]))
         drawn = [
             self.redraw(target[:, i], capsules, each, training) for i, each in enumerate(labels)
         ]
@@ -236,7 +236,7 @@ class CapsuleModel(Classifier):
 
         def graph() -> tuple[Tensor, Tensor]:
             inputs = [keras.Input(expected), keras.Input((self.num_classes,))]
-            return inputs, self._from_unit(self._draw(*inputs))
+            return inputs, self.from_unit(self._draw(*inputs))
 
         return predicted(self._view("decode", graph), [capsules, labels], batch_size)
 
@@ -248,7 +248,7 @@ class CapsuleModel(Classifier):
         """
         if self.decoder is None or self.objects > 1:
             return super().misfit(images, capsules, scores)
-        target, axes = self._to_unit(images), tuple(range(1, len(images.shape)))
+        target, axes = self.to_unit(images), tuple(range(1, len(images.shape)))
         drawn = self.redraw(target, capsules, ops.cast(self.present(scores), "float32"))
         doubt = 1.0 if self.value_range is None else drawn * (1 - drawn) + _LEAST_DOUBT
         error = ops.mean(ops.square(target - drawn) / doubt, axes)
@@ -266,11 +266,16 @@ class CapsuleModel(Classifier):
         masked = Mask(dtype=self.dtype_policy)([capsules, labels])
         return ops.cast(self._require_decoder()(masked, training=training), self.variable_dtype)
 
-    def _to_unit(self, pixels: Tensor) -> Tensor:
+    def to_unit(self, pixels: Tensor) -> Tensor:
+        """Return inputs on the decoder's scale."""
+        if (scale := self.channel_scale) is not None:
+            return scale.scaled(pixels)
         low, high = self.value_range or (0, 1)
         return (ops.cast(pixels, self.variable_dtype) - low) / (high - low)
 
-    def _from_unit(self, drawn: Tensor) -> Tensor:
+    def from_unit(self, drawn: Tensor) -> Tensor:
+        if (scale := self.channel_scale) is not None:
+            return scale.unscaled(drawn)
         low, high = self.value_range or (0, 1)
         return drawn * (high - low) + low
 

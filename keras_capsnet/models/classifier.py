@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat, schedules
+from keras_capsnet.layers.channel_scale import ChannelScale
 from keras_capsnet.metrics import for_any_labels
 from keras_capsnet.models import front, head, replicas
 from keras_capsnet.models.calibration import Calibration
@@ -91,6 +92,11 @@ class Classifier(_compat.ReplicaSafeModel):
     def picture_shape(self) -> Shape:
         """The shape to which picture files are resized."""
         return self.contract.picture_shape
+
+    @property
+    def channel_scale(self) -> ChannelScale | None:
+        """The layer that scales the input's channels, if there is one."""
+        return next((x for x in _compat.all_layers(self) if isinstance(x, ChannelScale)), None)
 
     def present(self, scores: Tensor) -> Tensor:
         """Return the model's answer to `scores`, as a boolean for each sample and class."""
@@ -207,12 +213,22 @@ class Classifier(_compat.ReplicaSafeModel):
             validation_data = self._check_data(validation_data)
         if self.compiled:
             callbacks = schedules.callbacks_for(self.optimizer, callbacks)
-            x = head.standardize_on(self, x) if self.preset == "backbone" else x
+            x = self._adapted_to(x) if not ops.convert_to_numpy(self.optimizer.iterations) else x
         return super().fit(
             *(x, y, batch_size, epochs, verbose, callbacks, validation_split, validation_data),
             *(shuffle, class_weight, sample_weight, *args),
             **kwargs,
         )
+
+    def _adapted_to(self, x: Any) -> Any:
+        """Take the statistics that an untrained model lacks from `fit`'s x, and return that x."""
+        if (scale := self.channel_scale) is not None and not scale.is_adapted:
+            x, batches = head.first_batches(x)
+            scale.adapt(batches)
+        if self.preset == "backbone" and head.is_blank(self):
+            x, batches = head.first_batches(x)
+            head.standardize_on(self, batches)
+        return x
 
     def train_on_batch(
         self,

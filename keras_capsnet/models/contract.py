@@ -21,6 +21,9 @@ _INK_SHARE = 20 / 28
 # A model's own arguments give these fields, so its config does not repeat them.
 _FROM_ARGUMENTS = ("shape", "value_range", "crop_from")
 
+# These fields say what was found in the training data.
+_FROM_DATA = ("depth", "kind", "varies", "standardizes", "window", "hop", "encoding")
+
 
 @dataclass(frozen=True)
 class Depth:
@@ -60,10 +63,11 @@ class Depth:
 
 @dataclass(frozen=True)
 class InputContract:
-    """How a picture file or a stored array becomes a model's input.
+    """How a file or a stored array becomes a model's input.
 
     A picture is turned upright and brought to 8 bits by `depth`. It is then fitted to
     `picture_shape`, cropped about its centre to `shape`, and scaled to `value_range`.
+    Other kinds keep their values. They are cut into any windows, and fitted to `shape`.
     """
 
     #: One input, without the batch.
@@ -77,6 +81,27 @@ class InputContract:
     #: If given, ink is lifted off its paper, and fitted white on black to a square of this side.
     ink_side: int | None = None
     depth: Depth = Depth()
+    #: "picture", or one of the measurements: "signal", "bands" for a picture of any, or "volume".
+    kind: str = "picture"
+    #: Whether the measurements in training had several sizes. Exports then take any.
+    varies: bool = False
+    #: Whether each sample's channels get a mean of 0 and a variance of 1, here and in exports.
+    standardizes: bool = False
+    #: The side of the windows into which a recording or a scene is cut, and their step. Or 0.
+    window: int = 0
+    hop: int = 0
+    #: The sampling rate or the column names that all files had, if they told.
+    encoding: str = ""
+
+    @property
+    def noun(self) -> str:
+        """What one input is called."""
+        return self.kind.replace("bands", "picture")
+
+    @property
+    def exported_shape(self) -> Shape:
+        """One input of an export."""
+        return (*[None] * (len(self.shape) - 1), self.shape[-1]) if self.varies else self.shape
 
     @property
     def picture_shape(self) -> Shape:
@@ -94,6 +119,10 @@ class InputContract:
         shape = (*size, self.shape[-1])
         ink = self.ink_side and min(self.ink_side, round(_INK_SHARE * min(size)))
         return InputContract(shape, self.value_range, ink_side=ink, depth=self.depth)
+
+    def reading_as(self, other: "InputContract") -> "InputContract":
+        """Return this contract, for the stored values for which `other` was made."""
+        return dataclasses.replace(self, **{name: getattr(other, name) for name in _FROM_DATA})
 
     def with_bit_depth(self, bits: int | None) -> "InputContract":
         """Return the contract for data of that many bits, or this one if `bits` is `None`."""

@@ -10,6 +10,7 @@ import keras
 
 from keras_capsnet.initializers import RoutingNormal, class_initializer
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.channel_scale import ChannelScale
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import another, is_plain_layer
@@ -39,6 +40,7 @@ class Design:
 
     Args:
         standardize: Whether to give each input a mean of 0 and a variance of 1, inside the model.
+        scale_channels: Whether to begin with a `ChannelScale`, which learns from the first `fit`.
         crop_from: `(height, width)`, for a model of patches. Image files are resized to this,
             and their centre is the input.
         conv_filters: The first convolution's filters, unless a backbone takes its place.
@@ -70,6 +72,7 @@ class Design:
     num_classes: int = _setting(dataclasses.MISSING, positive_int)
     routings: int = _setting(3, positive_int)
     standardize: bool = _setting(False)
+    scale_channels: bool = _setting(False)
     crop_from: Shape | None = None
     conv_filters: int = _setting(256, positive_int)
     conv_kernel_size: Sizes = _setting(9, positive_ints)
@@ -103,6 +106,8 @@ class Design:
     ) -> tuple[keras.Model, keras.Layer | None, keras.Layer | None]:
         """Return the encoder, the decoder if it `decodes`, and the backbone as it is used."""
         x = images = keras.Input(self.input_shape, dtype=dtype.variable_dtype, name="images")
+        if self.scale_channels:
+            x = ChannelScale(dtype=dtype, name="channel_scale")(x)
         if self.standardize:
             low, high = bounds or (0, 1)
             x = Standardize(high - low, dtype=dtype, name="standardize")(x)

@@ -1,7 +1,7 @@
 """Taking a model apart at its pretrained backbone: the features, the head, and what may learn."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -31,22 +31,28 @@ def head_of(model: Any, mean: np.ndarray, variance: np.ndarray) -> Any:
     return head
 
 
-def standardize_on(model: Any, x: Any) -> Any:
-    """Give an untrained model the statistics of its features on `fit`'s x, and return that x."""
-    statistics = model.backbone.layers[-2].weights
-    if model.optimizer.iterations.numpy() or statistics[0].numpy().any():
-        return x
-    extractor = feature_extractor(model)
-    if hasattr(x, "shape"):
-        features = extractor.predict(x, verbose=0)
-    else:  # A stream may never end, and a generator must get back what was taken from it.
-        x, ahead = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
-        batches = map(keras.utils.unpack_x_y_sample_weight, itertools.islice(ahead, _BATCHES))
-        features = np.concatenate([extractor.predict_on_batch(batch[0]) for batch in batches])
-        x = (batch for batch in x) if isinstance(x, Iterator) else x
+def is_blank(model: Any) -> bool:
+    """Return whether a model on a backbone has no statistics of its features yet."""
+    return not model.backbone.layers[-2].weights[0].numpy().any()
+
+
+def standardize_on(model: Any, batches: Iterable[Any]) -> None:
+    """Give a model the statistics of its features on these inputs."""
+    extractor, statistics = feature_extractor(model), model.backbone.layers[-2].weights
+    features = np.concatenate([extractor.predict_on_batch(x) for x in batches])
     if features.var(0).any():  # Or else there is nothing to divide by.
         _set_statistics(statistics, features.mean(0, "float64"), features.var(0, "float64"))
-    return x
+
+
+def first_batches(x: Any) -> tuple[Any, list[np.ndarray]]:
+    """Return what to use in the place of `fit`'s x, and all its inputs, or a stream's first."""
+    if hasattr(x, "shape"):
+        return x, [np.asarray(x[start : start + 32]) for start in range(0, len(x), 32)]
+    # A stream may never end, and a generator must get back what was taken from it.
+    x, ahead = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
+    batches = map(keras.utils.unpack_x_y_sample_weight, itertools.islice(ahead, _BATCHES))
+    inputs = [np.asarray(batch[0]) for batch in batches]
+    return (batch for batch in x) if isinstance(x, Iterator) else x, inputs
 
 
 def _set_statistics(weights: Any, mean: np.ndarray, variance: np.ndarray) -> None:

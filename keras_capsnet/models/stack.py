@@ -13,6 +13,7 @@ from keras_capsnet.utils.aliases import Sizes
 # `shrink` halves a picture until it is as if no side were longer than this.
 _SHRUNK_SIDE = 32
 
+_POOLS = {1: keras.layers.MaxPooling1D, 2: FeaturePool, 3: keras.layers.MaxPooling3D}
 _AVERAGES = {
     1: keras.layers.GlobalAveragePooling1D,
     2: keras.layers.GlobalAveragePooling2D,
@@ -26,6 +27,11 @@ class Stack:
     def __init__(self, shape: Sequence[int | None], dtype: Any = None) -> None:
         self.shape, self.dtype = tuple(shape), dtype
         self.layers: list[keras.Layer] = []
+
+    @property
+    def first_filters(self) -> int:
+        """The width of the first convolution."""
+        return int(next(layer.filters for layer in self.layers if hasattr(layer, "filters")))
 
     def add(self, *layers: keras.Layer) -> "Stack":
         self.layers += layers
@@ -53,9 +59,10 @@ class Stack:
             self.block(filters, stride=2)
         return self
 
-    def pool(self) -> "Stack":
-        """2×2 max pooling."""
-        return self.add(FeaturePool(padding="same", data_format="channels_last", dtype=self.dtype))
+    def pool(self, size: int = 2) -> "Stack":
+        """Max pooling that divides each axis by `size`."""
+        kind = _POOLS[len(self.shape) - 1]
+        return self.add(kind(size, padding="same", data_format="channels_last", dtype=self.dtype))
 
     def average(self) -> "Stack":
         """The mean over all positions, as a grid of one."""

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 Target = Literal["this machine", "cpu", "converter"]
 
 _target: ContextVar[Target] = ContextVar("target", default="this machine")
+_wants_stock_ops = ContextVar("wants_stock_ops", default=False)
 
 
 def on_tensorflow() -> bool:
@@ -46,15 +47,18 @@ def on_gpu_with_xla() -> bool:
 
 
 def may_call_python() -> bool:
-    """Return whether what is computed now stays on this process's CPU, and is never compiled.
+    """Return whether what is computed now stays on this process's CPU, and may use the kernel.
 
     That holds for an eager call, for a step of `fit`, `evaluate` or `predict`, and for a graph that
     takes gradients. Any other graph may be on its way into an export, and so does not count.
     """
     if not (on_tensorflow() and _target.get() == "this machine" and on_cpu()):
         return False
+    import numba
     import tensorflow as tf
 
+    if _wants_stock_ops.get() or numba.config.DISABLE_JIT:
+        return False
     if tf.executing_eagerly():
         return True
     is_remote = isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy)
@@ -103,6 +107,25 @@ def tracing_for(target: Target) -> Iterator[None]:
         _target.reset(token)
 
 
+@contextmanager
+def stock_ops() -> Iterator[None]:
+    """Route without the fused kernel, in whatever is called or traced inside the block.
+
+    Use it to export a function that takes gradients, such as a saliency map.
+
+    Example:
+
+    >>> with kc.stock_ops():
+    ...     tuple(kc.CapsuleLayer(3, 4)(np.ones((2, 5, 8), "float32")).shape)
+    (2, 3, 4)
+    """
+    token = _wants_stock_ops.set(True)
+    try:
+        yield
+    finally:
+        _wants_stock_ops.reset(token)
+
+
 def exact_products() -> AbstractContextManager[None]:
     """Keep the block's ops on the CPU in an export. A server's GPU would round them to TF32."""
     return keras.device("cpu:0") if _target.get() == "cpu" else nullcontext()
@@ -121,7 +144,10 @@ def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
     # On a batch that needs no filling, these two ops and their gradients copy nothing.
     batch, others = tf.shape(x)[0], len(x.shape) - 1
-    y = kernel(tf.pad(x, [(0, tf.maximum(2 - batch, 0)), *[(0, 0)] * others]))
+    if x.shape[0] == 1:  # oneDNN would fuse a constant padding into a 3-D kernel, and wrongly.
+        y = kernel(tf.concat([x, tf.zeros_like(x)], axis=0))
+    else:
+        y = kernel(tf.pad(x, [(0, tf.maximum(2 - batch, 0)), *[(0, 0)] * others]))
     kept = tf.slice(y, [0] * len(y.shape), [batch, *[-1] * (len(y.shape) - 1)])
     kept.set_shape((x.shape[0], *y.shape[1:]))
     return kept

@@ -46,8 +46,8 @@ class DataRecipe:
 
     dataset: str = _flag(
         kinds.NAME_OR_PATH,
-        "the data: a folder or an archive, a table of files or of pixels with their labels, an "
-        ".npz, .npy or .mat file, or a TensorFlow Datasets name such as mnist",
+        "the data: a folder or an archive, a table of files or of values with their labels, an "
+        ".npz, .npy, .mat, .ts or .arff file, or a TensorFlow Datasets name such as mnist",
         kinds.SAMPLE,
         is_free=True,
     )
@@ -81,6 +81,18 @@ class DataRecipe:
     )
     test_set: str = _flag(
         kinds.TEXT, "the folder, list or arrays to test on, if not called test; or none", ""
+    )
+    kind: str = _flag(
+        kinds.choice(["picture", "signal", "volume"]),
+        "what the samples are, in arrays and tables that could be either",
+        "",
+        rule="found in the data",
+    )
+    window: int = _flag(
+        kinds.whole(2), "cut recordings into windows of this many steps, or a scene into patches", 0
+    )
+    hop: int = _flag(
+        COUNT, "the step from one window to the next", 0, rule="a whole window; in a scene, 1"
     )
     bit_depth: int = _flag(
         kinds.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"
@@ -117,7 +129,10 @@ class AugmentRecipe:
     """Random changes to the training images."""
 
     shift: int = _flag(
-        NATURAL, "move images by up to this many pixels", 2, rule="photos: an eighth of the side"
+        NATURAL,
+        "move images by up to this many pixels",
+        2,
+        rule="photos: an eighth of the side; signal: 3%",
     )
     flip: bool = _flag(SWITCH, "mirror half of the images", False)
     warp: float = _flag(kinds.WARP, "stretch, shear and rotate images by up to this share", 0.0)
@@ -139,7 +154,7 @@ class ModelRecipe:
         kinds.TEXT,
         "a network with its data preparation and schedule",
         rule="compact for images of up to 64 pixels, photos for larger ones, mnist for the "
-        "data set mnist, and digits for mnist-sample",
+        "data set mnist, digits for mnist-sample, and signal, bands or volume for those",
     )
     model: str = _flag(
         kinds.FUNCTION,

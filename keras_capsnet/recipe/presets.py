@@ -11,11 +11,20 @@ _QUICK = _SMALL.replace(warm_up=0.1, rate_factor=5, weight_decay=0.05)
 _MUON = _QUICK.replace(optimizer="muon", rate_factor=10)
 _PHOTOS = _SMALL.replace(shift=None, epochs=20)
 
+_MEASURED = _MUON.replace(precision="float32", rate_factor=5, epochs=10)
+
 _PAIRS = {"image_size": [28, 28], "scene": "pairs", "shift": 4}
 _PLACED = {"image_size": [28, 28], "scene": "placed", "shift": 0}
 
 # A shift of half the crop makes the patches random.
 _CIFAR10 = _PAPER.replace(dataset="cifar10", image_size=[32, 32], crop=8, shift=4, flip=True)
+
+#: The preset for each kind of measurement.
+MEASURED = {
+    "signal": _MEASURED.replace(shift=None, warp=0.08, contrast=0.1, min_steps=500),
+    "bands": _MEASURED.replace(shift=0, flip=True, rate_factor=10, min_steps=600),
+    "volume": _MEASURED.replace(shift=2, min_steps=200),
+}
 
 PRESETS = {
     # The paper's networks.
@@ -39,6 +48,7 @@ PRESETS = {
         dataset="smallnorb", image_size=[48, 48], shift=3, reflect=True, weight_decay=0.2
     ),
     "photos": _PHOTOS,
+    **MEASURED,
 }
 
 #: The presets, and the recipes for a network that comes from `backbone` or from `model`.

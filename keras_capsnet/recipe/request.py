@@ -93,14 +93,14 @@ class Request:
         if get("patience") and get("keep_best") is False:
             raise UserError("`patience` keeps the best epoch: drop `keep_best=False`.")
         if get("router") == "self":
-            self._refuse("The router self makes one pass: drop", "routings")
+            self.refuse("The router self makes one pass: drop", "routings")
         if get("folds"):
-            self._refuse("With `folds`, every sample is tested once: drop", "test_split")
+            self.refuse("With `folds`, every sample is tested once: drop", "test_split")
         if get("init_from"):
-            self._refuse("`init_from` brings its own model: drop", "preset")
+            self.refuse("`init_from` brings its own model: drop", "preset")
         if get("model"):
             ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
-            self._refuse("`model` builds the whole network: drop", *ours)
+            self.refuse("`model` builds the whole network: drop", *ours)
             if data.crop or data.scene:
                 raise UserError(
                     "`model` takes whole pictures: choose a `preset` that does not crop or place "
@@ -108,7 +108,7 @@ class Request:
                 )
         if get("backbone"):
             ours = ("preset", "init_from", "conv_filters", "reconstruction_weight")
-            self._refuse("`backbone` brings its own network: drop", *ours)
+            self.refuse("`backbone` brings its own network: drop", *ours)
             if get("no_decoder") is False:
                 raise UserError("A `backbone` has no decoder: drop `no_decoder=False`.")
             if not get("fine_tune") and any(map(get, AUGMENTATIONS)):
@@ -118,9 +118,10 @@ class Request:
         if data.scene:
             unused = ["folds", *(each for each in AUGMENTATIONS if each != "shift")]
             unused += ["class_weights" if data.scene == "pairs" else "shift"]
-            self._refuse(f"The preset {self.recipe.model.preset} does not take", *unused)
+            self.refuse(f"The preset {self.recipe.model.preset} does not take", *unused)
 
-    def _refuse(self, reason: str, *flags: str) -> None:
+    def refuse(self, reason: str, *flags: str) -> None:
+        """Raise if any of the `flags` was given."""
         if given := [f"`{flag}`" for flag in flags if self.get(flag)]:
             raise UserError(f"{reason} {', '.join(given)}.")
 

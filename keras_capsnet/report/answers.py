@@ -16,13 +16,13 @@ from keras_capsnet.report.drawing import (
     NotApplicable,
     Tiles,
     as_classifier,
-    as_rgb,
     checked_images,
     draw_mosaic,
     listed,
     literal,
     new_figure,
 )
+from keras_capsnet.report.views import viewed
 
 # With more classes than these, a confusion matrix has no room for its counts, or for its names.
 _MOST_COUNTED, _MOST_NAMED = 20, 100
@@ -137,7 +137,7 @@ def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = No
         raise NotApplicable("The model makes no mistake on these samples.")
     answers = np.asarray(model.present(scores))
     titles = [f"{listed(model, truth[row])}\n→ {listed(model, answers[row])}" for row in rows]
-    return Tiles(as_rgb(images[rows], model.value_range)[None], columns=titles)
+    return Tiles(viewed(model.contract, images[rows])[None], columns=titles)
 
 
 def as_truth(model: Classifier, labels: Any) -> np.ndarray:

@@ -11,11 +11,11 @@ from keras_capsnet.models.classifier import class_names
 from keras_capsnet.report.drawing import (
     NotApplicable,
     Tiles,
-    as_rgb,
     checked_images,
     listed,
     mosaic_figure,
 )
+from keras_capsnet.report.views import viewed
 
 #: What the paper adds to one dimension at a time.
 OFFSETS = np.linspace(-0.25, 0.25, 11)
@@ -42,7 +42,7 @@ def reconstruction_tiles(model: keras.Model, images: Any) -> Tiles:
         drawn = _each_object(model, capsules)[1].max(axis=1)
     else:
         drawn = model.reconstruct(images, answers.astype("float32"))
-    pictures = as_rgb(np.stack([images, drawn]), model.value_range)
+    pictures = viewed(model.contract, np.stack([images, drawn]))
     return Tiles(pictures, ["input", "drawn"], [listed(model, row) for row in answers])
 
 
@@ -61,9 +61,9 @@ def separation_tiles(model: keras.Model, images: Any, truth: np.ndarray | None =
     if model.objects != 2:
         raise NotApplicable("Only a model with `objects=2` separates two objects.")
     classes, drawn = _each_object(model, model.encode(images))
-    grey = as_rgb(drawn, model.value_range).mean(axis=-1, keepdims=True)
+    grey = viewed(model.contract, drawn).mean(axis=-1, keepdims=True)
     first, second = (grey[:, i] * _COLOURS[i] for i in (0, 1))
-    pictures = np.stack([as_rgb(images, model.value_range), first + second, first, second])
+    pictures = np.stack([viewed(model.contract, images), first + second, first, second])
     names = class_names(model)
     titles = [f"{names[a]}, {names[b]}" for a, b in classes]
     if truth is not None:
@@ -91,7 +91,7 @@ def perturbed(model: keras.Model, image: Any) -> tuple[int, np.ndarray]:
     label, dim = int(np.linalg.norm(capsules, axis=-1).argmax()), capsules.shape[-1]
     moves = (np.eye(dim)[:, None] * OFFSETS[:, None]).reshape(-1, 1, dim)
     drawn = model.decode((capsules + moves).astype("float32"), np.full(len(moves), label))
-    return label, as_rgb(drawn.reshape(dim, len(OFFSETS), *drawn.shape[1:]), model.value_range)
+    return label, viewed(model.contract, drawn.reshape(dim, len(OFFSETS), *drawn.shape[1:]))
 
 
 def with_decoder(model: keras.Model) -> CapsuleModel:

@@ -15,11 +15,11 @@ from keras_capsnet.ops.grids import as_list
 from keras_capsnet.report.drawing import (
     NotApplicable,
     as_classifier,
-    as_rgb,
-    checked_images,
+    checked_picture,
     literal,
     new_figure,
 )
+from keras_capsnet.report.views import viewed
 
 # The colours span at least this share of an even coupling, so that noise looks pale.
 _LEAST_REACH = 0.2
@@ -63,7 +63,7 @@ def coupling_shares(model: keras.Model, image: Any) -> tuple[np.ndarray, np.ndar
     positions, and the pixel column of each column.
     """
     model = as_classifier(model)
-    images = checked_images(model, [image])
+    images = checked_picture(model, image)
     capsules = [each for each in model.layers if isinstance(each, PrimaryCap | Routed)]
     if len(capsules) != 2 or not isinstance(primary := capsules[0], PrimaryCap):
         raise NotApplicable(
@@ -90,11 +90,11 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
     """
     model = as_classifier(model)
     shares, rows, columns = coupling_shares(model, image)
-    images = checked_images(model, [image])
+    images = checked_picture(model, image)
     (_, _, lengths, even), names = routed(model, images)[0], class_names(model)
     shown = np.argsort(-lengths[-1], kind="stable")[:classes]
     reach = max(np.abs(shares[:, shown] - even).max(), _LEAST_REACH * even)
-    picture = as_rgb(images[0], model.value_range)
+    picture = viewed(model.contract, images[0])
     height, width, _ = picture.shape
     down, across = (np.diff(c).mean() / 2 if len(c) > 1 else 2 for c in (rows, columns))
     extent = (columns[0] - across, columns[-1] + across, rows[-1] + down, rows[0] - down)

@@ -76,13 +76,24 @@ def literal(name: object) -> str:
 def checked_images(model: Classifier, images: Any) -> np.ndarray:
     """Return a batch of the model's pictures as an array."""
     images, shape = np.asarray(images, "float32"), model.input_shape[1:]
-    if len(shape) != 3:
-        raise NotApplicable(f"Only pictures can be drawn. The model takes the shape {shape}.")
-    images = images[..., None] if images.ndim == 3 and shape[-1] == 1 else images
+    if not 2 <= len(shape) <= 4:
+        raise NotApplicable(f"Inputs of the shape {shape} cannot be drawn.")
+    images = images[..., None] if images.ndim == len(shape) and shape[-1] == 1 else images
     sizes = zip(shape, images.shape[1:], strict=False)
-    if images.ndim != 4 or not len(images) or any(a not in (None, b) for a, b in sizes):
+    if (
+        images.ndim != len(shape) + 1
+        or not len(images)
+        or any(a not in (None, b) for a, b in sizes)
+    ):
         raise ValueError(f"Expected pictures of shape {shape}. Received: {images.shape[1:]}")
     return images
+
+
+def checked_picture(model: Classifier, image: Any) -> np.ndarray:
+    """Return a batch of one picture, for a figure that shows no signal or volume."""
+    if len(model.input_shape) != 4 or model.contract.kind != "picture":
+        raise NotApplicable("This figure is for plain pictures only.")
+    return checked_images(model, [image])
 
 
 def as_rgb(pictures: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
@@ -95,7 +106,9 @@ def as_rgb(pictures: np.ndarray, value_range: tuple[float, float] | None) -> np.
 def as_image(rgb: np.ndarray) -> Image.Image:
     """Return one picture from 0 to 1 as bytes, no larger than `LARGEST_SIDE`."""
     image = Image.fromarray(np.rint(255 * rgb).astype("uint8"))
-    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    image.thumbnail(
+        (2 * LARGEST_SIDE if image.width >= 2 * image.height else LARGEST_SIDE, LARGEST_SIDE)
+    )
     return image
 
 
@@ -118,6 +131,7 @@ def mosaic_figure(tiles: Tiles, inches: float = _TILE_INCHES) -> Figure:
     """Return a figure of `draw_mosaic` alone."""
     down, across, height, width, _ = tiles.pictures.shape
     inches = max(inches, 0.075 * max((len(literal(text)) for text in tiles.columns), default=0))
+    inches *= 2 if width >= 2 * height and across <= 10 else 1
     tall = inches * min(max(height / width, 0.3), 2)
     figure = new_figure(1.3 + inches * across, 0.5 + tall * down)
     draw_mosaic(figure.subplots(), tiles)

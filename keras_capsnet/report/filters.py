@@ -14,7 +14,7 @@ from keras_capsnet.report.drawing import (
     Tiles,
     as_classifier,
     as_rgb,
-    checked_images,
+    checked_picture,
     draw_mosaic,
     new_figure,
 )
@@ -28,7 +28,7 @@ def feature_maps(model: keras.Model, image: Any) -> Figure:
     A map is the filter's positive response, without the bias.
     """
     model = as_classifier(model)
-    images = checked_images(model, [image])
+    images = checked_picture(model, image)
     layers = (
         layer for layer in _compat.all_layers(model) if isinstance(layer, keras.layers.Conv2D)
     )

@@ -15,7 +15,8 @@ from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.recipe import PAPER_WEIGHT
 from keras_capsnet.report import answers, capsules, embedding, findings
-from keras_capsnet.report.drawing import NotApplicable, as_rgb, listed, mosaic_figure
+from keras_capsnet.report.drawing import NotApplicable, listed, mosaic_figure
+from keras_capsnet.report.views import viewed
 from keras_capsnet.utils.atomic import replacing
 
 _EXAMPLES = 10
@@ -90,7 +91,7 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
         "filters": _part(report.feature_maps, model, examples[0]),
     }
     first = {
-        "picture": as_rgb(examples[0], model.value_range),
+        "picture": viewed(model.contract, examples[0]),
         "truth": listed(model, truth[rows[0]]),
         "scores": sorted(zip(scores[rows[0]], names, strict=True), reverse=True)[:5],
     }
@@ -137,6 +138,8 @@ def _facts(model: Classifier) -> dict[str, Any]:
         "parameters": model.count_params(),
         "classes": model.num_classes,
         "shape": model.input_shape[1:],
+        "kind": model.contract.kind,
+        "noun": model.contract.noun,
         "values_drawn": model.objects * math.prod(size or 1 for size in model.input_shape[1:]),
         "dimensions": model.readout.input.shape[-1] if isinstance(model, CapsuleModel) else 0,
         "weight": model.reconstruction_weight if has_decoder(model) else None,
@@ -170,7 +173,7 @@ def _sliders(model: Classifier, examples: np.ndarray) -> list[dict[str, Any]]:
         sliders.append(
             {
                 "name": class_names(model)[label],
-                "input": embedding.picture_url(as_rgb(example, model.value_range)),
+                "input": embedding.picture_url(viewed(model.contract, example)),
                 "frames": [list(map(embedding.picture_url, row)) for row in drawn],
                 "visible": int(capsules.visible_dimensions(drawn).sum()),
             }

@@ -20,7 +20,7 @@ from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.contract import Depth, InputContract
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe import RECIPES, Recipe
 from keras_capsnet.runs.files import write_json
 from keras_capsnet.runs.migrations import migrated
@@ -38,9 +38,10 @@ class RunConfig:
     model: dict[str, Any]
 
     @property
-    def depth(self) -> Depth:
-        """The depth that was found in the run's data."""
-        return InputContract(()).with_config(self.model["contract"]).depth
+    def contract(self) -> InputContract:
+        """How the run's samples were decoded, before any cropping or placing."""
+        data, stored = self.recipe.data, InputContract(()).with_config(self.model["contract"])
+        return InputContract((*data.image_size, data.channels)).reading_as(stored)
 
     def build_model(self) -> Classifier:
         """Return the run's model, untrained."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.dataset import ROLES, Dataset, class_counts, clean_name
+from keras_capsnet.data.detect.measurements import PLAIN_PICTURES
 from keras_capsnet.data.groups import TrainedOn, find_groups
 from keras_capsnet.data.opening import open_dataset, select
 from keras_capsnet.data.pictures import PictureArray
@@ -34,7 +35,8 @@ _WARM_UPS_OF_COSINES_OF_1 = {"photos": 0.0, "compact": 0.1, "affine": 0.1}
 _UNSTORED = {
     **dict.fromkeys(("data_dir", "label_separator", "file_column", "label_column"), ""),
     **dict.fromkeys(("split_column", "group_column", "test_set"), ""),
-    **dict.fromkeys(("model", "backbone", "init_from"), ""),
+    **dict.fromkeys(("model", "backbone", "init_from", "kind"), ""),
+    **dict.fromkeys(("window", "hop"), 0),
     **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
     **dict.fromkeys(("routings", "reconstruction_weight", "conv_filters", "primary_types"), 0),
     **dict.fromkeys(("warp", "contrast", "brightness", "stop_at"), 0.0),
@@ -114,7 +116,7 @@ def old_division(
 def _readings(selection: DataRecipe) -> Iterator[Dataset]:
     for flags in _OLD_READINGS:
         with suppress(UserError):
-            dataset = open_dataset(replace(selection, **flags))
+            dataset = open_dataset(replace(selection, kind=PLAIN_PICTURES, **flags))
             if isinstance(dataset.pictures, PictureArray):
                 dataset = replace(dataset, pictures=_at_eight_bits(dataset.pictures))
             yield select(dataset, selection)

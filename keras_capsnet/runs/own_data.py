@@ -11,7 +11,6 @@ from keras_capsnet.data.opening import open_dataset, select
 from keras_capsnet.data.preparing import Decoded, decode
 from keras_capsnet.data.splits import TRAIN, VALIDATION, Division
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
 from keras_capsnet.recipe import DataRecipe, Recipe
 from keras_capsnet.runs import migrations
@@ -30,10 +29,8 @@ def own_dataset(config: RunConfig, selection: DataRecipe) -> Dataset | None:
 
 def decode_own(config: RunConfig, dataset: Dataset) -> Decoded:
     """Decode a run's own pictures as its first step saw them."""
-    selection = config.recipe.data
-    contract = InputContract((*selection.image_size, selection.channels), depth=config.depth)
     bits = migrations.OLD_BIT_DEPTH if config.layout is None else None
-    return decode(dataset, contract.with_bit_depth(bits), selection.skip_unreadable)
+    return decode(dataset, config.contract.with_bit_depth(bits), config.recipe.data.skip_unreadable)
 
 
 def own_division(run: Run, dataset: Dataset, decoded: Decoded | None = None) -> Division:

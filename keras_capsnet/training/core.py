@@ -73,6 +73,8 @@ def train(
     keras.utils.set_random_seed(schedule.seed)  # For its dropout.
     with site.cluster.strategy.scope():
         adapt(learner := copy_of(model))
+        if (scale := learner.channel_scale) is not None and not scale.is_adapted:
+            scale.adapt(splits["train"].chunks())
         batches = compile_for(learner, splits["train"], schedule)
     start.restore(learner)
     try:

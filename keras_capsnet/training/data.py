@@ -2,24 +2,28 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from keras_capsnet.data.checks import check_pictures
-from keras_capsnet.data.dataset import Dataset, in_words
+from keras_capsnet.data.dataset import Dataset, class_counts, in_words
 from keras_capsnet.data.groups import TrainedOn
+from keras_capsnet.data.measured.decoding import contract_for
+from keras_capsnet.data.measured.source import Measurements
 from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import TRAIN, VALIDATION, Division, divide
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import UserError, some
 from keras_capsnet.models import backbones
+from keras_capsnet.models.calibration import FEWEST_SAMPLES
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.ops.device import has_fast_bfloat16
 from keras_capsnet.recipe import RECIPES, Recipe, Request
 from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.recipe.presets import MEASURED
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +31,18 @@ log = logging.getLogger(__name__)
 _LARGEST_KEPT = 64
 _PHOTO_SIZE = (48, 48)
 
+# A signal is shifted by up to this share of its length.
+_SIGNAL_SHIFT = 0.03
+
 # Small data sets get smaller batches and more epochs, so that they see enough steps.
 _SMALL_DATA = 2000
 _MOST_EPOCHS = 100
 
 # The paper's data gets the paper's network. The sample is too small for its slow decoder.
 _PAPER_NETWORK = {"mnist": "mnist", SAMPLE: "digits"}
+
+#: A preset, and the input that it gets.
+_Choice = tuple[Recipe, InputContract]
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Prepared:
     dataset: Dataset
     decoded: Decoded
     division: Division
-    depth: Depth
+    contract: InputContract
 
     def splits(self, fold: int = -1) -> dict[str, Samples]:
         """Return the splits of one fold's model, from 0, or of the model that is kept."""
@@ -61,35 +71,77 @@ class Prepared:
     def describe(self) -> str:
         """Say what was found in the data, what stays together, and what is left out."""
         dataset, division = self.dataset, self.division
-        used = division.is_used
+        used, noun = division.is_used, self.contract.noun
         lines = [f"Layout: {dataset.layout}"]
-        if self.depth.bits or self.depth.array_range not in (None, (0, 1)):
-            black, white = self.depth.array_range or (0, self.depth.white)
+        if (depth := self.contract.depth).bits or depth.array_range not in (None, (0, 1)):
+            black, white = depth.array_range or (0, depth.white)
             lines.append(f"Taking {black:g} as black, and {white:g} as white.")
         if (count := len(np.unique(division.groups[used]))) < used.sum():
             kinds = "Named groups and copies" if (dataset.groups != "").any() else "Copies"
-            lines.append(f"{kinds} stay together: {used.sum():,} pictures make {count:,} groups.")
+            lines.append(f"{kinds} stay together: {used.sum():,} {noun}s make {count:,} groups.")
         if self.recipe.data.ignore_groups:
             lines.append("Any named groups are ignored, so the test may flatter the model.")
         if self.recipe.data.folds and len(splits := np.unique(dataset.given)) > 1:
             lines.append(f"The folds are drawn from all splits together: {', '.join(splits)}.")
         if division.left_out:
             lines.append(f"Left out: {in_words(division.left_out)}.")
-        return "\n".join(lines)
+        return "\n".join(lines + self.notes())
+
+    def notes(self) -> list[str]:
+        """Say how measurements were made whole and divided."""
+        dataset, notes = self.dataset, list(self.dataset.notes)
+        if not isinstance(source := dataset.pictures, Measurements):
+            return notes
+        if source.filled:
+            notes.append(f"Filled {source.filled:,} missing value(s) from those around them.")
+        if self.contract.standardizes:
+            notes.append("The volumes are on very different scales, so each is standardised.")
+        if self.contract.varies:
+            size = "×".join(map(str, self.contract.shape[:-1]))
+            notes.append(f"The {self.contract.noun}s differ in size, and are brought to {size}.")
+        tested = class_counts(dataset.labels[self.division.tested], len(dataset.class_names))
+        if source.window and not tested.all():
+            names = some(repr(dataset.class_names[i]) for i in np.flatnonzero(tested == 0))
+            notes.append(f"These classes only train, as they leave no room for a test: {names}.")
+        return notes
 
 
 def prepare(
     request: Request, dataset: Dataset, base: CapsNet | None = None, past: TrainedOn | None = None
 ) -> Prepared:
-    """Choose the preset, decode and divide the pictures, and fit the preset to them.
+    """Choose the preset, decode and divide the samples, and fit the preset to them.
 
     `base` is a model that the run starts from, and `past` what that has been trained on.
     """
+    chosen = _for_pictures if dataset.layout.kind == "picture" else _for_measurements
+    preset, contract = chosen(request, dataset, base)
+    selection = replace(request.recipe.data, validation_split=_validation_share(request, dataset))
+    decoded = decode(dataset, contract, selection.skip_unreadable)
+    is_open = base is None and not (selection.channels or dataset.pictures.channels)
+    if is_open and decoded.samples.pictures.is_grey:
+        decoded.samples.pictures.keep_one_channel()
+    division = divide(dataset, decoded, selection, past or TrainedOn())
+    if contract.kind == "picture":
+        check_pictures(dataset, decoded)
+
+    *size, channels = decoded.samples.picture_shape
+    recipe = _fitted(preset, request, contract.kind, min(size), division).replace(**request.given)
+    recipe = recipe.replace(image_size=size, channels=channels, window=contract.window)
+    recipe = recipe.replace(hop=contract.hop, validation_split=selection.validation_split)
+    return Prepared(recipe, dataset, decoded, division, contract)
+
+
+def _for_pictures(request: Request, dataset: Dataset, base: CapsNet | None) -> _Choice:
     selection = request.recipe.data
     depth = dataset.pictures.depth(Depth(selection.bit_depth) if selection.bit_depth else None)
     own_size = usual_size(dataset, depth) or _PHOTO_SIZE
     is_small = max(own_size) <= _LARGEST_KEPT
     name = request.recipe.model.preset or _default_preset(request, is_small, base)
+    if name in MEASURED or (base is not None and base.contract.kind != "picture"):
+        raise UserError(
+            f"{request.recipe.model.source} is not for plain pictures, and the data was read as "
+            "those. If it holds something else, pass `kind=signal` or `kind=volume`."
+        )
     preset = (request.base or RECIPES[name]).replace(preset=name)
 
     size = selection.image_size or (own_size if is_small else _PHOTO_SIZE)
@@ -104,16 +156,29 @@ def prepare(
         raise UserError(f"{name} needs an `image_size` of over {preset.data.crop}.")
     if request.get("cut_out", 0) >= max(height, width):
         raise UserError(f"`cut_out` must be smaller than the pictures, which are {height}×{width}.")
-    contract = InputContract((height, width, channels or 3), depth=depth)
-    decoded = decode(dataset, contract, selection.skip_unreadable)
-    if channels is None and decoded.samples.pictures.is_grey:
-        decoded.samples.pictures.keep_one_channel()
-    division = divide(dataset, decoded, selection, past or TrainedOn())
-    check_pictures(dataset, decoded)
+    return preset, InputContract((height, width, channels or 3), depth=depth)
 
-    recipe = _fitted(preset, request, min(height, width), division).replace(**request.given)
-    recipe = recipe.replace(image_size=[height, width], channels=decoded.samples.picture_shape[-1])
-    return Prepared(recipe, dataset, decoded, division, depth)
+
+def _for_measurements(request: Request, dataset: Dataset, base: CapsNet | None) -> _Choice:
+    chosen, source = request.recipe.model, dataset.pictures
+    assert isinstance(source, Measurements)
+    kind, name = source.kind, chosen.preset or ("own" if chosen.model else source.kind)
+    if name not in (kind, "own") or (base is not None and base.contract.kind != kind):
+        raise UserError(f"{chosen.source} does not suit this data, which needs `preset={kind}`.")
+    request.refuse(
+        f"A {kind} keeps its values: drop", "channels", "bit_depth", "brightness", "reflect"
+    )
+    preset = request.base or RECIPES[kind]
+    if name == "own" and not request.base:
+        preset = preset.replace(optimizer="adam", rate_factor=3, weight_decay=0.0)
+    contract = contract_for(source, request.recipe.data.image_size)
+    if preset.augment.shift is None:
+        preset = preset.replace(shift=int(_SIGNAL_SHIFT * (contract.shape[0] or 0)))
+    if base is not None:
+        contract = replace(
+            contract, shape=base.contract.shape, varies=contract.varies or base.contract.varies
+        )
+    return preset.replace(preset=name), contract
 
 
 def _default_preset(request: Request, is_small: bool, base: CapsNet | None) -> str:
@@ -126,7 +191,21 @@ def _default_preset(request: Request, is_small: bool, base: CapsNet | None) -> s
     return _PAPER_NETWORK.get(request.recipe.data.dataset, "compact" if is_small else "photos")
 
 
-def _fitted(preset: Recipe, request: Request, side: int, division: Division) -> Recipe:
+def _validation_share(request: Request, dataset: Dataset) -> float:
+    """Measurements get no validation split unasked, if it would cost more than it tells.
+
+    A handful of samples calibrates nothing. In a scene, each held-out block costs its surroundings.
+    """
+    share, schedule = request.recipe.data.validation_split, request.recipe.schedule
+    is_wanted = (
+        "validation_split" in request.given or schedule.needs_validation or schedule.patience
+    )
+    count = np.sum(dataset.given == "train") * (1 - request.get("test_split", 0))
+    is_few = dataset.layout.kind != "picture" and share * count < FEWEST_SAMPLES
+    return 0.0 if (is_few or dataset.layout.scenes) and not is_wanted else share
+
+
+def _fitted(preset: Recipe, request: Request, kind: str, side: int, division: Division) -> Recipe:
     """Return a preset with moves that suit the pictures' `side`, enough steps and a precision."""
     if not preset.data.image_size:  # It was not made for one size.
         shift = side if preset.augment.shift is None else preset.augment.shift
@@ -137,6 +216,9 @@ def _fitted(preset: Recipe, request: Request, side: int, division: Division) -> 
     count = int(np.sum(division.is_used if folds else division.roles[-1] == TRAIN))
     batch = schedule.batch_size or (32 if count < _SMALL_DATA else 128)
     steps = schedule.epoch_steps or math.ceil(count * (1 - 1 / (folds or math.inf)) / batch)
+    is_open = kind != "picture" and not {"epochs", "epoch_steps"} & request.given.keys()
+    if is_open and steps < (longer := math.ceil(schedule.min_steps / schedule.epochs)):
+        preset, steps = preset.replace(epoch_steps=longer), longer  # There may be just 20 signals.
     is_ours = not (request.recipe.model.model or request.recipe.model.init_from)
     return preset.replace(
         precision=preset.model.precision

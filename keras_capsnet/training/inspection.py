@@ -4,6 +4,8 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,10 @@ from keras_capsnet.data.opening import requested
 from keras_capsnet.data.preparing import usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe import Request
-from keras_capsnet.report.drawing import Tiles, as_rgb, literal, mosaic_figure
+from keras_capsnet.report.drawing import Tiles, literal, mosaic_figure
+from keras_capsnet.report.views import viewed
 from keras_capsnet.training.data import prepare
 from keras_capsnet.utils.atomic import replacing
 
@@ -35,7 +39,7 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
     if selection.folds:  # They are drawn from one pool.
         samples = {"train": division.test_samples(data.decoded.samples)}
     if sheet:
-        _write_sheet(sheet, samples["train"], names)
+        _write_sheet(sheet, samples["train"], names, data.contract)
     return {
         "classes": names,
         "multi_label": dataset.multi_label,
@@ -45,9 +49,11 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
             for split in ROLES
             if split in samples
         },
-        "usual_size": list(usual_size(dataset, data.depth) or ()),
+        "usual_size": list(usual_size(dataset, data.contract.depth) or ()),
         "input_shape": list(samples["train"].picture_shape),
-        "bit_depth": data.depth.bits or 8,
+        "kind": data.contract.kind,
+        "bit_depth": (data.contract.depth.bits or 8) if data.contract.kind == "picture" else 32,
+        "notes": data.notes(),
         "preset": data.recipe.model.preset,
         "layout": str(dataset.layout),
         "groups": len(np.unique(division.groups[division.is_used])),
@@ -68,15 +74,19 @@ def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
         log.removeHandler(handler)
 
 
-def _write_sheet(path: Path, samples: Samples, names: Sequence[str]) -> None:
+def _write_sheet(
+    path: Path, samples: Samples, names: Sequence[str], contract: InputContract
+) -> None:
     """Draw a row for each class, of training pictures from its first to its last."""
     names, labels = names[:_SHEET_CLASSES], samples.labels
-    tiles = np.full((len(names), _SHEET_PICTURES, *samples.picture_shape), 255, "uint8")
+    view = partial(viewed, replace(contract, shape=samples.picture_shape, value_range=(0, 255)))
+    tiles = np.ones((len(names), _SHEET_PICTURES, *view(samples.read(np.arange(1))[0]).shape[1:]))
     for number, row in enumerate(tiles):
         own = np.flatnonzero(labels == number if labels.ndim == 1 else labels[:, number])
         shown = own[np.linspace(0, len(own) - 1, min(len(own), _SHEET_PICTURES), dtype=int)]
-        row[: len(shown)] = samples.read(shown)[0]
-    figure = mosaic_figure(Tiles(as_rgb(tiles, (0, 255)), list(map(literal, names))))
+        if len(shown):
+            row[: len(shown)] = view(samples.read(shown)[0])
+    figure = mosaic_figure(Tiles(tiles, list(map(literal, names))))
     with replacing(path) as draft, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(draft)

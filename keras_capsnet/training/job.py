@@ -97,7 +97,7 @@ def _announce(job: Job) -> None:
     data, model, recipe = job.data, job.model, job.recipe
     schedule, folds = recipe.schedule, recipe.data.folds
     sizes = f"{len(data.division.tested):,} in {folds} folds" if folds else data.sizes()
-    kind = "classes, several a picture" if model.multi_label else "classes"
+    kind = f"classes, several a {model.contract.noun}" if model.multi_label else "classes"
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
     log.info(data.describe())
     log.info(

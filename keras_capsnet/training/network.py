@@ -49,7 +49,7 @@ def new_model(recipe: Recipe, dataset: Dataset, shape: Shape, base: CapsNet | No
         if chosen.baseline and is_papers:
             shared = ("algorithm", "class_names", "multi_label", "dtype")
             return Baseline(chosen.preset, shape, classes, **{n: options[n] for n in shared})
-        patch = (shape[0] - recipe.data.crop, shape[1] - recipe.data.crop, shape[2])
+        patch = (*(side - recipe.data.crop for side in shape[:-1]), shape[-1])
         return preset_network(chosen.preset, input_shape=patch, num_classes=classes, **options)
 
 
@@ -102,7 +102,7 @@ def _on_backbone(recipe: Recipe, dataset: Dataset) -> CapsNet:
 def _with_new_classes(
     base: CapsNet, classes: int, freeze: bool, options: Mapping[str, Any]
 ) -> CapsNet:
-    bounds = base.value_range or (0, 1)
+    bounds = base.value_range or (None if base.channel_scale else (0, 1))
     model = base.with_new_classes(classes, freeze=freeze, value_range=bounds, **options)
     if model.backbone is not None and model.backbone.name == backbones.NAME:
         log.info("The pretrained backbone stays frozen: a head's rate would ruin it.")
@@ -119,7 +119,7 @@ def _stored_model(recipe: Recipe) -> CapsNet:
             f"{path} is a plain CNN or a model of your own. `init_from` takes a CapsNet."
         )
     *size, channels = base.picture_shape
-    if len(size) != 2 or None in size:
+    if None in size or (len(size) != 2 and base.contract.kind == "picture"):
         raise UserError(f"{path} does not take pictures of one size.")
     fixed = {name: base.get_config()[name] for name in ("conv_filters", "primary_types")}
     for name, value in {**fixed, "image_size": size, "channels": channels}.items():

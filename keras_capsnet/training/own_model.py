@@ -12,10 +12,13 @@ import keras
 from keras_capsnet import _compat
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.errors import UserError
+from keras_capsnet.layers.channel_scale import ChannelScale
 from keras_capsnet.layers.length import Length
 from keras_capsnet.models.baseline import Baseline
+from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, graph_of
+from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.config import model_from
 from keras_capsnet.utils.aliases import Shape
 
@@ -61,9 +64,10 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
     config = {**model.get_config(), "class_names": dataset.class_names, "calibration": None}
     config.update(value_range=model.value_range or (0, 1), contract={})
     config.update({"multi_label": True} if dataset.multi_label else {})
+    config.update({} if dataset.layout.kind == "picture" else _for_measurements(model))
     try:
         copy = model_from(json.loads(json.dumps(config)))
-        copy.set_weights(model.get_weights())
+        set_last_weights(copy, model.get_weights())
     except (TypeError, ValueError) as error:
         raise UserError(
             "The run could not open this model again. Register your own classes and functions with "
@@ -71,6 +75,23 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
             f"Python lambda. Keras says: {str(error).strip().splitlines()[-1][:300]}"
         ) from None
     return copy
+
+
+def _for_measurements(model: Classifier) -> dict[str, Any]:
+    """Return the changes to a model's config that put a `ChannelScale` in front, if it has none."""
+    if model.channel_scale is not None:
+        return {"value_range": None}
+    if isinstance(model, CapsNet):
+        return {"value_range": None, "scale_channels": True}
+    is_capsules = isinstance(model, CapsuleModel)
+    network = keras.Model(model.input, model.readout.input if is_capsules else model.output)
+    x = keras.Input(model.input_shape[1:], name="images")
+    # Called as a function, its layers become the new model's own.
+    graph = keras.Model(x, keras.Function.call(network, ChannelScale(dtype=model.dtype_policy)(x)))
+    return {
+        "value_range": None,
+        "encoder" if is_capsules else "network": keras.saving.serialize_keras_object(graph),
+    }
 
 
 def _as_classifier(built: Any, **options: Any) -> Classifier:

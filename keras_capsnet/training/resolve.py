@@ -106,7 +106,7 @@ def resolve_again(request: Request, run: Run) -> Job:
     else:  # It was stopped before it had stored its splits.
         past = inherited(chosen.init_from, chosen.backbone)
         division = divide(dataset, decoded, selection, past)
-    data = Prepared(recipe, dataset, decoded, division, config.depth)
+    data = Prepared(recipe, dataset, decoded, division, config.contract)
     if recipe.schedule.stop_at and not data.has_validation:
         raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
     return _job(recipe, data, _first_model(run, data), past)
@@ -130,5 +130,5 @@ def _first_model(run: Run, data: Prepared) -> Classifier:
 def _job(recipe: Recipe, data: Prepared, model: Classifier, past: TrainedOn | None) -> Job:
     """Store in the model how its pictures were prepared, so that every route does the same."""
     size = tuple(recipe.data.image_size) if recipe.data.scene == "placed" else None
-    model.contract = replace(model.contract, object_size=size, depth=data.depth)
+    model.contract = replace(model.contract, object_size=size).reading_as(data.contract)
     return Job(replace(data, recipe=recipe), model, past)

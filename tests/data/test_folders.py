@@ -144,5 +144,5 @@ def test_channels_come_from_the_pixels(tmp_path):
 def test_likely_slips_are_pointed_out(tmp_path, caplog):
     write(tmp_path, ["cat/0.png", "cat/1.png", "cta/2.png"])
     divided(tmp_path)
-    assert "single picture. Are they slips? 'cta'" in caplog.text
+    assert "single sample. Are they slips? 'cta'" in caplog.text
     assert "nearly black" in caplog.text

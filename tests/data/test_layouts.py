@@ -610,7 +610,6 @@ DOUBTFUL = {
         "teach nothing: 'pet'",
     ),
     "faint": ([pictures(TREE, change=lambda p: 100 + p // 20)], "no contrast"),
-    "volumes": ([lambda w: w.npz(x=np.stack([w.x()] * 12, -1), y=w.y)], "with 12 channel"),
 }
 
 REFUSED = {

@@ -11,7 +11,7 @@ from PIL import Image
 
 from keras_capsnet.data import picture_files
 from keras_capsnet.data.fitting import fit_picture
-from keras_capsnet.data.picture_files import is_picture
+from keras_capsnet.data.picture_files import is_sample
 from keras_capsnet.data.walking import walk
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth, InputContract
@@ -48,7 +48,7 @@ def seen(path, shape=COLOUR.shape):
 def test_lossless_forms(tmp_path, name, mode, options):
     image = Image.fromarray(COLOUR)
     (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / name, **options)
-    assert is_picture(tmp_path / name)
+    assert is_sample(tmp_path / name)
     np.testing.assert_array_equal(seen(tmp_path / name), COLOUR)
 
 

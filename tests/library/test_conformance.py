@@ -15,6 +15,7 @@ from reference import relative_error
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
+from keras_capsnet.layers.slopes import Slopes
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -73,6 +74,8 @@ CASES = {
     "conv-3d": Case(feature_conv.FeatureConv3D, (3, 3, 3, 2), {"filters": 3, "kernel_size": 2}),
     "pool": Case(feature_conv.FeaturePool, (7, 6, 2)),
     "norm": Case(shared_norm.SharedNorm, (7, 6, 2), {"momentum": 0.9}),
+    "channel-scale": Case(kc.ChannelScale, (7, 2)),
+    "slopes": Case(Slopes, (7, 2), {"fold": 2}),
     "standardize": Case(standardize.Standardize, (7, 6, 2), {"span": 255.0}),
 }
 

@@ -76,3 +76,11 @@ def test_the_example_of_a_text_encoder_learns_and_ignores_padding():
     assert length < example["LENGTH"]
     (layer,) = (each for each in model.layers if isinstance(each, kc.CapsuleLayer))
     np.testing.assert_allclose(model.encode(tokens[:1]), layer(words[:, :length]), atol=1e-4)
+
+
+@pytest.mark.long
+def test_the_example_of_signals_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(str(EXAMPLES / "signals.py"))
+    assert example["run"].metrics["test_accuracy"] > 0.95
+    assert example["answer"] == "knocking"

@@ -166,3 +166,11 @@ def test_a_large_volume_is_drawn_small_and_interpolated(rng):
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_one_volume_gets_the_scores_that_it_gets_among_others(rng):
+    """oneDNN took the padding of a lone volume's batch for that of its sides."""
+    model = kc.CapsNet.from_preset("volume", input_shape=(12, 12, 11, 1), conv_filters=8)
+    x = rng.normal(size=(2, 12, 12, 11, 1))
+    alone, both = model.predict(x[:1], verbose=0), model.predict(x, verbose=0)
+    np.testing.assert_allclose(alone, both[:1], rtol=1e-3)

@@ -211,7 +211,7 @@ def test_no_saved_model_holds_a_python_callback(tmp_path):
     model.export(str(tmp_path / "keras"), verbose=False)
     for name in ("own", "keras"):
         assert b"PyFunc" not in (tmp_path / name / "saved_model.pb").read_bytes()
-    with pytest.raises(ValueError, match="Save the `tf.function` itself"):
+    with pytest.raises(ValueError, match="stock_ops"):
         tf.saved_model.save(module, tmp_path / "no", saliency.get_concrete_function(tf.constant(x)))
 
 
@@ -301,3 +301,55 @@ def test_without_onednn_a_step_takes_our_products(rng, monkeypatch):
         results.append(model.get_weights()[0])
         assert used.called != has_onednn
     assert relative_error(*results) < 1e-5
+
+
+def test_jacobians_and_gradients_by_sample_work(rng):
+    layer, x = kc.CapsuleLayer(3, 5), tf.constant(rng.normal(size=(4, 6, 4)), "float32")
+
+    def jacobian():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            v = layer(x)
+        return tape.batch_jacobian(v, x)
+
+    def gradient(sample):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(sample[None]))
+        return tape.gradient(loss, layer.kernel)
+
+    found = jacobian()
+    with kc.stock_ops():
+        assert relative_error(found, jacobian()) < 1e-4
+    assert relative_error(tf.vectorized_map(gradient, x), np.stack(list(map(gradient, x)))) < 1e-4
+
+
+def test_stock_ops_on_request(calls):
+    with kc.stock_ops():
+        kc.CapsuleLayer(3, 5)(np.ones((2, 6, 4), "float32"))
+    assert calls == []
+
+
+def test_a_traced_call_of_ones_own_still_compiles_after_a_plain_fit(rng):
+    class Traced(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.capsules = kc.CapsuleLayer(3, 4)
+            self.capsules.build((None, 6, 4))
+
+        @tf.function
+        def call(self, x):
+            return self.capsules(x)
+
+    model, x, y = Traced(), rng.normal(size=(8, 6, 4)), np.zeros((8, 3, 4))
+    losses = []
+    for jit_compile in (False, True):
+        model.compile(keras.optimizers.SGD(0.0), "mse", jit_compile=jit_compile)
+        losses += model.fit(x, y, verbose=0).history["loss"]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_it_runs_after_the_main_thread_has_ended(three_threads, monkeypatch, rng):
+    layer, x = kc.CapsuleLayer(3, 5), rng.normal(size=(64, 6, 4)).astype("float32")
+    expected = layer(x)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    np.testing.assert_array_equal(layer(x), expected)

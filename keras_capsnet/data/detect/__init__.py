@@ -3,23 +3,28 @@
 What is clear becomes a `Layout`. What is ambiguous is refused, with the flag that settles it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from keras_capsnet.data.detect import arrays, folders, tables
+from keras_capsnet.data.detect import arrays, folders, measurements, tables
 from keras_capsnet.data.detect.beside import with_tables_beside
 from keras_capsnet.data.detect.columns import NoSuchColumn, Sheet, Source
 from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.measured.formats import AXES
 from keras_capsnet.data.names import hold_no_classes
+from keras_capsnet.data.picture_files import has_sample_ending, samples_ending_in
 from keras_capsnet.data.readers.finding import PictureFinder
-from keras_capsnet.data.walking import relative
+from keras_capsnet.data.readers.tables import rows_of
+from keras_capsnet.data.walking import located, relative, visible, walk
 from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import DataRecipe
 
 
 def detect(place: Path, flags: DataRecipe) -> Layout:
     """Return the layout of a file or a folder."""
-    layout = _of_folder(place, flags) if place.is_dir() else _of_file(place, flags)
+    layout = _of_any_kind(place, flags)
     found = {
         "label_column": any(table.labels for table in layout.tables),
         "split_column": any(table.splits for table in layout.tables),
@@ -33,16 +38,74 @@ def detect(place: Path, flags: DataRecipe) -> Layout:
     return layout
 
 
+def _of_any_kind(place: Path, flags: DataRecipe) -> Layout:
+    """Look for pictures, tables and arrays. Failing that, each file may be one measurement."""
+    if flags.kind == measurements.PLAIN_PICTURES:
+        return _of_place(place, flags)
+    for folder in measurements.wrapped(place):
+        if (
+            archives := measurements.archive_in(place, folder)
+            if flags.kind in ("", "signal")
+            else []
+        ):
+            return Layout(archives=archives, kind="signal")
+        if scenes := measurements.scene_in(place, folder, flags):
+            return Layout(scenes=scenes, kind="bands")
+    try:
+        layout = _of_place(place, flags)
+    except UserError:
+        with suppress(UserError):  # A table's rows may be signals too short for a picture.
+            layout = _of_place(place, replace(flags, kind=flags.kind or "signal"))
+            if layout.tables and 0 < len(layout.tables[0].pixels) < tables.FEWEST_PIXELS - 1:
+                return layout
+        if endings := measurements.sample_endings(place, flags):
+            return _of_measurements(place, flags, endings)
+        raise
+    if layout.arrays or any(table.pixels for table in layout.tables):
+        return layout
+    if flags.kind in AXES or measurements.has_many_bands(_files(layout, place, flags)):
+        if not (endings := measurements.sample_endings(place, flags)):
+            raise UserError(f"`kind` is {flags.kind}, but {place} holds pictures.")
+        return _of_measurements(place, flags, endings)
+    return layout
+
+
+def _of_measurements(place: Path, flags: DataRecipe, endings: list[str]) -> Layout:
+    with samples_ending_in(endings):
+        layout = _of_place(place, flags)
+        if layout.arrays or any(table.pixels for table in layout.tables):
+            return layout
+        kind = measurements.kind_of_files(_files(layout, place, flags), flags.kind)
+    return replace(layout, kind=kind, endings=endings)
+
+
+def _files(layout: Layout, place: Path, flags: DataRecipe) -> Iterator[Path]:
+    """Yield the samples' files, for a first look at them."""
+    root = located(place, layout.root)
+    for folder in layout.folders:
+        yield from filter(has_sample_ending, walk(root / folder.path))
+    finder = PictureFinder(Path(flags.data_dir or root))
+    for table in () if layout.folders else layout.tables[:1]:
+        for row in rows_of(located(place, table.path), table):
+            yield from (finder.root / name for name in finder.matches(row.file, row.split)[:1])
+
+
+def _of_place(place: Path, flags: DataRecipe) -> Layout:
+    layout = _of_folder(place, flags) if place.is_dir() else _of_file(place, flags)
+    return replace(layout, kind="signal") if any(x.holds_signals for x in layout.tables) else layout
+
+
 def _of_file(path: Path, flags: DataRecipe) -> Layout:
     if path.suffix.lower() in arrays.ENDINGS:
-        return Layout(arrays=arrays.in_file(path, flags))
+        return arrays.in_file(path, flags)
     if path.suffix.lower() in tables.ENDINGS:
         source = Source(path, PictureFinder(Path(flags.data_dir or path.parent)), flags)
         sheet = Sheet(tables.required(source), source, flags.file_column)
         return Layout("..", tables=[sheet.labelled()])
     raise UserError(
         f"Cannot read {path}: a data set is a folder, a zip or tar archive, a CSV file, or an "
-        '.npz, .npy or .mat file. Save a spreadsheet as "CSV UTF-8", and arrays with numpy.savez.'
+        '.npz, .npy, .mat, .ts or .arff file. Save a spreadsheet as "CSV UTF-8", and arrays with '
+        "numpy.savez."
     )
 
 
@@ -64,8 +127,9 @@ def _of_folder(place: Path, flags: DataRecipe) -> Layout:
         except NoSuchColumn:
             if wants_table or not by_name:  # Otherwise the table only adds to the files' names.
                 raise
-        if parts := arrays.in_folder(folder, place, flags):
-            return Layout(arrays=parts)
+        is_class = flags.kind and folder != place and any(map(has_sample_ending, visible(folder)))
+        if found_arrays := not is_class and arrays.in_folder(folder, place, flags):
+            return found_arrays
 
     layout = Layout(relative(nest[-1], place), by_name or folders.of_classes(nest[-1], flags))
     source = Source(place, PictureFinder(nest[-1]), flags)

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.detect.measurements import folding_of_kind, kind_of_array
 from keras_capsnet.data.layout import Arrays, Layout
+from keras_capsnet.data.measured.windows import measured
 from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_among, words
 from keras_capsnet.data.readers.arrays import AFFNIST, Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
@@ -22,7 +24,7 @@ ENDINGS = (".npz", ".npy", ".mat")
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "features", "inputs"), "x"),
-    **dict.fromkeys(("pixels", "faces", "fea", "digits"), "x"),
+    **dict.fromkeys(("pixels", "faces", "fea", "digits", "signals", "volumes"), "x"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets", "gnd"), "y"),
 }
 _SPLITS = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
@@ -30,6 +32,9 @@ _IDX = re.compile(r"(?i)(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$
 
 # A row of more pixels than this is a flattened picture, and no strip.
 _LONGEST_STRIP = 64
+
+#: The [file, name] of a split's "x", "y" and "group".
+_Roles = dict[str, list[str]]
 
 
 class _Named(NamedTuple):
@@ -67,14 +72,14 @@ def idx_files(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, named))
 
 
-def in_file(path: Path, flags: DataRecipe) -> list[Arrays]:
+def in_file(path: Path, flags: DataRecipe) -> Layout:
     """Describe a file's arrays. A file with only one needs those that lie beside it."""
     keys, beside = names_in(path), _files_in(path.parent, [path.suffix.lower()])
     is_part = len(keys) == 1 and (len(beside) == 2 or _Named(path.stem, []).role)
     return _in_files(beside if is_part and AFFNIST not in keys else [path], path, flags)
 
 
-def in_folder(folder: Path, place: Path, flags: DataRecipe) -> list[Arrays]:
+def in_folder(folder: Path, place: Path, flags: DataRecipe) -> Layout | None:
     """Describe the arrays of a folder's files, if it has any."""
     found: dict[str, Path] = {}
     for path in idx_files(folder):
@@ -85,7 +90,7 @@ def in_folder(folder: Path, place: Path, flags: DataRecipe) -> list[Arrays]:
     if found:
         named = [_Named(name, [relative(path, place), ""]) for name, path in found.items()]
         return _parts(named, loader(place), place, flags)
-    return _in_files(paths, place, flags) if (paths := _files_in(folder, ENDINGS)) else []
+    return _in_files(paths, place, flags) if (paths := _files_in(folder, ENDINGS)) else None
 
 
 def in_memory(data: tuple[Any, ...], flags: DataRecipe) -> Dataset:
@@ -100,20 +105,20 @@ def in_memory(data: tuple[Any, ...], flags: DataRecipe) -> Dataset:
         return arrays[address[1]]
 
     named = [_Named(name, [".", name]) for name in arrays]
-    parts = _parts(named, load, Path("The arrays"), flags)
-    return replace(dataset_of(parts, load, "The arrays"), layout=Layout(arrays=parts))
+    layout = _parts(named, load, Path("The arrays"), flags)
+    return measured(replace(dataset_of(layout.arrays, load, "The arrays"), layout=layout), flags)
 
 
 def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:
     return [path for path in visible(folder) if path.suffix.lower() in endings and path.is_file()]
 
 
-def _in_files(paths: Sequence[Path], place: Path, flags: DataRecipe) -> list[Arrays]:
+def _in_files(paths: Sequence[Path], place: Path, flags: DataRecipe) -> Layout:
     """Among several files, a file's name counts as part of its arrays' names."""
     if batches := {path.stem.lower(): path for path in paths if AFFNIST in names_in(path)}:
         if "training_and_validation" in batches:  # It has the digits of two others.
             batches.pop("training_and_validation" if "training" in batches else "validation", None)
-        return [_affnist(path, place) for path in sorted(batches.values())]
+        return Layout(arrays=[_affnist(path, place) for path in sorted(batches.values())])
     named = [
         _Named(f"{path.stem * (len(paths) > 1)} {key}".strip(), [relative(path, place), key])
         for path in paths
@@ -131,7 +136,7 @@ def _affnist(path: Path, place: Path) -> Arrays:
     )
 
 
-def _parts(named: list[_Named], load: Load, place: Path, flags: DataRecipe) -> list[Arrays]:
+def _parts(named: list[_Named], load: Load, place: Path, flags: DataRecipe) -> Layout:
     wanted = flags.group_column
     groups = [each for each in named if (wanted in each.name if wanted else each.role == "group")]
     known = [each for each in named if each.role in ("x", "y")]
@@ -139,7 +144,7 @@ def _parts(named: list[_Named], load: Load, place: Path, flags: DataRecipe) -> l
     known = plain if {each.role for each in plain} == {"x", "y"} else known
     if len(named) == 2 and len({each.role for each in known}) < 2 and not groups:
         y, x = sorted((each.address for each in named), key=lambda address: load(address).size)
-        return [_described("train", {"x": x, "y": y}, load, place)]
+        return _layout({"train": {"x": x, "y": y}}, load, place, flags.kind)
     if flags.split_column != "none" and any(each.marks_splits for each in named):
         raise UserError(
             f"{place} has an array of splits. Store each split's samples apart, as x_train and "
@@ -158,7 +163,7 @@ def _parts(named: list[_Named], load: Load, place: Path, flags: DataRecipe) -> l
             "`group_column` names the array of groups, or none."
         )
     roles = {s: {role: a[0] for (own, role), a in found.items() if own == s} for s, _ in found}
-    return [_described(split, own, load, place) for split, own in roles.items()]
+    return _layout(roles, load, place, flags.kind)
 
 
 def _splits(known: Sequence[_Named], place: Path, flags: DataRecipe) -> dict[str, str]:
@@ -171,22 +176,41 @@ def _splits(known: Sequence[_Named], place: Path, flags: DataRecipe) -> dict[str
     return {part: part for part in unlabelled} | dict.fromkeys(nameless, "train") | chosen
 
 
-def _described(split: str, roles: dict[str, list[str]], load: Load, place: Path) -> Arrays:
-    where = f"{place}: the {split}"
-    if "x" not in roles or ("y" not in roles and split != "test"):
-        raise UserError(f"{where} {'labels' if 'x' in roles else 'images'} are missing.")
+def _layout(splits: dict[str, _Roles], load: Load, place: Path, given: str) -> Layout:
+    """The training split decides what kind of samples all of them hold."""
+    for split, roles in splits.items():
+        if "x" not in roles or ("y" not in roles and split != "test"):
+            lacking = "labels" if "x" in roles else "images"
+            raise UserError(f"{place}: the {split} {lacking} are missing.")
+    x, _, is_last = _loaded(splits.get("train") or min(splits.items())[1], load, place)
+    kind = kind_of_array(str(place), np.moveaxis(x, -1, 0) if is_last else x, given)
+    parts = [_described(split, roles, load, place, kind) for split, roles in splits.items()]
+    return Layout(arrays=parts, kind=kind)
+
+
+def _loaded(roles: _Roles, load: Load, place: Path) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return a split's samples and labels, and whether the samples are on the last axis."""
     x, y = load(roles["x"]), load(roles["y"]) if "y" in roles else np.zeros(0)
-    path, key = located(place, roles["x"][0]), roles["x"][1]
-    is_matlab, counts = path.suffix.lower() == ".mat", set(y.shape) - {1}
+    is_matlab = located(place, roles["x"][0]).suffix.lower() == ".mat"
+    counts = set(y.shape) - {1}
     prefers_last = x.ndim > 1 and (len(x) not in counts or (is_matlab and x.ndim > 2))
-    is_last = prefers_last and x.shape[-1] in counts
+    return x, y, prefers_last and x.shape[-1] in counts
+
+
+def _described(split: str, roles: _Roles, load: Load, place: Path, kind: str) -> Arrays:
+    where, (x, y, is_last) = f"{place}: the {split}", _loaded(roles, load, place)
+    labels, groups = roles.get("y", []), roles.get("group", [])
+    if kind != "picture":
+        shape, axes = folding_of_kind(where, x.shape[:-1] if is_last else x.shape[1:], kind)
+        return Arrays(split, roles["x"], labels, groups, is_last, shape, axes)
+    path, key = located(place, roles["x"][0]), roles["x"][1]
+    is_matlab = path.suffix.lower() == ".mat"
     is_svhn = is_matlab and x.shape[:-1] == (32, 32, 3) and 10 in y and 0 not in y and 11 not in y
     shape, axes = folding(where, np.moveaxis(x, -1, 0) if is_last else x)
     # MATLAB flattens a picture column by column, and EMNIST stores its pictures transposed.
     is_by_column = is_matlab and x.ndim == 2 and 1 in shape and (key == "fea" or _by_matlab(path))
     if is_by_column or path.name.lower().startswith("emnist"):
         axes = [axes[1], axes[0], axes[2]]
-    labels, groups = roles.get("y", []), roles.get("group", [])
     return Arrays(split, roles["x"], labels, groups, is_last, shape, axes, is_svhn)
 
 

@@ -11,7 +11,7 @@ from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.detect.labels import with_labels
 from keras_capsnet.data.layout import Table
 from keras_capsnet.data.names import GROUP, split_within, splits_among
-from keras_capsnet.data.picture_files import has_picture_ending
+from keras_capsnet.data.picture_files import has_sample_ending
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import NO, YES, data_records
 from keras_capsnet.data.walking import located
@@ -154,7 +154,7 @@ class Sheet:
 
     def _find_files(self, finder: PictureFinder, given: str) -> None:
         def names_pictures(column: Column) -> bool:
-            return any(has_picture_ending(x) or finder.matches(x) for x in column.cells[:20] if x)
+            return any(has_sample_ending(x) or finder.matches(x) for x in column.cells[:20] if x)
 
         found = [self._named(given, "file_column")] if given else []
         found = found or list(filter(names_pictures, self.columns))

@@ -19,7 +19,7 @@ from keras_capsnet.data.names import (
     splits_among,
     words,
 )
-from keras_capsnet.data.picture_files import has_picture_ending, is_picture, read_picture
+from keras_capsnet.data.picture_files import has_sample_ending, is_sample, read_picture
 from keras_capsnet.data.readers.files import class_in_name
 from keras_capsnet.data.walking import relative, subfolders, visible, walk
 from keras_capsnet.errors import UserError, some
@@ -62,13 +62,13 @@ def of_classes(root: Path, flags: DataRecipe) -> list[Folder]:
 def of_file_names(root: Path) -> list[Folder]:
     """Describe pictures such as cat.0.jpg and dog_12.jpg, in `root` or in its training folder."""
     folder = next((each for each in subfolders(root) if split_named(each.name) == "train"), root)
-    counts = Counter(map(class_in_name, filter(has_picture_ending, visible(_unwrapped(folder)))))
+    counts = Counter(map(class_in_name, filter(has_sample_ending, visible(_unwrapped(folder)))))
     if len(counts) < 2 or min(counts.values()) < 2 or any(map(_NO_CLASS.fullmatch, counts)):
         return []
     found = [Folder(relative(_unwrapped(folder), root), "train", has_classes_in_names=True)]
     for other in map(_unwrapped, subfolders(root) if folder != root else []):
         split = split_within(other.relative_to(root).parts[0])
-        names = set(map(class_in_name, filter(has_picture_ending, visible(other))))
+        names = set(map(class_in_name, filter(has_sample_ending, visible(other))))
         if split not in (None, "train") and names and names <= counts.keys():
             found.append(Folder(relative(other, root), str(split), has_classes_in_names=True))
     return found
@@ -82,7 +82,7 @@ def nest(root: Path) -> list[Path]:
     if len(inside) != 1 or inside[0].resolve() in (root.resolve(), *root.resolve().parents):
         return [root]
     entries = visible(inside[0])
-    is_more = any(p.is_dir() or not is_picture(p) for p in entries)
+    is_more = any(p.is_dir() or not is_sample(p) for p in entries)
     if not is_more or (split_named(inside[0].name) and subfolders(inside[0])):
         return [root]
     return [root, *nest(inside[0])]
@@ -153,7 +153,7 @@ def _require_classes(root: Path, classes: Sequence[Path]) -> None:
         raise UserError(f"In {root}, {names} all have the subfolders {some(shared, 5)}. {remedy}")
     nested = [folder for folder, names in inside.items() if names]
     if len(classes) > len(nested) == 1 < len(inside[nested[0]]):
-        sizes = {folder: sum(map(has_picture_ending, walk(folder))) for folder in classes}
+        sizes = {folder: sum(map(has_sample_ending, walk(folder))) for folder in classes}
         if sizes[nested[0]] > 0.75 * sum(sizes.values()):
             names = some(inside[nested[0]], 5)
             raise UserError(
@@ -165,13 +165,13 @@ def _holds_masks(folder: Path) -> bool:
     if not {"mask", "masks", "gt", "truth", "seg"} & set(words(folder.name)):
         return False
     with suppress(UserError):
-        return all(map(_has_few_colours, islice(filter(is_picture, walk(folder)), 3)))
+        return all(map(_has_few_colours, islice(filter(is_sample, walk(folder)), 3)))
     return False
 
 
 def _groups(classes: Sequence[Path]) -> str:
     """Return the way in which most paths name a group, if those are many and have several each."""
-    paths = [relative(p, each) for each in classes for p in walk(each) if has_picture_ending(p)]
+    paths = [relative(p, each) for each in classes for p in walk(each) if has_sample_ending(p)]
     for way in GROUPS_IN_PATHS:
         groups = [group for path in paths if (group := group_in_path(path, way))]
         fewest = max(len({each.name for each in classes}), 5)
@@ -183,7 +183,7 @@ def _groups(classes: Sequence[Path]) -> str:
 def _mask_ending(classes: Sequence[Path]) -> str:
     """Return the ending of the masks, if pictures share their stem with one: 1.jpg and 1.png."""
     by_stem = defaultdict(list)
-    for path in (path for folder in classes for path in walk(folder) if has_picture_ending(path)):
+    for path in (path for folder in classes for path in walk(folder) if has_sample_ending(path)):
         by_stem[path.with_suffix("")].append(path)
     pairs = [paths for paths in by_stem.values() if len(paths) == 2]
     votes: Counter[str] = Counter()
@@ -200,7 +200,7 @@ def _has_few_colours(path: Path) -> bool:
 
 
 def _has_pictures(folder: Path) -> bool:
-    return any(map(is_picture, walk(folder)))
+    return any(map(is_sample, walk(folder)))
 
 
 def _with_pictures(parent: Path) -> list[Path]:

@@ -14,12 +14,15 @@ import numpy as np
 from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.detect.arrays import folding
 from keras_capsnet.data.detect.columns import Source, has_labels, is_file_heading
+from keras_capsnet.data.detect.signal_rows import with_signals
 from keras_capsnet.data.layout import Table
 from keras_capsnet.data.names import is_part_of_a_download, split_within, splits_among, words
-from keras_capsnet.data.picture_files import has_picture_ending
+from keras_capsnet.data.picture_files import has_sample_ending
+from keras_capsnet.data.pictures import may_be_pixels
 from keras_capsnet.data.readers.tables import (
     NUMBER,
     Record,
+    as_number,
     data_records,
     records,
     rows_of,
@@ -32,8 +35,10 @@ from keras_capsnet.recipe import DataRecipe
 ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl")
 DELIMITERS = ",;\t| "
 
-# A row with this many numbers, in cells of their own or in one, may be a picture.
-_FEWEST_PIXELS = 64
+#: A row with this many numbers, in cells of their own or in one, may be a picture.
+FEWEST_PIXELS = 64
+# With this many, it may be a signal, if nothing else makes sense of the data.
+_FEWEST_STEPS = 12
 
 _TITLE_ROWS = 20
 _HELD_OUT = re.compile(r"(?i)eval|h[eo]ld.?out")
@@ -102,22 +107,23 @@ def find(path: Path, source: Source, delimiters: str = DELIMITERS) -> Table | No
         if may_be_prose:
             return None
         raise
+    fewest = _FEWEST_STEPS if source.flags.kind == "signal" else FEWEST_PIXELS
     # A cell may be a picture's path, or hold pixels (`None`), or be an id. Each is tried in turn.
-    tests: list[Any] = [finder.is_exact_picture, None]
-    tests.append(lambda cell: not is_file_heading(cell) and finder.is_picture(cell))
-    for test, delimiter in product(tests + [has_picture_ending] * is_given, delimiters):
+    tests: list[Any] = [finder.is_exact_sample, None]
+    tests.append(lambda cell: not is_file_heading(cell) and finder.is_sample(cell))
+    for test, delimiter in product(tests + [has_sample_ending] * is_given, delimiters):
         is_list = delimiter == "\n"  # It has one cell a row, which no table has.
         top = [
             (line, [*map(clean_name, cells)] + [""] * is_list) for line, cells in firsts[delimiter]
         ]
-        start = _start_of_files(top, test) if test else _start_of_pixels(top)
+        start = _start_of_files(top, test) if test else _start_of_pixels(top, fewest)
         rows = [cells for line, cells in top if start and line >= start[1]]
         if start and (is_given or rows[1:]):  # A lone sentence may name a picture too.
             width = max(2 - is_list, *(i + 1 for i, cell in enumerate(rows[0]) if cell))
             table = Table(
                 relative(path, source.place), delimiter, start[1], start[0] or [""] * width
             )
-            return table if test else _with_pixels(table, path, source.flags)
+            return table if test else _with_values(table, path, source.flags)
     return None
 
 
@@ -129,7 +135,7 @@ def _start_of_files(top: list[Record], test: Callable[[str], bool]) -> tuple[lis
         return None
     row, column = hit
     named = ["".join(cells[column : column + 1]) for _, cells in top]
-    if sum(has_picture_ending(x) or test(x) for x in named[row:] if x) < len(top[row:]) / 2:
+    if sum(has_sample_ending(x) or test(x) for x in named[row:] if x) < len(top[row:]) / 2:
         return None
     above = [(*record, name) for record, name in zip(top[:row], named, strict=False)][::-1]
     for line, cells, name in above:
@@ -138,19 +144,19 @@ def _start_of_files(top: list[Record], test: Callable[[str], bool]) -> tuple[lis
     for line, cells, name in above:  # A row whose file is missing is data all the same.
         others = [(i, cell) for i, cell in enumerate(cells) if cell and i != column]
         recurs = any(below[i : i + 1] == [cell] for i, cell in others for _, below in top[row:])
-        if not has_picture_ending(name) and "/" not in name and not (name and recurs):
+        if not has_sample_ending(name) and "/" not in name and not (name and recurs):
             return cells if others else [], line + 1
     return [], 1
 
 
-def _start_of_pixels(top: list[Record]) -> tuple[list[str], int] | None:
+def _start_of_pixels(top: list[Record], fewest: int) -> tuple[list[str], int] | None:
     for row, (line, cells) in enumerate(top):
         values = max(cells, *(cell.split() for cell in cells), key=len) if len(cells) > 1 else []
         numbers = [float(v.replace(",", ".")) for v in values if NUMBER.fullmatch(v)]
         # Zeros and ones are labels, and 0, 1, 2, ... is a header.
         is_labels = sum(number not in (-1, 0, 1) for number in numbers) <= 2
         is_header = sum(b - a == 1 for a, b in pairwise(numbers)) > 0.9 * len(numbers)
-        if len(numbers) >= _FEWEST_PIXELS and not is_labels and not is_header:
+        if len(numbers) >= fewest and not is_labels and not is_header:
             above = [r for r in top[:row] if len(r[1]) == len(cells) and sum(map(bool, r[1])) > 1]
             if not above:
                 return [], line
@@ -159,10 +165,31 @@ def _start_of_pixels(top: list[Record]) -> tuple[list[str], int] | None:
     return None
 
 
+def _with_values(table: Table, path: Path, flags: DataRecipe) -> Table:
+    """Rows are pictures if they make squares of pixels, and else signals."""
+    if flags.kind != "signal" and (flags.kind or _may_be_pictures(table, path)):
+        return _with_pixels(table, path, flags)
+    return with_signals(table, path, flags)
+
+
+def _may_be_pictures(table: Table, path: Path) -> bool:
+    top = [
+        cells
+        for line, cells in islice(records(path, text_of(path), table.delimiter), 200)
+        if line >= table.first_line
+    ]
+    rows = (max(cells, *(cell.split() for cell in cells), key=len) for cells in top)
+    numbers = [[as_number(cell) for cell in row if NUMBER.fullmatch(cell)] for row in rows]
+    count = len(_usual_columns(table)) if len(numbers[0]) <= len(top[0]) else len(numbers[0])
+    is_square = any(n * math.isqrt(count // n) ** 2 in (count, count - 1) for n in (1, 3))
+    # Labels and ids are at a row's ends.
+    return is_square and may_be_pixels(np.array([x for row in numbers for x in row[8:-8]]))
+
+
 def _with_pixels(table: Table, path: Path, flags: DataRecipe) -> Table:
     """Find the cell that holds all pixels, or the columns that hold one each, and their shape."""
     _, first = next(data_records(path, table))
-    packed = [i for i, cell in enumerate(first) if len(cell.split()) >= _FEWEST_PIXELS]
+    packed = [i for i, cell in enumerate(first) if len(cell.split()) >= FEWEST_PIXELS]
     table = replace(table, pixels=packed[:1] or _pixel_columns(table, path, flags))
     top = [row.pixels for row in islice(rows_of(path, table), 200)]
     shape, axes = folding(f"{path}: the", np.array([x for x in top if len(x) == len(top[0])]))
@@ -170,12 +197,17 @@ def _with_pixels(table: Table, path: Path, flags: DataRecipe) -> Table:
     return replace(table, shape=shape, axes=[1, 0, 2] if is_emnist else axes)
 
 
-def _pixel_columns(table: Table, path: Path, flags: DataRecipe) -> list[int]:
-    """Return the columns whose headings differ only in their numbers, or else all but the label."""
+def _usual_columns(table: Table) -> list[int]:
+    """Return the columns whose headings differ only in their numbers."""
     kinds = [re.sub(r"\d+", "0", heading) for heading in table.headings]
     ((usual, _),) = Counter(kinds).most_common(1)
     places = [i for i, kind in enumerate(kinds) if kind == usual]
-    places.sort(key=lambda i: list(map(int, re.findall(r"\d+", table.headings[i]))))
+    return sorted(places, key=lambda i: list(map(int, re.findall(r"\d+", table.headings[i]))))
+
+
+def _pixel_columns(table: Table, path: Path, flags: DataRecipe) -> list[int]:
+    """Return the usual columns, without the label if that is among them."""
+    places = _usual_columns(table)
     sizes = [n * math.isqrt(len(places) // n) ** 2 for n in (1, 3)]
     if len(places) in sizes or len(places) - 1 not in sizes:
         return places

@@ -54,7 +54,7 @@ def dataset_of(parts: Sequence[Arrays], load: Load, where: str) -> Dataset:
 
 
 def folded(x: np.ndarray, shape: Sequence[int], axes: Sequence[int]) -> np.ndarray:
-    """Return samples as (n, height, width, channels)."""
+    """Return samples with their channels last, such as (n, height, width, channels)."""
     return x.reshape(len(x), *shape).transpose(0, *(axis + 1 for axis in axes))
 
 
@@ -67,7 +67,8 @@ def labels_of(where: str, y: np.ndarray, count: int = -1) -> np.ndarray:
     if y.ndim not in (1, 2) or not y.size or y.dtype.kind not in "biuf":
         raise UserError(f"{where} labels cannot be {y.dtype} of shape {y.shape}.")
     highest = 1 if y.ndim == 2 else 2**31 - 1
-    lowest = -1 if y.ndim == 1 and (y == -1).all() else 0  # That is how test labels are hidden.
+    # -1 alone is how test labels are hidden, and beside 1 it is one of two classes.
+    lowest = -1 if y.ndim == 1 and np.isin(y, (-1, 1)).all() else 0
     if (wrong := ~((y >= lowest) & (y <= highest) & (y == np.floor(y.astype("float64"))))).any():
         raise UserError(
             f"{where} labels must be names, class numbers from 0 up, or rows of 0 and 1. "

@@ -8,7 +8,7 @@ from pathlib import Path
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.layout import Folder, Layout, Table
 from keras_capsnet.data.names import group_in_path
-from keras_capsnet.data.picture_files import PictureFiles, has_picture_ending, is_picture
+from keras_capsnet.data.picture_files import PictureFiles, has_sample_ending, is_sample
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import Row, require_labels, rows_of, text_of
 from keras_capsnet.data.walking import located, subfolders, visible, walk
@@ -72,17 +72,17 @@ def read_files(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
 
 def class_in_name(path: Path) -> str:
     """Return the class of a picture such as cat.0.jpg or dog_12.jpg."""
-    return clean_name(_NUMBERED.sub("", path.stem))
+    return clean_name(_NUMBERED.sub("", _bare(path).name))
 
 
 def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
     """Yield each picture with what its path says."""
     if folder.has_classes_in_names:
-        named = filter(has_picture_ending, visible(parent))
+        named = filter(has_sample_ending, visible(parent))
         yield from ((path, _File(folder.split, {class_in_name(path)})) for path in named)
         return
     for each in subfolders(parent):
-        paths, label = list(filter(is_picture, walk(each))), _class_name(each)
+        paths, label = list(filter(is_sample, walk(each))), _class_name(each)
         masks = _masks(paths, folder.mask_ending)
         for path in (path for path in paths if path not in masks):
             below = path.parts[len(each.parts) :]
@@ -92,15 +92,19 @@ def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
 
 def _masks(paths: list[Path], ending: str) -> set[Path]:
     """Return the outlines that lie beside pictures: a_mask.png by a.png, or masks/ by images/."""
-    stems = {path.with_suffix("") for path in paths if path.suffix.lower() != ending}
+    stems = {_bare(path) for path in paths if path.suffix.lower() != ending}
 
     def is_mask(path: Path) -> bool:
-        stem = MASK.sub("", path.stem)
+        stem = MASK.sub("", own := _bare(path).name)
         if path.parent.name.lower() in ("mask", "masks"):
             return path.parent.parent / "images" / stem in stems
-        return (stem != path.stem or path.suffix.lower() == ending) and path.parent / stem in stems
+        return (stem != own or path.suffix.lower() == ending) and path.parent / stem in stems
 
     return set(filter(is_mask, paths))
+
+
+def _bare(path: Path) -> Path:
+    return path.with_name(path.stem.removesuffix(".nii"))
 
 
 def _class_name(folder: Path) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.names import split_within
-from keras_capsnet.data.picture_files import has_picture_ending, is_picture
+from keras_capsnet.data.picture_files import has_sample_ending, is_sample
 from keras_capsnet.data.walking import walk
 
 #: Folders whose pictures only outline others of the same names.
@@ -32,12 +32,12 @@ class PictureFinder:
         # Unlike `Path.is_file`, this does not raise for a cell too long to be a name.
         return next((s for s in spellings if os.path.isfile(self.root / s)), None)  # noqa: PTH113
 
-    def is_exact_picture(self, cell: str) -> bool:
+    def is_exact_sample(self, cell: str) -> bool:
         name = self.exact(cell)
-        return name is not None and is_picture(self.root / name)
+        return name is not None and is_sample(self.root / name)
 
-    def is_picture(self, cell: str) -> bool:
-        return any(is_picture(self.root / name) for name in self.matches(cell))
+    def is_sample(self, cell: str) -> bool:
+        return any(is_sample(self.root / name) for name in self.matches(cell))
 
     def matches(self, cell: str, split: str = "") -> list[str]:
         """Return the files that a cell may mean, also without its ending or its folders.
@@ -61,8 +61,8 @@ class PictureFinder:
     def _by_name(self) -> dict[str, list[str]]:
         """Every picture below the root, by its name with and without the ending."""
         index = defaultdict(list)
-        for path in filter(has_picture_ending, walk(self.root)) if self.root.is_dir() else ():
-            for key in (path.name, path.stem):
+        for path in filter(has_sample_ending, walk(self.root)) if self.root.is_dir() else ():
+            for key in {path.name, path.stem, path.stem.removesuffix(".nii")}:
                 index[clean_name(key).casefold()].append(path.relative_to(self.root).as_posix())
         return index
 

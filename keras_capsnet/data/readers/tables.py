@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -14,7 +15,7 @@ import numpy as np
 
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.layout import Table
-from keras_capsnet.data.picture_files import has_picture_ending
+from keras_capsnet.data.picture_files import has_sample_ending
 from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.data.readers.arrays import folded
 from keras_capsnet.data.walking import located
@@ -24,6 +25,9 @@ MAX_TABLE_BYTES = 500_000_000
 
 YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no", "-1", "-1.0", ""}
 NUMBER = re.compile(r"\s*-?\d+([.,]\d*)?(e[-+]?\d+)?\s*", re.IGNORECASE)
+
+# What spreadsheets, data frames and the archives write for a value that they lack.
+_NO_VALUE = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 
 _LISTED = re.compile(r"(.*?\.[A-Za-z]\w{1,3}(?!\S)|\S+)\s*(.*)")
 # Columns that are aligned with spaces have wider gaps, and a decimal number is a cell by itself.
@@ -43,6 +47,21 @@ class Row(NamedTuple):
     split: str
     group: str
     pixels: Any
+
+
+def as_number(cell: str) -> float:
+    """Return a cell's number, which may have a decimal comma. A missing one is NaN."""
+    return math.nan if is_missing(cell) else float(cell.replace(",", ".").replace("−", "-"))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _NO_VALUE
+
+
+def plain_label(cell: str) -> str:
+    """Return a signal's label. Among its values, the class 1 is often written 1.000e+00."""
+    is_real = NUMBER.fullmatch(cell) and re.search("[.,e]", cell) and as_number(cell).is_integer()
+    return str(int(as_number(cell))) if is_real else clean_name(cell)
 
 
 def text_of(path: Path) -> str:
@@ -94,7 +113,7 @@ def data_records(path: Path, table: Table) -> Iterator[Record]:
             continue
         # A note may span lines, but one that holds a picture's name has swallowed other rows.
         below = (part for cell in cells if "\n" in cell for part in cell.splitlines()[1:])
-        if any(has_picture_ending(w.strip()) for b in below for w in b.split(table.delimiter)):
+        if any(has_sample_ending(w.strip()) for b in below for w in b.split(table.delimiter)):
             raise UserError(f"{path}: is a quote left open in the row of {cells[0][:60]!r}?")
         if any(map(str.strip, cells[width:])):
             raise UserError(
@@ -118,7 +137,8 @@ def rows_of(path: Path, table: Table) -> Iterator[Row]:
         try:
             pixels = _pixels_in(cells, table) if table.pixels else None
         except ValueError as error:
-            raise UserError(f"{path}, line {line}: a pixel is no number ({error}).") from None
+            what = "value" if table.holds_signals else "pixel"
+            raise UserError(f"{path}, line {line}: a {what} is no number ({error}).") from None
         split = table.splits.get(split, table.split)
         # "P01" and "p01" are one patient.
         yield Row(line, file, _labels_in(cells, table), split, group.casefold(), pixels)
@@ -126,7 +146,8 @@ def rows_of(path: Path, table: Table) -> Iterator[Row]:
 
 def _labels_in(cells: Sequence[str], table: Table) -> set[str]:
     """Return a row's classes. By default, ";" and "|" divide a cell."""
-    own = {column: clean_name(cells[column]) for column in table.labels}
+    clean = plain_label if table.holds_signals else clean_name
+    own = {column: clean(cells[column]) for column in table.labels}
     if table.label_form == "yes or no":
         return {table.name_of(column) for column, cell in own.items() if cell.lower() in YES}
     if table.label_form == "lists":
@@ -142,13 +163,15 @@ def _pixels_in(cells: Sequence[str], table: Table) -> np.ndarray:
     values = (
         [cells[i] for i in table.pixels] if table.pixels[1:] else cells[table.pixels[0]].split()
     )
+    if table.holds_signals:
+        return np.array(list(map(as_number, values)), "float32")
     if table.delimiter != ",":
         values = [value.replace(",", ".") for value in values]
     return np.array(values, "float32")
 
 
 def read_pixel_tables(tables: Sequence[Table], place: Path) -> Dataset:
-    """Read tables with a picture in each row."""
+    """Read tables with a picture or a signal in each row."""
     rows, pictures = [], []
     for table in tables:
         for row in rows_of(path := located(place, table.path), table):

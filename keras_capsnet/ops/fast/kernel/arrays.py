@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_capsnet.ops.fast.kernel import routing
 from keras_capsnet.ops.fast.kernel.lanes import LANES, empty
-from keras_capsnet.ops.fast.kernel.routing import CHUNK, Gradients, Layer, Scratch
+from keras_capsnet.ops.fast.kernel.routing import CHUNK, Gradients, Problem, Scratch
 from keras_capsnet.ops.fast.kernel.threads import Workspace, in_parallel, shares, workspace
 
 # Waking a thread takes about as long as this many multiply-adds of vectors.
@@ -35,12 +35,12 @@ class Kernel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the parents as (count, j, D), and the sums that `backward` needs."""
         with workspace() as space:
-            layer = self._laid_out(space, capsules, windows, w, bias)
-            sums = empty(len(layer.windows), self.iterations, *bias.shape, LANES)
-            parents = space.empty(len(layer.windows), *bias.shape, LANES)
+            problem = self._laid_out(space, capsules, windows, w, bias)
+            sums = empty(len(problem.windows), self.iterations, *bias.shape, LANES)
+            parents = space.empty(len(problem.windows), *bias.shape, LANES)
             calls = [
                 (part, self._scratch(space, part), sums[own], parents[own])
-                for part, own in self._parts(layer)
+                for part, own in self._parts(problem)
             ]
             in_parallel(routing.forward, calls)
             listed = empty(len(parents), LANES, *bias.shape)
@@ -58,8 +58,8 @@ class Kernel:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the gradients of `capsules`, of `w` and of `bias`."""
         with workspace() as space:
-            layer = self._laid_out(space, capsules, windows, w, bias)
-            parts, chunks, blocks = self._parts(layer), layer.w.shape[3], -(-bias.size // LANES)
+            problem = self._laid_out(space, capsules, windows, w, bias)
+            parts, chunks, blocks = self._parts(problem), problem.w.shape[3], -(-bias.size // LANES)
             sums, d_sums, d_parents = _plain(sums), space.empty(*sums.shape), _in_groups(d_parents)
             d_ws = space.empty(len(parts), w.shape[1], chunks, blocks, CHUNK, LANES)
             calls = []
@@ -85,7 +85,7 @@ class Kernel:
         windows: np.ndarray,
         w: np.ndarray,
         bias: np.ndarray,
-    ) -> Layer:
+    ) -> Problem:
         """Fill the dimension up to whole chunks, and each place up to whole vectors, with zeros."""
         places, types, d = capsules.shape
         chunks = -(-d // CHUNK)
@@ -95,16 +95,18 @@ class Kernel:
             w = np.pad(w, ((0, 0), (0, 0), (0, 0), (0, -d % CHUNK)))
         w = _plain(w).reshape(*w.shape[:3], chunks, CHUNK)
         settings = (types, float(self.leaky), float(self.sharpness))
-        return Layer(padded, _in_groups(windows), w, _plain(bias), *settings)
+        return Problem(padded, _in_groups(windows), w, _plain(bias), *settings)
 
-    def _parts(self, layer: Layer) -> list[tuple[Layer, slice]]:
-        """Return each thread's part of the layer, and which groups of windows that is."""
-        groups, taps, _ = layer.windows.shape
-        work = groups * taps * layer.types * layer.w[:, 0].size
+    def _parts(self, problem: Problem) -> list[tuple[Problem, slice]]:
+        """Return each thread's part of the problem, and which groups of windows that is."""
+        groups, taps, _ = problem.windows.shape
+        work = groups * taps * problem.types * problem.w[:, 0].size
         count = max(min(self.threads, groups, work // _WORK_OF_A_THREAD), 1)
-        return [(layer._replace(windows=layer.windows[own]), own) for own in shares(groups, count)]
+        return [
+            (problem._replace(windows=problem.windows[own]), own) for own in shares(groups, count)
+        ]
 
-    def _scratch(self, space: Workspace, part: Layer) -> Scratch:
+    def _scratch(self, space: Workspace, part: Problem) -> Scratch:
         inputs, (parents, dim) = part.windows.shape[1] * part.types, part.bias.shape
         return Scratch(
             tile=space.empty(LANES, LANES),
@@ -117,7 +119,7 @@ class Kernel:
         )
 
     def _gradients(
-        self, space: Workspace, part: Layer, d_w: np.ndarray, d_sums: np.ndarray
+        self, space: Workspace, part: Problem, d_w: np.ndarray, d_sums: np.ndarray
     ) -> Gradients:
         last = int(part.windows.max(initial=0))
         first = int(part.windows.min(initial=max(last, 1), where=part.windows > 0))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 
+from keras_capsnet.errors import UserError
 from keras_capsnet.ops.fast.kernel.lanes import OPTIONS
 from keras_capsnet.utils.atomic import replacing
 
@@ -49,6 +50,6 @@ def _through_the_cache(function: Callable[..., None], signature: tuple[Any, ...]
             path.unlink(missing_ok=True)
     kernel.compile(signature)
     if kernel.stats.cache_misses:
-        with replacing(seal) as draft:
+        with suppress(UserError), replacing(seal) as draft:
             draft.write_bytes(checksum())
     return kernel.overloads[signature].entry_point

@@ -15,8 +15,8 @@ from keras_capsnet.utils.aliases import Tensor
 Tensors = Sequence[Tensor]
 
 _UNSAVEABLE = (
-    "It trains capsules with a kernel that needs Python. Save the `tf.function` itself, and not a "
-    "concrete function of it: it is then traced again with stock ops."
+    "It routes capsules with a kernel that needs Python. Make a new `tf.function` of it, and trace "
+    "that inside `with keras_capsnet.stock_ops():`."
 )
 
 
@@ -103,6 +103,8 @@ def _call(function: Callable[..., Any], tensors: Tensors, results: int) -> Tenso
 
 def _unless_compiled(by_kernel: Callable[[], Tensors], by_stock: Callable[[], Tensors]) -> Tensors:
     """A user's graph may later be called from one that XLA compiles. That sees no CPU by name."""
+    if _compat.is_vectorizing():  # It can follow neither Python nor the choice below.
+        return by_stock()
     if tf.executing_eagerly() or _compat.is_tracing_a_keras_step():
         return by_kernel()
     return list(tf.switch_case(tf.raw_ops.DeviceIndex(device_names=["CPU"]), [by_kernel, by_stock]))

@@ -31,7 +31,7 @@ from keras_capsnet.ops.fast.kernel.lanes import (
 CHUNK = 8
 
 
-class Layer(NamedTuple):
+class Problem(NamedTuple):
     """What to route."""
 
     #: The input capsules at each place, as (places, blocks, LANES). Place 0 is all zeros.
@@ -66,7 +66,7 @@ class Scratch(NamedTuple):
 class Gradients(NamedTuple):
     """One thread's share of the gradients, and the working memory for them."""
 
-    #: Like `Layer.capsules`, from `first_place` on.
+    #: Like `Problem.capsules`, from `first_place` on.
     capsules: np.ndarray
     first_place: int
     w: np.ndarray  # (i, chunk, blocks of j·n, CHUNK, LANES)
@@ -82,7 +82,7 @@ class Gradients(NamedTuple):
     stretches: np.ndarray
 
 
-def forward(layer: Layer, scratch: Scratch, sums: np.ndarray, parents: np.ndarray) -> None:
+def forward(problem: Problem, scratch: Scratch, sums: np.ndarray, parents: np.ndarray) -> None:
     """Fill `parents` (groups, j, n, LANES), and each iteration's s in `sums` (groups, t, …)."""
     u, u_hat, seen, c = (
         vectors(scratch.u),
@@ -90,21 +90,21 @@ def forward(layer: Layer, scratch: Scratch, sums: np.ndarray, parents: np.ndarra
         vectors(scratch.seen),
         vectors(scratch.c),
     )
-    inputs, even = layer.windows.shape[1] * layer.types, 1 / (len(c) + layer.leak)
-    for group in range(len(layer.windows)):
-        _gather(layer, group, scratch)
+    inputs, even = problem.windows.shape[1] * problem.types, 1 / (len(c) + problem.leak)
+    for group in range(len(problem.windows)):
+        _gather(problem, group, scratch)
         for t in range(sums.shape[1]):
             s = vectors(sums)[group, t]
             sums[group, t].fill(0)
             for i in range(inputs):
                 if t == 0:  # The logits are zero, so the couplings are even.
-                    _predict(layer.w, u, i, s, True)
+                    _predict(problem.w, u, i, s, True)
                 else:
-                    _predict(layer.w, u, i, u_hat, False)
-                    _couple(layer, scratch, seen[t])
+                    _predict(problem.w, u, i, u_hat, False)
+                    _couple(problem, scratch, seen[t])
                     _add_weighted(s, c, u_hat)
             for j, n in np.ndindex(s.shape):
-                s[j, n] = s[j, n] * (1.0 if t else even) + layer.bias[j, n]
+                s[j, n] = s[j, n] * (1.0 if t else even) + problem.bias[j, n]
             if t + 1 < sums.shape[1]:
                 _add_squashed(seen[t], s, seen[t + 1])
             else:
@@ -112,7 +112,7 @@ def forward(layer: Layer, scratch: Scratch, sums: np.ndarray, parents: np.ndarra
 
 
 def backward(
-    layer: Layer, scratch: Scratch, sums: np.ndarray, d_parents: np.ndarray, d: Gradients
+    problem: Problem, scratch: Scratch, sums: np.ndarray, d_parents: np.ndarray, d: Gradients
 ) -> None:
     """Fill the gradients `d`, given that of the parents. The last iteration comes first."""
     u, u_hat, seen, d_seen = (
@@ -121,10 +121,10 @@ def backward(
         vectors(scratch.seen),
         vectors(d.seen),
     )
-    inputs, last = layer.windows.shape[1] * layer.types, sums.shape[1] - 1
+    inputs, last = problem.windows.shape[1] * problem.types, sums.shape[1] - 1
     d.w.fill(0)
-    for group in range(len(layer.windows)):
-        _gather(layer, group, scratch)
+    for group in range(len(problem.windows)):
+        _gather(problem, group, scratch)
         s, d_s = vectors(sums)[group], vectors(d.s)[group]
         for t in range(last):
             _add_squashed(seen[t], s[t], seen[t + 1])
@@ -133,15 +133,15 @@ def backward(
         for t in range(last, -1, -1):
             _back_through_squash(s[t], vectors(d_parents)[group] if t == last else d_seen, d_s[t])
             for i in range(inputs if t else 0):
-                _predict(layer.w, u, i, u_hat, False)
-                _couple(layer, scratch, seen[t])
-                _back_through_couplings(layer, scratch, d_s[t], d, t - 1, i)
+                _predict(problem.w, u, i, u_hat, False)
+                _couple(problem, scratch, seen[t])
+                _back_through_couplings(problem, scratch, d_s[t], d, t - 1, i)
                 _add_weighted(d_seen, vectors(d.agreements)[t - 1, i], u_hat)
 
         for i in range(inputs):
-            _gradient_of_predictions(layer, scratch, d_s, d, i)
-            _back_through_predictions(layer.w, scratch, d, i)
-        _scatter(layer, group, scratch, d)
+            _gradient_of_predictions(problem, scratch, d_s, d, i)
+            _back_through_predictions(problem.w, scratch, d, i)
+        _scatter(problem, group, scratch, d)
 
 
 def collect(shares: np.ndarray, first: int, last: int, d_w: np.ndarray) -> None:
@@ -162,14 +162,14 @@ def collect(shares: np.ndarray, first: int, last: int, d_w: np.ndarray) -> None:
 
 
 @inlined
-def _gather(layer: Layer, group: int, scratch: Scratch) -> None:
+def _gather(problem: Problem, group: int, scratch: Scratch) -> None:
     """Read a group's windows into `scratch.u`, one to a lane."""
-    capsules, tile, u = vectors(layer.capsules), vectors(scratch.tile), vectors(scratch.u)
-    size = layer.types * layer.w.shape[3] * CHUNK
-    for tap in range(layer.windows.shape[1]):
+    capsules, tile, u = vectors(problem.capsules), vectors(scratch.tile), vectors(scratch.u)
+    size = problem.types * problem.w.shape[3] * CHUNK
+    for tap in range(problem.windows.shape[1]):
         for block in range(capsules.shape[1]):
             for lane in range(LANES):
-                tile[lane] = capsules[layer.windows[group, tap, lane], block]
+                tile[lane] = capsules[problem.windows[group, tap, lane], block]
             transpose(tile, u[tap * size + block * LANES :])  # The next tap overwrites any excess.
 
 
@@ -186,17 +186,17 @@ def _predict(w: np.ndarray, u: Vectors, i: int, u_hat: Vectors, adds: bool) -> N
 
 
 @inlined
-def _couple(layer: Layer, scratch: Scratch, seen: Vectors) -> None:
+def _couple(problem: Problem, scratch: Scratch, seen: Vectors) -> None:
     """c = softmax(b), where b(j) = û(j) · seen(j). The cosine router scales that by 1 / |û(j)|."""
     u_hat, b, c = vectors(scratch.u_hat), vectors(scratch.b), vectors(scratch.c)
-    lengths, peak = vectors(scratch.lengths), spread(0.0 if layer.leak else -np.inf)
+    lengths, peak = vectors(scratch.lengths), spread(0.0 if problem.leak else -np.inf)
     for j in range(len(b)):
         b[j] = _inner(u_hat[j], seen[j])
-        if layer.sharpness:
+        if problem.sharpness:
             lengths[j] = sqrt(_inner(u_hat[j], u_hat[j]) + 1e-36) + 1e-9
-            b[j] = b[j] * layer.sharpness / lengths[j]
+            b[j] = b[j] * problem.sharpness / lengths[j]
         peak = maximum(peak, b[j])
-    total = exp(0.0 - peak) if layer.leak else spread(0)
+    total = exp(0.0 - peak) if problem.leak else spread(0)
     for j in range(len(b)):
         c[j] = exp(b[j] - peak)
         total += c[j]
@@ -254,7 +254,7 @@ def _back_through_squash(s: Vectors, d_v: Vectors, d_s: Vectors) -> None:
 
 @inlined
 def _back_through_couplings(
-    layer: Layer, scratch: Scratch, d_s: Vectors, d: Gradients, t: int, i: int
+    problem: Problem, scratch: Scratch, d_s: Vectors, d: Gradients, t: int, i: int
 ) -> None:
     """With dc(j) = û(j) · ds(j), the softmax gives db(j) = c(j) (dc(j) − Σ c dc)."""
     u_hat, b, c = vectors(scratch.u_hat), vectors(scratch.b), vectors(scratch.c)
@@ -265,20 +265,20 @@ def _back_through_couplings(
     for j in range(len(c)):
         vectors(d.couplings)[t, i, j] = c[j]
         d_b[j] = c[j] * (d_b[j] - mean)
-        if layer.sharpness:
+        if problem.sharpness:
             vectors(d.stretches)[t, i, j] = (0.0 - d_b[j]) * b[j] / (lengths[j] * lengths[j])
-            d_b[j] = d_b[j] * layer.sharpness / lengths[j]
+            d_b[j] = d_b[j] * problem.sharpness / lengths[j]
 
 
 @inlined
 def _gradient_of_predictions(
-    layer: Layer, scratch: Scratch, d_s: Vectors, d: Gradients, i: int
+    problem: Problem, scratch: Scratch, d_s: Vectors, d: Gradients, i: int
 ) -> None:
     """dû(j|i) = Σ c ds + db seen, over the iterations. For cosines, û's length adds a term."""
     u_hat, d_u_hat, seen = vectors(scratch.u_hat), vectors(d.u_hat), vectors(scratch.seen)
-    even = spread(1 / (len(u_hat) + layer.leak))
-    if layer.sharpness:
-        _predict(layer.w, vectors(scratch.u), i, u_hat, False)
+    even = spread(1 / (len(u_hat) + problem.leak))
+    if problem.sharpness:
+        _predict(problem.w, vectors(scratch.u), i, u_hat, False)
     for j in range(u_hat.shape[0]):
         for n in range(u_hat.shape[1]):
             d_u_hat[j, n] = even * d_s[0, j, n]
@@ -286,7 +286,7 @@ def _gradient_of_predictions(
             c, d_b = vectors(d.couplings)[t, i, j], vectors(d.agreements)[t, i, j]
             for n in range(u_hat.shape[1]):
                 d_u_hat[j, n] = d_u_hat[j, n] + c * d_s[t + 1, j, n] + d_b * seen[t + 1, j, n]
-    for t in range(len(d_s) - 1 if layer.sharpness else 0):
+    for t in range(len(d_s) - 1 if problem.sharpness else 0):
         _add_weighted(d_u_hat, vectors(d.stretches)[t, i], u_hat)
 
 
@@ -312,15 +312,15 @@ def _back_through_predictions(w: np.ndarray, scratch: Scratch, d: Gradients, i: 
 
 
 @inlined
-def _scatter(layer: Layer, group: int, scratch: Scratch, d: Gradients) -> None:
+def _scatter(problem: Problem, group: int, scratch: Scratch, d: Gradients) -> None:
     """Add each lane's du, which `scratch.u` now holds, to the places that its window covers."""
     d_capsules, tile, d_u = vectors(d.capsules), vectors(scratch.tile), vectors(scratch.u)
-    size = layer.types * layer.w.shape[3] * CHUNK
-    for tap in range(layer.windows.shape[1]):
+    size = problem.types * problem.w.shape[3] * CHUNK
+    for tap in range(problem.windows.shape[1]):
         for block in range(d_capsules.shape[1]):
             transpose(d_u[tap * size + block * LANES :], tile)
             for lane in range(LANES):
-                place = layer.windows[group, tap, lane]
+                place = problem.windows[group, tap, lane]
                 if place > 0:
                     d_capsules[place - d.first_place, block] += tile[lane]
 

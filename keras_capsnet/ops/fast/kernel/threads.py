@@ -54,8 +54,13 @@ def shares(size: int, count: int) -> list[slice]:
 def in_parallel(function: Callable[..., None], calls: Sequence[tuple[Any, ...]]) -> None:
     """Compile `function`, and call it with each tuple of arguments in a thread of its own."""
     kernel, (_, pool) = compiled(function, *calls[0]), _shared(os.getpid())
-    others = [pool.submit(kernel, *arguments) for arguments in calls[1:]]
+    others = []
     try:
+        for arguments in calls[1:]:
+            try:
+                others.append(pool.submit(kernel, *arguments))
+            except RuntimeError:  # A pool takes no more work once the main thread has ended.
+                kernel(*arguments)
         kernel(*calls[0])
     finally:  # Even after Ctrl-C, none may go on writing into the workspace.
         for other in others:

@@ -1,0 +1,83 @@
+"""Finding which columns hold the values, in a table with a row for each signal."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from keras_capsnet.data.layout import Table
+from keras_capsnet.data.readers.tables import (
+    NUMBER,
+    as_number,
+    data_records,
+    is_missing,
+    records,
+    text_of,
+)
+from keras_capsnet.errors import UserError
+from keras_capsnet.recipe import DataRecipe
+
+# Headings such as t17 and 1050.5nm differ only in this.
+_STEP = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
+
+# Columns that only count the rows.
+_COUNTER = re.compile(r"(?i)|unnamed.*|index|idx|id")
+
+
+def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
+    """Return the table with its values' columns. Series such as x1… and y1… are channels."""
+    if not any(table.headings):  # The first row need not be the longest.
+        widest = max(len(cells) for _, cells in records(path, text_of(path), table.delimiter))
+        table = replace(table, headings=[""] * widest)
+    columns = list(zip(*(cells for _, cells in data_records(path, table)), strict=False))
+    if packed := [i for i, cells in enumerate(columns) if len(cells[0].split()) > len(columns) + 8]:
+        return replace(
+            table, pixels=packed[:1], shape=[len(columns[packed[0]][0].split()), 1], axes=[0, 1]
+        )
+
+    named = {flags.label_column, flags.group_column, flags.split_column} - {""}
+    series: dict[str, list[int]] = {}
+    for i, (heading, cells) in enumerate(zip(table.headings, columns, strict=False)):
+        if not named & {
+            heading or str(i + 1),
+            str(i + 1) * (not heading.isdecimal()),
+        } and _are_numbers(cells):
+            series.setdefault(_STEP.sub("0", heading), []).append(i)
+    steps = max(map(len, series.values()), default=0)
+    channels = [places for places in series.values() if len(places) == steps]
+    if steps < 4:
+        raise UserError(f"{path}: number the headings of a signal's values, as t1, t2 and so on.")
+    places = [i for own in channels for i in own]
+    others = (i for i, cells in enumerate(columns) if i not in places and any(cells))
+    is_headed = any(table.headings)
+    if not channels[1:] and all(
+        is_headed and _COUNTER.fullmatch(table.headings[i]) for i in others
+    ):
+        places.remove(_label_among(places, columns, path))
+    return replace(
+        table, pixels=places, shape=[len(channels), len(places) // len(channels)], axes=[1, 0]
+    )
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    """A column with a few slips is still one of numbers. Reading it will name them."""
+    kinds = Counter(bool(NUMBER.fullmatch(cell)) for cell in cells[:50] if not is_missing(cell))
+    return any(cells) and kinds[True] >= kinds[False]
+
+
+def _label_among(places: list[int], columns: Sequence[Sequence[str]], path: Path) -> int:
+    """The label is first or last: a few whole numbers, which the signal's values are not."""
+
+    def may_be_label(cells: Sequence[str]) -> bool:
+        if not all(NUMBER.fullmatch(cell) and as_number(cell).is_integer() for cell in set(cells)):
+            return False
+        return 1 < len(set(cells)) <= len(set(columns[places[len(places) // 3]])) / 2
+
+    ends = [i for i in (places[0], places[-1]) if may_be_label(columns[i])]
+    if len(ends) != 1:
+        raise UserError(
+            f"{path} does not say which column is the label. Give it a heading such as label, or "
+            f"its number, such as `label_column={places[0] + 1}`."
+        )
+    return ends[0]
