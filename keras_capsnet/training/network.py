@@ -56,7 +56,7 @@ def new_model(recipe: Recipe, dataset: Dataset, shape: Shape, base: CapsNet | No
 def baseline_of(model: Classifier, recipe: Recipe) -> Classifier:
     """Return the plain CNN that stands for a run's capsule `model`."""
     if isinstance(model, CapsuleModel):
-        keras.utils.set_random_seed(recipe.schedule.seed)  # Whether or not a decoder was made.
+        keras.utils.set_random_seed(recipe.schedule.seed)
         with _as_mistakes():
             return Baseline(model)
     if recipe.model.model:
@@ -79,6 +79,8 @@ def _options(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
     options = {argument: getattr(chosen, name) for name, argument in ARGUMENTS.items()}
     if chosen.no_decoder is not None or chosen.reconstruction_weight:
         options["decoder"] = not chosen.no_decoder
+    if chosen.baseline:  # It has none, and making one would use up the seed's numbers.
+        options["decoder"] = False
     return {
         **{name: value for name, value in options.items() if value is not None},
         "class_names": dataset.class_names,

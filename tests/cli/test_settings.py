@@ -23,7 +23,7 @@ def train_help(capsys, flag="--help-all"):
 
 def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "compact", PRESETS["compact"].replace(warp=0.321))
-    assert "(default: 0; compact: 0.321)" in " ".join(train_help(capsys).split())
+    assert "(default: 0; compact: 0.321; signal: 0.08)" in " ".join(train_help(capsys).split())
 
 
 def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, monkeypatch):
@@ -35,9 +35,11 @@ def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, mo
 
 @pytest.mark.parametrize("baseline", [False, True])
 @pytest.mark.parametrize("name", PRESETS)
-def test_a_request_resolves_to_a_value_for_every_field(name, baseline, small_digits):
+def test_a_request_resolves_to_a_value_for_every_field(name, baseline, small_digits, rng):
     small = {"conv_filters": 2, "primary_types": 1, "no_decoder": True, "baseline": baseline}
-    job, preset = resolve(Request(dataset=small_digits, preset=name, **small)), PRESETS[name]
+    shape = {"signal": (50, 2), "bands": (9, 9, 6), "volume": (8, 8, 8, 1)}.get(name)
+    data = (rng.normal(size=(20, *shape)), np.arange(20) % 2) if shape else small_digits
+    job, preset = resolve(Request(dataset=data, preset=name, **small)), PRESETS[name]
     assert None not in job.recipe.fields().values()
     assert job.recipe.data.scene == preset.data.scene
     assert job.recipe.augment.flip == preset.augment.flip
