@@ -12,9 +12,11 @@ from keras_capsnet.api import (
 from keras_capsnet.export.litert import export_litert
 from keras_capsnet.export.onnx import export_onnx
 from keras_capsnet.export.saved_model import export_saved_model
+from keras_capsnet.layers import join  # noqa: F401  Loading a model needs its layers registered.
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.channel_scale import ChannelScale
 from keras_capsnet.layers.conv_capsule import ConvCapsule
+from keras_capsnet.layers.conv_capsule_transpose import ConvCapsuleTranspose
 from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
@@ -22,6 +24,7 @@ from keras_capsnet.losses import MarginLoss, margin_loss
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.device import stock_ops
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import squash
@@ -34,10 +37,12 @@ __all__ = [
     "CapsuleModel",
     "ChannelScale",
     "ConvCapsule",
+    "ConvCapsuleTranspose",
     "Length",
     "MarginLoss",
     "Mask",
     "PrimaryCap",
+    "Segmenter",
     "export_litert",
     "export_onnx",
     "export_saved_model",

@@ -116,7 +116,9 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     if flags.get("folds"):
         raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
     request = Request(dataset=path, **flags)
-    data = prepare(request, dataset := requested(request))
+    if (dataset := requested(request)).masks:
+        raise UserError("`load_dataset` gives no masks. Pass your network to `train`, as `model`.")
+    data = prepare(request, dataset)
     recipe, samples = data.recipe, data.splits()
 
     *size, channels = samples["train"].picture_shape

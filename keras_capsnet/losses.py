@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsnet.ops.labels import as_multi_hot, like_scores
+from keras_capsnet.ops.labels import as_multi_hot, labelled_pixels, like_scores
 from keras_capsnet.ops.vectors import widen
 from keras_capsnet.utils.aliases import Tensor
 
@@ -100,3 +100,15 @@ def sigmoid_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """The cross-entropy of each class by itself, summed over the classes."""
     present = as_multi_hot(y_true, y_pred.shape[-1], "float32")
     return ops.sum(ops.binary_crossentropy(present, y_pred), axis=-1)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+def pixel_loss(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    """Return the cross-entropy of the labelled pixels, plus 1 − their soft Dice.
+
+    Dice is over the whole batch, and counts each class alike however few pixels it has.
+    """
+    truth, scores = labelled_pixels(y_true, y_pred)
+    entropy = -ops.sum(truth * ops.log(scores + 1e-7)) / ops.maximum(ops.sum(truth), 1)
+    dice = (2 * ops.sum(truth * scores, 0) + 1) / (ops.sum(truth + scores, 0) + 1)
+    return entropy + 1 - ops.mean(dice[1:])

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_capsnet import _compat
-from keras_capsnet.ops.labels import as_multi_hot, like_scores
+from keras_capsnet.ops.labels import as_multi_hot, labelled_pixels, like_scores
 from keras_capsnet.utils.aliases import Tensor
 
 #: In a multi-label model, a class is present if its capsule is longer than this: the middle of
@@ -59,6 +59,22 @@ class ObjectAccuracy(_compat.HigherIsBetter, keras.metrics.Mean):
         rank = ops.sum(ops.cast(lengths[:, None, :] >= lengths[:, :, None], self.dtype), axis=-1)
         found = present * ops.cast(rank <= count, self.dtype) / ops.maximum(count, 1)
         super().update_state(ops.sum(found, axis=-1), sample_weight)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class Dice(_compat.HigherIsBetter, keras.metrics.Mean):
+    """The mean over batches of the Dice of the classes that occur, apart from the first."""
+
+    def __init__(self, name: str = "dice", **kwargs: Any) -> None:
+        super().__init__(name=name, **kwargs)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        truth, scores = labelled_pixels(y_true, ops.cast(y_pred, self.dtype))
+        answers = ops.cast((scores > 0) & (scores == ops.max(scores, -1, True)), self.dtype)
+        both, either = ops.sum(truth * answers, 0)[1:], ops.sum(truth + answers, 0)[1:]
+        occurring = ops.sum(ops.cast(either > 0, self.dtype))
+        dice = ops.sum(2 * both / ops.maximum(either, 1)) / ops.maximum(occurring, 1)
+        super().update_state(ops.where(occurring > 0, dice, 1.0))
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

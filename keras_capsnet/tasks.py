@@ -1,4 +1,4 @@
-"""What a model is asked: one label, several labels, or a fixed number of overlapping objects.
+"""What a model is asked: one label, several labels, several objects, or a label for each pixel.
 
 A task owns all that depends on that: the losses, the metrics, the answer and the test's figures.
 """
@@ -13,8 +13,8 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.losses import MarginLoss, sigmoid_entropy, softmax_entropy
-from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, ObjectAccuracy
+from keras_capsnet.losses import MarginLoss, pixel_loss, sigmoid_entropy, softmax_entropy
+from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, Dice, ObjectAccuracy
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.arguments import positive_int
 
@@ -26,6 +26,8 @@ class Task(ABC):
     multi_label: ClassVar[bool]
     #: The last activation of a network without capsules.
     activation: ClassVar[str]
+    #: The figure that sums up a test, and that picks the best epoch.
+    headline: ClassVar[str] = "accuracy"
     #: How many objects the decoder reconstructs, each by itself.
     objects: int = 1
 
@@ -49,9 +51,9 @@ class Task(ABC):
     def require_labels(self, labels: np.ndarray) -> None:
         """Raise unless a test on these labels means something."""
 
-    @abstractmethod
     def compare(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
         """Return the figures that are particular to this task, for two arrays of booleans."""
+        return {}
 
     def figures(
         self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str]
@@ -149,6 +151,54 @@ class SeveralObjects(Task):
     def compare(self, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
         each = float((truth & answers).sum() / max(truth.sum(), 1))
         return {**_class_by_class(truth, answers), "object_accuracy": each}
+
+
+@dataclass(frozen=True)
+class PixelLabels(Task):
+    """Each pixel has one class. A test's "scores" are counts of pixels, as for `overlaps`."""
+
+    multi_label = False
+    activation = "softmax"
+    headline = "dice"
+
+    def plain_loss(self) -> Any:
+        return pixel_loss
+
+    def metrics(self) -> list[keras.Metric]:
+        return [Dice()]
+
+    def present(self, scores: Tensor) -> Tensor:
+        return ops.equal(ops.argmax(scores, -1, keepdims=True), ops.arange(np.shape(scores)[-1]))
+
+    def require_labels(self, labels: np.ndarray) -> None:
+        """Decoding has refused data without masks."""
+
+    def figures(
+        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str]
+    ) -> dict[str, Any]:
+        """A class's figure is a mean over cases. The overall one leaves out the first class."""
+        classes = [
+            {"name": name, "support": int(np.count_nonzero(scores[:, i, 2]))}
+            | {key: _mean(x[~np.isnan(x[:, i]), i]) for key, x in overlaps(scores).items()}
+            for i, name in enumerate(names)
+        ]
+        return {
+            "samples": len(scores),
+            "multi_label": False,
+            "accuracy": float(scores[..., 0].sum() / max(scores[..., 2].sum(), 1)),
+            **{k: _mean([x[k] for x in classes[1:] if x[k] is not None]) for k in ("dice", "iou")},
+            "classes": classes,
+        }
+
+
+def overlaps(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """Return Dice and IoU, from the pixels that are right, answered and true on the last axis.
+
+    They are NaN for a class that is neither true nor answered.
+    """
+    right, answered, true = np.moveaxis(counts, -1, 0)
+    either = np.where(answered + true > 0, answered + true, np.nan)
+    return {"dice": 2 * right / either, "iou": right / (either - right)}
 
 
 def task_for(multi_label: bool = False, objects: int = 1) -> Task:

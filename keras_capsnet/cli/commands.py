@@ -20,6 +20,7 @@ from keras_capsnet.cli import tables
 from keras_capsnet.cli.parser import in_flags
 from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.held_out import held_out_results
+from keras_capsnet.evaluation.masks import write_masks
 from keras_capsnet.evaluation.prediction import find_samples, inputs_of
 from keras_capsnet.evaluation.reporting import report_run, write_demo
 from keras_capsnet.experiments.budget import Reproduction
@@ -32,6 +33,7 @@ from keras_capsnet.layers.feature_conv import FeatureConv
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe import FLAGS, Request
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.runs.folder import Run
@@ -98,6 +100,15 @@ def predict(options: Namespace, request: Request) -> None:
     model = load_model(options.run)
     files = find_samples(options.inputs, model.contract)
     model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
+    if isinstance(model, Segmenter) != bool(options.to):
+        raise UserError(
+            "`to` names the folder for a segmenter's masks: it needs one, and others do not."
+        )
+    if isinstance(model, Segmenter):
+        _print_row(["file", "mask"])
+        for file, mask in write_masks(model, files, options.inputs, options.to):
+            _print_row([file, str(mask)])
+        return
     names = class_names(model)
     is_calibrated = options.all_scores and model.calibration is not None
     header = ["file", "label", "score"]

@@ -19,11 +19,11 @@ from keras_capsnet.version import __version__
 
 _RUN = "a run folder, a .keras file, or compact:mnist for the package's model of digits"
 # The flags that messages name, beside the settings.
-_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "value_range")
+_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "to", "value_range")
 
 # The flags of `train` that most people need. The others are in --help-all.
 _COMMON = (
-    *("dataset", "label_column", "group_column", "window", "folds", "preset", "backbone"),
+    *("dataset", "label_column", "group_column", "window", "masks", "folds", "preset", "backbone"),
     *("model", "baseline"),
     *("image_size", "epochs", "batch_size", "learning_rate", "seed"),
 )
@@ -128,11 +128,12 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    """Classify files, and print CSV: file,label,score."""
+    """Classify files, and print CSV: file,label,score. Or segment them."""
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
     text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
+    add("--to", type=Path, metavar="FOLDER", help="where a segmenter writes its masks")
     add("--all-scores", action="store_true", help=text)
     _add_setting(parser, "bit_depth", default="as in training")
 
@@ -189,7 +190,7 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
 
 def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "dataset", default="the run's own test split")
-    for name in ("data_dir", *TABLE_FLAGS, "test_set", "skip_unreadable"):
+    for name in ("data_dir", *TABLE_FLAGS, "masks", "test_set", "skip_unreadable"):
         _add_setting(parser, name)
     _add_setting(parser, "bit_depth", default="as in training")
 

@@ -2,7 +2,7 @@
 
 import io
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -57,8 +57,9 @@ def describe_run(run: Run) -> str:
     metrics = run.metrics
     test = metrics["test"]
     lines = [f"Test accuracy: {test['accuracy']:.2%} of {test['samples']:,}"]
+    lines = [_describe_masks(test)] if "dice" in test else lines
     if folds := metrics.get("folds"):
-        each = ", ".join(f"{fold['test_accuracy']:.2%}" for fold in folds)
+        each = ", ".join(f"{fold.get('dice') or fold['test_accuracy']:.2%}" for fold in folds)
         spread = f"{metrics['fold_mean']:.2%} ± {metrics['fold_std']:.2%}"
         lines.append(f"Mean and standard deviation of {len(folds)} folds: {spread} ({each})")
     if "macro_f1" in test:  # A finished run of format 1 has none.
@@ -88,6 +89,8 @@ def _summary(test: Mapping[str, Any]) -> str:
 
 def describe(report: Mapping[str, Any]) -> str:
     """Lay out what `model_figures` returns."""
+    if "dice" in report:
+        return _describe_masks(report)
     classes, matrix = report["classes"], report["confusion_matrix"]
     ratios = ("precision", "recall", "f1")
     scores = [
@@ -119,6 +122,22 @@ def describe(report: Mapping[str, Any]) -> str:
         f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n{summary}\n"
         f"{table(['class', *ratios, 'support'], scores)}\n\n{title}\n{confusion}"
     )
+
+
+def _describe_masks(test: Mapping[str, Any]) -> str:
+    def cells(row: Mapping[str, Any]) -> Iterator[str]:
+        for name in ("dice", "iou"):
+            yield "-" if row[name] is None else f"{row[name]:.4f}"
+            yield "{:.3f} to {:.3f}".format(*ends) if (ends := row[f"{name}_interval"]) else "-"
+
+    rows = [[row["name"], *cells(row), row["support"]] for row in test["classes"]]
+    dice, within, iou, _ = cells(test)
+    lines = [
+        table(["class", "Dice", "95% interval", "IoU", "95% interval", "cases"], rows),
+        f"Test Dice: {dice} ({within}) and IoU: {iou}, over {test['samples']:,} cases, without "
+        f"the class {test['classes'][0]['name']}",
+    ]
+    return "\n".join(lines + notes_on(test))
 
 
 def describe_experiment(results: Mapping[str, Any]) -> str:

@@ -58,7 +58,8 @@ class Batches:
         cls, model: Any, samples: Samples, batch_size: int = 128, epoch_steps: int = 0
     ) -> "Batches":
         """Return batches in the range and of the size that a `Classifier` takes."""
-        return cls(samples, batch_size, model.value_range, model.input_shape[1:3], epoch_steps)
+        size = None if None in model.input_shape[1:3] else model.input_shape[1:3]
+        return cls(samples, batch_size, model.value_range, size, epoch_steps)
 
     @property
     def length(self) -> int:
@@ -88,6 +89,7 @@ class Batches:
         weights = balancing_weights(self.samples.labels) if recipe.schedule.class_weights else None
         # A scene has moved its digits already.
         changes = replace(recipe.augment, shift=0) if recipe.data.scene else recipe.augment
+        changes = self.samples.unmade(changes)
         count, shape = len(self.samples), self.samples.picture_shape
         start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
 

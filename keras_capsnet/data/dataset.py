@@ -7,12 +7,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.pictures import Pictures
 from keras_capsnet.errors import some
+
+if TYPE_CHECKING:
+    from keras_capsnet.data.masks.source import MaskSource
 
 ROLES = ("train", "validation", "test")
 
@@ -53,6 +57,8 @@ class Dataset:
     ignored: tuple[str, ...] = ()
     #: What else a user must know about how the samples were made, as sentences.
     notes: tuple[str, ...] = ()
+    #: For segmentation. `labels` then say which classes each mask has.
+    masks: "MaskSource | None" = None
 
     @classmethod
     def from_names(
@@ -111,8 +117,9 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """Return the samples at the ascending positions `rows`."""
+        masks = self.masks and self.masks.take(rows)
         columns = {name: getattr(self, name)[rows] for name in ("labels", "given", "groups")}
-        return replace(self, pictures=self.pictures.take(rows), **columns)
+        return replace(self, pictures=self.pictures.take(rows), masks=masks, **columns)
 
     def counting(self, **left_out: int) -> "Dataset":
         """Return this data set, with more samples counted as left out."""
@@ -142,6 +149,7 @@ class Dataset:
         """Return a digest that tells whether two runs read the same samples."""
         texts = (self.class_names, self.given.tolist(), self.groups.tolist())
         content = ascii(texts).encode() + self.labels.astype("<i4").tobytes()
+        content += b"".join(self.masks.digests if self.masks else ())
         return hashlib.sha256(content + self.pictures.identity()).hexdigest()
 
 

@@ -28,10 +28,12 @@ class Folder:
     mask_ending: str = ""
     #: How the pictures' paths name their groups, as a key of `GROUPS_IN_PATHS`.
     groups: str = ""
+    #: If not, it holds inputs that have masks.
+    has_classes: bool = True
 
     def __str__(self) -> str:
         form = "CLASS.N.PICTURE" if self.has_classes_in_names else "CLASS/PICTURE"
-        form = "CLASS/SPLIT/PICTURE" if self.splits else form
+        form = "CLASS/SPLIT/PICTURE" if self.splits else form if self.has_classes else "PICTURE"
         groups = f", with groups in {self.groups}" if self.groups else ""
         return f"{self.path}/{form}".removeprefix("./") + _as(self.split) + groups
 
@@ -52,7 +54,8 @@ class Table:
     shape: list[int] = field(default_factory=list)
     axes: list[int] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
-    #: "cells" that `separator` divides, "lists" such as [0, 3], or a "yes or no" for each class.
+    #: "cells" that `separator` divides, "lists" such as [0, 3], a "yes or no" for each class, or
+    #: the files of "masks".
     label_form: str = "cells"
     separator: str = ""
     #: The split of all rows, or else their column of splits and what its cells mean.
@@ -102,9 +105,12 @@ class Arrays:
     axes: list[int]
     #: SVHN writes the digit 0 as 10.
     has_ten_for_zero: bool = False
+    #: In the place of `labels`, a mask for each sample.
+    masks: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        names = (" ".join(each).removeprefix(". ") for each in (self.images, self.labels) if each)
+        arrays = (self.images, self.labels, self.masks)
+        names = (" ".join(each).removeprefix(". ") for each in arrays if each)
         groups = f", with the groups {self.groups[-1] or self.groups[0]}" if self.groups else ""
         return f"the arrays {' and '.join(map(str.strip, names))}{groups}{_as(self.split)}"
 
@@ -133,9 +139,23 @@ class Scene:
         return "the scene {}, with the labels {}".format(*names)
 
 
+@dataclass(frozen=True)
+class Masks:
+    """Each input has a mask: in these `folders`, or else as its table or its arrays say."""
+
+    folders: list[str] = field(default_factory=list)
+    #: Their classes are their "values", or their "colours", or black and white that are "blurred".
+    form: str = "values"
+    #: The values that are no class.
+    ignored: list[int] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"masks in {some(self.folders)}" if self.folders else "those labels are masks"
+
+
 _PARTS: dict[str, Any] = {
     **{"folders": Folder, "tables": Table, "arrays": Arrays},
-    **{"archives": Archive, "scenes": Scene},
+    **{"archives": Archive, "scenes": Scene, "masks": Masks},
 }
 
 
@@ -150,6 +170,7 @@ class Layout:
     arrays: list[Arrays] = field(default_factory=list)
     archives: list[Archive] = field(default_factory=list)
     scenes: list[Scene] = field(default_factory=list)
+    masks: list[Masks] = field(default_factory=list)
     #: What each sample is, as in `InputContract`.
     kind: str = "picture"
     #: The endings of the samples' files, if those are not plain pictures.
@@ -172,7 +193,9 @@ class Layout:
         """Return the paths of the tables and the arrays."""
         paths = [path for each in self.tables for path in (each.path, each.index) if path]
         paths += [each.path for each in self.archives]
-        arrays = [x for each in self.arrays for x in (each.images, each.labels, each.groups)]
+        arrays = [
+            x for each in self.arrays for x in (each.images, each.labels, each.groups, each.masks)
+        ]
         arrays += [x for each in self.scenes for x in (each.bands, each.labels)]
         return list(dict.fromkeys(paths + [address[0] for address in arrays if address]))
 

@@ -79,7 +79,8 @@ def select(dataset: Dataset, selection: DataRecipe) -> Dataset:
 
 def _for_training(dataset: Dataset, selection: DataRecipe) -> Dataset:
     """Return the selected samples of new data, once their labels have been checked."""
-    check_classes(dataset := select(dataset, selection), selection)
+    if (dataset := select(dataset, selection)).masks is None:
+        check_classes(dataset, selection)
     if dataset.ignored:
         log.info(f"Ignored: {some(dataset.ignored, 5)}")
     return dataset

@@ -77,7 +77,7 @@ def is_sample(path: Path) -> bool:
     if has_sample_ending(path) or _endings.get():
         return has_sample_ending(path)
     try:
-        with _opened(path):
+        with opened(path):
             return True
     except Unreadable:
         return False
@@ -85,14 +85,13 @@ def is_sample(path: Path) -> bool:
 
 def read_picture(path: Path, depth: Depth) -> Block:
     """Return a file's first picture, grey or RGB."""
-    with _opened(path) as image:
+    with opened(path) as image:
         encoding = f"{image.format} {getattr(image, 'quantization', '')}"
         is_negative = _is_deep(image) and _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
         pixels = np.atleast_3d(
             _sixteen_bits(path, image) if _is_deep(image) else _eight_bits(image)
         )
-        if (orientation := _orientation(image)) != 1:
-            pixels = upright(pixels, orientation).numpy()
+        pixels = upright_pixels(image, pixels)
     if pixels.dtype == np.uint16:
         colours, alpha = np.split(pixels, [1 if pixels.shape[2] < 3 else 3], axis=2)
         (least, most), peak = depth.peaks, colours.max()
@@ -106,7 +105,7 @@ def read_picture(path: Path, depth: Depth) -> Block:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[ImageFile]:
+def opened(path: Path) -> Iterator[ImageFile]:
     """Lend a file whose header has been read. Whatever goes wrong with it becomes `Unreadable`."""
     try:
         if not 0 < (size := path.stat().st_size) <= MAX_FILE_BYTES:
@@ -148,7 +147,7 @@ def _sixteen_bits(path: Path, image: ImageFile) -> np.ndarray:
         return np.asarray(image).astype("uint16")
     if image.mode not in ("RGB", "RGBA"):
         raise ValueError(f"16-bit {image.mode} is not read; save it as RGB")
-    with _opened(path) as again:  # Read in the other byte order, it gives the low bytes.
+    with opened(path) as again:  # Read in the other byte order, it gives the low bytes.
         tiles: Any = again.tile
         swapped = {"L": "B", "N": "B", "B": "L"}[(mode := tiles[0].args[0])[-1]]
         again.tile = [t._replace(args=(mode[:-1] + swapped, *t.args[1:])) for t in tiles]
@@ -163,6 +162,12 @@ def _eight_bits(image: ImageFile) -> np.ndarray:
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     mode += "A" * image.has_transparency_data
     return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def upright_pixels(image: ImageFile, pixels: np.ndarray) -> np.ndarray:
+    """Return an image's pixels, with channels, turned as a viewer shows them."""
+    orientation = _orientation(image)
+    return pixels if orientation == 1 else np.asarray(upright(pixels, orientation))
 
 
 def _orientation(image: ImageFile) -> int:
@@ -191,7 +196,7 @@ class PictureFiles:
             return known
         peaks = []
         for path in (self.root / name for name in self.names):
-            with contextlib.suppress(Unreadable), _opened(path) as image:  # Decoding names those.
+            with contextlib.suppress(Unreadable), opened(path) as image:  # Decoding names those.
                 if _is_deep(image):
                     pixels = np.atleast_3d(_sixteen_bits(path, image))
                     peaks.append(pixels[..., : 1 if pixels.shape[2] < 3 else 3].max())

@@ -7,25 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.copies import Marks
 from keras_capsnet.data.dataset import ROLES, Dataset
-from keras_capsnet.data.fitting import as_inputs, fit_picture
+from keras_capsnet.data.fitting import as_inputs, as_measured, fit_picture
+from keras_capsnet.data.masks.cases import Case, Cases, Patches, on_disk
+from keras_capsnet.data.masks.source import IGNORED, MaskSource
 from keras_capsnet.data.measured.decoding import fitted_blocks, measured_batches
-from keras_capsnet.data.measured.source import Measurements
+from keras_capsnet.data.measured.source import Measurements, Recording, from_file
 from keras_capsnet.data.multimnist import Pairs
-from keras_capsnet.data.picture_files import Unreadable
+from keras_capsnet.data.picture_files import Unreadable, read_picture
 from keras_capsnet.data.pictures import Block, Pictures
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.store import PictureStore
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.recipe import Recipe
+from keras_capsnet.recipe import AugmentRecipe, Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.utils.progress import progress_bar
 
@@ -58,6 +62,8 @@ def usual_size(dataset: Dataset, depth: Depth) -> Shape | None:
 
 def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = False) -> Decoded:
     """Fit every picture to the contract's `picture_shape`, and note how to recognise it."""
+    if dataset.masks is not None:
+        return _decode_cases(dataset, dataset.masks, contract, skip_unreadable)
     if contract.kind != "picture" or isinstance(dataset.pictures, Measurements):
         return _decode_measurements(dataset, contract)
     shape, store = contract.picture_shape, PictureStore(contract.picture_shape)
@@ -100,6 +106,63 @@ def _decode_measurements(dataset: Dataset, contract: InputContract) -> Decoded:
     )
 
 
+def _decode_cases(
+    dataset: Dataset, masks: MaskSource, contract: InputContract, skip_unreadable: bool
+) -> Decoded:
+    """Inputs with masks keep their size."""
+    marks, problems, is_readable = [], [], np.ones(len(dataset.labels), bool)
+    blocks = _each_block(dataset.pictures, contract.depth, lambda block: block, threads=1)
+    each = (
+        x
+        for b in blocks
+        for x in (
+            [b] if isinstance(b, UserError) else (Block(p[None], b.encoding) for p in b.pixels)
+        )
+    )
+
+    def case(row: int, block: Block | UserError) -> Case:
+        name, mask = dataset.name_of(row), masks.classes(row, dataset.class_names)
+        if not isinstance(block, UserError) and (size := block.pixels.shape[1:-1]) != mask.shape:
+            block = Unreadable(
+                f"{masks.loads[row][0]} has the size {mask.shape}, and {name} has {size}"
+            )
+        if isinstance(block, UserError):
+            problems.append(str(block))
+            is_readable[row], mask = False, np.full([1] * mask.ndim, IGNORED, "int16")
+            block = Block(np.zeros((1, *mask.shape, contract.shape[-1] or 1), "uint8"))
+        marks.append(Marks.of(*block) if contract.kind == "picture" else Marks.exact(block.pixels))
+        bar.update()
+        return Case(name, _at_own_size(block.pixels, contract, name), mask)
+
+    with progress_bar("Reading the inputs", len(dataset.labels), "input") as bar:
+        cases = on_disk(itertools.starmap(case, enumerate(each)))
+    if problems and not (skip_unreadable and is_readable.any()):
+        raise UserError(
+            f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
+        )
+    return Decoded(Cases(cases, dataset.labels), Marks.joined(marks), is_readable)
+
+
+def whole_input(path: Path, contract: InputContract) -> np.ndarray:
+    """Return a new file at its own size, for a segmenter."""
+    if contract.kind == "picture":
+        return _at_own_size(read_picture(path, contract.depth).pixels, contract, str(path))
+    values = Recording.of(str(path), from_file(path, contract.kind)).values()
+    return _at_own_size(values[None], contract, str(path))
+
+
+def _at_own_size(x: np.ndarray, contract: InputContract, name: str) -> np.ndarray:
+    """Return the one input in `x`. A grey picture stays grey, even among colour ones."""
+    if contract.kind == "picture":
+        is_too_colourful = (x.shape[-1], contract.shape[-1]) == (3, 1)
+        return (
+            np.asarray(Image.fromarray(x[0]).convert("L"))[..., None] if is_too_colourful else x[0]
+        )
+    if x.shape[-1] != contract.shape[-1]:
+        raise UserError(f"{name} has {x.shape[-1]} channel(s), and not {contract.shape[-1]}.")
+    return np.asarray(as_measured(x, replace(contract, varies=False))[0], "float32")
+
+
 def for_data(contract: InputContract, pictures: Pictures, bits: int | None = None) -> InputContract:
     """Return a model's contract for data that may be stored in another way than its own was."""
     return replace(contract, depth=pictures.depth(contract.with_bit_depth(bits).depth))
@@ -133,7 +196,7 @@ def _listed(problems: list[str]) -> str:
 
 
 def _each_block(
-    pictures: Pictures, depth: Depth, work: Callable[[Block], Result]
+    pictures: Pictures, depth: Depth, work: Callable[[Block], Result], threads: int = _THREADS
 ) -> Iterator[Result | UserError]:
     """Yield `work(block)` in order, from several threads, or why a picture cannot be read."""
 
@@ -145,8 +208,8 @@ def _each_block(
         return work(block)
 
     loads = pictures.blocks(depth)
-    with ThreadPoolExecutor(_THREADS) as pool:
-        while some_loads := list(itertools.islice(loads, 4 * _THREADS)):
+    with ThreadPoolExecutor(threads) as pool:
+        while some_loads := list(itertools.islice(loads, 4 * threads)):
             yield from pool.map(attempt, some_loads)
 
 
@@ -176,6 +239,12 @@ def staged(splits: Mapping[str, Samples], recipe: Recipe, classes: int) -> dict[
     def scene(name: str, samples: Samples) -> Samples:
         seed = recipe.schedule.seed if name == "train" else recipe.data.split_seed
         stream = (seed, 1 + ROLES.index(name), 1)
+        if isinstance(samples, Cases):  # A test is on whole inputs.
+            shape = (*recipe.data.image_size, recipe.data.channels)
+            moves = recipe.augment if name == "train" else AugmentRecipe(shift=0)
+            return samples if name == "test" else Patches(samples, shape, moves, stream)
+        if not recipe.data.scene:
+            return samples
         if recipe.data.scene == "placed":
             return Placed(samples, stream)
         copies = recipe.data.test_pairs if name == "test" else 1
@@ -185,4 +254,4 @@ def staged(splits: Mapping[str, Samples], recipe: Recipe, classes: int) -> dict[
             preset = recipe.model.preset
             raise UserError(f"The {name} split does not suit {preset}. {error}") from None
 
-    return {name: scene(name, each) if recipe.data.scene else each for name, each in splits.items()}
+    return {name: scene(name, each) for name, each in splits.items()}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from keras_capsnet.data.dataset import Dataset
 from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.masks.source import with_masks
 from keras_capsnet.data.measured.archives import read_archives
 from keras_capsnet.data.measured.windows import measured, read_scene
 from keras_capsnet.data.picture_files import PictureFiles, has_sample_ending, samples_ending_in
@@ -26,20 +27,25 @@ def read(layout: Layout, place: Path | None, selection: DataRecipe) -> Dataset:
     if place is None or not layout.fits(place):
         raise UserError(f"{selection.dataset} is not laid out as it was: {layout}.")
     with samples_ending_in(layout.endings):
-        dataset = _with_unused_files(
-            replace(_as_stored(layout, place, selection), layout=layout), place
-        )
+        dataset = replace(as_stored(layout, place, selection), layout=layout)
+        dataset = with_masks(dataset, place, selection) if layout.masks else dataset
+        dataset = _with_unused_files(dataset, place)
     return dataset if layout.scenes else measured(dataset, selection)
 
 
-def _as_stored(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
+def as_stored(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
+    """Return the samples as they are listed, before any of their files is opened."""
     if layout.scenes:
         return read_scene(layout.scenes[0], place, selection)
     if layout.archives:
         return read_archives(layout.archives, place)
     if layout.arrays:
         dataset = dataset_of(layout.arrays, loader(place), str(place))
-        used = [each for part in layout.arrays for each in (part.images, part.labels, part.groups)]
+        used = [
+            each
+            for part in layout.arrays
+            for each in (part.images, part.labels, part.groups, part.masks)
+        ]
         stored = (
             [file, name] for file in layout.files() for name in names_in(located(place, file))
         )
@@ -57,6 +63,7 @@ def _with_unused_files(dataset: Dataset, place: Path) -> Dataset:
     files, used = dataset.pictures, {located(place, path) for path in dataset.layout.files()}
     if isinstance(files, PictureFiles):
         used |= {located(files.root, name) for name in files.names}
+    used |= {located(place, name) for name, _ in (dataset.masks.loads if dataset.masks else ())}
     folders = {path.parent for path in used}
     beside = filter(has_sample_ending, (p for each in sorted(folders) for p in visible(each)))
     found = walk(place) if place.is_dir() else beside if files.names else ()
@@ -67,8 +74,9 @@ def _with_unused_files(dataset: Dataset, place: Path) -> Dataset:
     masks = [
         p for p in pictures if MASK.search(p.stem) or OUTLINES & {*p.parts} or p.suffix in endings
     ]
-    # The reader has counted the pictures of a split without labels.
-    unlisted = max(len(pictures) - len(masks) - dataset.left_out["unlabelled"], 0)
+    # The readers have counted the pictures of a split without labels, and those without a mask.
+    counted = dataset.left_out["unlabelled"] + dataset.left_out["unreadable"]
+    unlisted = max(len(pictures) - len(masks) - counted, 0)
 
     in_use = folders.union(*(folder.parents for folder in folders))
     tops = (next(p for p in (path, *path.parents) if p.parent in in_use) for path in unused)

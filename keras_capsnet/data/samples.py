@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.copies import digests_of
+from keras_capsnet.recipe import AugmentRecipe
 from keras_capsnet.utils.aliases import Shape
 
 _CHUNK = 64
@@ -45,6 +46,14 @@ class Samples:
         rows = rows % len(self._labels)
         kind = "float32" if self._labels.ndim == 2 else "int32"
         return self.pictures[rows], self._labels[rows].astype(kind)
+
+    def unmade(self, changes: AugmentRecipe) -> AugmentRecipe:
+        """Return the `changes` that `read` does not make by itself."""
+        return changes
+
+    def grouped(self, groups: np.ndarray) -> "Samples":
+        """Return the same samples, in these groups."""
+        return type(self)(self.pictures, self._labels, groups)
 
     def take(self, rows: np.ndarray) -> "Samples":
         """Return some of the samples, without copying their pictures."""

@@ -62,13 +62,13 @@ class Division:
 
     def splits(self, samples: Samples, model: int = -1) -> dict[str, Samples]:
         """Return the splits that one fold's model has, or by default the model that is kept."""
-        grouped = Samples(samples.pictures, samples.labels, self.groups)
+        grouped = samples.grouped(self.groups)
         rows = {name: np.flatnonzero(self.roles[model] == i) for i, name in enumerate(ROLES)}
         return {name: grouped.take(own) for name, own in rows.items() if len(own)}
 
     def test_samples(self, samples: Samples) -> Samples:
         """Return the samples that are `tested`."""
-        return Samples(samples.pictures, samples.labels, self.groups).take(self.tested)
+        return samples.grouped(self.groups).take(self.tested)
 
 
 def divide(dataset: Dataset, decoded: Decoded, selection: DataRecipe, past: TrainedOn) -> Division:

@@ -9,15 +9,19 @@ import tensorflow as tf
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division
+from keras_capsnet.evaluation.masks import case_counts, mask_figures
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.tasks import as_truth
 from keras_capsnet.utils.aliases import Tensor
 
 
 def predict_scores(model: Classifier, samples: Samples) -> np.ndarray:
-    """Return the capsule lengths for all samples."""
+    """Return the capsule lengths for all samples, or a segmenter's counts of pixels."""
+    if isinstance(model, Segmenter):
+        return case_counts(model, samples)
     return np.asarray(model.predict(Batches.for_model(model, samples).in_order(), verbose=0))
 
 
@@ -54,6 +58,8 @@ def split_facts(division: Division, selection: DataRecipe) -> dict[str, Any]:
 
 def model_figures(model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
     """Return the figures of a model's task, and the interval of its accuracy."""
+    if isinstance(model, Segmenter):
+        return mask_figures(model, scores, samples)
     truth = as_truth(samples.labels, model.num_classes)
     is_right = (np.asarray(model.present(scores)) == truth).all(axis=1)
     return {

@@ -15,6 +15,7 @@ import numpy as np
 
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.detect import ANY_MASKS
 from keras_capsnet.data.detect.measurements import PLAIN_PICTURES
 from keras_capsnet.data.opening import open_dataset, require_at_hand
 from keras_capsnet.data.preparing import Decoded, decode, for_data, staged, usual_size
@@ -29,6 +30,7 @@ from keras_capsnet.evaluation.figures import (
 )
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.models.shipped import SHIPPED
 from keras_capsnet.recipe import DataRecipe, Recipe, Request
 from keras_capsnet.recipe.request import TABLE_FLAGS
@@ -65,6 +67,8 @@ def held_out_results(
     paths: Sequence[Path], models: Sequence[Classifier], request: Request, distort: bool = False
 ) -> tuple[Samples, np.ndarray, dict[str, Any]]:
     """Return test samples, the scores that the models give them together, and their figures."""
+    if models[1:] and isinstance(models[0], Segmenter):
+        raise UserError("Segmenters form no ensemble. Evaluate one run at a time.")
     samples, facts, scores = held_out(paths, models, request, distort)
     if scores is None:
         scores = ensemble_scores(models, samples)
@@ -179,12 +183,18 @@ def _other_test(
     kind = PLAIN_PICTURES if contract.kind == "picture" else contract.kind
     selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
     selection = replace(selection, window=contract.window, hop=contract.hop)
+    if isinstance(model, Segmenter):
+        selection = replace(
+            selection, masks=selection.masks or ANY_MASKS, ignore_value=stored.ignore_value
+        )
     as_before = {name: request.get(name, getattr(stored, name)) for name in TABLE_FLAGS}
     try:  # A table may have the columns that the run's own had.
         dataset = open_dataset(replace(selection, **as_before))
     except UserError:
         dataset = open_dataset(selection)
     log.info(f"Layout: {dataset.layout}")
+    if dataset.masks and not isinstance(model, Segmenter):
+        raise UserError("The data has masks, and the model gives one answer for a whole input.")
     dataset = test_split(dataset, class_names(model))
     return _Test(dataset, _scene_for(path, model, dataset, distort))
 

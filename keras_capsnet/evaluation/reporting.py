@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.splits import TRAIN
+from keras_capsnet.data.splits import TEST, TRAIN
+from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.held_out import held_out_results
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, copy_of
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.models.shipped import SHIPPED
 from keras_capsnet.recipe import Request
 from keras_capsnet.recipe.kinds import SAMPLE
-from keras_capsnet.report.page import Evaluated, Origin, write_report
+from keras_capsnet.report.page import Evaluated, Origin, write_mask_report, write_report
+from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.files import read_array
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.loading import load_model
@@ -41,7 +44,25 @@ def report_run(
         )
     elif not run.path.exists():
         origin = _shipped_origin(str(run.path))._replace(tested_on=origin.tested_on)
-    write_report(path, Evaluated(origin, model, samples, scores, evaluation))
+    evaluated = Evaluated(origin, model, samples, scores, evaluation)
+    if not isinstance(model, Segmenter):
+        return write_report(path, evaluated)
+
+    def answer(row: int) -> np.ndarray:
+        tester = _fold_model(run, model, row) if origin.folds else model
+        return tester.segment(samples.pictures[row].values)
+
+    return write_mask_report(path, evaluated, answer)
+
+
+def _fold_model(run: Run, model: Segmenter, row: int) -> Segmenter:
+    """Return the model that was tested on a row of the tested cases. The kept one trained on it."""
+    division = run.read_division()
+    fold = run.fold(1 + int(np.argmax(division.roles[:, division.tested[row]] == TEST)))
+    if (checkpoint := fold.checkpoints.latest()) is None:
+        raise UserError(f"The report needs the checkpoint in {fold.path}, which is gone.")
+    set_last_weights(copy := copy_of(model), checkpoint.best or checkpoint.weights)
+    return copy
 
 
 def _training_samples(run: Run) -> int:

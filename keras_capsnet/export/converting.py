@@ -37,7 +37,9 @@ def converter_input(model: Classifier) -> Iterator[str]:
 
     @tf.function(autograph=False)
     def scores(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"scores": model(as_measured(images, model.contract), training=False)}
+        found = model(as_measured(images, model.contract), training=False)
+        outputs = {"class_id": tf.argmax(found, -1, tf.int32), "scores": found}
+        return {name: outputs[name] for name in output_names(model)}
 
     with tracing_for("converter"):
         shape = (None, *model.contract.exported_shape)
@@ -46,6 +48,11 @@ def converter_input(model: Classifier) -> Iterator[str]:
         with writing_to(tempfile.gettempdir()):
             save_plain({"serving_default": traced}, Path(folder), for_server=False)
         yield folder
+
+
+def output_names(model: Classifier) -> list[str]:
+    """Return a converted file's outputs, in its order. A segmenter's has each pixel's class."""
+    return ["class_id", "scores"] if len(model.output_shape) > 2 else ["scores"]
 
 
 def metadata(model: Classifier) -> dict[str, str]:

@@ -9,7 +9,13 @@ import keras
 import numpy as np
 
 from keras_capsnet.errors import NotExportable, UserError
-from keras_capsnet.export.converting import converter_input, file_path, metadata, write_checked
+from keras_capsnet.export.converting import (
+    converter_input,
+    file_path,
+    metadata,
+    output_names,
+    write_checked,
+)
 from keras_capsnet.export.preparing import exportable
 from keras_capsnet.models.classifier import Classifier
 
@@ -73,7 +79,10 @@ def _convert(model: Classifier) -> Any:
         graph,
         input_names=inputs,
         output_names=outputs,
-        tensors_to_rename={inputs[0]: "images", outputs[0]: "scores"},
+        tensors_to_rename={
+            inputs[0]: "images",
+            **dict(zip(outputs, output_names(model), strict=True)),
+        },
         opset=_OPSET,
         custom_op_handlers=handlers,
     )

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_capsnet.data.fitting import as_inputs, as_measured, fit_picture
+from keras_capsnet.data.masks.files import values_of
 from keras_capsnet.export.decoding import decode_picture
 from keras_capsnet.export.image_file import checked
 from keras_capsnet.export.preparing import for_any_cpu
@@ -15,6 +16,7 @@ from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import SLACK
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.utils.aliases import Tensor
 
@@ -67,6 +69,8 @@ def _in_one_function(network: keras.Model) -> Callable[[Tensor], Tensor]:
 
     output = tf.TensorSpec(network.output_shape[1:])
     signature = [tf.TensorSpec(network.input_shape)]
+    if len(output.shape) > 2:  # A segmenter's inputs are large, and come few at a time.
+        return _traced(call, signature)
     return _traced(lambda images: _in_chunks(call, images, output), signature)
 
 
@@ -119,6 +123,9 @@ def _classify(model: Classifier, output: Tensor) -> dict[str, Tensor]:
     scores = length(output) if isinstance(model, CapsuleModel) else output
     names = tf.constant(class_names(model))
     class_id = tf.argmax(scores, axis=-1)
+    if isinstance(model, Segmenter):
+        mask = tf.gather(values_of(class_names(model)).astype("int32"), class_id)
+        return {"scores": scores, "class_id": class_id, "mask": mask}
     if scores.shape[1] < model.num_classes:  # A lone probability, of the second class.
         class_id = tf.cast(scores[:, 0] > 0.5, tf.int64)
     outputs = {"scores": scores, "class_id": class_id, "label": tf.gather(names, class_id)}

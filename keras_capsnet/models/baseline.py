@@ -14,7 +14,7 @@ from keras_capsnet.models.classifier import Classifier, argument_names, graph_of
 from keras_capsnet.models.front import unit_scaling
 from keras_capsnet.models.migrations import migrated_baseline
 from keras_capsnet.models.stack import Stack
-from keras_capsnet.tasks import Task, task_for
+from keras_capsnet.tasks import task_for
 from keras_capsnet.utils import arguments
 from keras_capsnet.utils.aliases import Shape, Tensor
 
@@ -76,7 +76,8 @@ class Baseline(Classifier):
             task, dtype, preset = like.task, like.dtype_policy, like.preset or preset
             class_names = like.class_names if class_names is None else class_names
 
-        inputs, scores = _probabilities(network, task)
+        inputs, scores = graph_of("network", network, "(batch, classes)")
+        scores = as_probabilities(network, scores, task.activation)
         super().__init__(inputs, scores, task, bounds, class_names, dtype, **kwargs)
         self.contract, self.preset = like.contract if like else self.contract, preset
 
@@ -124,15 +125,14 @@ def _paper_cnn(
     return cnns.finished(stack, classes, task, given["max_parameters"]), objects
 
 
-def _probabilities(network: keras.Model, task: Task) -> tuple[Tensor, Tensor]:
-    """Return a classifier's input, and its output as probabilities."""
-    inputs, scores = graph_of("network", network, "(batch, classes)")
+def as_probabilities(network: keras.Model, scores: Tensor, activation: str) -> Tensor:
+    """Return a network's output `scores`, after `activation` if they are logits."""
     last = network
     while getattr(last, "layers", None):
         last = last.layers[-1]
     own = getattr(getattr(last, "activation", last), "__name__", type(last).__name__).lower()
-    if task.multi_label and own == "softmax":
+    if activation == "sigmoid" and own == "softmax":
         raise ValueError("With several labels a sample, end the network in a sigmoid.")
     if own not in ("softmax", "sigmoid"):
-        scores = keras.layers.Activation(task.activation, dtype="float32")(scores)
-    return inputs, scores
+        scores = keras.layers.Activation(activation, dtype="float32")(scores)
+    return scores

@@ -27,7 +27,7 @@ from keras_capsnet.version import MODEL_FORMAT
 Model = TypeVar("Model", bound="Classifier")
 
 # The arguments of the subclasses that may be layers.
-_PARTS = ("network", "encoder", "backbone", "router", "decoder", "augmentation")
+_PARTS = ("network", "labeller", "encoder", "backbone", "router", "decoder", "augmentation")
 
 
 class Classifier(_compat.ReplicaSafeModel):

@@ -91,7 +91,7 @@ def without_capsules(model: CapsuleModel) -> keras.Model:
 
     wanted = copy.encoder().count_params() - keras.Model(copy.input, x).count_params()
     shape = x.shape
-    for layer in layers(_nearest(lambda width: sizing.parameters(layers(width), shape), wanted)):
+    for layer in layers(nearest(lambda width: sizing.parameters(layers(width), shape), wanted)):
         x = layer(x)
     network = keras.Model(copy.input, x)
     if copy.augmentation is None:
@@ -129,7 +129,7 @@ def _values(layer: Any) -> int:
     return int(types * layer.dim_capsule)
 
 
-def _nearest(count: Callable[[int], int], wanted: int) -> int:
+def nearest(count: Callable[[int], int], wanted: int) -> int:
     """Return the width whose `count`, which rises with it, is nearest to `wanted`."""
     above = bisect.bisect_left(range(wanted + 1), wanted, lo=1, key=count)
     return min({max(above - 1, 1), above}, key=lambda width: abs(count(width) - wanted))

@@ -31,6 +31,8 @@ class InputChecks:
     shape: tuple[int | None, ...]
     value_range: tuple[float, float] | None
     num_classes: int
+    #: −1 if that stands for a pixel without a label.
+    lowest_label: int = 0
 
     def __call__(self, x: Any, y: Any = None) -> Any:
         """Check anything that `fit` accepts, and return what to use in the place of `x`.
@@ -67,7 +69,12 @@ class InputChecks:
             if labels.dtype.kind not in "biuf":
                 raise ValueError(f"The labels are not numbers. {self._label_remedy(False)}")
             remedy = self._label_remedy(labels.dtype.kind == "f")
-            if not 0 <= labels.min() <= labels.max() <= self._highest_label(labels.shape):
+            if (
+                not self.lowest_label
+                <= labels.min()
+                <= labels.max()
+                <= self._highest_label(labels.shape)
+            ):
                 found = f"The labels run from {labels.min():g} to {labels.max():g}."
                 raise ValueError(f"{found} {remedy}")
             if not self._are_rows(labels.shape) and (labels % 1).any():
@@ -98,7 +105,7 @@ class InputChecks:
                 require(~_is_unit(lowest, highest), lowest, highest, self._unit_remedy())
         if tf.is_tensor(y) and y.shape.rank is not None:
             labels = tf.cast(y, "float32")
-            fit = (labels >= 0) & (labels <= self._highest_label(y.shape))
+            fit = (labels >= self.lowest_label) & (labels <= self._highest_label(y.shape))
             if not self._are_rows(y.shape):
                 fit &= labels == tf.floor(labels)
             require(tf.reduce_all(fit), *ends(y), self._label_remedy(y.dtype.is_floating))

@@ -1,6 +1,7 @@
 """Grids of capsules, `(batch, *positions, types, dimension)`: windows over them, and masks."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from keras import ops
@@ -38,7 +39,7 @@ class Window(NamedTuple):
     def contents(self, grid: Tensor) -> Tensor:
         """Return the capsules in each window, as `(batch, *positions', window × types, d)`."""
         *_, types, dim = grid.shape
-        x = ops.reshape(grid, (*ops.shape(grid)[:-2], types * dim))
+        x = as_channels(grid)
         if self.padding == "same":
             sizes = zip(ops.shape(x)[1:-1], self.taps, self.strides, strict=True)
             x = ops.pad(x, [(0, 0), *(_zeros_around(*each) for each in sizes), (0, 0)])
@@ -84,6 +85,21 @@ def without_masked(x: Tensor, mask: Tensor | None) -> Tensor:
     for _ in range(len(x.shape) - len(mask.shape)):
         mask = ops.expand_dims(mask, -1)
     return ops.where(mask, x, ops.zeros_like(x))
+
+
+def as_channels(grid: Tensor) -> Tensor:
+    """Return the capsules at each place end to end, as `(batch, *positions, types × d)`."""
+    return ops.reshape(grid, (*ops.shape(grid)[:-2], grid.shape[-2] * grid.shape[-1]))
+
+
+def spread(x: Tensor, axis: int, factor: int, filler: Callable[[Tensor], Tensor]) -> Tensor:
+    """Lengthen an axis `factor` times, by following each of its entries with `filler(entry)`."""
+    if factor == 1:
+        return x
+    shape = ops.shape(x)
+    rows = ops.reshape(x, (-1, math.prod(shape[axis + 1 :])))
+    rows = ops.concatenate([rows, *[filler(rows)] * (factor - 1)], axis=1)
+    return ops.reshape(rows, (*shape[:axis], shape[axis] * factor, *shape[axis + 1 :]))
 
 
 def count_of(shape: Shape) -> int | None:

@@ -45,6 +45,13 @@ def like_scores(labels: Tensor, scores: Tensor) -> Tensor:
     return rows
 
 
+def labelled_pixels(labels: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the truth and the scores as (pixels, classes). A pixel of no class is 0 in both."""
+    scores = ops.reshape(scores, (-1, scores.shape[-1]))
+    truth = as_multi_hot(ops.reshape(labels, (-1,)), scores.shape[-1], dtype_of(scores))
+    return truth, scores * ops.sum(truth, axis=-1, keepdims=True)
+
+
 def has_parts(y: Any) -> bool:
     """Return whether the targets name each object of a sample, and picture it alone.
 

@@ -26,7 +26,7 @@ class Kind:
     placeholder: str
     expected: str
     convert: Callable[[Any], Any]
-    allowed: Callable[[Any], bool] = lambda value: True
+    allowed: Callable[[Any], Any] = lambda value: True
     choices: tuple[Any, ...] = ()
 
     def __call__(self, value: Any) -> Any:
@@ -101,6 +101,13 @@ SIZE = Kind(
     lambda sides: len(sides) == 2 and all(1 <= side <= _LARGEST_SIDE for side in sides),
 )
 TEXT = Kind("TEXT", "text", lambda value: value, lambda value: isinstance(value, str))
+MASK_VALUE = Kind(
+    "N",
+    "a whole number, or a colour such as #e0e0c0",
+    lambda value: str(value).lower(),
+    re.compile(r"-?\d+|#[0-9a-f]{6}").fullmatch,
+)
+FOLDER = Kind("FOLDER", "a folder or a column", os.fspath)
 PATH = Kind("PATH", "a path", _absolute)
 NAME_OR_PATH = Kind("NAME|PATH", "a name or a path", _name_or_path)
 FUNCTION = Kind(

@@ -82,6 +82,13 @@ class DataRecipe:
     test_set: str = _flag(
         kinds.TEXT, "the folder, list or arrays to test on, if not called test; or none", ""
     )
+    masks: str = _flag(
+        kinds.FOLDER,
+        "segment, with the masks in this folder or column",
+        "",
+        rule="found in the data",
+    )
+    ignore_value: str = _flag(kinds.MASK_VALUE, "a value in the masks that is no class", "")
     kind: str = _flag(
         kinds.choice(["picture", "signal", "volume"]),
         "what the samples are, in arrays and tables that could be either",
@@ -113,7 +120,7 @@ class DataRecipe:
     split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
     image_size: list[int] = _flag(
         kinds.SIZE,
-        "resize images to this",
+        "resize images to this; with masks, train on patches of this size",
         rule="their own size up to 64 pixels, and else 48; with a backbone, its own or 224",
     )
     channels: int = _flag(kinds.choice([1, 3]), "grey or colour", rule="as in the data")

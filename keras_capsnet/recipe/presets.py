@@ -51,10 +51,11 @@ PRESETS = {
     **MEASURED,
 }
 
-#: The presets, and the recipes for a network that comes from `backbone` or from `model`.
+#: The presets, and the recipes for a network that comes from `backbone` or `model`, or for masks.
 RECIPES = {
     **PRESETS,
     # Tuned on ResNet-18's features of CIFAR-10.
     "backbone": _PHOTOS.replace(rate_factor=10, weight_decay=0.5, precision="float32"),
+    "masks": _MEASURED.replace(shift=4, warp=0.1, contrast=0.2),
     "own": _QUICK.replace(rate_factor=3, weight_decay=0.0, epochs=13),
 }

@@ -36,7 +36,7 @@ _MOST_VECTOR_CELLS = 5000
 _CURVES = (
     ("margin_loss", "loss"),
     ("reconstruction_error", "reconstruction_loss"),
-    ("accuracy",),
+    ("accuracy", "dice"),
     ("object_accuracy",),
 )
 

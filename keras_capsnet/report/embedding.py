@@ -7,6 +7,7 @@ import warnings
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from keras_capsnet.report.drawing import as_image
 
@@ -36,6 +37,12 @@ def picture_url(rgb: np.ndarray) -> str:
         return _data_url("image/png", content)
     image.save(content, "JPEG", quality=90)
     return _data_url("image/jpeg", content)
+
+
+def image_url(image: Image.Image) -> str:
+    """Return an image at its own size, as PNG."""
+    image.save(content := io.BytesIO(), "PNG")
+    return _data_url("image/png", content)
 
 
 def _data_url(kind: str, content: io.BytesIO) -> str:

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+from matplotlib.colors import to_hex
 
 from keras_capsnet import report
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.recipe import PAPER_WEIGHT
-from keras_capsnet.report import answers, capsules, embedding, findings
+from keras_capsnet.report import answers, capsules, embedding, findings, masks
 from keras_capsnet.report.drawing import NotApplicable, listed, mosaic_figure
 from keras_capsnet.report.views import viewed
 from keras_capsnet.utils.atomic import replacing
@@ -63,7 +65,7 @@ class _Part(NamedTuple):
 
 def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None = None) -> None:
     """Write the page of a model. A second one, of `overlapping` objects, gets a section."""
-    origin, model, samples, scores, evaluation = evaluated
+    _, model, samples, scores, evaluation = evaluated
     labels, names = samples.labels, class_names(model)
     truth = answers.as_truth(model, labels)
     rows = _example_rows(truth)
@@ -71,11 +73,6 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
     worst = answers.worst_rows(model, scores, labels)
     worst = worst if len(worst) else np.arange(1)
     mistakes = (model, evaluated.pictures(worst), labels[worst], scores[worst])
-    curves = [
-        (name, report.learning_curves({k: v for k, v in origin.history.items() if k in pair}))
-        for name in answers.curve_names(origin.history)
-        for pair in [(name, f"val_{name}")]
-    ]
     parts = {
         "confusion": _part(report.confusion_matrix, evaluation["confusion_matrix"], names),
         "mistakes": _part(report.worst_mistakes, *mistakes),
@@ -95,24 +92,49 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
         "truth": listed(model, truth[rows[0]]),
         "scores": sorted(zip(scores[rows[0]], names, strict=True), reverse=True)[:5],
     }
-    page = _template().render(
-        origin=origin,
-        model=_facts(model),
-        evaluation=evaluation,
-        notes=findings.notes_on(evaluation),
+    _write(
+        path,
+        "page.html",
+        evaluated,
         confusions=findings.commonest_confusions(evaluation),
         examples=len(examples),
         first=first,
-        curves=curves,
         overlap=overlapping and _taken_apart(overlapping),
         offsets=capsules.OFFSETS.round(2).tolist(),
+        **parts,
+    )
+
+
+def write_mask_report(
+    path: Path, evaluated: Evaluated, answer: Callable[[int], np.ndarray]
+) -> None:
+    """Write the page of a segmenter. `answer` returns the classes that a test case was given."""
+    colours = list(map(to_hex, masks.colour_of(range(evaluated.model.num_classes))))
+    cases = masks.shown_cases(evaluated.samples, evaluated.scores, answer)
+    _write(path, "masks.html", evaluated, cases=cases, colours=colours)
+
+
+def _write(path: Path, template: str, evaluated: Evaluated, **parts: Any) -> None:
+    origin, model, _, _, evaluation = evaluated
+    curves = [
+        (name, report.learning_curves({k: v for k, v in origin.history.items() if k in pair}))
+        for name in answers.curve_names(origin.history)
+        for pair in [(name, f"val_{name}")]
+    ]
+    page = _template(template).render(
+        origin=origin,
+        model=_facts(model),
+        noun=model.contract.noun,
+        evaluation=evaluation,
+        notes=findings.notes_on(evaluation),
+        curves=curves,
         **parts,
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("keras_capsnet.report", "templates")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
@@ -120,10 +142,11 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         figure_url=embedding.figure_url,
         picture_url=embedding.picture_url,
+        image_url=embedding.image_url,
         mosaic=mosaic_figure,
         commas="{:,}".format,
     )
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _part(function: Callable[..., Any], *arguments: Any) -> _Part:
@@ -134,12 +157,13 @@ def _part(function: Callable[..., Any], *arguments: Any) -> _Part:
 
 
 def _facts(model: Classifier) -> dict[str, Any]:
+    routes = isinstance(model, CapsuleModel) or any(isinstance(x, Routed) for x in model.layers)
     return {
         "parameters": model.count_params(),
         "classes": model.num_classes,
         "shape": model.input_shape[1:],
         "kind": model.contract.kind,
-        "noun": model.contract.noun,
+        "design": "capsule network" if routes else "plain convolutional network",
         "values_drawn": model.objects * math.prod(size or 1 for size in model.input_shape[1:]),
         "dimensions": model.readout.input.shape[-1] if isinstance(model, CapsuleModel) else 0,
         "weight": model.reconstruction_weight if has_decoder(model) else None,

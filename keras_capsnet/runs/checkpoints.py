@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,9 +35,14 @@ class Progress:
     frozen_epochs: int = 0
 
     def best_epoch(self) -> int:
-        """Return the epoch with the best validation accuracy. The lower loss settles a tie."""
-        best = max(self.history, key=lambda row: (row["val_accuracy"], -row["val_loss"]))
+        """Return the epoch with the best validation figure. The lower loss settles a tie."""
+        best = max(self.history, key=lambda row: (validation_figure(row), -row["val_loss"]))
         return int(best["epoch"])
+
+
+def validation_figure(row: Mapping[str, float]) -> float:
+    """Return an epoch's validation accuracy, or a segmenter's Dice."""
+    return row["val_dice" if "val_dice" in row else "val_accuracy"]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe import RECIPES, Recipe
 from keras_capsnet.runs.files import write_json
 from keras_capsnet.runs.migrations import migrated
@@ -41,7 +42,10 @@ class RunConfig:
     def contract(self) -> InputContract:
         """How the run's samples were decoded, before any cropping or placing."""
         data, stored = self.recipe.data, InputContract(()).with_config(self.model["contract"])
-        return InputContract((*data.image_size, data.channels)).reading_as(stored)
+        size = (
+            [None] * len(data.image_size) if self.layout and self.layout.masks else data.image_size
+        )
+        return InputContract((*size, data.channels)).reading_as(stored)
 
     def build_model(self) -> Classifier:
         """Return the run's model, untrained."""
@@ -60,6 +64,8 @@ class RunConfig:
     def keeps_start(self) -> bool:
         """Whether the first weights are stored: config.json alone would not give them again."""
         chosen, is_new = self.recipe.model, self.layout is not None
+        if self.layout and self.layout.masks:
+            return True
         return bool(self.recipe.data.folds or chosen.backbone or chosen.model) or (
             chosen.baseline and is_new
         )
@@ -98,6 +104,7 @@ class RunConfig:
 def model_from(config: Mapping[str, Any]) -> Classifier:
     """Return an untrained model. Its class is told by the argument that only that class has."""
     kinds: dict[str, Any] = {"experiment": Baseline, "network": Baseline, "encoder": CapsuleModel}
+    kinds["labeller"] = Segmenter
     return next((kinds[name] for name in kinds if name in config), CapsNet).from_config(
         dict(config)
     )

@@ -159,7 +159,7 @@ class Run:
             raise UserError("Without other data, only finished runs with folds can be evaluated.")
         with reading(self.fold_scores_file):
             places = np.cumsum(division.is_used) - 1
-            return np.asarray(np.load(self.fold_scores_file)[places[division.tested]], "float32")
+            return np.asarray(np.load(self.fold_scores_file)[places[division.tested]])
 
     def write_trained_on(self, past: TrainedOn) -> None:
         write_array(self.trained_on_file, past.inputs)

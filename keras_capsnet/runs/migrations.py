@@ -35,7 +35,7 @@ _WARM_UPS_OF_COSINES_OF_1 = {"photos": 0.0, "compact": 0.1, "affine": 0.1}
 _UNSTORED = {
     **dict.fromkeys(("data_dir", "label_separator", "file_column", "label_column"), ""),
     **dict.fromkeys(("split_column", "group_column", "test_set"), ""),
-    **dict.fromkeys(("model", "backbone", "init_from", "kind"), ""),
+    **dict.fromkeys(("model", "backbone", "init_from", "kind", "masks", "ignore_value"), ""),
     **dict.fromkeys(("window", "hop"), 0),
     **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
     **dict.fromkeys(("routings", "reconstruction_weight", "conv_filters", "primary_types"), 0),

@@ -17,7 +17,7 @@ from keras_capsnet.utils.progress import progress_bar
 log = logging.getLogger(__name__)
 
 #: The logged values that are means over samples, and so add up across an interruption.
-MEANS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy")
+MEANS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy", "dice")
 
 
 class Tally(keras.callbacks.Callback):
@@ -85,7 +85,14 @@ class Tally(keras.callbacks.Callback):
 
 
 def _describe(values: Mapping[str, float]) -> str:
-    shown = ("margin_loss", "reconstruction_error", "accuracy", "val_accuracy", "val_f1")
+    shown: tuple[str, ...] = (
+        "margin_loss",
+        "reconstruction_error",
+        "accuracy",
+        "val_accuracy",
+        "val_f1",
+    )
+    shown += ("loss", "dice", "val_dice") if "dice" in values else ()
     return ", ".join(f"{name} {values[name]:.4f}" for name in shown if name in values)
 
 

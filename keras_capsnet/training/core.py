@@ -18,7 +18,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, copy_of, in_float32
 from keras_capsnet.recipe import Recipe, ScheduleRecipe
-from keras_capsnet.runs.checkpoints import Checkpoint, Progress, set_last_weights
+from keras_capsnet.runs.checkpoints import Checkpoint, Progress, set_last_weights, validation_figure
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.callbacks import MEANS, Checkpointing, Guests, Tally
 from keras_capsnet.training.cluster import Cluster
@@ -151,7 +151,7 @@ def _is_done(progress: Progress, schedule: ScheduleRecipe) -> bool:
         return True
     if progress.step_in_epoch or epoch == first:
         return False  # An epoch is half done, or this stage has not finished one yet.
-    if schedule.stop_at and progress.history[-1]["val_accuracy"] >= schedule.stop_at:
+    if schedule.stop_at and validation_figure(progress.history[-1]) >= schedule.stop_at:
         return True
     return (
         bool(schedule.patience) and epoch - max(progress.best_epoch(), first) >= schedule.patience

@@ -10,7 +10,7 @@ import numpy as np
 from keras_capsnet.data.checks import check_pictures
 from keras_capsnet.data.dataset import Dataset, class_counts, in_words
 from keras_capsnet.data.groups import TrainedOn
-from keras_capsnet.data.measured.decoding import contract_for
+from keras_capsnet.data.measured.decoding import contract_for, has_no_unit
 from keras_capsnet.data.measured.source import Measurements
 from keras_capsnet.data.preparing import Decoded, decode, staged, usual_size
 from keras_capsnet.data.samples import Samples
@@ -33,6 +33,14 @@ _PHOTO_SIZE = (48, 48)
 
 # A signal is shifted by up to this share of its length.
 _SIGNAL_SHIFT = 0.03
+
+# For segmentation, by the number of axes: the most pixels in a patch, and the steps of a run.
+_PATCH_PIXELS, _MASK_STEPS = {2: 128**2, 3: 40**3}, {2: 3000, 3: 1500}
+_BATCH_PIXELS = 100_000
+_NOT_FOR_MASKS = (
+    *("preset", "backbone", "init_from", "class_weights", "cut_out", "reflect"),
+    *("reconstruction_weight", "share_weights", "scale_primary", "class_bias"),
+)
 
 # Small data sets get smaller batches and more epochs, so that they see enough steps.
 _SMALL_DATA = 2000
@@ -113,6 +121,8 @@ def prepare(
 
     `base` is a model that the run starts from, and `past` what that has been trained on.
     """
+    if dataset.masks is not None:
+        return _with_masks(request, dataset)
     chosen = _for_pictures if dataset.layout.kind == "picture" else _for_measurements
     preset, contract = chosen(request, dataset, base)
     selection = replace(request.recipe.data, validation_split=_validation_share(request, dataset))
@@ -129,6 +139,46 @@ def prepare(
     recipe = recipe.replace(image_size=size, channels=channels, window=contract.window)
     recipe = recipe.replace(hop=contract.hop, validation_split=selection.validation_split)
     return Prepared(recipe, dataset, decoded, division, contract)
+
+
+def _with_masks(request: Request, dataset: Dataset) -> Prepared:
+    """The inputs keep their size. The patches, the batch and the steps follow from it."""
+    request.refuse("Segmentation has a network of its own: drop", *_NOT_FOR_MASKS)
+    selection = replace(request.recipe.data, validation_split=_validation_share(request, dataset))
+    if isinstance(source := dataset.pictures, Measurements):
+        shape = (*[None] * source.sizes.shape[1], source.channels)
+        contract = InputContract(shape, None, kind=source.kind, standardizes=has_no_unit(source))
+    else:
+        depth = source.depth(Depth(selection.bit_depth) if selection.bit_depth else None)
+        contract = InputContract((None, None, selection.channels), depth=depth)
+    decoded = decode(dataset, contract, selection.skip_unreadable)
+    division = divide(dataset, decoded, selection, TrainedOn())
+
+    *usual, channels = decoded.samples.picture_shape
+    patch = _patch(usual, selection.image_size)
+    preset = (request.base or RECIPES["masks"]).replace(preset="masks")
+    if request.base is None:
+        # A mirrored left kidney would be a right one. With one structure, nothing has a side.
+        preset = preset.replace(flip=len(dataset.class_names) == 2, min_steps=0)
+        preset = preset.replace(batch_size=min(max(_BATCH_PIXELS // math.prod(patch), 2), 16))
+        preset = preset.replace(epoch_steps=_MASK_STEPS[len(patch)] // preset.schedule.epochs)
+    recipe = preset.replace(**request.given).replace(
+        image_size=patch,
+        channels=selection.channels or channels,
+        validation_split=selection.validation_split,
+        keep_best=request.get("keep_best", bool(request.get("patience"))),
+    )
+    return Prepared(recipe, dataset, decoded, division, contract)
+
+
+def _patch(usual: list[int], asked: list[int] | None) -> list[int]:
+    """Return the usual size in multiples of 8, with its longest sides cut down to a budget."""
+    if asked:
+        return asked if len(asked) == len(usual) else [max(asked)] * len(usual)
+    patch = np.maximum(np.rint(np.divide(usual, 8)).astype(int), 1) * 8
+    while math.prod(patch.tolist()) > _PATCH_PIXELS[len(usual)]:
+        patch[patch.argmax()] -= 8
+    return list(patch.tolist())
 
 
 def _for_pictures(request: Request, dataset: Dataset, base: CapsNet | None) -> _Choice:
@@ -201,7 +251,7 @@ def _validation_share(request: Request, dataset: Dataset) -> float:
         "validation_split" in request.given or schedule.needs_validation or schedule.patience
     )
     count = np.sum(dataset.given == "train") * (1 - request.get("test_split", 0))
-    is_few = dataset.layout.kind != "picture" and share * count < FEWEST_SAMPLES
+    is_few = (dataset.masks or dataset.layout.kind != "picture") and share * count < FEWEST_SAMPLES
     return 0.0 if (is_few or dataset.layout.scenes) and not is_wanted else share
 
 

@@ -19,6 +19,7 @@ from keras_capsnet.evaluation.reporting import report_run
 from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.core import Trained
 from keras_capsnet.training.resolve import Job
@@ -94,6 +95,8 @@ def _export(model: Classifier, run: Run) -> Path | None:
 
 def _calibrate(trained: Trained) -> int:
     """Calibrate on the validation split, if it is large enough. Return the samples used."""
+    if isinstance(trained.model, Segmenter):
+        return 0
     validation = trained.splits.get("validation")
     count = len(validation) if validation else 0
     if validation is None or count < FEWEST_SAMPLES:

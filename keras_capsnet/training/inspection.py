@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.data.dataset import ROLES, class_counts
+from keras_capsnet.data.masks.cases import Patches
 from keras_capsnet.data.opening import requested
-from keras_capsnet.data.preparing import usual_size
+from keras_capsnet.data.preparing import staged, usual_size
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe import Request
 from keras_capsnet.report.drawing import Tiles, literal, mosaic_figure
+from keras_capsnet.report.masks import overlays
 from keras_capsnet.report.views import viewed
 from keras_capsnet.training.data import prepare
 from keras_capsnet.utils.atomic import replacing
@@ -37,12 +38,14 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
         messages = [record.getMessage() for record in records]
     names, samples, division = dataset.class_names, data.splits(), data.division
     if selection.folds:  # They are drawn from one pool.
-        samples = {"train": division.test_samples(data.decoded.samples)}
+        samples = staged(
+            {"train": division.test_samples(data.decoded.samples)}, data.recipe, len(names)
+        )
     if sheet:
         _write_sheet(sheet, samples["train"], names, data.contract)
     return {
         "classes": names,
-        "multi_label": dataset.multi_label,
+        "multi_label": dataset.multi_label and not dataset.masks,
         "splits": {split: len(samples.get(split, ())) for split in ROLES},
         "counts": {
             split: class_counts(samples[split].labels, len(names)).tolist()
@@ -79,13 +82,18 @@ def _write_sheet(
 ) -> None:
     """Draw a row for each class, of training pictures from its first to its last."""
     names, labels = names[:_SHEET_CLASSES], samples.labels
-    view = partial(viewed, replace(contract, shape=samples.picture_shape, value_range=(0, 255)))
-    tiles = np.ones((len(names), _SHEET_PICTURES, *view(samples.read(np.arange(1))[0]).shape[1:]))
+
+    def view(x: np.ndarray, y: Any) -> np.ndarray:
+        if isinstance(samples, Patches):
+            return np.stack([overlays(each, [mask])[1] for each, mask in zip(x, y, strict=True)])
+        return viewed(replace(contract, shape=x.shape[1:], value_range=(0, 255)), x)
+
+    tiles = np.ones((len(names), _SHEET_PICTURES, *view(*samples.read(np.arange(1))).shape[1:]))
     for number, row in enumerate(tiles):
         own = np.flatnonzero(labels == number if labels.ndim == 1 else labels[:, number])
         shown = own[np.linspace(0, len(own) - 1, min(len(own), _SHEET_PICTURES), dtype=int)]
         if len(shown):
-            row[: len(shown)] = view(samples.read(shown)[0])
+            row[: len(shown)] = view(*samples.read(shown))
     figure = mosaic_figure(Tiles(tiles, list(map(literal, names))))
     with replacing(path) as draft, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")

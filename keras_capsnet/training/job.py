@@ -98,10 +98,16 @@ def _announce(job: Job) -> None:
     schedule, folds = recipe.schedule, recipe.data.folds
     sizes = f"{len(data.division.tested):,} in {folds} folds" if folds else data.sizes()
     kind = f"classes, several a {model.contract.noun}" if model.multi_label else "classes"
+    shape = "×".join(
+        map(
+            str,
+            data.splits()["train"].picture_shape if data.dataset.masks else model.input_shape[1:],
+        )
+    )
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
     log.info(data.describe())
     log.info(
-        f"Data: {sizes}; {'×'.join(map(str, model.input_shape[1:]))}; "
+        f"Data: {sizes}; {shape}; "
         f"{model.num_classes} {kind}: {some(map(repr, data.dataset.class_names))}\n"
         f"Model: {'the plain CNN of ' * recipe.model.baseline}{recipe.model.source}, "
         f"{model.count_params():,} parameters; {schedule.epochs} {epochs} in batches of "

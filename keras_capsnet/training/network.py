@@ -18,6 +18,7 @@ from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.cnns import PAPER_CNNS
+from keras_capsnet.models.u_nets import capsule_u_net, plain_u_net
 from keras_capsnet.recipe import Recipe
 from keras_capsnet.recipe.request import ARGUMENTS
 from keras_capsnet.runs.loading import load_model
@@ -27,6 +28,14 @@ log = logging.getLogger(__name__)
 
 # With one of these flags a preset is no longer the paper's size, and nor is its CNN.
 _SIZES = ("conv_filters", "primary_types", "share_weights")
+
+#: What a segmenter gets for the flags that were left open.
+U_NET_SIZES: dict[str, Any] = {
+    "routings": 3,
+    "router": "dynamic",
+    "primary_types": 4,
+    "conv_filters": 16,
+}
 
 
 def base_model(recipe: Recipe, dataset: Dataset) -> CapsNet | None:
@@ -51,6 +60,23 @@ def new_model(recipe: Recipe, dataset: Dataset, shape: Shape, base: CapsNet | No
             return Baseline(chosen.preset, shape, classes, **{n: options[n] for n in shared})
         patch = (*(side - recipe.data.crop for side in shape[:-1]), shape[-1])
         return preset_network(chosen.preset, input_shape=patch, num_classes=classes, **options)
+
+
+def segmenter(recipe: Recipe, dataset: Dataset, patch: Shape, own: Classifier | None) -> Classifier:
+    """Return a run's capsule network for masks, or the user's `own`, or a U-Net as large."""
+    chosen, classes = recipe.model, len(dataset.class_names)
+    options: dict[str, Any] = {
+        "value_range": (0, 1) if dataset.layout.kind == "picture" else None,
+        "class_names": dataset.class_names,
+        "palette": dataset.masks.palette if dataset.masks else (),
+        "conv_filters": chosen.conv_filters or U_NET_SIZES["conv_filters"],
+        "dtype": chosen.precision,
+    }
+    routing = (chosen.routings, chosen.router, chosen.primary_types)
+    model = own or capsule_u_net(patch, classes, *routing, **options)
+    return (
+        plain_u_net(patch, classes, model.count_params(), **options) if chosen.baseline else model
+    )
 
 
 def baseline_of(model: Classifier, recipe: Recipe) -> Classifier:

@@ -18,6 +18,7 @@ from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, graph_of
+from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.config import model_from
 from keras_capsnet.utils.aliases import Shape
@@ -49,13 +50,20 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
     finally:
         keras.config.set_dtype_policy(before)
     try:
-        model = _as_classifier(built, multi_label=dataset.multi_label, dtype=precision)
+        if dataset.masks:
+            model: Classifier = (
+                built if isinstance(built, Segmenter) else Segmenter(built, dtype=precision)
+            )
+        else:
+            model = _as_classifier(built, multi_label=dataset.multi_label, dtype=precision)
     except ValueError as error:
-        reason = str(error).replace("`network`", "It")
+        reason = str(error).replace("`network`", "It").replace("`labeller`", "It")
         raise UserError(
             f"`model` must build a CapsuleModel or a Keras classifier. {reason}"
         ) from None
-    if (model.input_shape[1:], model.num_classes) != (shape, classes):
+    sizes = zip(model.input_shape[1:], shape, strict=False)
+    taken = tuple(wanted if size is None and dataset.masks else size for size, wanted in sizes)
+    if (taken, len(model.input_shape), model.num_classes) != (shape, len(shape) + 1, classes):
         raise UserError(
             f"`model` was asked for inputs of {shape} and {classes} classes, but built a model of "
             f"{model.input_shape[1:]} and {model.num_classes}."
@@ -63,7 +71,10 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
 
     config = {**model.get_config(), "class_names": dataset.class_names, "calibration": None}
     config.update(value_range=model.value_range or (0, 1), contract={})
-    config.update({"multi_label": True} if dataset.multi_label else {})
+    if dataset.masks:
+        config.update(palette=dataset.masks.palette)
+    elif dataset.multi_label:
+        config.update(multi_label=True)
     config.update({} if dataset.layout.kind == "picture" else _for_measurements(model))
     try:
         copy = model_from(json.loads(json.dumps(config)))
@@ -88,10 +99,8 @@ def _for_measurements(model: Classifier) -> dict[str, Any]:
     x = keras.Input(model.input_shape[1:], name="images")
     # Called as a function, its layers become the new model's own.
     graph = keras.Model(x, keras.Function.call(network, ChannelScale(dtype=model.dtype_policy)(x)))
-    return {
-        "value_range": None,
-        "encoder" if is_capsules else "network": keras.saving.serialize_keras_object(graph),
-    }
+    part = "encoder" if is_capsules else "labeller" if isinstance(model, Segmenter) else "network"
+    return {"value_range": None, part: keras.saving.serialize_keras_object(graph)}
 
 
 def _as_classifier(built: Any, **options: Any) -> Classifier:

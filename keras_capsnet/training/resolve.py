@@ -22,7 +22,13 @@ from keras_capsnet.runs.folder import Run
 from keras_capsnet.runs.own_data import decode_own, inherited, own_dataset, own_division
 from keras_capsnet.schedules import highest_rate
 from keras_capsnet.training.data import Prepared, prepare
-from keras_capsnet.training.network import base_model, baseline_of, new_model
+from keras_capsnet.training.network import (
+    U_NET_SIZES,
+    base_model,
+    baseline_of,
+    new_model,
+    segmenter,
+)
 from keras_capsnet.training.own_model import imported, own_model
 
 
@@ -47,7 +53,7 @@ def resolve(request: Request) -> Job:
     chosen = request.recipe.model
     build = request.build or (chosen.model and imported(chosen.model))
     dataset = requested(request)
-    base = base_model(request.recipe, dataset)
+    base = None if dataset.masks else base_model(request.recipe, dataset)
     past = inherited(chosen.init_from, chosen.backbone)
     data = prepare(request, dataset, base, past)
     for name in ("stop_at", "patience", "keep_best"):
@@ -56,6 +62,8 @@ def resolve(request: Request) -> Job:
 
     recipe, shape = data.recipe, data.splits()["train"].picture_shape
     keras.utils.set_random_seed(recipe.schedule.seed)
+    if dataset.masks:
+        return _segmenting(recipe, data, build)
     if build:
         model = own_model(build, dataset, shape, recipe.model.precision)
     else:
@@ -68,6 +76,19 @@ def resolve(request: Request) -> Job:
     )
     left_open = {name: value for name, value in found.items() if recipe.fields()[name] is None}
     return _job(recipe.replace(**left_open), data, model, past)
+
+
+def _segmenting(recipe: Recipe, data: Prepared, build: Any) -> Job:
+    """Return the job of a run on masks."""
+    dataset, shape = data.dataset, (*recipe.data.image_size, recipe.data.channels)
+    unused = {name: False if FLAGS[name].kind is SWITCH else 0 for name in ARGUMENTS}
+    found = {**unused, "no_decoder": True} | ({} if build else U_NET_SIZES)
+    recipe = recipe.replace(**{n: x for n, x in found.items() if recipe.fields()[n] is None})
+    model = own_model(build, dataset, shape, recipe.model.precision) if build else None
+    model = segmenter(recipe, dataset, shape, model)
+    return _job(
+        recipe.replace(learning_rate=highest_rate(model, recipe.schedule)), data, model, TrainedOn()
+    )
 
 
 def _flags_of(model: Classifier) -> dict[str, Any]:
@@ -118,6 +139,8 @@ def _first_model(run: Run, data: Prepared) -> Classifier:
     keras.utils.set_random_seed(recipe.schedule.seed)
     if run.start_file.exists() or run.checkpoints.paths() or recipe.model.model:
         return run.starting_model()
+    if data.dataset.masks:
+        return _segmenting(recipe, data, None).model
     # It was stopped before it had stored any weights. Pretrained ones must be fetched again.
     recipe = recipe.replace(no_decoder=not config.model.get("decoder"))
     if (base := base_model(recipe, data.dataset)) is None:

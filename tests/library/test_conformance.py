@@ -15,6 +15,7 @@ from reference import relative_error
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
+from keras_capsnet.layers.join import AsChannels
 from keras_capsnet.layers.slopes import Slopes
 
 WEIGHT_OPTIONS = {
@@ -75,6 +76,12 @@ CASES = {
     "pool": Case(feature_conv.FeaturePool, (7, 6, 2)),
     "norm": Case(shared_norm.SharedNorm, (7, 6, 2), {"momentum": 0.9}),
     "channel-scale": Case(kc.ChannelScale, (7, 2)),
+    "transposed": Case(
+        kc.ConvCapsuleTranspose,
+        (3, 2, 2, 4),
+        {"num_capsule": 3, "dim_capsule": 5, "kernel_size": 3, "strides": 2},
+    ),
+    "as-channels": Case(AsChannels, (3, 2, 2, 4)),
     "slopes": Case(Slopes, (7, 2), {"fold": 2}),
     "standardize": Case(standardize.Standardize, (7, 6, 2), {"span": 255.0}),
 }

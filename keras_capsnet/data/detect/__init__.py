@@ -8,23 +8,28 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from keras_capsnet.data.detect import arrays, folders, measurements, tables
+from keras_capsnet.data.detect import arrays, folders, masks, measurements, tables
 from keras_capsnet.data.detect.beside import with_tables_beside
 from keras_capsnet.data.detect.columns import NoSuchColumn, Sheet, Source
-from keras_capsnet.data.layout import Layout
+from keras_capsnet.data.layout import Layout, Masks
+from keras_capsnet.data.masks.source import masks_of
 from keras_capsnet.data.measured.formats import AXES
 from keras_capsnet.data.names import hold_no_classes
 from keras_capsnet.data.picture_files import has_sample_ending, samples_ending_in
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import rows_of
+from keras_capsnet.data.reading import as_stored
 from keras_capsnet.data.walking import located, relative, visible, walk
 from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import DataRecipe
 
+#: A value of `masks` that no user gives: wherever they are found.
+ANY_MASKS = "*"
+
 
 def detect(place: Path, flags: DataRecipe) -> Layout:
     """Return the layout of a file or a folder."""
-    layout = _of_any_kind(place, flags)
+    layout = _with_masks(_of_any_kind(place, flags), place, flags)
     found = {
         "label_column": any(table.labels for table in layout.tables),
         "split_column": any(table.splits for table in layout.tables),
@@ -36,6 +41,23 @@ def detect(place: Path, flags: DataRecipe) -> Layout:
         if (given := getattr(flags, flag)) not in ("", "none") and not is_found:
             raise UserError(f"`{flag}`: no column or split of {place} is called {given!r}.")
     return layout
+
+
+def _with_masks(layout: Layout, place: Path, flags: DataRecipe) -> Layout:
+    """Add where any masks are, and how their values are meant."""
+    if any(table.label_form == "masks" for table in layout.tables):
+        found = Masks()
+    elif flags.masks not in ("", ANY_MASKS) and not layout.arrays:
+        found = masks.named_by_flag(layout, place, flags.masks)
+    elif layout.masks:
+        (found,) = layout.masks
+    elif flags.ignore_value or flags.masks:
+        raise UserError(f"{place} has no masks. Name their folder with `masks`.")
+    else:
+        return layout
+    with samples_ending_in(layout.endings):
+        loads = masks_of(as_stored(layout, place, flags), replace(layout, masks=[found]), place)
+    return replace(layout, masks=[masks.meant(found, loads, flags)])
 
 
 def _of_any_kind(place: Path, flags: DataRecipe) -> Layout:
@@ -112,6 +134,9 @@ def _of_file(path: Path, flags: DataRecipe) -> Layout:
 def _of_folder(place: Path, flags: DataRecipe) -> Layout:
     """Take the first thing that is data, in the folder or in those that it merely wraps."""
     nest = folders.nest(place)
+    if paired := masks.in_folders(place, nest, flags):
+        source = Source(place, PictureFinder(located(place, paired.root)), flags)
+        return paired if flags.file_column == "none" else _with_beside(paired, nest, source)
     classes = [each.name for each in folders.class_folders(nest[-1])]
     has_classes = len(classes) > 1 and not hold_no_classes(classes)
     wants_table = {flags.file_column, flags.label_column} - {"", "none"}

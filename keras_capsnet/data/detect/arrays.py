@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.detect.masks import meant
 from keras_capsnet.data.detect.measurements import folding_of_kind, kind_of_array
-from keras_capsnet.data.layout import Arrays, Layout
+from keras_capsnet.data.layout import Arrays, Layout, Masks
+from keras_capsnet.data.masks.source import in_arrays, labelled_by
 from keras_capsnet.data.measured.windows import measured
 from keras_capsnet.data.names import GROUP, SPLIT_NAMES, split_within, splits_among, words
+from keras_capsnet.data.pictures import may_be_pixels
 from keras_capsnet.data.readers.arrays import AFFNIST, Load, dataset_of, folded, loader, names_in
 from keras_capsnet.data.walking import located, relative, visible
 from keras_capsnet.errors import UserError, some
@@ -25,7 +28,7 @@ ENDINGS = (".npz", ".npy", ".mat")
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "features", "inputs"), "x"),
     **dict.fromkeys(("pixels", "faces", "fea", "digits", "signals", "volumes"), "x"),
-    **dict.fromkeys(("y", "label", "labels", "target", "targets", "gnd"), "y"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets", "gnd", "mask", "masks"), "y"),
 }
 _SPLITS = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
 _IDX = re.compile(r"(?i)(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$")
@@ -106,7 +109,13 @@ def in_memory(data: tuple[Any, ...], flags: DataRecipe) -> Dataset:
 
     named = [_Named(name, [".", name]) for name in arrays]
     layout = _parts(named, load, Path("The arrays"), flags)
-    return measured(replace(dataset_of(layout.arrays, load, "The arrays"), layout=layout), flags)
+    dataset = replace(dataset_of(layout.arrays, load, "The arrays"), layout=layout)
+    if layout.masks:
+        reading = meant(Masks(), loads := in_arrays(layout, load), flags)
+        dataset = labelled_by(
+            replace(dataset, layout=replace(layout, masks=[reading])), loads, flags
+        )
+    return measured(dataset, flags)
 
 
 def _files_in(folder: Path, endings: Sequence[str]) -> list[Path]:
@@ -140,10 +149,16 @@ def _parts(named: list[_Named], load: Load, place: Path, flags: DataRecipe) -> L
     wanted = flags.group_column
     groups = [each for each in named if (wanted in each.name if wanted else each.role == "group")]
     known = [each for each in named if each.role in ("x", "y")]
+    masks = [each for each in known if each.role == "y" and {"mask", "masks"} & set(each.words)]
+    labels = [each for each in known if each.role == "y" and each not in masks]
+    known = [
+        each for each in known if each not in (labels if flags.masks else masks * bool(labels))
+    ]
     plain = [each for each in known if re.fullmatch(r"(?i)[xy](_[a-z]+)?", each.name)]
     known = plain if {each.role for each in plain} == {"x", "y"} else known
     if len(named) == 2 and len({each.role for each in known}) < 2 and not groups:
-        y, x = sorted((each.address for each in named), key=lambda address: load(address).size)
+        ranked = sorted(named, key=lambda each: (load(each.address).size, each.role != "y"))
+        y, x = (each.address for each in ranked)
         return _layout({"train": {"x": x, "y": y}}, load, place, flags.kind)
     if flags.split_column != "none" and any(each.marks_splits for each in named):
         raise UserError(
@@ -182,10 +197,34 @@ def _layout(splits: dict[str, _Roles], load: Load, place: Path, given: str) -> L
         if "x" not in roles or ("y" not in roles and split != "test"):
             lacking = "labels" if "x" in roles else "images"
             raise UserError(f"{place}: the {split} {lacking} are missing.")
-    x, _, is_last = _loaded(splits.get("train") or min(splits.items())[1], load, place)
+    x, y, is_last = _loaded(splits.get("train") or min(splits.items())[1], load, place)
+    if y.ndim > 2 and len(x) == len(y):
+        return _with_masks(splits, x, y, given)
     kind = kind_of_array(str(place), np.moveaxis(x, -1, 0) if is_last else x, given)
     parts = [_described(split, roles, load, place, kind) for split, roles in splits.items()]
     return Layout(arrays=parts, kind=kind)
+
+
+def _with_masks(splits: dict[str, _Roles], x: np.ndarray, y: np.ndarray, given: str) -> Layout:
+    """The masks tell how many axes a sample has. They may end in a plane for each class."""
+    has_planes = y.ndim == x.ndim > 3 and (y.shape[-1] == 1 or (y[0].sum(axis=-1) == 1).all())
+    size = y.shape[1 : y.ndim - has_planes]
+    is_first = x.ndim > len(size) + 1 and x.shape[1:-1] != size
+    if len(size) > 3 or x.shape[1 + is_first :][: len(size)] != size:
+        raise UserError(f"Masks of the shape {y.shape} do not fit inputs of the shape {x.shape}.")
+    shape, axes = (
+        [*x.shape[1:], 1][: len(size) + 1],
+        np.roll(range(len(size) + 1), -is_first).tolist(),
+    )
+    is_plain = shape[axes[-1]] in (1, 3) and may_be_pixels(x[:1000]) and given != "bands"
+    parts = [
+        Arrays(
+            split, own["x"], [], own.get("group", []), False, shape, axes, masks=own.get("y", [])
+        )
+        for split, own in splits.items()
+    ]
+    kind = "volume" if len(size) == 3 else "picture" if is_plain else "bands"
+    return Layout(arrays=parts, masks=[Masks()], kind=kind)
 
 
 def _loaded(roles: _Roles, load: Load, place: Path) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from keras_capsnet.data.dataset import clean_name
 from keras_capsnet.data.detect.labels import with_labels
 from keras_capsnet.data.layout import Table
+from keras_capsnet.data.masks.source import is_mask_file
 from keras_capsnet.data.names import GROUP, split_within, splits_among
 from keras_capsnet.data.picture_files import has_sample_ending
 from keras_capsnet.data.readers.finding import PictureFinder
@@ -20,6 +21,7 @@ from keras_capsnet.recipe import DataRecipe
 
 # Headings are matched in lower case, without spaces or punctuation.
 _FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path|fname|name")
+_MASK = re.compile(r"(mask|seg|segmentation|gt|annotation|label)s?(name|path|file)?")
 _ROW_NUMBER = re.compile(r"index|idx|unnamed\d*|")
 _KIND = r"(label|class|classe|category|categorie|tag|target)s?"
 _LABEL, _LABEL_ID = re.compile(rf"{_KIND}(name)?\d*"), re.compile(rf"{_KIND}(id|idx|index)s?")
@@ -109,6 +111,10 @@ class Sheet:
 
     def labelled(self) -> Table:
         """Return the table with all its roles. A test table may lack its labels."""
+        if masks := self._masks():
+            self._assign([masks], labels=[masks.place], label_form="masks")
+            self.find_splits_and_groups()
+            return self.table
         try:
             given = self._given_labels()
             group = self.find_splits_and_groups()
@@ -122,6 +128,16 @@ class Sheet:
         form = "yes or no" if is_one_hot else "lists" if are_lists else "cells"
         table = replace(self.table, labels=[each.place for each in labels], label_form=form)
         return with_labels(table, self.path, self.flags.label_separator)
+
+    def _masks(self) -> Column | None:
+        """Return the column that names masks, unless another has classes and none are asked for."""
+        found = self._called(self.flags.masks) if self.flags.masks else []
+        named = [each for each in self.columns if _MASK.fullmatch(each.word) or each.is_named_label]
+        files = [each for each in named if any(is_mask_file(Path(x)) for x in each.cells[:20] if x)]
+        has_classes = self.flags.label_column or any(
+            each.is_named_label for each in named if each not in files
+        )
+        return next(iter(found or ([] if has_classes else files)), None)
 
     def find_splits_and_groups(self) -> Column | None:
         """Return the column of groups, if there is one."""
@@ -159,7 +175,7 @@ class Sheet:
         found = [self._named(given, "file_column")] if given else []
         found = found or list(filter(names_pictures, self.columns))
         for is_better in (
-            lambda each: not each.is_named_label,
+            lambda each: not (each.is_named_label or _MASK.fullmatch(each.word)),
             lambda each: any(re.search(r"\.[A-Za-z]", cell) for cell in each.cells[:20]),
             lambda each: _FILE.fullmatch(each.word) and not each.word.endswith("id"),
             lambda each: _FILE.fullmatch(each.word),

@@ -47,7 +47,7 @@ def of_classes(root: Path, flags: DataRecipe) -> list[Folder]:
             "are not read: unpack them, or save their arrays with numpy.savez."
         )
     inner = {each.name for folder in classes for each in _with_pictures(folder)}
-    shared: dict[str, Any] = {"mask_ending": _mask_ending(classes), "groups": _groups(classes)}
+    shared: dict[str, Any] = {"mask_ending": _mask_ending(classes), "groups": groups_in(classes)}
     if parents == {"train": root} and "train" in map(split_named, inner):
         if flags.split_column == "none":
             return [Folder(".", "train", **shared)]
@@ -169,7 +169,7 @@ def _holds_masks(folder: Path) -> bool:
     return False
 
 
-def _groups(classes: Sequence[Path]) -> str:
+def groups_in(classes: Sequence[Path]) -> str:
     """Return the way in which most paths name a group, if those are many and have several each."""
     paths = [relative(p, each) for each in classes for p in walk(each) if has_sample_ending(p)]
     for way in GROUPS_IN_PATHS:

@@ -35,6 +35,8 @@ _STRETCHES = 10
 def measured(dataset: Dataset, selection: DataRecipe) -> Dataset:
     """Return a data set's files or arrays as the measurements that they are. Pictures stay."""
     kind = dataset.layout.kind
+    if dataset.masks and (selection.window or kind == "signal"):
+        raise UserError("Masks are for pictures and volumes. `image_size` sets their patches.")
     if selection.hop and not selection.window:
         raise UserError("`hop` has no effect without `window`.")
     if selection.window and kind != "signal":

@@ -27,10 +27,11 @@ def dataset_of(parts: Sequence[Arrays], load: Load, where: str) -> Dataset:
     pictures, labels, splits, groups, unlabelled = [], [], [], [], 0
     for part in sorted(parts, key=lambda part: part.split):
         x = np.moveaxis(load(part.images), -1 if part.has_samples_last else 0, 0)
-        if not part.labels:
+        if not (part.labels or part.masks):
             unlabelled += len(x)
             continue
-        y = labels_of(f"{where}: the {part.split}", load(part.labels), len(x))
+        given = np.zeros(len(load(part.masks))) if part.masks else load(part.labels)
+        y = labels_of(f"{where}: the {part.split}", given, len(x))
         own = load(part.groups).ravel() if part.groups else np.full(len(y), "")
         if not len(x) == len(y) == len(own) or x[0].size != math.prod(part.shape):
             raise UserError(

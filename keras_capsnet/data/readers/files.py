@@ -11,7 +11,7 @@ from keras_capsnet.data.names import group_in_path
 from keras_capsnet.data.picture_files import PictureFiles, has_sample_ending, is_sample
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import Row, require_labels, rows_of, text_of
-from keras_capsnet.data.walking import located, subfolders, visible, walk
+from keras_capsnet.data.walking import located, relative, subfolders, visible, walk
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import DataRecipe
 
@@ -62,7 +62,9 @@ def read_files(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
     labels, splits, groups = zip(
         *((f.labels, f.split, f.group) for f in map(files.__getitem__, names)), strict=True
     )
-    parents = (root / each.path for each in layout.folders if not each.has_classes_in_names)
+    parents = (
+        root / x.path for x in layout.folders if x.has_classes and not x.has_classes_in_names
+    )
     of_tables = {located(place, table.path).parent for table in layout.tables}
     classes = (_class_name(x) for each in parents for x in subfolders(each) if x not in of_tables)
     dataset = Dataset.from_names(PictureFiles(finder.root, names), labels, splits, groups, classes)
@@ -72,11 +74,20 @@ def read_files(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
 
 def class_in_name(path: Path) -> str:
     """Return the class of a picture such as cat.0.jpg or dog_12.jpg."""
-    return clean_name(_NUMBERED.sub("", _bare(path).name))
+    return clean_name(_NUMBERED.sub("", bare(path).name))
 
 
 def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
     """Yield each picture with what its path says."""
+    if not folder.has_classes:
+        paths = list(filter(has_sample_ending, walk(parent)))
+        masks = _masks(paths, folder.mask_ending)
+        for path in (path for path in paths if path not in masks):
+            yield (
+                path,
+                _File(folder.split, {"any"}, group_in_path(relative(path, parent), folder.groups)),
+            )
+        return
     if folder.has_classes_in_names:
         named = filter(has_sample_ending, visible(parent))
         yield from ((path, _File(folder.split, {class_in_name(path)})) for path in named)
@@ -92,10 +103,10 @@ def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
 
 def _masks(paths: list[Path], ending: str) -> set[Path]:
     """Return the outlines that lie beside pictures: a_mask.png by a.png, or masks/ by images/."""
-    stems = {_bare(path) for path in paths if path.suffix.lower() != ending}
+    stems = {bare(path) for path in paths if path.suffix.lower() != ending}
 
     def is_mask(path: Path) -> bool:
-        stem = MASK.sub("", own := _bare(path).name)
+        stem = MASK.sub("", own := bare(path).name)
         if path.parent.name.lower() in ("mask", "masks"):
             return path.parent.parent / "images" / stem in stems
         return (stem != own or path.suffix.lower() == ending) and path.parent / stem in stems
@@ -103,7 +114,8 @@ def _masks(paths: list[Path], ending: str) -> set[Path]:
     return set(filter(is_mask, paths))
 
 
-def _bare(path: Path) -> Path:
+def bare(path: Path) -> Path:
+    """Return a path without its ending, which may be .nii.gz."""
     return path.with_name(path.stem.removesuffix(".nii"))
 
 

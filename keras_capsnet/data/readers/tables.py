@@ -148,6 +148,8 @@ def _labels_in(cells: Sequence[str], table: Table) -> set[str]:
     """Return a row's classes. By default, ";" and "|" divide a cell."""
     clean = plain_label if table.holds_signals else clean_name
     own = {column: clean(cells[column]) for column in table.labels}
+    if table.label_form == "masks":
+        return set(own.values()) - {""}
     if table.label_form == "yes or no":
         return {table.name_of(column) for column, cell in own.items() if cell.lower() in YES}
     if table.label_form == "lists":

@@ -1,0 +1,94 @@
+"""Testing a segmenter case by case, and writing the masks that it predicts for new files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsnet.data.masks.files import mask_name, values_of, write_mask
+from keras_capsnet.data.masks.source import IGNORED
+from keras_capsnet.data.preparing import whole_input
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.models.classifier import class_names
+from keras_capsnet.models.segmenter import Segmenter
+from keras_capsnet.tasks import overlaps
+from keras_capsnet.utils.progress import progress_bar
+
+
+def case_counts(model: Segmenter, cases: Samples) -> np.ndarray:
+    """Count each case's pixels, as (cases, classes, 3): right, answered, and true."""
+    counts = []
+    with progress_bar("Testing", len(cases), "case") as bar:
+        for case in cases.pictures:
+            counts.append(pixel_counts(case.mask, model.segment(case.values), model.num_classes))
+            bar.update()
+    return np.array(counts, "float64")
+
+
+def pixel_counts(truth: np.ndarray, answer: np.ndarray, classes: int) -> np.ndarray:
+    truth, answer = truth[truth != IGNORED], answer[truth != IGNORED]
+    each = (truth[truth == answer], answer, truth)
+    return np.stack([np.bincount(x, minlength=classes) for x in each], axis=1)
+
+
+def mask_figures(model: Segmenter, counts: np.ndarray, cases: Samples) -> dict[str, Any]:
+    """Return the figures of a segmenter's task, with the intervals of its means."""
+    figures = model.task.figures(counts, cases.labels, class_names(model))
+    groups = np.arange(len(counts)) if cases.groups is None else cases.groups
+    for name, values in overlaps(counts).items():
+        figures[f"{name}_interval"] = mean_interval(values[:, 1:], groups)
+        for row, own in zip(figures["classes"], values.T, strict=True):
+            row[f"{name}_interval"] = mean_interval(own[:, None], groups)
+    return figures
+
+
+def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
+    """Return the 95% interval of the mean of the columns' means, which pass over NaN.
+
+    It is Student's, from how the mean changes as each group is left out (the jackknife).
+    """
+    from scipy import stats
+
+    values = values[:, ~np.isnan(values).all(axis=0)]
+    is_known, group_of = ~np.isnan(values), np.unique(groups, return_inverse=True)[1]
+    sums, counts = np.zeros((2, group_of.max() + 1, values.shape[1]))
+    np.add.at(sums, group_of, np.nan_to_num(values))
+    np.add.at(counts, group_of, is_known)
+    sums, counts = sums[counts.any(axis=1)], counts[counts.any(axis=1)]
+    if not values.size or (np.count_nonzero(counts, axis=0) < 2).any():
+        return None
+    mean, count = np.mean(sums.sum(0) / counts.sum(0)), len(sums)
+    without = np.mean((sums.sum(0) - sums) / (counts.sum(0) - counts), axis=1)
+    reach = stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * without.var())
+    return [float(max(mean - reach, 0)), float(min(mean + reach, 1))]
+
+
+def write_masks(
+    model: Segmenter, files: Sequence[str], given: Sequence[Path], folder: Path
+) -> Iterator[tuple[str, Path]]:
+    """Write each file's mask into `folder`, below any subfolders of the `given` ones.
+
+    Yield the files and their masks. Unusable files raise an error after the others.
+    """
+    axes = len(model.contract.shape) - 1
+    targets: dict[Path, Path] = {}
+    for file in map(Path, dict.fromkeys(files)):
+        above = next((each for each in given if each in file.parents), file.parent)
+        target = folder / file.parent.relative_to(above) / mask_name(file, axes)
+        if targets.setdefault(target, file) != file:
+            raise UserError(f"{file} and {targets[target]} would both get the mask {target}.")
+    if taken := [target for target in targets if target.exists()]:
+        raise UserError(f"These files would be overwritten: {some(taken, 5)}. Give another `to`.")
+    values, problems = values_of(class_names(model)), []
+    for target, file in targets.items():
+        try:
+            classes = model.segment(whole_input(file, model.contract))
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        write_mask(target, values[classes], file, model.palette)
+        yield str(file), target
+    if problems:
+        raise UserError("These files cannot be used:\n  " + some(problems, 20, "\n  "))

@@ -1,0 +1,185 @@
+"""Masks in every layout and form give the same classes, and stay on their inputs."""
+
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+
+from keras_capsnet.data.masks.cases import Case, Cases, Patches
+from keras_capsnet.data.opening import requested
+from keras_capsnet.errors import UserError
+from keras_capsnet.recipe import AugmentRecipe, Request
+from keras_capsnet.training.data import prepare
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(256, size=(10, 24, 32), dtype="uint8")
+Y = RNG.integers(3, size=(10, 3, 4), dtype="uint8").repeat(8, 1).repeat(8, 2)
+COLOURS = np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], "uint8")
+
+
+def prepared(dataset, **flags):
+    request = Request(dataset=dataset, **flags)
+    return prepare(request, requested(request))
+
+
+def with_palette(mask, colours=COLOURS):
+    (image := Image.fromarray(mask)).putpalette(np.resize(colours, (256, 3)).ravel().tolist())
+    return image
+
+
+def write(root, image="images/{}.png", mask="masks/{}.png", paint=Image.fromarray, rows=range(10)):
+    for row in rows:
+        for pattern, picture in ((image, Image.fromarray(X[row])), (mask, paint(Y[row]))):
+            (path := root / pattern.format(row, row // 5)).parent.mkdir(parents=True, exist_ok=True)
+            picture.save(path)
+    return root
+
+
+def table(root, header, line):
+    (root / "t.csv").write_text("\n".join([header, *map(line.format, range(10))]))
+    return root
+
+
+def assert_read(data, masks=Y):
+    cases = data.decoded.samples.pictures
+    rows = [next(i for i, x in enumerate(X) if (x == case.values[..., 0]).all()) for case in cases]
+    assert sorted(rows) == list(range(10))
+    np.testing.assert_array_equal([case.mask for case in cases], masks[rows])
+
+
+LAYOUTS = {
+    "siblings": (write, {}),
+    "decathlon": (lambda r: write(r, "imagesTr/{}.png", "labelsTr/{}.png"), {}),
+    "segcaps, wrapped": (lambda r: write(r, "v1/imgs/a{}.bmp", "v1/masks/a{}_mask.png"), {}),
+    "carvana": (lambda r: write(r, "train/{}.png", "train_masks/{}_seg.png"), {}),
+    "side by side": (lambda r: write(r, "{}.png", "{}_gt.png"), {}),
+    "a table": (
+        lambda r: (
+            table(write(r, "a/{}.png", "b/m{}.png"), "mask,image", "b/m{0}.png,a/{0}.png") / "t.csv"
+        ),
+        {},
+    ),
+    "a flag": (lambda r: write(r, "{}.png", "../drawn/{}.png"), {"masks": "../drawn"}),
+    "classes too": (
+        lambda r: write(r, "images/c{1}/{0}.png", "masks/c{1}/{0}.png"),
+        {"masks": "masks"},
+    ),
+    "class folders": (lambda r: write(r, "c{1}/{0}.png", "c{1}/{0}_mask.png"), {"masks": "."}),
+    "arrays": (lambda r: np.savez(r / "a.npz", images=X, masks=Y) or r / "a.npz", {}),
+    "planes": (lambda r: (X[..., None], np.eye(3)[Y]), {}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout, tmp_path):
+    (root := tmp_path / "data").mkdir()
+    make, flags = LAYOUTS[layout]
+    assert_read(data := prepared(make(root), **flags))
+    assert data.dataset.class_names == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("pattern", ["{1}/{0}", "{0}/{1}"])
+def test_given_splits(pattern, tmp_path):
+    for split, rows in (("train", range(7)), ("test", range(7, 10))):
+        names = (pattern.format(kind, split) + "/{}.png" for kind in ("images", "masks"))
+        write(tmp_path, *names, rows=rows)
+    assert_read(data := prepared(tmp_path))
+    np.testing.assert_array_equal([case.mask for case in data.splits()["test"].pictures], Y[7:])
+
+
+def test_a_table_beside_gives_splits_and_groups(tmp_path):
+    lines = (f"images/{n}.png,{'test' if n > 5 else 'train'},p{n // 2}" for n in range(10))
+    (write(tmp_path) / "t.csv").write_text("\n".join(["file,split,patient", *lines]))
+    data = prepared(tmp_path)
+    assert [case.name for case in data.splits()["test"].pictures] == [
+        f"{n}.png" for n in range(6, 10)
+    ]
+    assert len(set(data.division.groups)) == 5
+
+
+def test_data_with_classes_and_masks_is_classified(tmp_path):
+    assert prepared(LAYOUTS["class folders"][0](tmp_path)).dataset.class_names == ["c0", "c1"]
+
+
+def shuffled_palette(mask):
+    order = np.roll([0, 1, 2], int(mask.sum()) // 64)
+    return with_palette(order[mask].astype("uint8"), COLOURS[np.argsort(order)])
+
+
+def blurred(mask):
+    return Image.fromarray(
+        np.abs(255 * (mask > 0) - RNG.integers(40, size=mask.shape)).astype("u1")
+    )
+
+
+FORMS = {
+    "0 and 255": (lambda m: Image.fromarray(255 * (m > 0).astype("uint8")), Y > 0, ["0", "255"]),
+    "one bit": (lambda m: Image.fromarray(m > 0), Y > 0, ["0", "255"]),
+    "blurred": (blurred, Y > 0, ["0", "255"]),
+    "16 bits": (lambda m: Image.fromarray(m * np.uint16(1000)), Y, ["0", "1000", "2000"]),
+    "a palette": (with_palette, Y, ["0", "1", "2"]),
+    "palettes that differ": (shuffled_palette, Y, ["0", "#008000", "#800000"]),
+    "colours": (lambda m: Image.fromarray(COLOURS[m]), Y, ["0", "#008000", "#800000"]),
+    "black on nothing": (
+        lambda m: Image.fromarray(np.uint8(np.multiply.outer(m > 0, [0, 0, 0, 255]))),
+        Y > 0,
+        ["0", "255"],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms(form, tmp_path):
+    paint, expected, names = FORMS[form]
+    assert_read(data := prepared(write(tmp_path, paint=paint)), expected)
+    assert data.dataset.class_names == names
+
+
+def test_thin_outlines_and_a_named_value_are_ignored(tmp_path):
+    is_outline = np.arange(32) % 8 == 0
+    write(tmp_path, paint=lambda mask: with_palette(np.where(is_outline, 255, mask).astype("u1")))
+    assert_read(data := prepared(tmp_path), np.where(is_outline, -1, Y.astype(int)))
+    assert "The value 255 is no class" in data.describe()
+    write(tmp_path)
+    assert_read(prepared(tmp_path, ignore_value=2), np.where(Y == 2, -1, Y.astype(int)))
+
+
+def test_a_missing_or_ill_sized_mask_is_refused_by_name(tmp_path):
+    Image.fromarray(Y[0].T).save(write(tmp_path) / "masks" / "3.png")
+    with pytest.raises(UserError, match=r"3.png has the size \(32, 24\)"):
+        prepared(tmp_path)
+    (tmp_path / "masks" / "4.png").unlink()
+    with pytest.raises(UserError, match="images/4.png has no mask"):
+        prepared(tmp_path)
+    assert prepared(tmp_path, skip_unreadable=True).division.left_out == {"unreadable": 2}
+
+
+def test_a_volume_and_its_mask_may_be_stored_in_other_orientations(tmp_path):
+    for row in range(10):
+        x, y = X[row].reshape(8, 12, 8), Y[row].reshape(8, 12, 8)
+        for folder, values, sign in (("imagesTr", x, 1), ("labelsTr", y[::-1], -1)):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            image = nibabel.Nifti1Image(values, np.diag([sign, 1, 1, 1]))
+            nibabel.save(image, tmp_path / folder / f"{row}.nii.gz")
+    cases = prepared(tmp_path).decoded.samples.pictures
+    np.testing.assert_array_equal([case.mask for case in cases], Y.reshape(10, 8, 12, 8))
+
+
+def test_copies_stay_on_one_side():
+    data = prepared((np.concatenate([X, X]), np.concatenate([Y, Y])), test_split=0.4)
+    assert (data.division.roles[0, :10] == data.division.roles[0, 10:]).all()
+
+
+@pytest.mark.parametrize("size", [(40, 50), (20, 24, 10)])
+def test_a_patch_keeps_its_mask_and_rare_classes_are_seen(size):
+    """Each value is its pixel's place, so it tells which class the patch must have there."""
+    mask = RNG.choice([0, 5], size).astype("int16")
+    mask[(7,) * len(size)] = 2
+    places = np.moveaxis(np.indices(size, "float32"), 0, -1)
+    cases = Cases([Case("", places, mask)], np.array([[1, 0, 1, 0, 0, 1]]))
+    moves = AugmentRecipe(shift=2, warp=0.2, flip=True)
+    x, y = Patches(cases, (*[12] * len(size), len(size)), moves, [0]).read(np.arange(60))
+    is_clear = (np.abs(x % 1 - 0.5) > 1e-3).all(axis=-1) & (y >= 0)
+    np.testing.assert_array_equal(y[is_clear], mask[tuple(np.rint(x[is_clear]).astype(int).T)])
+    assert set(np.unique(y)) == {-1, 0, 2, 5}
+    assert (y == 2).reshape(60, -1).any(axis=1).mean() > 0.1
