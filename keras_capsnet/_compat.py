@@ -156,6 +156,18 @@ def has_tangents(tensors: list[Any]) -> bool:
     return bool(forwardprop_util.pack_tangents(tensors).tangents)
 
 
+@contextmanager
+def without_onnx_reshaping() -> Iterator[None]:
+    """Keep tf2onnx from rewriting reshapes. With several open sizes, it takes one for another."""
+    from unittest import mock
+
+    from tf2onnx import optimizer
+
+    others = {k: v for k, v in optimizer._optimizers.items() if k != "reshape_optimizer"}
+    with mock.patch.object(optimizer, "_optimizers", others):
+        yield
+
+
 def disable_tfds_bucket() -> None:
     """Stop TFDS from asking a cloud bucket about each data set. Offline, it retries for minutes."""
     from tensorflow_datasets.core.utils import gcs_utils

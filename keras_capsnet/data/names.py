@@ -26,7 +26,7 @@ GROUP = re.compile(
 
 #: The ways in which a picture's path below its class may name its group.
 GROUPS_IN_PATHS = {
-    "names such as patient7": re.compile(rf"(?i)(?<![a-z])({_UNIT})[_ -]?[a-z]?\d+"),
+    "names such as patient7": re.compile(rf"(?i)(?<![a-z])({_UNIT}|subj?)[_ -]?[a-z]?\d+"),
     "numbered subfolders": re.compile(r"(?i)(?<=/)[a-z]{0,3}[_ -]?\d+(?=/)"),
 }
 

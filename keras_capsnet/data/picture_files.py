@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ _IDENTIFYING_BYTES = 2**16
 
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 
+_NOTES = re.compile(r"(?i)read.?me|licen[cs]e")
+
 _grey_levels = lru_cache(Depth.grey_levels)
 _endings: ContextVar[Collection[str]] = ContextVar("endings", default=())
 
@@ -69,7 +72,9 @@ def ending_of(path: Path | str) -> str:
 
 
 def has_sample_ending(path: Path | str) -> bool:
-    return ending_of(path) in (_endings.get() or _SUFFIXES)
+    if endings := _endings.get():
+        return ending_of(path) in endings and not _NOTES.match(Path(path).name)
+    return ending_of(path) in _SUFFIXES
 
 
 def is_sample(path: Path) -> bool:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_capsnet import _compat
 from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.export.converting import (
     converter_input,
@@ -75,17 +77,19 @@ def _convert(model: Classifier) -> Any:
             folder, None, None, tag="serve", signatures=["serving_default"]
         )
     handlers: dict[str, Any] = {"Erfc": (_erfc, [])}
-    converted, _ = tf2onnx.convert.from_graph_def(
-        graph,
-        input_names=inputs,
-        output_names=outputs,
-        tensors_to_rename={
-            inputs[0]: "images",
-            **dict(zip(outputs, output_names(model), strict=True)),
-        },
-        opset=_OPSET,
-        custom_op_handlers=handlers,
-    )
+    has_open_sizes = None in model.contract.exported_shape
+    with _compat.without_onnx_reshaping() if has_open_sizes else nullcontext():
+        converted, _ = tf2onnx.convert.from_graph_def(
+            graph,
+            input_names=inputs,
+            output_names=outputs,
+            tensors_to_rename={
+                inputs[0]: "images",
+                **dict(zip(outputs, output_names(model), strict=True)),
+            },
+            opset=_OPSET,
+            custom_op_handlers=handlers,
+        )
     used = {node.op_type for node in converted.graph.node if not node.domain}
     if lacking := sorted(op for op in used if not onnx.defs.has(op)):
         raise NotExportable(

@@ -41,3 +41,6 @@ class AsChannels(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         *others, types, dim = input_shape
         return (*others, types * dim)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}

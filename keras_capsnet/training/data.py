@@ -100,6 +100,8 @@ class Prepared:
         dataset, notes = self.dataset, list(self.dataset.notes)
         if not isinstance(source := dataset.pictures, Measurements):
             return notes
+        if source.encoding:
+            notes.append(f"Read from each file: {source.encoding}.")
         if source.filled:
             notes.append(f"Filled {source.filled:,} missing value(s) from those around them.")
         if self.contract.standardizes:

@@ -637,7 +637,10 @@ REFUSED = {
         [table("t.csv", "file,label\np0.png,dog", lambda r: f"{r.id}.png,{r.name}")],
         "second label: line 3: 'p0.png'.*`label_separator",
     ),
-    "parts of a download": ([pictures("images/" + FLAT, "labels/" + FLAT)], "parts of a download"),
+    "parts of a download": (
+        [pictures("images/" + FLAT, "examples/" + FLAT)],
+        "parts of a download",
+    ),
     "a split in a list": (
         [table("split.txt", "", lambda r: f"{r.i} 1", TREE), folder],
         "split.txt is named like a split.*`split_column=none`",
@@ -747,7 +750,7 @@ REFUSED = {
     "which file": (
         [
             pictures("m" + FLAT),
-            table("t.csv", "scan,mask,label", lambda r: f"{r.id}.png,m{r.id}.png,{r.name}"),
+            table("t.csv", "left,right,label", lambda r: f"{r.id}.png,m{r.id}.png,{r.name}"),
         ],
         "`file_column`",
     ),

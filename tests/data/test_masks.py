@@ -98,7 +98,11 @@ def test_a_table_beside_gives_splits_and_groups(tmp_path):
 
 
 def test_data_with_classes_and_masks_is_classified(tmp_path):
-    assert prepared(LAYOUTS["class folders"][0](tmp_path)).dataset.class_names == ["c0", "c1"]
+    assert prepared(LAYOUTS["class folders"][0](tmp_path / "a")).dataset.class_names == ["c0", "c1"]
+    lines = (f"images/{n}.png,masks/{n}.png,{'xy'[n % 2]}" for n in range(10))
+    (write(tmp_path / "b") / "t.csv").write_text("\n".join(["image,mask,label", *lines]))
+    assert prepared(tmp_path / "b").dataset.class_names == ["x", "y"]
+    assert_read(prepared(tmp_path / "b" / "t.csv", masks="mask"))
 
 
 def shuffled_palette(mask):

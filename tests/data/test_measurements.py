@@ -11,6 +11,8 @@ from scipy.io import wavfile
 import keras_capsnet as kc
 from keras_capsnet.data.fitting import fit_measurements
 from keras_capsnet.data.measured import augmentation, formats
+from keras_capsnet.data.measured.decoding import measured_batches
+from keras_capsnet.data.measured.recording_tables import recording_in
 from keras_capsnet.data.opening import requested
 from keras_capsnet.data.splits import TEST, TRAIN, VALIDATION
 from keras_capsnet.errors import UserError
@@ -163,6 +165,57 @@ FORMS = {
         in_folders(".csv", as_csv("Time;x;y;z", True, ";"), CHANNELS),
         CHANNELS,
     ),
+    "csv files with a title, units and a label": (
+        in_folders(
+            ".csv",
+            lambda p, x: as_csv("Sampling rate,50\nts,x,fault\ns,mV,-", True)(
+                p, np.c_[x, x * 0 + int(p.parent.name)]
+            ),
+            SIGNALS,
+        ),
+        SIGNALS,
+    ),
+    "text files from numpy": (
+        in_folders(
+            ".txt", lambda p, x: np.savetxt(p, np.c_[x, x * 0 + 1], header="x label"), SIGNALS
+        ),
+        SIGNALS,
+    ),
+    "text files from R": (
+        in_folders(
+            ".txt",
+            lambda p, x: p.write_text(
+                '"T"\n' + "".join(f'"{n}" {v:g}\n' for n, (v,) in enumerate(x))
+            ),
+            SIGNALS,
+        ),
+        SIGNALS,
+    ),
+    "one column with decimal commas": (in_folders(".csv", as_csv(mark=";"), SIGNALS), SIGNALS),
+    "times as text": (
+        in_folders(
+            ".csv",
+            lambda p, x: p.write_text("".join(f"12:00:{n},{v:g}\n" for n, (v,) in enumerate(x))),
+            SIGNALS,
+        ),
+        SIGNALS,
+    ),
+    "rows under wavelengths": (
+        text(
+            "a.csv", [f"label,{joined(range(400, 540, 2))}", *(f"{y},{joined(x)}" for x, y in ROWS)]
+        ),
+        SIGNALS,
+    ),
+    "numbered rows": (
+        text("a.csv", [f"{i},{joined(x)},{y}" for i, (x, y) in enumerate(ROWS)]),
+        SIGNALS,
+    ),
+    "tiff files with the bands first": (
+        in_folders(
+            ".tif", lambda p, x: tifffile.imwrite(p, np.moveaxis(x, -1, 0)), BANDS[:, :, :10]
+        ),
+        BANDS[:, :, :10],
+    ),
     "listed csv files": (listed(".csv", as_csv("x,y,z"), CHANNELS), CHANNELS),
     "npy files": (in_folders(".npy", lambda path, x: np.save(path, x.T), CHANNELS), CHANNELS),
     "mat files": (
@@ -232,6 +285,42 @@ def test_missing_values_are_filled_and_counted(tmp_path):
     assert "Filled 3 missing" in data.describe()
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "rows under headings",
+        "rows of channels",
+        "rows, label last",
+        "tsv",
+        "rows under wavelengths",
+    ],
+)
+def test_predicting_reads_the_table_that_was_trained_on(form, tmp_path):
+    write, expected = FORMS[form]
+    contract = prepared(path := write(tmp_path)).contract
+    ((_, x),) = measured_batches([path], contract)
+    np.testing.assert_allclose(x, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["sub-{0}_run-{1}.csv", "subject{0}/{1}.csv", "{0}{1}.csv"])
+def test_a_few_subjects_are_groups(name, tmp_path, rng):
+    for label, subject, run in np.ndindex(2, 3, 2):
+        (path := tmp_path / f"c{label}" / name.format(subject, run)).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        rows = np.column_stack([rng.normal(size=30), np.full(30, subject)])[
+            :, : 1 + (name[0] == "{")
+        ]
+        as_csv("x,subject" if name[0] == "{" else "")(path, rows)
+    data = prepared(tmp_path, window=10)
+    assert (len(set(data.division.groups)), data.contract.shape) == (3, (10, 1))
+
+
+def test_empty_rows_within_a_recording_are_missing_values():
+    for content in ("1\n2\n\n4\n5\n\n", "9,1\n2,2\n,\n4,4\n5,5\n,\n"):
+        assert np.isnan(recording_in(content)[0][:, -1]).tolist() == [0, 0, 1, 0, 0]
+
+
 def test_a_short_signal_is_repeated_and_a_volume_is_interpolated():
     short = np.arange(3, dtype="float32").reshape(1, 3, 1)
     assert np.ravel(fit_measurements(short, (7, 1))).tolist() == [0, 1, 2, 0, 1, 2, 0]
@@ -262,6 +351,16 @@ REFUSED = {
     "an empty channel": (
         in_folders(".npy", np.save, CHANNELS * [1, np.nan, 1]),
         "channel 2 has no",
+    ),
+    "the class as a channel": (
+        in_folders(".npy", np.save, np.dstack([SIGNALS, SIGNALS * 0 + Y[:, None, None]])),
+        "Channel 2 has one value for each class",
+    ),
+    "rows that are steps": (
+        text(
+            "a.csv", [STEPS.replace("t", "ch") + ",label", *(f"{joined(x)},{y}" for x, y in ROWS)]
+        ),
+        "steps in time",
     ),
     "bands or a volume": (arrays(RNG.normal(size=(12, 20, 20, 30))), "`kind=volume`"),
     "too many channels": (

@@ -15,7 +15,7 @@ from reference import relative_error
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
-from keras_capsnet.layers.join import AsChannels
+from keras_capsnet.layers.join import AsChannels, Join
 from keras_capsnet.layers.slopes import Slopes
 
 WEIGHT_OPTIONS = {
@@ -104,6 +104,12 @@ OTHERS = {
     kc.MarginLoss: {"m_plus": 0.8},
     initializers.RoutingNormal: {"gain": 2.0, "inputs": 3, "seed": 1},
     metrics.CapsuleAccuracy: {"threshold": 0.3},
+    metrics.Dice: {"name": "overlap"},
+    Join: {"factor": 2},
+    kc.Segmenter: {
+        "labeller": keras.Sequential([keras.Input((4, 4, 1)), keras.layers.Dense(2)]),
+        "margin": 8,
+    },
     metrics.ObjectAccuracy: {"name": "each"},
     metrics.OnLabelRows: {"metric": "AUC"},
     optimizers.FusedAdam: {"weight_decay": 0.1},

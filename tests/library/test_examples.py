@@ -84,3 +84,10 @@ def test_the_example_of_signals_learns(tmp_path, monkeypatch):
     example = runpy.run_path(str(EXAMPLES / "signals.py"))
     assert example["run"].metrics["test_accuracy"] > 0.95
     assert example["answer"] == "knocking"
+
+
+@pytest.mark.slow
+def test_the_example_of_segmentation_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(str(EXAMPLES / "segmentation.py"))
+    assert example["run"].metrics["test"]["dice"] > 0.8

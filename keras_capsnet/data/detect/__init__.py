@@ -10,7 +10,7 @@ from pathlib import Path
 
 from keras_capsnet.data.detect import arrays, folders, masks, measurements, tables
 from keras_capsnet.data.detect.beside import with_tables_beside
-from keras_capsnet.data.detect.columns import NoSuchColumn, Sheet, Source
+from keras_capsnet.data.detect.columns import NoSuchColumn, Sheet, Source, has_labels
 from keras_capsnet.data.layout import Layout, Masks
 from keras_capsnet.data.masks.source import masks_of
 from keras_capsnet.data.measured.formats import AXES
@@ -51,7 +51,7 @@ def _with_masks(layout: Layout, place: Path, flags: DataRecipe) -> Layout:
         found = masks.named_by_flag(layout, place, flags.masks)
     elif layout.masks:
         (found,) = layout.masks
-    elif flags.ignore_value or flags.masks:
+    elif (flags.ignore_value and not layout.scenes) or flags.masks:
         raise UserError(f"{place} has no masks. Name their folder with `masks`.")
     else:
         return layout
@@ -134,7 +134,8 @@ def _of_file(path: Path, flags: DataRecipe) -> Layout:
 def _of_folder(place: Path, flags: DataRecipe) -> Layout:
     """Take the first thing that is data, in the folder or in those that it merely wraps."""
     nest = folders.nest(place)
-    if paired := masks.in_folders(place, nest, flags):
+    paired = masks.in_folders(place, nest, flags)
+    if paired and (flags.masks or not _has_table_of_classes(place, nest, flags)):
         source = Source(place, PictureFinder(located(place, paired.root)), flags)
         return paired if flags.file_column == "none" else _with_beside(paired, nest, source)
     classes = [each.name for each in folders.class_folders(nest[-1])]
@@ -159,6 +160,16 @@ def _of_folder(place: Path, flags: DataRecipe) -> Layout:
     layout = Layout(relative(nest[-1], place), by_name or folders.of_classes(nest[-1], flags))
     source = Source(place, PictureFinder(nest[-1]), flags)
     return layout if flags.file_column == "none" else _with_beside(layout, nest, source)
+
+
+def _has_table_of_classes(place: Path, nest: Sequence[Path], flags: DataRecipe) -> bool:
+    """Data that has classes as well as masks is classified, unless the masks are asked for."""
+    for folder in nest if flags.file_column != "none" else ():
+        source = Source(place, PictureFinder(folder), flags)
+        for table in filter(None, (tables.find(x, source) for x in tables.table_files(folder))):
+            if has_labels(table, source) and not Sheet(table, source).mask_column():
+                return True
+    return False
 
 
 def _with_beside(layout: Layout, nest: Sequence[Path], source: Source) -> Layout:

@@ -111,7 +111,7 @@ class Sheet:
 
     def labelled(self) -> Table:
         """Return the table with all its roles. A test table may lack its labels."""
-        if masks := self._masks():
+        if masks := self.mask_column():
             self._assign([masks], labels=[masks.place], label_form="masks")
             self.find_splits_and_groups()
             return self.table
@@ -129,7 +129,7 @@ class Sheet:
         table = replace(self.table, labels=[each.place for each in labels], label_form=form)
         return with_labels(table, self.path, self.flags.label_separator)
 
-    def _masks(self) -> Column | None:
+    def mask_column(self) -> Column | None:
         """Return the column that names masks, unless another has classes and none are asked for."""
         found = self._called(self.flags.masks) if self.flags.masks else []
         named = [each for each in self.columns if _MASK.fullmatch(each.word) or each.is_named_label]

@@ -148,6 +148,9 @@ def _require_classes(root: Path, classes: Sequence[Path]) -> None:
         )
     inside = {folder: [each.name for each in _with_pictures(folder)] for folder in classes}
     counts = Counter(name for names in inside.values() for name in names if name != "masks")
+    counts = Counter(
+        {x: n for x, n in counts.items() if not group_in_path(x, min(GROUPS_IN_PATHS))}
+    )
     if len(shared := [name for name, n in counts.items() if n > max(len(classes) / 2, 1)]) > 1:
         names = some((each.name for each in classes), 5)
         raise UserError(f"In {root}, {names} all have the subfolders {some(shared, 5)}. {remedy}")
@@ -171,11 +174,14 @@ def _holds_masks(folder: Path) -> bool:
 
 def groups_in(classes: Sequence[Path]) -> str:
     """Return the way in which most paths name a group, if those are many and have several each."""
-    paths = [relative(p, each) for each in classes for p in walk(each) if has_sample_ending(p)]
+    paths = [(x.name, relative(p, x)) for x in classes for p in walk(x) if has_sample_ending(p)]
     for way in GROUPS_IN_PATHS:
-        groups = [group for path in paths if (group := group_in_path(path, way))]
-        fewest = max(len({each.name for each in classes}), 5)
-        if len(groups) > len(paths) / 2 and fewest < len(set(groups)) < len(groups):
+        found = [(name, group) for name, path in paths if (group := group_in_path(path, way))]
+        groups = {group for _, group in found}
+        # A few subjects count too, if they recur in the classes and do not stand for them.
+        recur = way.startswith("names") and 1 < len(groups) < len(set(found))
+        are_many = len(groups) > max(len({each.name for each in classes}), 5)
+        if len(found) > len(paths) / 2 and (recur or are_many) and len(groups) < len(found):
             return way
     return ""
 

@@ -12,7 +12,14 @@ import numpy as np
 
 from keras_capsnet.data.layout import Archive, Scene
 from keras_capsnet.data.measured import archives
-from keras_capsnet.data.measured.formats import AXES, READERS, TIFF, read_values
+from keras_capsnet.data.measured.formats import (
+    AXES,
+    FEW_CHANNELS,
+    READERS,
+    TIFF,
+    has_channels_first,
+    read_values,
+)
 from keras_capsnet.data.measured.windows import scene_array
 from keras_capsnet.data.names import split_within
 from keras_capsnet.data.picture_files import ending_of, has_sample_ending
@@ -26,12 +33,9 @@ from keras_capsnet.recipe import DataRecipe
 #: A `kind` that no flag has: pictures with a black and a white, and nothing else.
 PLAIN_PICTURES = "plain pictures"
 
-# A sample's axis of up to this size is one of channels, if its others are longer.
-_FEW_CHANNELS = 16
-
 
 # The archives' own names, such as ECG200_TRAIN.tsv.
-_ARCHIVED = re.compile(r".+_(TRAIN|TEST)\.(?i:tsv|txt|csv)|.+\.(?i:ts|arff)")
+_ARCHIVED = re.compile(r".+_(TRAIN|TEST)\.(?i:tsv|txt)|.+\.(?i:ts|arff)")
 
 
 def kind_of_array(where: str, x: np.ndarray, given: str) -> str:
@@ -57,14 +61,14 @@ def _may_be_signal(shape: Sequence[int], are_pixels: bool) -> bool:
 
 def _kind_by_shape(where: object, shape: Sequence[int]) -> str:
     """Return the kind of one array of measurements, or raise if it could be either of two."""
-    if len(shape) == 2 and min(shape) > _FEW_CHANNELS and max(shape) < 4 * min(shape):
+    if len(shape) == 2 and min(shape) > FEW_CHANNELS and max(shape) < 4 * min(shape):
         raise UserError(
             f"{where}: samples of the shape {tuple(shape)} may be signals of many channels, or "
             "pictures. Pass `kind=signal` or `kind=picture`."
         )
     if len(shape) != 3:
         return "signal" if len(shape) < 3 else "volume"
-    if shape[2] <= _FEW_CHANNELS and shape[2] < min(shape[:2]):
+    if shape[2] <= FEW_CHANNELS and shape[2] < min(shape[:2]):
         return "bands"
     if len(set(shape)) == 2 and shape[1] in (shape[0], shape[2]):
         raise UserError(
@@ -80,7 +84,7 @@ def folding_of_kind(where: str, shape: Sequence[int], kind: str) -> tuple[list[i
     if len(shape) not in (axes, axes + 1):
         raise UserError(f"{where} samples have the shape {tuple(shape)}, which suits no {kind}.")
     full, order = [*shape, 1][: axes + 1], list(range(axes + 1))
-    is_first = full[0] < full[-1] if kind == "signal" else full[0] <= 4 < min(full[1:])
+    is_first = len(shape) > axes and has_channels_first(full)
     return full, [*order[1:], 0] if is_first else order
 
 
@@ -157,7 +161,7 @@ def archive_in(place: Path, folder: Path) -> list[Archive]:
     files = [path for path in files if not re.search(r"Dimension\d+_", path.name)] or files
     for ending in archives.ENDINGS:
         own = [path for path in files if path.suffix.lower() == ending]
-        if own and (ending in (".ts", ".arff") or _has_no_header(own[0])):
+        if own and _is_archived(own[0]):
             splits = [split_within(path.stem) or "train" for path in own]
             if len(set(splits)) < len(own):
                 names = some(path.name for path in own)
@@ -166,11 +170,21 @@ def archive_in(place: Path, folder: Path) -> list[Archive]:
     return []
 
 
-def _has_no_header(path: Path) -> bool:
+def _is_archived(path: Path) -> bool:
+    """Return whether a file has the archives' mark or, without a header, a class in each line."""
+    if path.suffix.lower() in (".ts", ".arff"):
+        with suppress(UserError):  # A video may end in .ts too.
+            return "@data" in text_of(path).lower()
+        return False
     cells = re.split(r"[\s,;]+", text_of(path).lstrip().partition("\n")[0].strip().replace('"', ""))
     if not all(NUMBER.fullmatch(cell) or is_missing(cell) for cell in cells[1:]):
         return False
-    return len(cells) > 2 and not (np.diff([as_number(cell) for cell in cells[1:]]) == 1).all()
+    is_class = not NUMBER.fullmatch(cells[0]) or as_number(cells[0]).is_integer()
+    return (
+        is_class
+        and len(cells) > 2
+        and not (np.diff([as_number(cell) for cell in cells[1:]]) == 1).all()
+    )
 
 
 def scene_in(place: Path, folder: Path, flags: DataRecipe) -> list[Scene]:

@@ -21,6 +21,8 @@ from keras_capsnet.recipe import DataRecipe
 # Headings such as t17 and 1050.5nm differ only in this.
 _STEP = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
 
+_CHANNEL = re.compile(r"(?i)(ch|chan|channel|sensor|electrode|eeg|emg|lead)[ _]?\d+")
+
 # Columns that only count the rows.
 _COUNTER = re.compile(r"(?i)|unnamed.*|index|idx|id")
 
@@ -48,12 +50,22 @@ def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
     channels = [places for places in series.values() if len(places) == steps]
     if steps < 4:
         raise UserError(f"{path}: number the headings of a signal's values, as t1, t2 and so on.")
+    if _CHANNEL.fullmatch(table.headings[channels[0][0]]):
+        raise UserError(
+            f"{path} has a column for each channel, so its rows seem to be steps in time. Save "
+            "each recording as a file in its class's folder, and cut it with `window`."
+        )
+    first = columns[channels[0][0]]
+    if not any(table.headings) and first in (
+        tuple(map(str, range(n, n + len(first)))) for n in (0, 1)
+    ):
+        table = replace(table, headings=["index", *map(str, range(len(table.headings) - 1))])
+        channels[0].pop(0)
     places = [i for own in channels for i in own]
     others = (i for i, cells in enumerate(columns) if i not in places and any(cells))
     is_headed = any(table.headings)
-    if not channels[1:] and all(
-        is_headed and _COUNTER.fullmatch(table.headings[i]) for i in others
-    ):
+    may_hide_label = not channels[1:] and flags.label_column != "none"
+    if may_hide_label and all(is_headed and _COUNTER.fullmatch(table.headings[i]) for i in others):
         places.remove(_label_among(places, columns, path))
     return replace(
         table, pixels=places, shape=[len(channels), len(places) // len(channels)], axes=[1, 0]

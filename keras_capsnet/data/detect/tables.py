@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice, pairwise, product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,8 @@ def required(source: Source) -> Table:
     first = [line[:80] for line in text_of(path).splitlines() if line.strip()][:2]
     raise UserError(
         f"{path} lists no files that are pictures in {source.finder.root} (`data_dir` names "
-        f"another folder), and holds no pixels. It needs columns of file and label: {first}"
+        f"another folder), and holds no pixels. It needs columns of file and label: {first}. "
+        "If its rows are steps in time, save each recording as a file in its class's folder."
     )
 
 
@@ -153,16 +154,24 @@ def _start_of_pixels(top: list[Record], fewest: int) -> tuple[list[str], int] | 
     for row, (line, cells) in enumerate(top):
         values = max(cells, *(cell.split() for cell in cells), key=len) if len(cells) > 1 else []
         numbers = [float(v.replace(",", ".")) for v in values if NUMBER.fullmatch(v)]
-        # Zeros and ones are labels, and 0, 1, 2, ... is a header.
+        # Zeros and ones are labels.
         is_labels = sum(number not in (-1, 0, 1) for number in numbers) <= 2
-        is_header = sum(b - a == 1 for a, b in pairwise(numbers)) > 0.9 * len(numbers)
-        if len(numbers) >= fewest and not is_labels and not is_header:
+        if len(numbers) >= fewest and not is_labels and not _is_axis(numbers, cells):
             above = [r for r in top[:row] if len(r[1]) == len(cells) and sum(map(bool, r[1])) > 1]
             if not above:
                 return [], line
             is_data = all(map(NUMBER.fullmatch, above[0][1])) and len(set(above[0][1])) < 5
             return ([], above[0][0]) if is_data else (above[0][1], above[0][0] + 1)
     return None
+
+
+def _is_axis(numbers: list[float], cells: list[str]) -> bool:
+    """Return whether a row is a header such as 0, 1, 2, or one of wavelengths."""
+    steps = np.diff(numbers)
+    shares = steps / (np.median(steps) or np.nan)
+    if {"label", "class", "target"} & {cell.lower() for cell in cells}:
+        return bool(np.mean(shares > 0) > 0.9)
+    return bool(np.mean(np.abs(shares - 1) < 0.1) > 0.9)
 
 
 def _with_values(table: Table, path: Path, flags: DataRecipe) -> Table:
@@ -181,6 +190,8 @@ def _may_be_pictures(table: Table, path: Path) -> bool:
     rows = (max(cells, *(cell.split() for cell in cells), key=len) for cells in top)
     numbers = [[as_number(cell) for cell in row if NUMBER.fullmatch(cell)] for row in rows]
     count = len(_usual_columns(table)) if len(numbers[0]) <= len(top[0]) else len(numbers[0])
+    if re.fullmatch(r"(?i)(t|time|step)[ _]?\d+", table.headings[len(table.headings) // 2]):
+        return False
     is_square = any(n * math.isqrt(count // n) ** 2 in (count, count - 1) for n in (1, 3))
     # Labels and ids are at a row's ends.
     return is_square and may_be_pixels(np.array([x for row in numbers for x in row[8:-8]]))

@@ -15,7 +15,7 @@ from keras_capsnet.data.walking import located
 from keras_capsnet.errors import UserError
 
 #: If a data set comes in several formats, the first of these is read.
-ENDINGS = (".ts", ".arff", ".tsv", ".txt", ".csv")
+ENDINGS = (".ts", ".arff", ".tsv", ".txt")
 
 #: A signal as (steps, channels), and its label.
 Labelled = tuple[np.ndarray, str]

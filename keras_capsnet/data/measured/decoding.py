@@ -8,12 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_capsnet.data.detect import tables
+from keras_capsnet.data.detect.columns import Source
 from keras_capsnet.data.fitting import as_measured
 from keras_capsnet.data.measured import archives, windows
 from keras_capsnet.data.measured.formats import channels_last, read_values
 from keras_capsnet.data.measured.source import Measurements, Recording, from_array
+from keras_capsnet.data.readers.arrays import folded
+from keras_capsnet.data.readers.finding import PictureFinder
+from keras_capsnet.data.readers.tables import rows_of
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.contract import Depth, InputContract
+from keras_capsnet.recipe import DataRecipe
 
 log = logging.getLogger(__name__)
 
@@ -125,8 +131,8 @@ def samples_in(path: Path, contract: InputContract) -> Measurements:
     encoding = ""
     if path.suffix.lower() in (".ts", ".arff"):
         arrays = [x for x, _ in archives.signals_in(path)]
-    else:
-        array, encoding = read_values(path)
+    elif not (arrays := _rows_in(path, contract)):
+        array, encoding, _ = read_values(path)
         try:
             arrays = _as_samples(array, contract)
         except ValueError as error:
@@ -143,6 +149,25 @@ def samples_in(path: Path, contract: InputContract) -> Measurements:
     return windows.cut(source, contract.window, contract.hop)
 
 
+def _rows_in(path: Path, contract: InputContract) -> list[np.ndarray]:
+    """Return the signals of a table with a row for each, which is read as in training."""
+    if contract.kind != "signal" or path.suffix.lower() not in tables.ENDINGS:
+        return []
+    flags = DataRecipe(kind="signal", label_column="none")
+    try:
+        table = tables.find(path, Source(path, PictureFinder(path), flags))
+    except UserError:
+        return []
+    # A recording of many channels has wide rows too.
+    if not table or not table.pixels or contract.shape[1] not in table.shape[:1]:
+        return []
+    x = folded(np.array([row.pixels for row in rows_of(path, table)]), table.shape, table.axes)
+    if x.shape[1] == (contract.shape[0] or 0) + 1:  # One end may be a column of labels.
+        ends = [end for end in (0, -1) if not (x[:, end] % 1).any()]
+        x = np.delete(x, ends, axis=1) if len(ends) == 1 else x
+    return list(x)
+
+
 def _as_samples(x: np.ndarray, contract: InputContract) -> list[np.ndarray]:
     """The model's channels tell how an array is laid out."""
     *size, channels = contract.shape
@@ -152,13 +177,4 @@ def _as_samples(x: np.ndarray, contract: InputContract) -> list[np.ndarray]:
         return [x if x.shape[-1] == channels else np.moveaxis(x, 0, -1)]
     if contract.kind == "signal" and channels == 1 and x.ndim == 2 and x.shape[1] == size[0]:
         return list(x[..., None])
-    if (
-        contract.kind == "signal"
-        and channels == 1
-        and x.ndim == 2
-        and x.shape[1] == (size[0] or 0) + 1
-    ):
-        ends = [end for end in (0, -1) if not (x[:, end] % 1).any()]  # A column of labels.
-        if len(ends) == 1:
-            return list(np.delete(x, ends[0], axis=1)[..., None])
     return [channels_last(x, contract.kind)]

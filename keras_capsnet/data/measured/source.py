@@ -33,19 +33,24 @@ class Recording(NamedTuple):
     filled: int
     #: The standard deviation of its values.
     spread: float
+    group: str
+    #: The value of each channel of a signal that never changes, by its number.
+    constants: dict[int, float]
 
     @classmethod
     def of(cls, name: str, load: Callable[[], Values]) -> "Recording":
         """Read it once. Raise `Unreadable` if it cannot be used."""
         try:
-            stored, encoding = load()
+            stored, encoding, group = load()
             array, filled = _whole(stored)
         except Unreadable:
             raise
         except ValueError as error:
             raise Unreadable(f"{name}: {error}") from None
         digest = hashlib.sha256(np.ascontiguousarray(array).data).digest()
-        return cls(name, load, array.shape, encoding, digest, filled, float(array.std()))
+        flat = np.flatnonzero(np.ptp(array, axis=0) == 0).tolist() if array.ndim == 2 else []
+        facts = (float(array.std()), group, {channel: array[0, channel] for channel in flat})
+        return cls(name, load, array.shape, encoding, digest, filled, *facts)
 
     def values(self) -> np.ndarray:
         return _whole(self.load().array)[0]
@@ -55,8 +60,8 @@ def from_file(path: Path, kind: str) -> Callable[[], Values]:
     """Return a function that loads the one sample in a file."""
 
     def load() -> Values:
-        array, encoding = read_values(path)
-        return Values(channels_last(array, kind), encoding)
+        found = read_values(path)
+        return found._replace(array=channels_last(found.array, kind))
 
     return load
 

@@ -69,8 +69,22 @@ def measured(dataset: Dataset, selection: DataRecipe) -> Dataset:
         )
     source = Measurements.of(kind, list(recordings.values()), bool(stored.names))
     dataset = replace(dataset.take(np.array(list(recordings))), pictures=source)
-    dataset = dataset.counting(unreadable=len(problems))
+    groups = [own or x.group for own, x in zip(dataset.groups, source.recordings, strict=True)]
+    dataset = replace(dataset, groups=np.array(groups, str)).counting(unreadable=len(problems))
+    _require_no_label(dataset, source)
     return _in_windows(dataset, source, selection) if selection.window else dataset
+
+
+def _require_no_label(dataset: Dataset, source: Measurements) -> None:
+    """Raise for a channel that only holds the class, whatever its name."""
+    classes = [label.tobytes() for label in dataset.labels]
+    for channel in set.intersection(*(set(each.constants) for each in source.recordings)):
+        values = [each.constants[channel] for each in source.recordings]
+        if 1 < len(set(values)) == len(set(classes)) == len(set(zip(values, classes, strict=True))):
+            raise UserError(
+                f"Channel {channel + 1} has one value for each class, so it gives the answer away. "
+                "Remove it, or give its column the heading label."
+            )
 
 
 def cut(source: Measurements, window: int, hop: int) -> Measurements:
@@ -139,6 +153,7 @@ def read_scene(scene: Scene, place: Path, selection: DataRecipe) -> Dataset:
     assert source.starts is not None
     middles = source.starts + window // 2
     rows = np.flatnonzero((own := labels[tuple(middles.T)]) > 0)  # 0 stands for no label.
+    rows = rows[own[rows].astype(int).astype(str) != selection.ignore_value]
     _require_room(len(rows) * window**2 * source.channels)
     scene_name, blocks = recording.digest.hex()[:12], (middles[rows] // (2 * window)).tolist()
     names = [[str(int(label))] for label in own[rows]]
