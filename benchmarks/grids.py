@@ -13,8 +13,6 @@ import keras
 
 import keras_capsnet as kc
 
-# A volume's side, a digit's thickness, and the most that it is turned about each axis.
-
 
 def stack(data: Any) -> None:
     """Four `ConvCapsule` layers with their default settings, on plain digits."""
