@@ -2,6 +2,7 @@
 
 from keras_capsnet import routers
 from keras_capsnet.api import (
+    compare,
     inspect_dataset,
     load_dataset,
     load_images,
@@ -9,6 +10,8 @@ from keras_capsnet.api import (
     preset_optimizer,
     train,
 )
+from keras_capsnet.estimator import CapsuleClassifier
+from keras_capsnet.evaluation.explaining import explain
 from keras_capsnet.export.litert import export_litert
 from keras_capsnet.export.onnx import export_onnx
 from keras_capsnet.export.saved_model import export_saved_model
@@ -33,6 +36,7 @@ from keras_capsnet.version import __version__ as __version__
 __all__ = [
     "Baseline",
     "CapsNet",
+    "CapsuleClassifier",
     "CapsuleLayer",
     "CapsuleModel",
     "ChannelScale",
@@ -43,6 +47,8 @@ __all__ = [
     "Mask",
     "PrimaryCap",
     "Segmenter",
+    "compare",
+    "explain",
     "export_litert",
     "export_onnx",
     "export_saved_model",

@@ -57,6 +57,31 @@ def train(
     return run
 
 
+def compare(
+    dataset: AnyPath | tuple[Any, ...] | None = None,
+    *,
+    runs: Sequence["AnyPath | Run"] = (),
+    out: AnyPath | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Compare capsules with their rivals, as `keras-capsnet compare` does.
+
+    Args:
+        dataset: As for `train`. The capsule model and each rival are trained on it.
+        runs: In the place of that, finished runs. The others are compared with the first.
+        out: The folder for the runs, the page and the tables. The same call goes on there.
+        **flags: Those of `train`.
+
+    Returns:
+        What `compare --json` prints. Its `models` have a `name`, `parameters`, `seconds` and
+        `accuracy`, and all but the first a `difference_interval` and a `conclusion`.
+    """
+    from keras_capsnet.experiments.compare import compare as compared
+
+    paths = [Path(x).expanduser() if isinstance(x, str | os.PathLike) else x.path for x in runs]
+    return compared(Request(dataset=dataset, **flags), paths, Path(out) if out else None)[0]
+
+
 def open_run(path: AnyPath) -> "Run":
     """Return a stored run, with its `model`, `metrics` and `history`."""
     from keras_capsnet.runs.folder import Run

@@ -3,6 +3,7 @@
 A task owns all that depends on that: the losses, the metrics, the answer and the test's figures.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -176,9 +177,9 @@ class PixelLabels(Task):
     def figures(
         self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str]
     ) -> dict[str, Any]:
-        """A class's figure is a mean over cases. The overall one leaves out the first class."""
+        """A class's figure is a mean over cases. The overall one leaves out a background."""
         classes = [
-            {"name": name, "support": int(np.count_nonzero(scores[:, i, 2]))}
+            {"name": name, "support": int(np.count_nonzero(scores[:, i].any(axis=1)))}
             | {key: _mean(x[~np.isnan(x[:, i]), i]) for key, x in overlaps(scores).items()}
             for i, name in enumerate(names)
         ]
@@ -186,9 +187,18 @@ class PixelLabels(Task):
             "samples": len(scores),
             "multi_label": False,
             "accuracy": float(scores[..., 0].sum() / max(scores[..., 2].sum(), 1)),
-            **{k: _mean([x[k] for x in classes[1:] if x[k] is not None]) for k in ("dice", "iou")},
+            **{
+                k: _mean([x[k] for x in classes[foreground(names)] if x[k] is not None])
+                for k in ("dice", "iou")
+            },
+            "background": names[0] if foreground(names).start else None,
             "classes": classes,
         }
+
+
+def foreground(names: Sequence[str]) -> slice:
+    """Return the classes but the first, unless that is a mask's value other than 0."""
+    return slice(0 if re.fullmatch(r"-?[1-9]\d*|#[0-9a-f]{6}", names[0]) else 1, None)
 
 
 def overlaps(counts: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,12 +1,9 @@
 """What each command calls, and what it prints. A command is the function of the same name."""
 
-import csv
-import io
 import json
 import logging
 import math
 import platform
-import re
 import shlex
 from argparse import Namespace
 from collections.abc import Iterable
@@ -21,8 +18,9 @@ from keras_capsnet.cli.parser import in_flags
 from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.held_out import held_out_results
 from keras_capsnet.evaluation.masks import write_masks
-from keras_capsnet.evaluation.prediction import find_samples, inputs_of
+from keras_capsnet.evaluation.prediction import find_samples, inputs_of, write_maps
 from keras_capsnet.evaluation.reporting import report_run, write_demo
+from keras_capsnet.experiments import compare as comparing
 from keras_capsnet.experiments.budget import Reproduction
 from keras_capsnet.experiments.reproduce import open_affnist, reproduce_all
 from keras_capsnet.export.litert import export_litert
@@ -41,6 +39,7 @@ from keras_capsnet.runs.loading import load_any_model, load_model
 from keras_capsnet.training import inspection, job, memory, own_model
 from keras_capsnet.training.cluster import is_chief, worker_count
 from keras_capsnet.training.signals import stopping_on_sigterm
+from keras_capsnet.utils.text import csv_line
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.De
 def run_command(options: Namespace) -> None:
     """Run the command that `options` name, with the settings among them as its request."""
     request = Request(**{name: value for name, value in vars(options).items() if name in FLAGS})
-    if options.command != "train" and request.get("model"):
+    if options.command not in ("train", "compare") and request.get("model"):
         own_model.imported(request.get("model"))
     try:
         globals()[options.command](options, request)
@@ -102,7 +101,9 @@ def predict(options: Namespace, request: Request) -> None:
     model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
     if isinstance(model, Segmenter) != bool(options.to):
         raise UserError(
-            "`to` names the folder for a segmenter's masks: it needs one, and others do not."
+            "Only a segmenter takes `to`."
+            if options.to
+            else "Give a folder for the masks, as `to`."
         )
     if isinstance(model, Segmenter):
         _print_row(["file", "mask"])
@@ -133,15 +134,30 @@ def predict(options: Namespace, request: Request) -> None:
 
 
 def _print_row(cells: Iterable[str]) -> None:
-    row = io.StringIO()
-    csv.writer(row).writerow(map(as_text, cells))  # It quotes what its own "\r\n" ending holds.
-    print(row.getvalue().removesuffix("\r\n"))
+    print(csv_line(cells))
 
 
-def as_text(cell: str) -> str:
-    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
-    is_formula = re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", cell) and not re.fullmatch(r"-\d+", cell)
-    return f"'{cell}" if is_formula else cell
+def explain(options: Namespace, request: Request) -> None:
+    model = load_model(options.run)
+    if isinstance(model, Segmenter):
+        raise UserError("A segmenter's answer is a map already. `predict` writes it.")
+    _print_row(["file", "label", "map"])
+    for row in write_maps(model, find_samples(options.inputs, model.contract), options.to):
+        _print_row(row)
+
+
+def compare(options: Namespace, request: Request) -> None:
+    try:
+        with stopping_on_sigterm():
+            results, out = comparing.compare(request, options.runs, options.out)
+    except KeyboardInterrupt:
+        log.info("Stopped. The same command continues from here.")
+        raise
+    print(
+        json.dumps(results, ensure_ascii=False)
+        if options.json
+        else tables.describe_comparison(results, out)
+    )
 
 
 def export(options: Namespace, request: Request) -> None:

@@ -63,13 +63,15 @@ def build_parser() -> argparse.ArgumentParser:
         "train": _train,
         "evaluate": _evaluate,
         "predict": _predict,
+        "explain": _explain,
+        "compare": _compare,
         "export": _export,
         "report": _report,
         "reproduce": _reproduce,
     }.items():
         command = commands.add_parser(name, help=add_flags.__doc__, description=add_flags.__doc__)
         add_flags(command)
-        if name in ("evaluate", "predict", "export", "report"):
+        if name in ("evaluate", "predict", "explain", "export", "report"):
             text = "as given to train, if that file registers classes that the model has"
             command.add_argument("--model", help=text, **_typed(kinds.FUNCTION))
     return parser
@@ -136,6 +138,27 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--to", type=Path, metavar="FOLDER", help="where a segmenter writes its masks")
     add("--all-scores", action="store_true", help=text)
     _add_setting(parser, "bit_depth", default="as in training")
+
+
+def _explain(parser: argparse.ArgumentParser) -> None:
+    """Draw a map for each file of what spoke for the answer."""
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help=_RUN)
+    add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
+    text = "the folder that gets each map, as a .png over its input and as an .npy"
+    add("--to", required=True, type=Path, metavar="FOLDER", help=text)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    """Train capsules and their rivals alike, or take finished runs, and say what differs."""
+    add = parser.add_argument
+    parser.usage = "%(prog)s (--dataset NAME|PATH [any flags of train] | RUN RUN...) [--out DIR]"
+    add("runs", nargs="*", type=Path, metavar="RUN", help="the others are compared with the first")
+    text = "for the runs, the page and the tables; the same command continues there"
+    add("--out", type=Path, metavar="DIR", help=f"{text} (default: runs/NAME-compared)")
+    add("--json", action="store_true", help="print JSON instead of a table")
+    for name in FLAGS:
+        _add_setting(parser, name, is_shown=name in _COMMON and name != "baseline")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

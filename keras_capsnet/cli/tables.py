@@ -3,6 +3,7 @@
 import io
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from keras_capsnet.data.dataset import in_words
 from keras_capsnet.errors import some
+from keras_capsnet.report.comparison import table_of
 from keras_capsnet.report.findings import notes_on
 from keras_capsnet.runs.folder import Run
 
@@ -71,6 +73,7 @@ def describe_run(run: Run) -> str:
     lines.append(f"Run folder: {run.path}")
     if run.report_file.exists():
         lines.append(f"Report: {run.report_file}")
+        lines.append("It shows some of your test samples, so share it as you would share those.")
     if metrics["saved_model"]:
         lines.append(f"SavedModel: {run.path / metrics['saved_model']}")
     return "\n".join(lines)
@@ -134,10 +137,17 @@ def _describe_masks(test: Mapping[str, Any]) -> str:
     dice, within, iou, _ = cells(test)
     lines = [
         table(["class", "Dice", "95% interval", "IoU", "95% interval", "cases"], rows),
-        f"Test Dice: {dice} ({within}) and IoU: {iou}, over {test['samples']:,} cases, without "
-        f"the class {test['classes'][0]['name']}",
+        f"Test Dice: {dice} ({within}) and IoU: {iou}, over {test['samples']:,} cases"
+        + (f", without the class {test['background']}" if test["background"] else ""),
     ]
     return "\n".join(lines + notes_on(test))
+
+
+def describe_comparison(results: Mapping[str, Any], out: Path) -> str:
+    """Lay out what `compare` returns."""
+    header, *rows = table_of(results)
+    conclusions = [each["conclusion"] for each in results["models"][1:]]
+    return "\n".join([table(header, rows), "", *conclusions, f"Report: {out / 'report.html'}"])
 
 
 def describe_experiment(results: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ class Placed(Samples):
     """
 
     def __init__(self, digits: Samples, seed: tuple[int, ...], distort: bool = False) -> None:
-        super().__init__(digits.pictures, digits.labels, digits.groups)
+        super().__init__(digits.pictures, digits.labels, digits.groups, digits.origins)
         self.seed, self.distort = seed, distort
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

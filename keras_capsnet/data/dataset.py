@@ -1,6 +1,7 @@
 """A data set as it was read, before its pictures are decoded or divided."""
 
 import hashlib
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -57,6 +58,8 @@ class Dataset:
     ignored: tuple[str, ...] = ()
     #: What else a user must know about how the samples were made, as sentences.
     notes: tuple[str, ...] = ()
+    #: What samples without a file were called before some were taken from among them.
+    places: np.ndarray | None = None
     #: For segmentation. `labels` then say which classes each mask has.
     masks: "MaskSource | None" = None
 
@@ -117,6 +120,7 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """Return the samples at the ascending positions `rows`."""
+        columns["places"] = None if self.pictures.names else self.origins[rows, 0]
         masks = self.masks and self.masks.take(rows)
         columns = {name: getattr(self, name)[rows] for name in ("labels", "given", "groups")}
         return replace(self, pictures=self.pictures.take(rows), masks=masks, **columns)
@@ -141,9 +145,15 @@ class Dataset:
 
     def name_of(self, row: int) -> str:
         """Return a sample's file, or else its place, for a message."""
-        if self.pictures.names:
-            return self.pictures.names[row]
-        return f"{self.given[row]} sample {np.sum(self.given[:row] == self.given[row])}"
+        return str(self.origins[row, 0])
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """Each sample's file, or else its place in its split, and its group."""
+        counters = {split: itertools.count() for split in ROLES}
+        places = (f"{split} sample {next(counters[split])}" for split in self.given.tolist())
+        names = self.pictures.names or list(places if self.places is None else self.places)
+        return np.array([names, self.group_names.tolist()], object).T
 
     def fingerprint(self) -> str:
         """Return a digest that tells whether two runs read the same samples."""

@@ -24,10 +24,12 @@ GROUP = re.compile(
     "|pid|mrn|studyinstanceuid"
 )
 
+NAMED, BY_FOLDER = "names such as patient7", "the folders"
 #: The ways in which a picture's path below its class may name its group.
 GROUPS_IN_PATHS = {
-    "names such as patient7": re.compile(rf"(?i)(?<![a-z])({_UNIT}|subj?)[_ -]?[a-z]?\d+"),
+    NAMED: re.compile(rf"(?i)(?<![a-z])({_UNIT}|subj?)[_ -]?[a-z]?\d+"),
     "numbered subfolders": re.compile(r"(?i)(?<=/)[a-z]{0,3}[_ -]?\d+(?=/)"),
+    BY_FOLDER: re.compile(r"(?<=^/)[^/]+(?=/)"),  # Only for inputs without classes.
 }
 
 _FILLER = re.compile(r"[\W_\d]|set|list|data|images?|imgs?|photos?|pictures?")

@@ -81,6 +81,8 @@ def _for_training(dataset: Dataset, selection: DataRecipe) -> Dataset:
     """Return the selected samples of new data, once their labels have been checked."""
     if (dataset := select(dataset, selection)).masks is None:
         check_classes(dataset, selection)
+    elif len(dataset.class_names) < 2:
+        raise UserError(f"The masks have only the class {dataset.class_names[0]}. They need two.")
     if dataset.ignored:
         log.info(f"Ignored: {some(dataset.ignored, 5)}")
     return dataset

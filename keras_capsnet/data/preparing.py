@@ -87,7 +87,9 @@ def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = Fa
         raise UserError(
             f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
         )
-    return Decoded(Samples(store, dataset.labels), Marks.joined(marks), is_readable)
+    return Decoded(
+        Samples(store, dataset.labels, None, dataset.origins), Marks.joined(marks), is_readable
+    )
 
 
 def _decode_measurements(dataset: Dataset, contract: InputContract) -> Decoded:
@@ -102,7 +104,9 @@ def _decode_measurements(dataset: Dataset, contract: InputContract) -> Decoded:
             marks.append(Marks.exact(stored))
             bar.update(len(stored))
     return Decoded(
-        Samples(store, dataset.labels), Marks.joined(marks), np.ones(store.shape[0], bool)
+        Samples(store, dataset.labels, None, dataset.origins),
+        Marks.joined(marks),
+        np.ones(store.shape[0], bool),
     )
 
 
@@ -140,7 +144,9 @@ def _decode_cases(
         raise UserError(
             f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
         )
-    return Decoded(Cases(cases, dataset.labels), Marks.joined(marks), is_readable)
+    return Decoded(
+        Cases(cases, dataset.labels, None, dataset.origins), Marks.joined(marks), is_readable
+    )
 
 
 def whole_input(path: Path, contract: InputContract) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Samples at the model's size, as batches read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,17 @@ class Samples:
             Measurements in float32 stand in for them, as do a frozen backbone's features.
         labels: Class numbers as (n,), or multi-hot rows as (n, classes).
         groups: A number for each sample, which it shares with those that are not independent of it.
+        origins: Each sample's name and the name of its group, as (n, 2).
     """
 
-    def __init__(self, pictures: Any, labels: np.ndarray, groups: np.ndarray | None = None) -> None:
-        self.pictures, self._labels, self.groups = pictures, labels, groups
+    def __init__(
+        self,
+        pictures: Any,
+        labels: np.ndarray,
+        groups: np.ndarray | None = None,
+        origins: np.ndarray | None = None,
+    ) -> None:
+        self.pictures, self._labels, self.groups, self.origins = pictures, labels, groups, origins
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -32,6 +39,20 @@ class Samples:
     def labels(self) -> np.ndarray:
         """The label of each sample."""
         return self._labels
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Each sample's file, or else its place."""
+        if self.origins is None:
+            return [f"test sample {row}" for row in range(len(self))]
+        return list(self.origins[:, 0])
+
+    @property
+    def group_names(self) -> Sequence[str]:
+        """A sample without a named group stands for itself."""
+        return (
+            self.names if self.origins is None else [group or name for name, group in self.origins]
+        )
 
     @property
     def picture_shape(self) -> Shape:
@@ -53,12 +74,14 @@ class Samples:
 
     def grouped(self, groups: np.ndarray) -> "Samples":
         """Return the same samples, in these groups."""
-        return type(self)(self.pictures, self._labels, groups)
+        return type(self)(self.pictures, self._labels, groups, self.origins)
 
     def take(self, rows: np.ndarray) -> "Samples":
         """Return some of the samples, without copying their pictures."""
-        groups = None if self.groups is None else self.groups[rows]
-        return Samples(_Rows(self.pictures, rows), self._labels[rows], groups)
+        return Samples(_Rows(self.pictures, rows), *self._facts(rows))
+
+    def _facts(self, rows: np.ndarray) -> list[Any]:
+        return [x if x is None else x[rows] for x in (self._labels, self.groups, self.origins)]
 
     def digests(self) -> np.ndarray:
         """Return a number for each stored picture, by which it can be recognised elsewhere."""

@@ -55,6 +55,13 @@ class Division:
         """The rows of the samples that some model is tested on."""
         return np.flatnonzero((self.roles == TEST).any(axis=0))
 
+    @property
+    def folds(self) -> np.ndarray | None:
+        """The fold, from 1, that tests each of the `tested` samples, if there are folds."""
+        return (
+            1 + (self.roles[:, self.tested] == TEST).argmax(axis=0) if self.roles[1:].size else None
+        )
+
     def of_tested(self) -> "Division":
         """Return the division of a data set that has only the `tested` samples."""
         rows = self.tested
@@ -151,7 +158,7 @@ def _single_split(pool: _Pool, selection: DataRecipe) -> np.ndarray:
     for role, share in ((TEST, selection.test_split), (VALIDATION, selection.validation_split)):
         if role not in roles:
             pool.hold_out(roles, role, share, f"{selection.split_seed} {ROLES[role]}")
-    if TEST in roles:
+    if TEST in roles or not selection.test_split:
         return roles
     if pool.is_seen.any():
         raise UserError(_ALL_SEEN)

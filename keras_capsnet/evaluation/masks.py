@@ -13,7 +13,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.models.segmenter import Segmenter
-from keras_capsnet.tasks import overlaps
+from keras_capsnet.tasks import foreground, overlaps
 from keras_capsnet.utils.progress import progress_bar
 
 
@@ -38,7 +38,9 @@ def mask_figures(model: Segmenter, counts: np.ndarray, cases: Samples) -> dict[s
     figures = model.task.figures(counts, cases.labels, class_names(model))
     groups = np.arange(len(counts)) if cases.groups is None else cases.groups
     for name, values in overlaps(counts).items():
-        figures[f"{name}_interval"] = mean_interval(values[:, 1:], groups)
+        figures[f"{name}_interval"] = mean_interval(
+            values[:, foreground(class_names(model))], groups
+        )
         for row, own in zip(figures["classes"], values.T, strict=True):
             row[f"{name}_interval"] = mean_interval(own[:, None], groups)
     return figures

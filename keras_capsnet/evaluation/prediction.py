@@ -1,7 +1,8 @@
-"""Classifying files with a stored model."""
+"""Classifying and explaining files with a stored model."""
 
 import itertools
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,8 +14,12 @@ from keras_capsnet.data.picture_files import PictureFiles, is_sample, samples_en
 from keras_capsnet.data.preparing import input_batches
 from keras_capsnet.data.walking import walk
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.evaluation.explaining import explain
+from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.report.drawing import as_image
+from keras_capsnet.report.views import heated
+from keras_capsnet.utils.atomic import replacing
 
 log = logging.getLogger(__name__)
 
@@ -50,3 +55,24 @@ def inputs_of(model: Classifier, files: Sequence[str]) -> Iterator[tuple[list[st
             blank = itertools.compress(names, are_blank)
             log.warning(f"These pictures are nearly black or white: {some(blank, 5)}.")
         yield names, inputs
+
+
+def write_maps(model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
+    """Write a map for each sample in `files`. Yield its name, its answer and the map's picture."""
+    for names, inputs in inputs_of(model, files):
+        answers = model.predict(inputs, verbose=0).argmax(axis=1)
+        for name, x, answer in zip(names, inputs, answers, strict=True):
+            (heat,), stem = (
+                explain(model, x[None], [answer]),
+                re.sub(r"[^\w.-]+", "_", Path(name).name),
+            )
+            # Files in different folders may share a name, and nothing is overwritten.
+            stems = (f"{stem.rstrip('_')}.map{n if n > 1 else ''}" for n in itertools.count(1))
+            stem = next(
+                s for s in stems if not any((folder / f"{s}.{e}").exists() for e in ("png", "npy"))
+            )
+            with replacing(folder / f"{stem}.npy") as draft:
+                np.save(draft, heat)
+            with replacing(folder / f"{stem}.png") as draft:
+                as_image(heated(model.contract, x, heat), side=4096).save(draft, "PNG")
+            yield [name, class_names(model)[answer], str(folder / f"{stem}.png")]

@@ -1,16 +1,19 @@
 """The report of a stored model, and of those that come with the package."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_capsnet.data.layout import Layout
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.data.splits import TEST, TRAIN
+from keras_capsnet.data.splits import TRAIN, VALIDATION
 from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.held_out import held_out_results
-from keras_capsnet.models.classifier import Classifier, copy_of
+from keras_capsnet.evaluation.predictions import write_predictions
+from keras_capsnet.models.classifier import Classifier, in_float32
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.models.shipped import SHIPPED
 from keras_capsnet.recipe import Request
@@ -30,45 +33,65 @@ def report_run(
     scores: np.ndarray,
     evaluation: Mapping[str, Any],
     other_data: str | None = None,
+    metrics: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the page of `run`, which may also be a lone model file, tested on `other_data`."""
-    origin = Origin(run.name, tested_on=Path(other_data).name if other_data else "")
+    origin, folds = Origin(run.name, tested_on=Path(other_data).name if other_data else ""), None
     if run.config_file.exists():
-        recipe = run.recipe
+        recipe, layout = run.recipe, run.config.layout
         origin = origin._replace(
-            design=Path(recipe.model.source).name + " (plain CNN)" * recipe.model.baseline,
+            design=Path(recipe.model.source).name,
             trained_on=Path(recipe.data.dataset).name,
-            samples=_training_samples(run),
+            sizes=_sizes(run),
             folds=0 if other_data else recipe.data.folds,
             history=run.history,
+            has_given_test=bool(layout and ("test" in layout.splits() or layout == Layout())),
+            recipe=recipe,
+            metrics=metrics or run.metrics,
+            versions=run.config.versions,
         )
+        folds = run.read_division().folds if origin.folds and run.splits_file.exists() else None
     elif not run.path.exists():
         origin = _shipped_origin(str(run.path))._replace(tested_on=origin.tested_on)
     evaluated = Evaluated(origin, model, samples, scores, evaluation)
-    if not isinstance(model, Segmenter):
-        return write_report(path, evaluated)
+    if folds is None or len(folds) != len(samples):
+        folds = np.zeros(len(samples), int)
 
-    def answer(row: int) -> np.ndarray:
-        tester = _fold_model(run, model, row) if origin.folds else model
-        return tester.segment(samples.pictures[row].values)
+    def tester(row: int) -> Any:
+        return tested_model(run, model, folds[row]) if folds[row] else model
 
-    return write_mask_report(path, evaluated, answer)
-
-
-def _fold_model(run: Run, model: Segmenter, row: int) -> Segmenter:
-    """Return the model that was tested on a row of the tested cases. The kept one trained on it."""
-    division = run.read_division()
-    fold = run.fold(1 + int(np.argmax(division.roles[:, division.tested[row]] == TEST)))
-    if (checkpoint := fold.checkpoints.latest()) is None:
-        raise UserError(f"The report needs the checkpoint in {fold.path}, which is gone.")
-    set_last_weights(copy := copy_of(model), checkpoint.best or checkpoint.weights)
-    return copy
+    if isinstance(model, Segmenter):
+        write_mask_report(path, evaluated, lambda n: tester(n).segment(samples.pictures[n].values))
+        return
+    with suppress(UserError):  # Without its checkpoint, the page says that it shows the kept model.
+        rows = np.flatnonzero(folds == 1)
+        evaluated = evaluated._replace(model=tester(rows[0]), rows=rows) if len(rows) else evaluated
+    write_report(path, evaluated)
 
 
-def _training_samples(run: Run) -> int:
+def tested_model(run: Run, untrained: Any, fold: int = 1) -> Any:
+    """Return a model like `untrained` with the weights that a run tested: with folds, one's."""
+    own = run.fold(fold) if run.recipe.data.folds else run
+    if (checkpoint := own.checkpoints.latest()) is None:
+        raise UserError(f"This needs the checkpoint in {own.path}, which is gone.")
+    set_last_weights(model := in_float32(untrained), checkpoint.best or checkpoint.weights)
+    return model
+
+
+def with_predictions(run: Run) -> Path:
+    """Return a finished run's predictions.csv. One of an earlier release gets it now."""
+    if not run.predictions_file.exists():
+        samples, scores, _ = held_out_results([run.path], [run.model], Request())
+        write_predictions(run.predictions_file, run.model, samples, scores)
+    return run.predictions_file
+
+
+def _sizes(run: Run) -> tuple[int, int]:
+    """Return how many samples the kept model was trained and validated on."""
     if run.splits_file.exists():
-        return int(np.sum(run.read_division().roles[-1] == TRAIN))
-    return len(read_array(run.trained_on_file, "<u8")) if run.trained_on_file.exists() else 0
+        roles = run.read_division().roles[-1]
+        return int(np.sum(roles == TRAIN)), int(np.sum(roles == VALIDATION))
+    return len(read_array(run.trained_on_file, "<u8")) if run.trained_on_file.exists() else 0, 0
 
 
 def write_demo(path: Path) -> None:
@@ -86,4 +109,6 @@ def _shipped_origin(name: str) -> Origin:
     shipped = SHIPPED[name]
     title, note = "-".join(shipped), shipped.note
     data = note["data"].partition(",")[0]  # The credit follows.
-    return Origin(title, shipped.preset, data, note["training_samples"], history=note["history"])
+    return Origin(
+        title, shipped.preset, data, (note["training_samples"], 0), history=note["history"]
+    )

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_capsnet import _compat
+from keras_capsnet.models import backbones
 
 # The batches of a stream from which its features' statistics are taken.
 _BATCHES = 64
@@ -19,16 +20,23 @@ def feature_extractor(model: keras.Model) -> keras.Model:
     return keras.Model(model.backbone.input, model.backbone.layers[-2].input)
 
 
-def head_of(model: Any, mean: np.ndarray, variance: np.ndarray) -> Any:
-    """Return a copy of all that follows `feature_extractor`, for features with these statistics.
+def head_of(model: Any, *statistics: np.ndarray) -> Any:
+    """Return a copy of all that follows `feature_extractor`, with any new mean and variance.
 
     Its weights are the last ones of the whole model, in the same order.
     """
     standard, dropout = (type(x).from_config(x.get_config()) for x in model.backbone.layers[-2:])
-    head = model.on_features(keras.Sequential([standard, dropout]), mean.shape)
+    head = model.on_features(keras.Sequential([standard, dropout]), model.backbone.output_shape[1:])
     head.set_weights(model.get_weights()[-len(head.weights) :])
-    _set_statistics(head.weights[:2], mean, variance)
+    if statistics:
+        _set_statistics(head.weights[:2], *statistics)
     return head
+
+
+def parameters_learned(model: Any, is_fine_tuned: bool) -> int:
+    """Return a model's parameters, without those of a pretrained backbone that stayed frozen."""
+    frozen = [x for x in model.layers if x.name == backbones.NAME and not is_fine_tuned]
+    return int(model.count_params() - sum(layer.count_params() for layer in frozen))
 
 
 def is_blank(model: Any) -> bool:

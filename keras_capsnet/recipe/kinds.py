@@ -96,16 +96,16 @@ ACCURACY = Kind("F", "a fraction up to 1, such as 0.99", float, lambda x: 0 < x 
 WARP = Kind("F", "a number from 0 to below 0.5, such as 0.15", float, lambda x: 0 <= x < 0.5)
 SIZE = Kind(
     "H[xW]",
-    f"a size such as 64 or 48x64, with sides up to {_LARGEST_SIDE}",
+    f"a size such as 64, 48x64 or 32x48x32, with sides up to {_LARGEST_SIDE}",
     _size,
-    lambda sides: len(sides) == 2 and all(1 <= side <= _LARGEST_SIDE for side in sides),
+    lambda sides: len(sides) in (2, 3) and all(1 <= side <= _LARGEST_SIDE for side in sides),
 )
 TEXT = Kind("TEXT", "text", lambda value: value, lambda value: isinstance(value, str))
 MASK_VALUE = Kind(
     "N",
-    "a whole number, or a colour such as #e0e0c0",
+    "a whole number, a colour such as #e0e0c0, or none",
     lambda value: str(value).lower(),
-    re.compile(r"-?\d+|#[0-9a-f]{6}").fullmatch,
+    re.compile(r"-?\d+|#[0-9a-f]{6}|none").fullmatch,
 )
 FOLDER = Kind("FOLDER", "a folder or a column", os.fspath)
 PATH = Kind("PATH", "a path", _absolute)

@@ -88,7 +88,9 @@ class DataRecipe:
         "",
         rule="found in the data",
     )
-    ignore_value: str = _flag(kinds.MASK_VALUE, "a value in the masks that is no class", "")
+    ignore_value: str = _flag(
+        kinds.MASK_VALUE, "a value in the masks that is no class, or none", ""
+    )
     kind: str = _flag(
         kinds.choice(["picture", "signal", "volume"]),
         "what the samples are, in arrays and tables that could be either",

@@ -1,5 +1,6 @@
 """The flags that a user gave, from the command line or from Python."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -58,6 +59,12 @@ class Request:
                 raise UserError(f"`{name}`: {error}.") from None
         #: What the flags change: the given recipe, the named preset, or `None` if the data decides.
         self.base = recipe or RECIPES.get(self.given.get("preset", ""))
+
+    def with_flags(self, **flags: Any) -> "Request":
+        """Return this request with more values, which are not checked."""
+        changed = copy.copy(self)
+        changed.given = {**self.given, **flags}
+        return changed
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return a flag's value if it was given."""

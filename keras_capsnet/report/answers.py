@@ -28,7 +28,7 @@ from keras_capsnet.report.views import viewed
 _MOST_COUNTED, _MOST_NAMED = 20, 100
 
 #: The number of mistakes shown.
-MISTAKES = 16
+MISTAKES = 40
 
 # A matrix with more filled cells than this is a bitmap, or its file would take megabytes.
 _MOST_VECTOR_CELLS = 5000
@@ -41,8 +41,13 @@ _CURVES = (
 )
 
 
-def learning_curves(history: Mapping[str, Sequence[float]] | keras.callbacks.History) -> Figure:
-    """Plot the losses and accuracies that `model.fit` returns, with their validation values."""
+def learning_curves(
+    history: Mapping[str, Sequence[float]] | keras.callbacks.History, frozen_epochs: int = 0
+) -> Figure:
+    """Plot the losses and accuracies that `model.fit` returns, with their validation values.
+
+    A line marks where fine-tuning began, after any `frozen_epochs`.
+    """
     history = getattr(history, "history", history)
     names = curve_names(history)
     if not names:
@@ -52,6 +57,10 @@ def learning_curves(history: Mapping[str, Sequence[float]] | keras.callbacks.His
         for key, label in ((name, "training"), (f"val_{name}", "validation")):
             if key in history:
                 axes.plot(range(1, len(history[key]) + 1), history[key], ".-", label=label)
+        if frozen_epochs:
+            axes.axvline(
+                frozen_epochs + 0.5, color="grey", linestyle=":", label="fine-tuning begins"
+            )
         axes.set(title=name.replace("_", " "), xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
@@ -108,11 +117,11 @@ def worst_rows(model: Classifier, scores: np.ndarray, labels: Any) -> np.ndarray
     truth = as_truth(model, labels)
     wrong = np.flatnonzero((np.asarray(model.present(scores)) != truth).any(axis=1))
     lead = np.where(truth, 0, scores).max(axis=1) - np.where(truth, scores, 1).min(axis=1)
-    return wrong[np.argsort(-lead[wrong], kind="stable")][:MISTAKES]
+    return wrong[np.argsort(-lead[wrong], kind="stable")]
 
 
 def worst_mistakes(model: keras.Model, images: Any, labels: Any, scores: Any = None) -> Figure:
-    """Show the 16 most confident mistakes, each with its true class and the model's answer.
+    """Show the 40 most confident mistakes, each with its true class and the model's answer.
 
     `scores` stand in for the model's own, such as those from cross-validation.
     """
@@ -120,7 +129,8 @@ def worst_mistakes(model: keras.Model, images: Any, labels: Any, scores: Any = N
     lines = np.array_split(np.arange(len(titles)), -(-len(titles) // 8))
     figure = new_figure(1.4 * len(lines[0]), 1.8 * len(lines))
     for axes, line in zip(figure.subplots(len(lines), squeeze=False)[:, 0], lines, strict=True):
-        draw_mosaic(axes, Tiles(pictures[:, line], columns=[titles[i] for i in line]))
+        draw_mosaic(axes, Tiles(pictures[:, line], columns=[titles[i] for i in line]), 160)
+        axes.images[0].set_interpolation("none")  # A saved figure then keeps its own pixels.
     return figure
 
 
@@ -132,7 +142,7 @@ def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = No
     truth = as_truth(model, labels)
     if len(truth) != len(images):
         raise ValueError(f"There are {len(images)} images, but {len(truth)} labels.")
-    rows = worst_rows(model, scores, truth)
+    rows = worst_rows(model, scores, truth)[:MISTAKES]
     if not len(rows):
         raise NotApplicable("The model makes no mistake on these samples.")
     answers = np.asarray(model.present(scores))

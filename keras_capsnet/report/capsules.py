@@ -67,7 +67,9 @@ def separation_tiles(model: keras.Model, images: Any, truth: np.ndarray | None =
     names = class_names(model)
     titles = [f"{names[a]}, {names[b]}" for a, b in classes]
     if truth is not None:
-        titles = [f"{listed(model, row)}\n→ {t}" for row, t in zip(truth, titles, strict=True)]
+        are_right = map(all, np.take_along_axis(truth, classes, axis=1))
+        each = zip(truth, titles, are_right, strict=True)
+        titles = [f"{listed(model, row)}\n→ {t}" + "\nwrong" * (not ok) for row, t, ok in each]
     return Tiles(pictures, ["input", "both", "longest", "second"], titles)
 
 

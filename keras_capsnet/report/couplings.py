@@ -96,11 +96,11 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
     reach = max(np.abs(shares[:, shown] - even).max(), _LEAST_REACH * even)
     picture = viewed(model.contract, images[0])
     height, width, _ = picture.shape
-    down, across = (np.diff(c).mean() / 2 if len(c) > 1 else 2 for c in (rows, columns))
-    extent = (columns[0] - across, columns[-1] + across, rows[-1] + down, rows[0] - down)
+    extent = (*_ends(columns, width), *_ends(rows, height)[::-1])
 
-    side = max(0.85, *(0.08 * len(literal(names[label])) for label in shown))
-    figure = new_figure(1.3 + side * (len(shown) + 1), 0.4 + (side + 0.2) * len(shares))
+    side = max(0.85 if len(shown) > 4 else 1.4, *(0.08 * len(literal(names[n])) for n in shown))
+    tall = side * min(max(height / width, 0.5), 2)
+    figure = new_figure(1.3 + side * (len(shown) + 1), 0.4 + (tall + 0.3) * len(shares))
     grid = figure.subplots(len(shares), 1 + len(shown), squeeze=False)
     grid[0, 0].imshow(picture, interpolation="nearest")
     grid[0, 0].set_title("input", fontsize=9)
@@ -119,6 +119,13 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
     scale = figure.colorbar(heat, ax=grid, label="coupling", shrink=0.8, pad=0.02)
     scale.ax.set_ylim(max(even - reach, 0), min(even + reach, 1))
     return figure
+
+
+def _ends(centres: np.ndarray, size: int) -> tuple[float, float]:
+    """Return where the cells around `centres` begin and end. A lone one covers the whole axis."""
+    if len(centres) == 1:
+        return -0.5, size - 0.5
+    return centres[0] - (half := np.diff(centres).mean() / 2), centres[-1] + half
 
 
 def _centres(layers: list[keras.Layer], axis: int, image: Any, features: Any) -> np.ndarray:

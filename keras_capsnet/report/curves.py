@@ -11,6 +11,7 @@ from keras_capsnet.report.drawing import NotApplicable, literal, new_figure
 # With more classes, those with the smallest area are drawn.
 _MOST_CURVES = 10
 
+_DASHES: list[Any] = ["-", "--", ":", "-.", (0, (6, 1)), (0, (1, 3)), (0, (4, 1, 1, 1, 1, 1))]
 _LEGEND: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
 
 Curve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
@@ -59,11 +60,18 @@ def _figure(
 
     texts = [f"{literal(i if names is None else names[i])}: {curves[i][2]:.3f}" for i in shown]
     columns = 2 if max(map(len, texts)) <= 18 else 1
-    figure = new_figure(3.8, 4 + 0.2 * len(shown) / columns)
+    figure = new_figure(3.8, 4.2 + 0.2 * len(shown) / columns)
+    figure.set_layout_engine("constrained")
     axes = figure.subplots()
-    lines = [axes.plot(*curves[i][:2], linewidth=1.2)[0] for i in shown]
+    # A class has one look in every chart, whichever others are shown with it.
+    looks: list[Any] = [
+        {"color": f"C{i}", "linestyle": _DASHES[i // 10 % len(_DASHES)]} for i in shown
+    ]
+    lines = [
+        axes.plot(*curves[i][:2], linewidth=1.2, **x)[0] for i, x in zip(shown, looks, strict=True)
+    ]
     title = area if len(shown) == len(curves) else f"the lowest {len(shown)} by {area}"
     figure.legend(lines, texts, title=title, ncols=columns, **_LEGEND)
-    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
+    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     axes.spines[["top", "right"]].set_visible(False)
     return figure

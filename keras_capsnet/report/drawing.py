@@ -103,18 +103,16 @@ def as_rgb(pictures: np.ndarray, value_range: tuple[float, float] | None) -> np.
     return scaled if scaled.shape[-1] == 3 else scaled.mean(-1, keepdims=True).repeat(3, -1)
 
 
-def as_image(rgb: np.ndarray) -> Image.Image:
-    """Return one picture from 0 to 1 as bytes, no larger than `LARGEST_SIDE`."""
+def as_image(rgb: np.ndarray, side: int = LARGEST_SIDE) -> Image.Image:
+    """Return one picture from 0 to 1 as bytes, no higher than `side`. A strip may be wider."""
     image = Image.fromarray(np.rint(255 * rgb).astype("uint8"))
-    image.thumbnail(
-        (2 * LARGEST_SIDE if image.width >= 2 * image.height else LARGEST_SIDE, LARGEST_SIDE)
-    )
+    image.thumbnail((side * (2 if image.width >= 2 * image.height else 1), side))
     return image
 
 
-def draw_mosaic(axes: Axes, tiles: Tiles) -> None:
+def draw_mosaic(axes: Axes, tiles: Tiles, side: int = LARGEST_SIDE) -> None:
     """Draw the tiles as one image, with a tile for each unit of the axes."""
-    small = np.array([[np.asarray(as_image(tile)) for tile in row] for row in tiles.pictures])
+    small = np.array([[np.asarray(as_image(tile, side)) for tile in row] for row in tiles.pictures])
     framed = np.pad(small, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
     down, across, height, width, _ = framed.shape
     mosaic = framed.swapaxes(1, 2).reshape(down * height, across * width, 3)

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from keras_capsnet.report.drawing import as_image
+from keras_capsnet.report.drawing import LARGEST_SIDE, as_image
 
 # Pictures inside a figure are enlarged to this many pixels an inch, so that no viewer blurs them.
 # A figure that would then take up more than its share of the page gets the next resolution.
@@ -28,9 +28,9 @@ def figure_url(figure: Figure) -> str:
     return _data_url("image/svg+xml", content)
 
 
-def picture_url(rgb: np.ndarray) -> str:
+def picture_url(rgb: np.ndarray, side: int = LARGEST_SIDE) -> str:
     """Return a picture from 0 to 1 as PNG if it is grey or tiny, and else as JPEG."""
-    content, image = io.BytesIO(), as_image(rgb)
+    content, image = io.BytesIO(), as_image(rgb, side)
     is_grey = not np.ptp(rgb, axis=-1).any()
     if is_grey or max(image.size) <= 40:
         (image.convert("L") if is_grey else image).save(content, "PNG")
@@ -43,6 +43,10 @@ def image_url(image: Image.Image) -> str:
     """Return an image at its own size, as PNG."""
     image.save(content := io.BytesIO(), "PNG")
     return _data_url("image/png", content)
+
+
+def text_url(text: str) -> str:
+    return _data_url("text/plain;charset=utf-8", io.BytesIO(text.encode(errors="replace")))
 
 
 def _data_url(kind: str, content: io.BytesIO) -> str:

@@ -46,8 +46,9 @@ def feature_maps(model: keras.Model, image: Any) -> Figure:
     maps = np.stack([response(kernel) for kernel in kernels])
     shown = np.argsort(-maps.std(axis=(1, 2, 3)), kind="stable")[: _ACROSS * _LINES]
     lines = np.array_split(shown, -(-len(shown) // _ACROSS))
-    figure = new_figure(1 + 0.75 * len(lines[0]), 1.8 * len(lines))
-    grid = figure.subplots(2 * len(lines), squeeze=False).reshape(-1, 2)
+    heights = [1, min(max(maps.shape[1] / maps.shape[2], 0.25), 3)] * len(lines)
+    figure = new_figure(0.6 + 0.75 * len(lines[0]), 0.75 * sum(heights) + 0.3 * len(lines))
+    grid = figure.subplots(len(heights), squeeze=False, height_ratios=heights).reshape(-1, 2)
     for (above, below), line in zip(grid, lines, strict=True):
         reaches = np.abs(kernels[line]).max(axis=(1, 2, 3), keepdims=True) + 1e-12
         filters = as_rgb(kernels[line] / reaches, (-1, 1))
@@ -55,6 +56,8 @@ def feature_maps(model: keras.Model, image: Any) -> Figure:
         draw_mosaic(above, Tiles(filters[None], ["filter"], [str(number) for number in line]))
         responses = np.stack([as_rgb(maps[number], None) for number in line])
         draw_mosaic(below, Tiles(responses[None], ["map"]))
+        for axes in (above, below):  # Both rows are then as wide, whatever their tiles' shapes.
+            axes.set_aspect("auto")
     return figure
 
 

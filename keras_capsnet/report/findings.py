@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsnet.data.dataset import in_words
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.report.couplings import routed
 
-# Routing "did little" if the largest couplings went less than this share of the way from even to 1.
-_LITTLE = 0.1
+# Routing "did little" unless the largest couplings went this share of the way from even to 1, or
+# grew by this factor. With ten classes, the two are the same.
+_LITTLE, _GROWTH = 0.1, 1.9
+
+# A confusion matrix of more classes cannot be read on a page.
+_MOST_IN_MATRIX = 20
 
 
 class Confusion(NamedTuple):
@@ -22,7 +26,7 @@ class Confusion(NamedTuple):
 
 
 def commonest_confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
-    """Return the three commonest kinds of mistake, or as many as there are."""
+    """Return the three commonest kinds of mistake, and all that are as common as the third."""
     matrix = np.array(evaluation["confusion_matrix"])
     names = [row["name"] for row in evaluation["classes"]]
     if evaluation["multi_label"]:
@@ -31,7 +35,22 @@ def commonest_confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
     else:
         cells = ((i, j) for i, j in np.argwhere(matrix) if i != j)
         found = [Confusion(int(matrix[i, j]), names[i], names[j]) for i, j in cells]
-    return sorted(found, key=lambda each: -each.times)[:3]
+    found.sort(key=lambda each: -each.times)
+    return [each for each in found if each.times >= found[:3][-1].times]
+
+
+def weakest_first(evaluation: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the classes' figures by rising F1, each with its `number`."""
+    rows = [{**row, "number": number} for number, row in enumerate(evaluation["classes"])]
+    return sorted(rows, key=lambda row: 2 if row["f1"] is None else row["f1"])
+
+
+def readable_matrix(evaluation: Mapping[str, Any]) -> tuple[np.ndarray, list[str]]:
+    """Return the confusion matrix and its names: of many classes, only the weakest."""
+    matrix, rows = np.array(evaluation["confusion_matrix"]), weakest_first(evaluation)
+    kept = sorted(row["number"] for row in rows[:_MOST_IN_MATRIX])
+    matrix = matrix[kept] if matrix.ndim == 3 else matrix[np.ix_(kept, kept)]
+    return matrix, [evaluation["classes"][number]["name"] for number in kept]
 
 
 class RoutingEffect(NamedTuple):
@@ -55,7 +74,7 @@ class RoutingEffect(NamedTuple):
 
     @property
     def is_little(self) -> bool:
-        return self.largest - self.even < _LITTLE * (1 - self.even)
+        return self.largest < min(self.even + _LITTLE * (1 - self.even), _GROWTH * self.even)
 
 
 def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
@@ -67,6 +86,17 @@ def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
     changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in pictures)
     ends = (pictures[0].even, float(largest), winner[0], winner[-1])
     return RoutingEffect(inputs, iterations, *ends, int(changed))
+
+
+def one_routing(model: Classifier, image: np.ndarray) -> list[dict[str, Any]]:
+    """Return the length and the mean coupling of one picture's longest capsules, by iteration."""
+    (found,), names = routed(model, image[None]), class_names(model)
+    longest = np.argsort(-found.lengths[-1], kind="stable")[:3]
+    means = found.couplings.mean(axis=1)
+    return [
+        {"name": names[i], "lengths": found.lengths[:, i], "couplings": means[:, i]}
+        for i in longest
+    ]
 
 
 def notes_on(evaluation: Mapping[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.report.views import viewed
-from keras_capsnet.tasks import overlaps
+from keras_capsnet.tasks import foreground, overlaps
 
 # The longest side at which a case is shown.
 SIDE = 384
@@ -40,10 +40,10 @@ def overlays(x: np.ndarray, masks: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def shown_cases(
-    cases: Any, counts: np.ndarray, answer: Callable[[int], np.ndarray]
+    cases: Any, counts: np.ndarray, names: Sequence[str], answer: Callable[[int], np.ndarray]
 ) -> list[dict[str, Any]]:
     """Return the best, the median and the worst case, by their mean Dice."""
-    dice = np.ma.masked_invalid(overlaps(counts)["dice"][:, 1:]).mean(axis=1)
+    dice = np.ma.masked_invalid(overlaps(counts)["dice"][:, foreground(names)]).mean(axis=1)
     order = np.argsort(dice.filled(np.inf), kind="stable")[: max(dice.count(), 1)]
     found = []
     for title, row in {

@@ -37,6 +37,8 @@ class RunConfig:
     layout: Layout | None
     data_fingerprint: str
     model: dict[str, Any]
+    #: Those of the libraries that wrote it.
+    versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def contract(self) -> InputContract:
@@ -78,9 +80,8 @@ class RunConfig:
             if not (novelty := _novelty(stored := migrated(stored))):
                 fields = {name: stored["settings"][name] for name in Recipe().fields()}
                 layout = stored["layout"] and Layout.from_config(stored["layout"])
-                return cls(
-                    Recipe().replace(**fields), layout, stored["data_fingerprint"], stored["model"]
-                )
+                rest = (stored["data_fingerprint"], stored["model"], stored.get("versions", {}))
+                return cls(Recipe().replace(**fields), layout, *rest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged: {error!r}") from None
         raise UserError(

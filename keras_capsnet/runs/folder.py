@@ -50,6 +50,7 @@ class Run:
         self.metrics_file = path / "metrics.json"
         self.model_file = path / "model.keras"
         self.report_file = path / "report.html"
+        self.predictions_file = path / "predictions.csv"
         self.trained_on_file = path / "trained_on.npy"
         self.marks_file = path / "trained_on.npz"
         self.splits_file = path / "splits.npz"
@@ -66,13 +67,17 @@ class Run:
     @classmethod
     def named_after(cls, dataset: str, resume: bool) -> "Run":
         """Return the first free of runs/NAME, runs/NAME-2, ...; to resume, the last one in use."""
-        name = Path(dataset.split(":")[0] if not Path(dataset).exists() else dataset).stem
-        name = "arrays" if dataset == ARRAYS else name
+        name = cls.name_for(dataset)
         last, free, number = None, cls(Path("runs", name)), 1
         while free.is_occupied():
             number += 1
             last, free = free, cls(Path("runs", f"{name}-{number}"))
         return last if resume and last else free
+
+    @staticmethod
+    def name_for(dataset: str) -> str:
+        name = Path(dataset.split(":")[0] if not Path(dataset).exists() else dataset).stem
+        return "arrays" if dataset == ARRAYS else name
 
     @classmethod
     def holding(cls, path: Path) -> "Run | None":
@@ -235,6 +240,12 @@ class Run:
             return dict(json.loads(self.metrics_file.read_bytes()))
         except (FileNotFoundError, ValueError):
             return {}
+
+    @property
+    def training_seconds(self) -> float:
+        """The time of all folds and of the last model."""
+        runs = (*map(self.fold, range(1, self.recipe.data.folds + 1)), self)
+        return round(sum(run.history.get("seconds", [0])[-1] for run in runs), 1)
 
     @cached_property
     def model(self) -> Classifier:

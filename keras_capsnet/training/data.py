@@ -197,6 +197,8 @@ def _for_pictures(request: Request, dataset: Dataset, base: CapsNet | None) -> _
     preset = (request.base or RECIPES[name]).replace(preset=name)
 
     size = selection.image_size or (own_size if is_small else _PHOTO_SIZE)
+    if len(size) != 2:
+        raise UserError("`image_size` has three sides, and the data is not volumes.")
     asked: Any = (*size, selection.channels or dataset.pictures.channels)
     height, width, channels = asked if base is None else base.picture_shape
     if (height, width) != own_size:

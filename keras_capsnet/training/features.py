@@ -2,7 +2,9 @@
 
 import logging
 import math
+import time
 import zlib
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 
@@ -24,7 +26,7 @@ _BATCH = 16
 def frozen_features(model: Classifier, samples: Samples, folder: Path) -> Samples:
     """Return the samples' features, with their labels. What `folder` holds is not redone."""
     extractor = feature_extractor(model)
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     _complete(path := folder / "samples.f32", extractor, Batches.for_model(model, samples, _BATCH))
     shape = (len(samples), extractor.output_shape[-1])
     return Samples(np.memmap(path, "<f4", "r", shape=shape), samples.labels)
@@ -48,6 +50,7 @@ def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
         done -= done % _BATCH  # The batches are then those of an unbroken run.
         output.truncate(done * row_bytes)
         sums.truncate(done * 4)
+        start = time.monotonic()
         with progress_bar("Computing features", count, "picture", done) as bar:
             for pictures, _ in batches.in_order(np.arange(done, count)):
                 vectors = np.asarray(extractor.predict_on_batch(pictures), "<f4")
@@ -59,7 +62,17 @@ def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
                 sums.writelines(checksum(done + i, x.tobytes()) for i, x in enumerate(vectors))
                 done += len(vectors)
                 bar.update(len(vectors))
+    path.with_name("seconds.txt").write_text(
+        f"{seconds_spent(path.parent) + time.monotonic() - start:.1f}"
+    )
     log.info(f"Computed the features of {count:,} pictures.")
+
+
+def seconds_spent(folder: Path) -> float:
+    """Return how long the features in `folder` took."""
+    with suppress(OSError, ValueError):
+        return float((folder / "seconds.txt").read_text())
+    return 0.0
 
 
 def moments(features: Samples) -> tuple[np.ndarray, np.ndarray]:

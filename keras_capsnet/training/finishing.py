@@ -15,6 +15,7 @@ from keras_capsnet.evaluation.figures import (
     reconstruction_figures,
     split_facts,
 )
+from keras_capsnet.evaluation.predictions import write_predictions
 from keras_capsnet.evaluation.reporting import report_run
 from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
@@ -22,6 +23,7 @@ from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.core import Trained
+from keras_capsnet.training.features import seconds_spent
 from keras_capsnet.training.resolve import Job
 from keras_capsnet.training.transfer import whole
 
@@ -36,16 +38,19 @@ class Tested(NamedTuple):
     figures: dict[str, Any]
 
 
-def finish(run: Run, job: Job, trained: Trained, tested: Tested | None) -> None:
+def finish(
+    run: Run, job: Job, trained: Trained, tested: Tested | None, doubts: list[str], exports: bool
+) -> None:
     """Write the results. The metrics come last, and mark the run as finished.
 
     `tested` is what cross-validation found. Without it, the model is tested on its test split.
+    `doubts` are the warnings about the data.
     """
-    progress = trained.progress
+    progress, probabilities = trained.progress, None
     done = {"steps": progress.step, **(tested.figures if tested else {})}
     if run.model_file.exists() and all(run.metrics.get(name) == done[name] for name in done):
         return  # It was resumed, and had nothing left to train.
-    calibrated_on = _calibrate(trained)
+    calibrated_on = calibrate(trained)
     if tested is None:
         test = trained.splits["test"]
         tested = Tested(job.data.splits()["test"], predict_scores(trained.model, test), {})
@@ -53,35 +58,35 @@ def finish(run: Run, job: Job, trained: Trained, tested: Tested | None) -> None:
             probabilities = np.asarray(trained.model.calibration.probabilities(tested.scores))
             tested.figures["calibration_error"] = calibration_error(probabilities, test.labels)
 
-    model = whole(job.model, trained.model)
+    model, division = whole(job.model, trained.model), job.data.division
     run.write_history(progress.history)
     run.write_model(model)
-    version = _export(model, run)
-    facts = split_facts(job.data.division, job.recipe.data)
-    evaluation = {**model_figures(model, tested.scores, tested.samples), **facts}
+    write_predictions(run.predictions_file, model, *tested[:2], division.folds, probabilities)
+    version = _export(model, run) if exports else None
+    facts = split_facts(division, job.recipe.data)
     # With folds, the model that is kept has been trained on every sample.
-    drawing = {} if job.recipe.data.folds else reconstruction_figures(model, tested.samples)
-    evaluation.update(drawing)
-    if not job.recipe.schedule.no_report:
-        report_run(run.report_file, run, model, tested.samples, tested.scores, evaluation)
-
+    facts |= {} if job.recipe.data.folds else reconstruction_figures(model, tested.samples)
+    evaluation = {**model_figures(model, tested.scores, tested.samples), **facts}
     kept = progress.best_epoch() if job.recipe.schedule.keep_best else len(progress.history)
-    run.write_metrics(
-        {
-            "test_accuracy": evaluation["accuracy"],
-            "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
-            **drawing,
-            **facts,
-            "train_seconds": round(progress.seconds, 1),
-            "epochs": len(progress.history),
-            "kept_epoch": kept,
-            "steps": progress.step,
-            "calibrated_on": calibrated_on,
-            **tested.figures,
-            "saved_model": version and version.relative_to(run.path).as_posix(),
-            "test": evaluation,
-        }
-    )
+    metrics = {
+        "test_accuracy": evaluation["accuracy"],
+        "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
+        **facts,
+        "train_seconds": round(progress.seconds, 1),
+        "total_seconds": round(run.training_seconds + seconds_spent(run.features), 1),
+        "epochs": len(progress.history),
+        "frozen_epochs": progress.frozen_epochs,
+        "kept_epoch": kept,
+        "steps": progress.step,
+        "calibrated_on": calibrated_on,
+        "notes": [*job.data.notes(), *doubts],
+        **tested.figures,
+        "saved_model": version and version.relative_to(run.path).as_posix(),
+        "test": evaluation,
+    }
+    if not job.recipe.schedule.no_report:
+        report_run(run.report_file, run, model, *tested[:2], evaluation, metrics=metrics)
+    run.write_metrics(metrics)
 
 
 def _export(model: Classifier, run: Run) -> Path | None:
@@ -93,7 +98,7 @@ def _export(model: Classifier, run: Run) -> Path | None:
         return None
 
 
-def _calibrate(trained: Trained) -> int:
+def calibrate(trained: Trained) -> int:
     """Calibrate on the validation split, if it is large enough. Return the samples used."""
     if isinstance(trained.model, Segmenter):
         return 0
@@ -103,7 +108,7 @@ def _calibrate(trained: Trained) -> int:
         log.info(
             f"The model is not calibrated: {count} validation samples are too few for "
             f"probabilities. It takes {FEWEST_SAMPLES}, and {ENOUGH_SAMPLES} for reliable ones. "
-            "Add pictures, or raise `validation_split`."
+            "Add samples, or raise `validation_split`."
         )
         return 0
     batches = Batches.for_model(trained.model, validation)

@@ -1,11 +1,8 @@
 """How a run would read its data, without the run."""
 
-import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +21,7 @@ from keras_capsnet.report.masks import overlays
 from keras_capsnet.report.views import viewed
 from keras_capsnet.training.data import prepare
 from keras_capsnet.utils.atomic import replacing
+from keras_capsnet.utils.recording import recorded_warnings
 
 _SHEET_CLASSES, _SHEET_PICTURES = 40, 8
 
@@ -32,10 +30,9 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
     """Read and check the data as `train` does. Return what was found, and perhaps draw some."""
     if sheet and sheet.suffix.lower() != ".png":
         raise UserError(f"`sheet` must name a .png file, not {sheet}.")
-    with _recorded_warnings() as records:
+    with recorded_warnings() as messages:
         selection = request.recipe.data
         data = prepare(request, dataset := requested(request))
-        messages = [record.getMessage() for record in records]
     names, samples, division = dataset.class_names, data.splits(), data.division
     if selection.folds:  # They are drawn from one pool.
         samples = staged(
@@ -64,17 +61,6 @@ def inspect(request: Request, sheet: Path | None = None) -> dict[str, Any]:
         "ignored": list(dataset.ignored),
         "warnings": messages,
     }
-
-
-@contextmanager
-def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
-    log, handler = logging.getLogger("keras_capsnet"), BufferingHandler(capacity=10**6)
-    handler.setLevel(logging.WARNING)
-    log.addHandler(handler)
-    try:
-        yield handler.buffer
-    finally:
-        log.removeHandler(handler)
 
 
 def _write_sheet(

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from keras_capsnet.data.layout import Layout
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models import replicas
 from keras_capsnet.models.capsule_model import has_decoder
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.recipe import PAPER_WEIGHT, Recipe, Request
 from keras_capsnet.runs.config import RunConfig
 from keras_capsnet.runs.folder import Run
@@ -19,10 +21,11 @@ from keras_capsnet.training import core, memory, transfer
 from keras_capsnet.training.cluster import Cluster, is_chief
 from keras_capsnet.training.core import Site, Trained
 from keras_capsnet.training.features import frozen_features
-from keras_capsnet.training.finishing import finish
+from keras_capsnet.training.finishing import Tested, calibrate, finish
 from keras_capsnet.training.folds import cross_validate
 from keras_capsnet.training.resolve import Job, resolve, resolve_again
 from keras_capsnet.utils.atomic import require_utf8
+from keras_capsnet.utils.recording import recorded_warnings
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +35,19 @@ def run_for(request: Request, out: Path | None, resume: bool) -> Run:
     return Run(out.expanduser()) if out else Run.named_after(request.recipe.data.dataset, resume)
 
 
-def train(request: Request, run: Run, resume: bool, callbacks: Sequence[Any] = ()) -> None:
-    """Train in the folder `run`. Of several workers, only the chief writes there."""
+def train(
+    request: Request,
+    run: Run,
+    resume: bool,
+    callbacks: Sequence[Any] = (),
+    features: Path | None = None,
+    exports: bool = True,
+) -> Job:
+    """Train in the folder `run`. Of several workers, only the chief writes there.
+
+    Runs on one backbone may share a folder of `features`.
+    """
+    run.features = features or run.features
     require_utf8(run.path)
     is_new = not (resume and run.config_file.exists())
     if is_new and is_chief():
@@ -46,7 +60,8 @@ def train(request: Request, run: Run, resume: bool, callbacks: Sequence[Any] = (
     if asked.schedule.tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
 
-    job = resolve(request) if is_new else resolve_again(request, run)
+    with recorded_warnings() as doubts:
+        job = resolve(request) if is_new else resolve_again(request, run)
     if job.recipe.model.precision == "mixed_float16":
         replicas.require_one_for_float16(cluster.replicas)
     _announce(job)
@@ -62,7 +77,9 @@ def train(request: Request, run: Run, resume: bool, callbacks: Sequence[Any] = (
             run.require_free()  # Another trainer may have come and gone while the data was read.
         if cluster.is_chief:
             _record(run, job)
-        _train_all(job, Site(run, cluster, callbacks))
+        trained, tested = _train_all(job, Site(run, cluster, callbacks))
+        if cluster.is_chief:
+            finish(run, job, trained, tested, doubts, exports)
     cluster.gather(0)  # A worker that left early would bring the chief down.
 
     if job.recipe.model.source == "photos":
@@ -70,9 +87,19 @@ def train(request: Request, run: Run, resume: bool, callbacks: Sequence[Any] = (
             "On photos, a pretrained backbone is usually far more accurate. Install the hub extra, "
             "and try `backbone='hf://facebook/dinov2-small'`."
         )
+    return job
 
 
-def _train_all(job: Job, site: Site) -> None:
+def fitted(request: Request, folder: Path) -> tuple[Classifier, Layout]:
+    """Return a model without a test or a record, and its data's layout. `folder` is scratch."""
+    job = resolve(request)
+    trained, _ = _train_all(job, Site(Run(folder), Cluster(job.recipe.schedule.devices)))
+    if "validation" in trained.splits:
+        calibrate(trained)
+    return transfer.whole(job.model, trained.model), job.data.dataset.layout
+
+
+def _train_all(job: Job, site: Site) -> tuple[Trained, Tested | None]:
     """Train the model of each fold, if there are folds, and then the model to keep."""
     data, recipe, features = job.data, job.recipe, None
     if recipe.model.backbone:
@@ -88,9 +115,7 @@ def _train_all(job: Job, site: Site) -> None:
     if recipe.data.folds:
         tested = cross_validate(train_one, data, site.run)
         log.info(f"The model to keep, on the samples of all folds: {data.sizes()}")
-    trained = train_one(-1, site.run)
-    if site.cluster.is_chief:
-        finish(site.run, job, trained, tested)
+    return train_one(-1, site.run), tested
 
 
 def _announce(job: Job) -> None:

@@ -56,7 +56,7 @@ def test_pictures_from_the_files_to_the_exports(pictures, cli, tmp_path, rng):
 
     x, mask = case(rng, (37, 51))
     Image.fromarray(x).save(tmp_path / "new.bmp")
-    assert "names the folder" in cli("predict", run.path, tmp_path / "new.bmp", status=2).err
+    assert "Give a folder" in cli("predict", run.path, tmp_path / "new.bmp", status=2).err
     cli("predict", run.path, tmp_path / "new.bmp", "--to", tmp_path / "found")
     found = np.asarray(Image.open(tmp_path / "found" / "new.png"))
     assert (found == COLOURS[mask]).all(axis=-1).mean() > 0.97

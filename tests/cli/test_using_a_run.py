@@ -11,10 +11,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_capsnet.cli.commands import as_text
 from keras_capsnet.cli.tables import describe
 from keras_capsnet.errors import NotExportable
 from keras_capsnet.tasks import OneLabel, SeveralLabels
+from keras_capsnet.utils.text import as_text
 
 
 def predictions(result):

@@ -65,6 +65,14 @@ LAYOUTS = {
         {"masks": "masks"},
     ),
     "class folders": (lambda r: write(r, "c{1}/{0}.png", "c{1}/{0}_mask.png"), {"masks": "."}),
+    "a folder of any name": (
+        lambda r: write(r, "Data/{}.png", "Truth/{}_segmentation.png"),
+        {"masks": "Truth"},
+    ),
+    "a folder for each case": (
+        lambda r: write(r, "case_{}/imaging.png", "case_{}/segmentation.png"),
+        {},
+    ),
     "arrays": (lambda r: np.savez(r / "a.npz", images=X, masks=Y) or r / "a.npz", {}),
     "planes": (lambda r: (X[..., None], np.eye(3)[Y]), {}),
 }
@@ -95,6 +103,50 @@ def test_a_table_beside_gives_splits_and_groups(tmp_path):
         f"{n}.png" for n in range(6, 10)
     ]
     assert len(set(data.division.groups)) == 5
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("patient{}/@.png", "patient{}/@_mask.png"),
+        ("TCGA_{}/@.png", "TCGA_{}/@_mask.png"),
+        ("images/case{}/@.png", "masks/case{}/@.png"),
+        ("case{}/images/@.png", "case{}/masks/@.png"),
+    ],
+)
+def test_a_patients_folder_is_a_group(names, tmp_path):
+    for row in range(10):
+        write(
+            tmp_path,
+            *(name.format(row // 2).replace("@", str(row % 2)) for name in names),
+            rows=[row],
+        )
+    assert_read(data := prepared(tmp_path))
+    assert len(set(data.division.groups)) == 5
+    (tmp_path / names[1].format(3).replace("@", "1")).unlink()  # Others have masks of that name.
+    with pytest.raises(UserError, match="3/(images/)?1.png has no mask"):
+        prepared(tmp_path)
+
+
+def test_the_lists_of_pascal_voc(tmp_path):
+    write(tmp_path, "JPEGImages/{}.png", "SegmentationClass/{}.png")
+    (lists := tmp_path / "ImageSets" / "Segmentation").mkdir(parents=True)
+    for name, rows in {"train": range(6), "val": range(6, 9), "trainval": range(9)}.items():
+        (lists / f"{name}.txt").write_text("\n".join(map(str, rows)))
+    (tmp_path / "SegmentationClass" / "9.png").unlink()
+    assert prepared(tmp_path).dataset.given.tolist() == ["train"] * 6 + ["validation"] * 3
+
+
+@pytest.mark.parametrize("quality", [75, 100])
+def test_masks_in_jpeg(quality, tmp_path):
+    for row in range(10):
+        write(tmp_path, rows=[row])
+        (tmp_path / "masks" / f"{row}.png").unlink()
+        mask = np.roll(Y[row] > 0, 3, axis=1)
+        Image.fromarray(mask * np.uint8(255)).save(
+            tmp_path / "masks" / f"{row}.jpg", quality=quality
+        )
+    assert_read(prepared(tmp_path), np.roll(Y > 0, 3, axis=2))
 
 
 def test_data_with_classes_and_masks_is_classified(tmp_path):
@@ -163,10 +215,17 @@ def test_a_volume_and_its_mask_may_be_stored_in_other_orientations(tmp_path):
         x, y = X[row].reshape(8, 12, 8), Y[row].reshape(8, 12, 8)
         for folder, values, sign in (("imagesTr", x, 1), ("labelsTr", y[::-1], -1)):
             (tmp_path / folder).mkdir(exist_ok=True)
-            image = nibabel.Nifti1Image(values, np.diag([sign, 1, 1, 1]))
+            image = nibabel.Nifti1Image(
+                values, np.diag([sign, 1, 1, 1]) + np.eye(4, k=3) * 7 * (sign < 0)
+            )
             nibabel.save(image, tmp_path / folder / f"{row}.nii.gz")
     cases = prepared(tmp_path).decoded.samples.pictures
     np.testing.assert_array_equal([case.mask for case in cases], Y.reshape(10, 8, 12, 8))
+    nibabel.save(
+        nibabel.Nifti1Image(y, np.diag([-1, -1, 1, 1])), tmp_path / "labelsTr" / "9.nii.gz"
+    )
+    with pytest.raises(UserError, match="9.nii.gz lies in another space"):
+        prepared(tmp_path)
 
 
 def test_copies_stay_on_one_side():

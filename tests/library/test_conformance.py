@@ -130,7 +130,8 @@ def test_every_registered_class_is_listed():
     ours = {item for name, item in registered.items() if name.startswith("keras_capsnet>")}
     classes = {item for item in ours if isinstance(item, type)}
     assert classes == {case.layer for case in CASES.values()} | set(OTHERS)
-    assert {c for c in map(vars(kc).get, kc.__all__) if isinstance(c, type)} <= classes
+    public = {c for c in map(vars(kc).get, kc.__all__) if isinstance(c, type)}
+    assert public - classes == {kc.CapsuleClassifier}  # That one is scikit-learn's kind.
 
 
 @pytest.mark.parametrize("kind", OTHERS, ids=lambda kind: kind.__name__)

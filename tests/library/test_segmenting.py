@@ -90,6 +90,8 @@ def test_dice_and_iou_are_those_of_scikit_learn(rng):
     np.testing.assert_allclose(overlaps(counts)["iou"], np.where(np.isnan(dice), np.nan, iou))
     figures = PixelLabels().figures(counts, truths, list("abcde"))
     assert figures["dice"] == pytest.approx(np.nanmean(dice[:, 1:4], axis=0).mean())
+    unlabelled_zero = PixelLabels().figures(counts, truths, list("12345"))
+    assert unlabelled_zero["dice"] == pytest.approx(np.nanmean(dice[:, :4], axis=0).mean())
     assert figures["classes"][4]["dice"] is None
 
 

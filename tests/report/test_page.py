@@ -172,8 +172,10 @@ def test_other_models(arguments, classes, absent, rng, tmp_path):
     scores, page = predict_scores(model, samples), tmp_path / "report.html"
     evaluation = model_figures(model, scores, samples)
     write_report(page, Evaluated(Origin("other"), model, samples, scores, evaluation))
-    assert str(classes - 1) in figure_texts(page)["confusion-matrix"]
+    weakest = min(evaluation["classes"], key=lambda row: row["f1"])["name"]
+    assert weakest in figure_texts(page)["confusion-matrix"]
+    assert classes < 100 or f"The weakest classes are “{weakest}” (0 of 2 found)" in words(page)
     assert "filters" in figure_texts(page)
     assert (absent or 'type="range"') in page.read_text("utf-8")
-    assert classes < 100 or re.search(r"Here are the 16 of the 1\d\d ", words(page))
+    assert classes < 100 or re.search(r"Here are the 40 of the 1\d\d ", words(page))
     assert page.stat().st_size < 5_000_000

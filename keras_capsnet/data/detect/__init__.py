@@ -47,12 +47,12 @@ def _with_masks(layout: Layout, place: Path, flags: DataRecipe) -> Layout:
     """Add where any masks are, and how their values are meant."""
     if any(table.label_form == "masks" for table in layout.tables):
         found = Masks()
-    elif flags.masks not in ("", ANY_MASKS) and not layout.arrays:
-        found = masks.named_by_flag(layout, place, flags.masks)
-    elif layout.masks:
+    elif given := masks.folder_named(flags.masks, [place, located(place, layout.root)]):
+        found = Masks([relative(given, place)])
+    elif layout.masks and (flags.masks in ("", ANY_MASKS) or layout.arrays):
         (found,) = layout.masks
     elif (flags.ignore_value and not layout.scenes) or flags.masks:
-        raise UserError(f"{place} has no masks. Name their folder with `masks`.")
+        raise UserError(f"Found no masks for {place}. Name their folder, or column, with `masks`.")
     else:
         return layout
     with samples_ending_in(layout.endings):
@@ -175,5 +175,6 @@ def _has_table_of_classes(place: Path, nest: Sequence[Path], flags: DataRecipe) 
 def _with_beside(layout: Layout, nest: Sequence[Path], source: Source) -> Layout:
     paths = [path for folder in nest for path in tables.table_files(folder)]
     paths += [path for folder in nest for path in sorted(folder.glob("*split*.json"))]
+    paths += sorted(nest[-1].glob("ImageSets/Segmentation/*.txt")) if layout.masks else []
     unused = [p for p in dict.fromkeys(paths) if relative(p, source.place) not in layout.files()]
     return with_tables_beside(layout, unused, source)

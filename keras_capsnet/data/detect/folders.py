@@ -12,7 +12,9 @@ import numpy as np
 
 from keras_capsnet.data.layout import Folder
 from keras_capsnet.data.names import (
+    BY_FOLDER,
     GROUPS_IN_PATHS,
+    NAMED,
     group_in_path,
     split_named,
     split_within,
@@ -144,13 +146,12 @@ def _require_classes(root: Path, classes: Sequence[Path]) -> None:
     if masks := [each.name for each in classes if _holds_masks(each)]:
         others = " ".join(each.name for each in classes if each.name not in masks)
         raise UserError(
-            f"{some(masks)} in {root} may hold masks. List the classes, such as `classes={others}`."
+            f"{some(masks)} in {root} may hold masks. List the classes, as `classes={others}`. "
+            f"To segment, pass `masks={masks[0]}`."
         )
     inside = {folder: [each.name for each in _with_pictures(folder)] for folder in classes}
     counts = Counter(name for names in inside.values() for name in names if name != "masks")
-    counts = Counter(
-        {x: n for x, n in counts.items() if not group_in_path(x, min(GROUPS_IN_PATHS))}
-    )
+    counts = Counter({x: n for x, n in counts.items() if not group_in_path(x, NAMED)})
     if len(shared := [name for name, n in counts.items() if n > max(len(classes) / 2, 1)]) > 1:
         names = some((each.name for each in classes), 5)
         raise UserError(f"In {root}, {names} all have the subfolders {some(shared, 5)}. {remedy}")
@@ -175,11 +176,11 @@ def _holds_masks(folder: Path) -> bool:
 def groups_in(classes: Sequence[Path]) -> str:
     """Return the way in which most paths name a group, if those are many and have several each."""
     paths = [(x.name, relative(p, x)) for x in classes for p in walk(x) if has_sample_ending(p)]
-    for way in GROUPS_IN_PATHS:
+    for way in (way for way in GROUPS_IN_PATHS if way != BY_FOLDER):
         found = [(name, group) for name, path in paths if (group := group_in_path(path, way))]
         groups = {group for _, group in found}
         # A few subjects count too, if they recur in the classes and do not stand for them.
-        recur = way.startswith("names") and 1 < len(groups) < len(set(found))
+        recur = way == NAMED and 1 < len(groups) < len(set(found))
         are_many = len(groups) > max(len({each.name for each in classes}), 5)
         if len(found) > len(paths) / 2 and (recur or are_many) and len(groups) < len(found):
             return way

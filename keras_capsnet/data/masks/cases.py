@@ -53,8 +53,7 @@ class Cases(Samples):
         return (*np.median(shapes, axis=0)[:-1].astype(int).tolist(), max(x[-1] for x in shapes))
 
     def take(self, rows: np.ndarray) -> "Cases":
-        groups = None if self.groups is None else self.groups[rows]
-        return Cases([self.pictures[row] for row in rows], self._labels[rows], groups)
+        return Cases([self.pictures[row] for row in rows], *self._facts(rows))
 
     def chunks(self) -> Iterator[np.ndarray]:
         return (case.values[None] for case in self.pictures)

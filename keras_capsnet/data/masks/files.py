@@ -29,8 +29,10 @@ class Mask(NamedTuple):
         return Mask(_packed(np.resize(self.palette, (256, 3)))[self.codes])
 
 
-def read_mask(path: Path, axes: int) -> Mask:
-    """Return the mask of an input with that many `axes`, turned as that input would be."""
+def read_mask(path: Path, source: Path, axes: int) -> Mask:
+    """Return the mask of the input `source`, which has that many `axes`. Both are turned alike."""
+    if ending_of(path) == ending_of(source) == ".nii":
+        _require_same_space(path, source)
     if ending_of(path) in _ARRAYS or (axes == 3 and ending_of(path) in TIFF):
         return whole_numbers(read_values(path).array, axes, str(path))
     with opened(path) as image:
@@ -43,6 +45,25 @@ def read_mask(path: Path, axes: int) -> Mask:
     colours, alpha = _packed(pixels[..., :3]), pixels[..., 3]
     # Painting tools leave the ground transparent, whatever its colour.
     return Mask(np.where(alpha > 127, colours if colours.any() or alpha.all() else 255, 0))
+
+
+def _require_same_space(*paths: Path) -> None:
+    """Masks are often saved with a careless affine. Turning them by it would mirror them."""
+    import nibabel
+    from nibabel import orientations
+
+    try:
+        images = list(map(nibabel.load, paths))
+    except Exception:  # Reading them will say what is wrong.
+        return
+    turns = [orientations.io_orientation(each.affine) for each in images]
+    upright = [
+        x.affine @ orientations.inv_ornt_aff(t, x.shape) for x, t in zip(images, turns, strict=True)
+    ]
+    if not np.array_equal(*turns) and not np.allclose(upright[0], upright[1], atol=0.01):
+        raise Unreadable(
+            f"{paths[0]} lies in another space than {paths[1]}. Give it that file's affine"
+        )
 
 
 def whole_numbers(values: np.ndarray, axes: int, name: str) -> Mask:

@@ -22,7 +22,7 @@ from keras_capsnet.data.picture_files import (
     samples_ending_in,
 )
 from keras_capsnet.data.readers.arrays import loader
-from keras_capsnet.data.readers.files import MASK, bare
+from keras_capsnet.data.readers.files import LONE_MASK, MASK, bare
 from keras_capsnet.data.walking import located, relative, walk
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import DataRecipe
@@ -32,9 +32,6 @@ from keras_capsnet.utils.progress import progress_bar
 IGNORED = -1
 
 MAX_CLASSES = 256
-
-# What nnU-Net adds to the name of an input, but not to that of its mask.
-_CHANNEL = re.compile(r"_0000$")
 
 #: A mask's name, and a function that reads it.
 Load = tuple[str, Callable[[], Mask]]
@@ -98,10 +95,10 @@ def labelled_by(dataset: Dataset, loads: Sequence[Load], selection: DataRecipe) 
             "Add them, or leave their inputs out with `skip_unreadable`."
         )
     codes = sorted(set().union(*found.values()))
-    if not 2 <= len(codes) <= MAX_CLASSES:
-        raise UserError(f"The masks need 2 to {MAX_CLASSES} classes, and have: {some(codes)}.")
+    if not 1 <= len(codes) <= MAX_CLASSES:
+        raise UserError(f"The masks have {len(codes):,} classes, and may have {MAX_CLASSES}.")
     source = replace(source, loads=[source.loads[row] for row in found], digests=digests)
-    notes = [f"The value {name_of(code)} is no class, and is ignored." for code in reading.ignored]
+    notes = [f"The value {name_of(code)} is no class (`ignore_value`)." for code in reading.ignored]
     notes += ["The masks' blurred edges are cut at half of white."] * (reading.form == "blurred")
     return replace(
         dataset.take(np.array(list(found))).counting(unreadable=len(problems)),
@@ -117,14 +114,21 @@ def masks_of(dataset: Dataset, layout: Layout, place: Path) -> list[Load]:
     axes, files = 3 if layout.kind == "volume" else 2, dataset.pictures
     if not isinstance(files, PictureFiles):
         return in_arrays(layout, loader(place))
-    if not (folders := layout.masks[0].folders):  # Each sample's label is the name of its mask.
-        if dataset.multi_label:
-            raise UserError(f"{place} gives an input several masks. Join them into one.")
-        paths = [files.root / dataset.class_names[n].replace("\\", "/") for n in dataset.labels]
-        return [(str(path), partial(read_mask, path, axes)) for path in paths]
     inputs = [located(files.root, name) for name in files.names]
-    index = _by_stem([located(place, folder) for folder in folders], set(inputs))
-    return [_nearest(path, index, place, axes) for path in inputs]
+    if folders := layout.masks[0].folders:
+        found = _matched(inputs, [located(place, folder) for folder in folders], place)
+    elif dataset.multi_label:
+        raise UserError(f"{place} gives an input several masks. Join them into one.")
+    else:  # Each sample's label is the name of its mask.
+        names = (dataset.class_names[n].replace("\\", "/") for n in dataset.labels)
+        found = {path: files.root / name for path, name in zip(inputs, names, strict=True)}
+
+    def read(path: Path) -> Mask:
+        if path not in found:
+            raise Unreadable(f"{relative(path, place)} has no mask")
+        return read_mask(found[path], path, axes)
+
+    return [(str(found.get(path, path)), partial(read, path)) for path in inputs]
 
 
 def in_arrays(layout: Layout, load: Callable[[Sequence[str]], np.ndarray]) -> list[Load]:
@@ -143,32 +147,31 @@ def is_mask_file(path: Path) -> bool:
         }
 
 
-def _by_stem(folders: Sequence[Path], inputs: set[Path]) -> dict[str, list[Path]]:
-    index = defaultdict(list)
-    for path in (path for folder in folders for path in walk(folder)):
-        if is_mask_file(path) and path not in inputs:
-            stem = clean_name(bare(path).name).casefold()
-            for key in {stem, MASK.sub("", stem)}:
-                index[key].append(path)
-    return index
+def _matched(inputs: Sequence[Path], folders: Sequence[Path], place: Path) -> dict[Path, Path]:
+    """Give each mask to the input of its stem whose folders are named most like its own."""
+    by_stem: dict[str, list[Path]] = defaultdict(list)
+    found: dict[Path, Path] = {}
+    for path in inputs:
+        if re.search(r"_000[1-9]$", stem := _stem(path)) and stem[:-1] + "0" in by_stem:
+            raise UserError(f"{path} is one channel of several. Stack them into one file a case.")
+        for key in {stem, stem.removesuffix("_0000"), str(path.parent)}:  # nnU-Net adds that.
+            by_stem[key].append(path)
+
+    files = dict.fromkeys(path for folder in folders for path in walk(folder) if is_mask_file(path))
+    for mask in sorted(files.keys() - set(inputs)):
+        stem = str(mask.parent) if LONE_MASK.fullmatch(_stem(mask)) else _stem(mask)
+        owners = by_stem.get(stem) or by_stem.get(MASK.sub("", stem), [])
+        likeness = [len(set(mask.parent.parts) & set(x.parent.parts)) for x in owners]
+        for owner in (x for x, n in zip(owners, likeness, strict=True) if n == max(likeness)):
+            if found.setdefault(owner, mask) != mask or likeness.count(max(likeness)) > 1:
+                names = some(
+                    relative(x, place) for x in dict.fromkeys([*owners, found[owner], mask])
+                )
+                raise UserError(
+                    f"Cannot tell which mask is whose: {names}. List the pairs in a table."
+                )
+    return found
 
 
-def _nearest(path: Path, index: dict[str, list[Path]], place: Path, axes: int) -> Load:
-    """Of masks with the input's stem, take that whose folders are named most like its own."""
-
-    def likeness(mask: Path) -> int:
-        return len(set(mask.parent.parts) & set(path.parent.parts)) + (mask.parent == path.parent)
-
-    stem = clean_name(bare(path).name).casefold()
-    found = index.get(stem) or index.get(_CHANNEL.sub("", stem), [])
-    found = [mask for mask in found if likeness(mask) == max(map(likeness, found))]
-    if found[1:]:
-        names = some(relative(each, place) for each in found)
-        raise UserError(f"{relative(path, place)} has several masks: {names}. Keep one.")
-
-    def read() -> Mask:
-        if not found:
-            raise Unreadable(f"{relative(path, place)} has no mask")
-        return read_mask(found[0], axes)
-
-    return str(found[0] if found else path), read
+def _stem(path: Path) -> str:
+    return clean_name(bare(path).name).casefold()

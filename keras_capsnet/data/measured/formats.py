@@ -48,6 +48,8 @@ class Values(NamedTuple):
 def read_values(path: Path) -> Values:
     """Return a file's numbers, with its axes as they are stored."""
     try:
+        if ending_of(path) not in READERS:
+            raise ValueError(f"measurements must be in one of {', '.join(READERS)}")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes")
         array = (found := READERS[ending_of(path)](path)).array

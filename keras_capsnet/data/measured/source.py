@@ -146,7 +146,7 @@ class Measurements:
 
     @property
     def names(self) -> Sequence[str]:
-        return self.places if self.are_files else ()
+        return self.places if self.are_files or self.window else ()
 
     def take(self, rows: np.ndarray) -> "Measurements":
         starts = None if self.starts is None else self.starts[rows]

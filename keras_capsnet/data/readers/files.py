@@ -1,6 +1,7 @@
 """Reading picture files, whose classes, splits and groups come from folders and tables."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ from keras_capsnet.recipe import DataRecipe
 
 #: What a mask adds to its picture's stem.
 MASK = re.compile(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$|^mask[_-]")
+
+LONE_MASK = re.compile(r"(?i)mask|seg|segmentation|gt")
 
 # What follows the class in a file's name.
 _NUMBERED = re.compile(r"[\W_]*\d+\)?$")
@@ -39,10 +42,12 @@ def read_files(layout: Layout, place: Path, selection: DataRecipe) -> Dataset:
     """Read the layout's folders, and then what its tables add."""
     root = located(place, layout.root)
     finder = PictureFinder(root if layout.folders else Path(selection.data_dir or root))
+    masks = [located(place, folder) for each in layout.masks for folder in each.folders]
     files = {
         path.relative_to(root).as_posix(): file
         for folder in layout.folders
         for path, file in _labelled(root / folder.path, folder)
+        if not any(each in path.parents and root / folder.path in each.parents for each in masks)
     }
     missing = 0
     for table in layout.tables:
@@ -81,7 +86,7 @@ def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
     """Yield each picture with what its path says."""
     if not folder.has_classes:
         paths = list(filter(has_sample_ending, walk(parent)))
-        masks = _masks(paths, folder.mask_ending)
+        masks = masks_among(paths, folder.mask_ending)
         for path in (path for path in paths if path not in masks):
             yield (
                 path,
@@ -94,21 +99,24 @@ def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
         return
     for each in subfolders(parent):
         paths, label = list(filter(is_sample, walk(each))), _class_name(each)
-        masks = _masks(paths, folder.mask_ending)
+        masks = masks_among(paths, folder.mask_ending)
         for path in (path for path in paths if path not in masks):
             below = path.parts[len(each.parts) :]
             group = group_in_path("/".join(below), folder.groups)
             yield path, _File(folder.splits.get(below[0], folder.split), {label}, group)
 
 
-def _masks(paths: list[Path], ending: str) -> set[Path]:
+def masks_among(paths: list[Path], ending: str = "") -> set[Path]:
     """Return the outlines that lie beside pictures: a_mask.png by a.png, or masks/ by images/."""
     stems = {bare(path) for path in paths if path.suffix.lower() != ending}
+    sizes = Counter(path.parent for path in paths)
 
     def is_mask(path: Path) -> bool:
         stem = MASK.sub("", own := bare(path).name)
         if path.parent.name.lower() in ("mask", "masks"):
             return path.parent.parent / "images" / stem in stems
+        if LONE_MASK.fullmatch(own):  # As beside imaging.nii, in a folder for each case.
+            return sizes[path.parent] == 2
         return (stem != own or path.suffix.lower() == ending) and path.parent / stem in stems
 
     return set(filter(is_mask, paths))

@@ -33,7 +33,7 @@ if (document.getElementById("sliders")) {
     for (const each of buttons) each.setAttribute("aria-pressed", each === button);
     document.getElementById("original").src = example.input;
     document.getElementById("unchanged").src = example.frames[0][middle];
-    document.getElementById("visible").textContent = example.visible;
+    document.getElementById("capsule").textContent = example.name;
     reset();
   }));
   document.getElementById("sliders").addEventListener("input", draw);

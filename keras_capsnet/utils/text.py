@@ -1,0 +1,49 @@
+"""Writing users' names so that they stay text: in a spreadsheet, in Markdown and in LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+Rows = Sequence[Sequence[str]]
+
+_LATEX = {
+    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
+}
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
+    is_formula = re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
+
+
+def csv_line(cells: Iterable[str]) -> str:
+    """Return one row, without a line ending."""
+    csv.writer(row := io.StringIO()).writerow(map(as_text, cells))  # It quotes what "\r\n" holds.
+    return row.getvalue().removesuffix("\r\n")
+
+
+def as_csv(rows: Rows) -> str:
+    return "".join(f"{csv_line(row)}\n" for row in rows)
+
+
+def as_markdown(rows: Rows) -> str:
+    """Return a table whose first row is its header."""
+    plain = ([re.sub(r"([\\`*_\[\]<>|&$~!#])", r"\\\1", _one_line(x)) for x in row] for row in rows)
+    header, *body = (f"| {' | '.join(row)} |\n" for row in plain)
+    return header + "|---" * len(rows[0]) + "|\n" + "".join(body)
+
+
+def as_latex(rows: Rows) -> str:
+    """Return a table whose first row is its header. It needs no package."""
+    plain = ([_one_line(cell).translate(str.maketrans(_LATEX)) for cell in row] for row in rows)
+    header, *body = (" & ".join(row) + " \\\\\n" for row in plain)
+    columns = "l" + "r" * (len(rows[0]) - 1)
+    return f"\\begin{{tabular}}{{{columns}}}\n{header}\\hline\n{''.join(body)}\\end{{tabular}}\n"
+
+
+def _one_line(cell: str) -> str:
+    return " ".join(cell.split())

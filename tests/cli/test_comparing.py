@@ -1,0 +1,197 @@
+"""predictions.csv, `compare` and `explain`."""
+
+import csv
+import io
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn import metrics
+
+import keras_capsnet as kc
+from keras_capsnet.errors import UserError
+from keras_capsnet.evaluation.differences import paired_difference
+from keras_capsnet.experiments import robustness
+from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
+
+SMALL = {"conv_filters": 4, "primary_types": 2, "epochs": 1, "epoch_steps": 25, "batch_size": 16}
+NAMES = np.array(["=1+1", "<b>&", "$x_1$"])
+
+
+def rows_of(run):
+    with run.predictions_file.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def data(digits):
+    x, y = (array[digits[1] < 3][:300] for array in digits[:2])
+    return x[:, ::2, ::2], NAMES[y]
+
+
+@pytest.mark.parametrize("flags", [{}, pytest.param({"folds": 2}, marks=pytest.mark.long)])
+def test_every_figure_follows_from_the_predictions(flags, data, tmp_path):
+    run = kc.train(data, out=tmp_path / "run", no_report=True, **SMALL, **flags)
+    rows, test, names = rows_of(run), run.metrics["test"], run.model.class_names
+    assert {row["truth"] for row in rows} == {"'=1+1", "<b>&", "$x_1$"}
+    truth, label = ([row[key].lstrip("'") for row in rows] for key in ("truth", "label"))
+    assert [data[1][int(row["file"].split()[-1])] for row in rows] == truth
+    scores = np.array([[float(row[f"score_{name}"]) for name in names] for row in rows])
+    each = metrics.precision_recall_fscore_support(truth, label, labels=names, zero_division=np.nan)
+    for key, values in zip(("precision", "recall", "f1", "support"), each, strict=True):
+        np.testing.assert_allclose(np.array([row[key] for row in test["classes"]], float), values)
+    assert test["confusion_matrix"] == metrics.confusion_matrix(truth, label, labels=names).tolist()
+    assert [
+        test[key] for key in ("accuracy", "macro_f1", "balanced_accuracy", "auc")
+    ] == pytest.approx(
+        [
+            metrics.accuracy_score(truth, label),
+            metrics.f1_score(truth, label, average="macro"),
+            metrics.balanced_accuracy_score(truth, label),
+            metrics.roc_auc_score(np.array(truth)[:, None] == names, scores),
+        ]
+    )
+    assert test["groups"] == len({row["group"] for row in rows})
+    for fold in run.metrics.get("folds", ()):
+        own = [row["truth"] == row["label"] for row in rows if row["fold"] == str(fold["fold"])]
+        assert np.mean(own) == pytest.approx(fold["test_accuracy"])
+    if not flags:
+        sure = np.array([max(float(row[f"probability_{x}"]) for x in names) for row in rows])
+        gaps = np.bincount((sure * 15).astype(int), sure - (np.array(truth) == label))
+        assert run.metrics["calibration_error"] == pytest.approx(np.abs(gaps).sum() / len(rows))
+
+
+@pytest.mark.parametrize("groups", [None, 12, 40])
+@pytest.mark.parametrize("skill", [0.5, 2.5])
+def test_the_interval_of_equal_models_holds_zero_19_times_in_20(groups, skill, rng):
+    """Samples and groups are hard for both models, and each model has good and bad groups."""
+    held = []
+    for _ in range(1000):
+        group_of = np.arange(400) if groups is None else rng.integers(groups, size=400)
+        shared = skill + rng.normal(size=400) + rng.normal(size=400)[group_of]
+        right = (
+            shared + 0.7 * rng.normal(size=(2, 400))[:, group_of] + rng.logistic(size=(2, 400)) > 0
+        )
+        found = paired_difference(*right.astype(float), group_of)
+        held.append(found.low <= 0 <= found.high)
+    assert 0.93 <= np.mean(held) <= 0.97
+
+
+def test_a_real_difference_is_found_with_its_sign():
+    found = paired_difference(
+        1.0 * (np.arange(200) % 10 > 0), 1.0 * (np.arange(200) % 10 > 2), np.arange(200)
+    )
+    assert found.low < found.mean == pytest.approx(-0.2) and found.high < -0.1
+
+
+def test_tables_keep_names_as_text():
+    rows = [["model", "a"], ["=x|$_\\input{a}&<b>", "-1.50"]]
+    assert as_csv(rows).splitlines()[1] == "'=x|$_\\input{a}&<b>,-1.50"
+    assert as_markdown(rows).splitlines()[2] == r"| =x\|\$\_\\input{a}\&\<b\> | -1.50 |"
+    expected = r"=x\textbar{}\$\_\textbackslash{}input\{a\}\&\textless{}b\textgreater{} & -1.50 \\"
+    assert expected in as_latex(rows).splitlines()
+
+
+def test_the_changes_move_a_dot_as_they_say():
+    x, signs = np.zeros((1, 21, 21, 1), "float32"), np.ones((1, 2), int)
+    x[0, 10, 14] = 1
+
+    def place(change, amount):
+        return divmod(int(np.argmax(change(amount, x, signs))), 21)
+
+    assert place(robustness.turned, 90) in ((6, 10), (14, 10))
+    assert place(robustness.scaled, 2) == (10, 18)
+    assert place(robustness.shifted, 10) == (12, 16)
+
+
+class Crash(keras.callbacks.Callback):
+    def on_train_begin(self, logs=None):
+        raise ZeroDivisionError
+
+
+@pytest.mark.long
+def test_comparing_trains_the_rivals_alike_and_takes_finished_runs(data, cli, tmp_path):
+    np.savez(path := tmp_path / "data.npz", x=data[0], y=data[1])
+    out = tmp_path / "out"
+    with pytest.raises(ZeroDivisionError):  # As if the comparison had been stopped there.
+        kc.train(path, out=out / "plain-cnn", baseline=True, callbacks=[Crash()], **SMALL)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
+    found = cli("compare", "--dataset", path, "--out", out, "--json", *flags).json()
+    capsules, cnn, once = models = found["models"]
+    runs = [kc.open_run(out / each["name"]) for each in models]
+    assert [each["accuracy"] for each in models] == [x.metrics["test_accuracy"] for x in runs]
+    assert [x.recipe.model.routings for x in runs[::2]] == [3, 1]
+    assert len({x.metrics["steps"] for x in runs}) == 1
+    assert cnn["parameters"] == pytest.approx(capsules["parameters"], rel=0.05)
+    low, high = once["difference_interval"]
+    assert low < once["accuracy"] - capsules["accuracy"] < high
+    unturned = found["robustness"]["changes"]["turned by degrees"]["accuracy"]
+    assert [unturned[each["name"]][0] for each in models] == [each["accuracy"] for each in models]
+    assert json.loads((out / "comparison.json").read_text()) == found
+
+    shutil.copytree(out / "plain-cnn", other := tmp_path / "<i>=&cnn")
+    (other / "predictions.csv").unlink()  # As in a run of an earlier release.
+    again = kc.compare(runs=[runs[0], other], out=tmp_path / "again")
+    assert again["models"][1]["difference_interval"] == cnn["difference_interval"]
+    assert "<i>" not in (tmp_path / "again" / "report.html").read_text("utf-8")
+
+    kc.train(path, out=tmp_path / "other", split_seed=1, no_report=True, **SMALL)
+    refusal = cli("compare", out / "capsules", tmp_path / "other", "--out", out, status=2)
+    assert "tested on different samples" in refusal.err
+    with pytest.raises(UserError, match="is no comparison"):
+        kc.compare(runs=runs, out=out / "capsules")
+
+
+@pytest.mark.slow
+def test_on_a_backbone_the_features_are_computed_once(data, caplog, tmp_path):
+    layers = [keras.Input((14, 14, 1)), keras.layers.Flatten(), keras.layers.Dense(32, "relu")]
+    keras.Sequential(layers).save(backbone := tmp_path / "small.keras")
+    caplog.set_level("INFO", "keras_capsnet")
+    found = kc.compare(data, out=tmp_path / "out", backbone=backbone, folds=2, epochs=2)
+    assert caplog.text.count("Computed the features") == 1
+    probe = found["models"][-1]
+    assert (probe["name"], probe["parameters"]) == ("linear-probe", 33 * 3) and probe[
+        "accuracy"
+    ] > 0.8
+    assert len(found["robustness"]["changes"]["scaled by a factor"]["accuracy"]) == 4
+
+
+@pytest.mark.slow
+def test_segmenters_are_compared_by_dice(rng, tmp_path):
+    x = rng.integers(256, size=(20, 16, 16), dtype="uint8")
+    found = kc.compare((x, x > 127), out=tmp_path / "out", **{**SMALL, "epoch_steps": 3})
+    dice = kc.open_run(tmp_path / "out" / "plain-cnn").metrics["test"]["dice"]
+    assert found["models"][1]["dice"] == pytest.approx(dice)
+
+
+@pytest.mark.parametrize("size", [(64,), (24, 32), (12, 12, 18)])
+@pytest.mark.parametrize("last", [None, "softmax"])
+def test_a_map_peaks_on_what_decides(size, last, rng):
+    """The model's second class is the brightest value, and its first a constant."""
+    pool = getattr(keras.layers, f"GlobalMaxPooling{len(size)}D")()
+    model = keras.Sequential([keras.Input((*size, 1)), pool, keras.layers.Dense(2, last)])
+    model.set_weights([np.array([[0, 4]]), np.array([2, 0])])
+    x = rng.uniform(0, 0.2, (3, *size, 1))
+    places = rng.integers(size, size=(3, len(size)))
+    x[(range(3), *places.T)] = 1
+    maps = kc.explain(model, x)
+    assert maps.shape == (3, *size) and maps.min() >= 0
+    assert (maps[(range(3), *places.T)] > 0.8).all() and (maps > 0.5).mean() < 0.35
+
+
+def test_the_command_writes_a_map_for_each_file(digits, cli, tmp_path):
+    for folder in "ab":
+        (tmp_path / "in" / folder).mkdir(parents=True)
+        Image.fromarray(np.uint8(255 * digits[2][0, ..., 0])).save(
+            tmp_path / "in" / folder / "=7.png"
+        )
+    printed = cli("explain", "compact:mnist", tmp_path / "in", "--to", tmp_path / "maps").out
+    rows = list(csv.DictReader(io.StringIO(printed)))
+    assert [row["label"] for row in rows] == [str(digits[3][0])] * 2
+    assert len({row["map"] for row in rows}) == 2
+    heat = np.load(rows[0]["map"].replace(".png.map.png", ".png.map.npy"))
+    assert heat.shape == Image.open(rows[0]["map"]).size == (28, 28)
+    assert heat[digits[2][0, ..., 0] > 0.5].mean() > 2 * heat[:, :4].mean()
