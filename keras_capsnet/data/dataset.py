@@ -120,9 +120,9 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """Return the samples at the ascending positions `rows`."""
-        columns["places"] = None if self.pictures.names else self.origins[rows, 0]
         masks = self.masks and self.masks.take(rows)
         columns = {name: getattr(self, name)[rows] for name in ("labels", "given", "groups")}
+        columns["places"] = None if self.pictures.names else self.origins[rows, 0]
         return replace(self, pictures=self.pictures.take(rows), masks=masks, **columns)
 
     def counting(self, **left_out: int) -> "Dataset":

@@ -1,7 +1,4 @@
-"""Maps of what spoke for a model's answer, by hiding parts of the input.
-
-That needs nothing but the model's scores, so it works for any network on any back end.
-"""
+"""Maps of what spoke for a model's answer. `benchmarks/explaining.py` chose between the methods."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,27 +6,35 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
+from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
+from keras_capsnet.models import backbones
+from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.utils.aliases import Tensor
 
-# By the number of axes: the cells along each. A hidden part is two cells wide.
+# By the number of axes: the cells along each. Occlusion hides two neighbouring ones at a time.
 _CELLS = {1: 16, 2: 7, 3: 5}
-_BATCH = 16
+_BATCH, _STEPS = 16, 8
 
-#: From a batch of inputs to how much more each speaks for the answer than against it.
-_Lead = Callable[[np.ndarray], np.ndarray]
+#: From a batch's scores to how far each favours the answer over the others, as log odds.
+Lead = Callable[[Tensor], Tensor]
+#: From a model, one input and its lead to a map, of any sign and scale.
+Method = Callable[[keras.Model, np.ndarray, Lead], np.ndarray]
 
 
-def explain(model: keras.Model, x: Any, labels: Any = None) -> np.ndarray:
+def explain(
+    model: keras.Model, x: Any, labels: Any = None, method: Method | None = None
+) -> np.ndarray:
     """Return a map for each sample of what spoke for the answer.
-
-    Parts of the input are hidden in turn. A place is high if the answer loses its lead without it.
-    That takes 64 passes through the model for an image, and 216 for a volume.
 
     Args:
         model: Any Keras classifier of signals, images or volumes. It may return logits.
         x: Inputs, as for `model.predict`.
         labels: The class to explain in each sample. By default, the one with the highest score.
+        method: By default integrated gradients. Pretrained backbones and transformers, whose
+            gradients are noisy, get occlusion, as do other back ends than TensorFlow.
 
     Returns:
         Maps in the inputs' size without channels, from 0 to 1. One of zeros found nothing.
@@ -37,60 +42,89 @@ def explain(model: keras.Model, x: Any, labels: Any = None) -> np.ndarray:
     Example:
 
     >>> layers = [keras.Input((16, 16, 1)), keras.layers.GlobalMaxPooling2D()]
-    >>> bright = keras.Sequential([*layers, keras.layers.Dense(1, None, False, "ones")])
+    >>> brightest = keras.Sequential([*layers, keras.layers.Dense(1, None, False, "ones")])
     >>> x = np.zeros((1, 16, 16, 1), "float32")
-    >>> x[0, 4:6, 10:12] = 5
-    >>> bool(kc.explain(bright, x)[0, 4:6, 10:12].max() == 1)
-    True
+    >>> x[0, 4, 10] = 5
+    >>> np.argwhere(kc.explain(brightest, x)[0] == 1).tolist()
+    [[4, 10]]
     """
     x = np.asarray(x, "float32")
     if x.ndim - 2 not in _CELLS or not x.size:
-        raise UserError(
-            f"Expected a batch of signals, images or volumes, with channels. Received: {x.shape}"
-        )
+        raise UserError(f"Expected a batch of signals, images or volumes. Received: {x.shape}")
     scores = np.asarray(model.predict(x, verbose=0))
     if scores.ndim != 2:
         raise UserError("Only a model with one score for each class can be explained.")
     are_logits, is_single = not 0 <= scores.min() <= scores.max() <= 1, scores.shape[1] == 1
     answers = scores[:, 0] > (0 if are_logits else 0.5) if is_single else scores.argmax(axis=1)
-    is_alone = is_single or getattr(model, "multi_label", False)
 
-    def lead_of(label: int) -> _Lead:
-        def lead(batch: np.ndarray) -> np.ndarray:
-            found = np.asarray(model.predict_on_batch(batch), "float64")
-            if is_alone:
+    def lead_of(label: int) -> Lead:
+        def lead(found: Tensor) -> Tensor:
+            found = ops.cast(found, "float32")
+            if is_single or getattr(model, "multi_label", False):  # The class stands by itself.
                 own = found[:, 0 if is_single else label]
-                odds = own if are_logits else np.log((own + 1e-7) / (1 - own + 1e-7))
-                return np.asarray(-odds if is_single and not label else odds)
-            logs = found if are_logits else np.log(found + 1e-30)
-            return np.asarray(logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, 1), 1))
+                odds = own if are_logits else ops.log((own + 1e-7) / (1 - own + 1e-7))
+                return -odds if is_single and not label else odds
+            logs = found if are_logits else ops.log(found + 1e-30)
+            others = ops.concatenate([logs[:, :label], logs[:, label + 1 :]], axis=1)
+            return logs[:, label] - ops.logsumexp(others, axis=1)
 
         return lead
 
-    chosen = np.asarray(answers if labels is None else labels, int)
-    return np.stack([_map(each, lead_of(n)) for each, n in zip(x, chosen, strict=True)])
+    method = method or (integrated_gradients if _has_smooth_gradients(model) else occlusion)
+    chosen = np.asarray(answers if labels is None else labels, int).tolist()
+    maps = (
+        np.maximum(method(model, each, lead_of(n)), 0) for each, n in zip(x, chosen, strict=True)
+    )
+    return np.array([each / (each.max() or 1) for each in maps], "float32")
 
 
-def _map(x: np.ndarray, lead: _Lead) -> np.ndarray:
+def _has_smooth_gradients(model: keras.Model) -> bool:
+    layers = _compat.all_layers(model)
+    is_noisy = any(x.name == backbones.NAME or "Attention" in type(x).__name__ for x in layers)
+    return on_tensorflow() and not is_noisy
+
+
+def integrated_gradients(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
+    """Credit each value with its share of the lead, on the way from a flat input to this one."""
+    import tensorflow as tf
+    from scipy import ndimage
+
+    flat = x.mean(axis=tuple(range(x.ndim - 1)))
+    shares = (np.arange(_STEPS, dtype="float32") + 0.5) / _STEPS
+    with tf.GradientTape() as tape:
+        tape.watch(path := tf.constant(flat + np.multiply.outer(shares, x - flat)))
+        found = lead(model(path, training=False))
+    if (gradients := tape.gradient(found, path)) is None:
+        return occlusion(model, x, lead)
+    credit = (gradients.numpy().mean(axis=0) * (x - flat)).sum(axis=-1)
+    return np.asarray(ndimage.gaussian_filter(credit, np.divide(credit.shape, 24)))
+
+
+def occlusion(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
+    """Blur one part after another, and credit each with the lead that is lost. It takes no gradients."""
     from scipy import ndimage
 
     size = x.shape[:-1]
     cells = np.minimum(size, _CELLS[len(size)])
     parts = list(itertools.product(*map(_spans, size, cells)))
-    blank = ndimage.gaussian_filter(x, (*np.divide(size, cells), 0))
+    blurred = ndimage.gaussian_filter(x, (*np.divide(size, cells), 0))
 
     def without(part: tuple[slice, ...]) -> np.ndarray:
-        (hidden := x.copy())[part] = blank[part]
+        (hidden := x.copy())[part] = blurred[part]
         return hidden
 
-    batches = (parts[start : start + _BATCH] for start in range(0, len(parts), _BATCH))
-    drops = lead(x[None]) - np.concatenate([lead(np.stack(list(map(without, b)))) for b in batches])
-    total, count = np.zeros((2, *size))
-    for part, drop in zip(parts, drops, strict=True):
-        total[part] += drop
-        count[part] += 1
-    heat = np.maximum(ndimage.gaussian_filter(total / count, np.divide(size, cells) / 2), 0)
-    return np.asarray(heat / (heat.max() or 1), "float32")
+    def leads(batch: Any) -> np.ndarray:
+        return np.asarray(ops.convert_to_numpy(lead(model.predict_on_batch(np.stack(list(batch))))))
+
+    batches = (
+        map(without, parts[start : start + _BATCH]) for start in range(0, len(parts), _BATCH)
+    )
+    total = np.zeros(size)
+    for part, lost in zip(
+        parts, leads([x]) - np.concatenate(list(map(leads, batches))), strict=True
+    ):
+        total[part] += lost
+    return np.asarray(ndimage.gaussian_filter(total, np.divide(size, cells) / 2))
 
 
 def _spans(size: int, cells: int) -> Iterator[slice]:

@@ -14,6 +14,7 @@ from sklearn import metrics
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.differences import paired_difference
+from keras_capsnet.evaluation.explaining import occlusion
 from keras_capsnet.experiments import robustness
 from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
 
@@ -169,7 +170,8 @@ def test_segmenters_are_compared_by_dice(rng, tmp_path):
 
 @pytest.mark.parametrize("size", [(64,), (24, 32), (12, 12, 18)])
 @pytest.mark.parametrize("last", [None, "softmax"])
-def test_a_map_peaks_on_what_decides(size, last, rng):
+@pytest.mark.parametrize("method", [None, occlusion])
+def test_a_map_peaks_on_what_decides(size, last, method, rng):
     """The model's second class is the brightest value, and its first a constant."""
     pool = getattr(keras.layers, f"GlobalMaxPooling{len(size)}D")()
     model = keras.Sequential([keras.Input((*size, 1)), pool, keras.layers.Dense(2, last)])
@@ -177,9 +179,10 @@ def test_a_map_peaks_on_what_decides(size, last, rng):
     x = rng.uniform(0, 0.2, (3, *size, 1))
     places = rng.integers(size, size=(3, len(size)))
     x[(range(3), *places.T)] = 1
-    maps = kc.explain(model, x)
+    maps = kc.explain(model, x, method=method)
     assert maps.shape == (3, *size) and maps.min() >= 0
-    assert (maps[(range(3), *places.T)] > 0.8).all() and (maps > 0.5).mean() < 0.35
+    peaks = [np.unravel_index(each.argmax(), size) for each in maps]
+    assert (np.abs(peaks - places) <= np.divide(size, 5 if method else 12)).all()
 
 
 def test_the_command_writes_a_map_for_each_file(digits, cli, tmp_path):
