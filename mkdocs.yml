@@ -20,6 +20,7 @@ nav:
       - guides/segmentation.md
       - guides/python.md
       - guides/own-network.md
+      - guides/compare.md
       - guides/runs.md
       - guides/deploy.md
       - guides/capsnet-keras.md

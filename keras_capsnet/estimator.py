@@ -10,8 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
-from keras_capsnet.recipe import FLAGS, Request
-from keras_capsnet.utils.arguments import require_known
+from keras_capsnet.recipe import Request
 
 
 class CapsuleClassifier(ClassifierMixin, BaseEstimator):
@@ -33,16 +32,13 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(self, **flags: Any) -> None:
-        self.__dict__.update(flags)
-        self._names = tuple(flags)
+        self._flags = flags
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in sorted(self._names)}
+        return dict(self._flags)
 
     def set_params(self, **flags: Any) -> "CapsuleClassifier":
-        require_known("CapsuleClassifier", flags, FLAGS)
-        self.__dict__.update(flags)
-        self._names = tuple({*self._names, *flags})
+        self._flags = {**self._flags, **flags}
         return self
 
     def fit(self, X: Any, y: Any) -> "CapsuleClassifier":

@@ -1,7 +1,7 @@
 """Batches for `fit`, `evaluate` and `predict`, through tf.data."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from keras_capsnet.data.dataset import class_counts
 from keras_capsnet.data.fitting import centre, in_range
 from keras_capsnet.data.measured import augmentation as measured
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.ops.device import as_written
+from keras_capsnet.models.input_checks import SUITED
 from keras_capsnet.ops.labels import has_parts
 from keras_capsnet.recipe import AugmentRecipe, Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
@@ -52,6 +52,8 @@ class Batches:
     size: Shape | None = None
     #: The batches in an epoch, if that is not one pass. The next epoch goes on from there.
     epoch_steps: int = 0
+    is_for_model: bool = False
+    _traced: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def for_model(
@@ -59,7 +61,7 @@ class Batches:
     ) -> "Batches":
         """Return batches in the range and of the size that a `Classifier` takes."""
         size = None if None in model.input_shape[1:3] else model.input_shape[1:3]
-        return cls(samples, batch_size, model.value_range, size, epoch_steps)
+        return cls(samples, batch_size, model.value_range, size, epoch_steps, is_for_model=True)
 
     @property
     def length(self) -> int:
@@ -118,7 +120,8 @@ class Batches:
             augmentation.retouched(changes, x, draw) if changes else x, self.value_range
         )
 
-    def _batches(self, draws: dict[str, np.ndarray], changes: AugmentRecipe | None) -> Any:
+    def _reading(self, changes: AugmentRecipe | None) -> Any:
+        """Return the function from a batch's random numbers to the batch."""
         example = self.samples.read(np.arange(1))
         leaves = tf.nest.flatten(example)
 
@@ -135,10 +138,22 @@ class Batches:
                 y = {**y, "parts": in_range(y["parts"], self.value_range)}
             return (x, y, draw["weight"]) if "weight" in draw else (x, y)
 
+        return tf.function(batch, autograph=False)
+
+    def _batches(self, draws: dict[str, np.ndarray], changes: AugmentRecipe | None) -> Any:
+        if changes not in self._traced:  # Tracing takes as long as a short epoch.
+            self._traced[changes] = self._reading(changes)
         # Under several workers, each takes its own slice of every batch.
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = (
             tf.data.experimental.AutoShardPolicy.DATA
         )
-        batches = tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size)
-        return without_autotuning(batches.map(as_written(batch)).prefetch(2).with_options(options))
+        options.experimental_optimization.apply_default_optimizations = False  # None would apply.
+        read, batches = (
+            self._traced[changes],
+            tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size),
+        )
+        batches = without_autotuning(batches.map(read).prefetch(2).with_options(options))
+        if self.is_for_model:
+            SUITED.add(batches)
+        return batches

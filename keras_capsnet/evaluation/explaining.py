@@ -101,7 +101,7 @@ def integrated_gradients(model: keras.Model, x: np.ndarray, lead: Lead) -> np.nd
 
 
 def occlusion(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
-    """Blur one part after another, and credit each with the lead that is lost. It takes no gradients."""
+    """Blur one part after another, and credit each with the lead that is lost."""
     from scipy import ndimage
 
     size = x.shape[:-1]

@@ -3,6 +3,7 @@
 They run beside the model and not in it, because compiled graphs drop assertions.
 """
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,9 @@ from keras_capsnet.ops.labels import has_parts
 
 #: Interpolation may overshoot a little. This share of the range is let through on either side.
 SLACK = 0.01
+
+#: Datasets that were made for their model. Checking them would cost 0.1 s in every epoch.
+SUITED: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 # Up to this share beyond the range, the cause is resampling and not a wrong scale.
 _OVERSHOOT = 0.25
@@ -41,7 +45,7 @@ class InputChecks:
         by its first batch. Nothing is consumed.
         """
         if is_tf_dataset(x):
-            return x.map(as_written(self._assert_in_graph))
+            return x if x in SUITED else x.map(as_written(self._assert_in_graph))
         if isinstance(x, Iterator):
             return (self._check_batch(batch) for batch in x)
         if isinstance(x, keras.utils.PyDataset):

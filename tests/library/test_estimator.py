@@ -15,8 +15,8 @@ import keras_capsnet as kc
 def test_flags_survive_cloning():
     model = clone(kc.CapsuleClassifier(epochs=3, classes=["a"]).set_params(routings=1))
     assert model.get_params() == {"epochs": 3, "classes": ["a"], "routings": 1}
-    with pytest.raises(ValueError, match="epoch"):
-        model.set_params(epoch=2)
+    with pytest.raises(TypeError, match="Did you mean 'epochs'"):
+        model.set_params(epoch=2).fit(np.eye(2), [0, 1])
 
 
 @pytest.mark.long
