@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -150,10 +150,8 @@ class Dataset:
     @cached_property
     def origins(self) -> np.ndarray:
         """Each sample's file, or else its place in its split, and its group."""
-        counters = {split: itertools.count() for split in ROLES}
-        places = (f"{split} sample {next(counters[split])}" for split in self.given.tolist())
-        names = self.pictures.names or list(places if self.places is None else self.places)
-        return np.array([names, self.group_names.tolist()], object).T
+        places = places_in(self.given) if self.places is None else self.places
+        return np.array([self.pictures.names or list(places), self.group_names.tolist()], object).T
 
     def fingerprint(self) -> str:
         """Return a digest that tells whether two runs read the same samples."""
@@ -181,3 +179,10 @@ def clean_name(name: str) -> str:
 def _class_order(name: str) -> tuple[float, str]:
     """Sort whole numbers by value, ahead of other names."""
     return (float(name) if name.removeprefix("-").isdecimal() else np.inf, name)
+
+
+def places_in(given: np.ndarray) -> Iterator[str]:
+    """Yield a name for each sample that has no file: its number, and its split if they differ."""
+    counters = {split: itertools.count() for split in set(given.tolist())}
+    for split in given.tolist():
+        yield f"{split + ' ' if len(counters) > 1 else ''}sample {next(counters[split])}"

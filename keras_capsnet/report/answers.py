@@ -52,7 +52,7 @@ def learning_curves(
     names = curve_names(history)
     if not names:
         raise NotApplicable("There is no finished epoch to plot.")
-    figure = new_figure(3.2 * len(names), 2.8)
+    figure = new_figure(3.2 * len(names), 3.1)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for key, label in ((name, "training"), (f"val_{name}", "validation")):
             if key in history:
@@ -64,7 +64,8 @@ def learning_curves(
         axes.set(title=name.replace("_", " "), xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].legend(frameon=False)
+    lines = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*lines, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
@@ -77,13 +78,15 @@ def curve_names(history: Mapping[str, Sequence[float]]) -> list[str]:
 def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
     """Draw counts with a row for each true class, as in `metrics.json`.
 
+    A column beyond the classes stands for all other answers.
     For several labels a sample, `matrix` is (classes, 2, 2), and each class's errors are drawn.
     """
     matrix = np.asarray(matrix)
     rows = [literal(name) for name in (range(len(matrix)) if names is None else names)]
-    columns = rows
+    columns, across = [*rows, "others"][: matrix.shape[1]], "answer"
     if matrix.ndim == 3:
-        matrix, columns = matrix.reshape(-1, 4)[:, [3, 2, 1]], ["found", "missed", "false alarm"]
+        matrix = matrix.reshape(-1, 4)[:, [3, 2, 1]]
+        columns, across = ["found", "missed", "false alarm"], ""
     margins = (0.6 + 0.07 * max(map(len, texts)) for texts in (columns, rows))
     cells = (min(0.32 * max(count, 5), 12) for count in matrix.shape)
     height, width = map(sum, zip(margins, cells, strict=True))
@@ -108,7 +111,7 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
             axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=8)
     else:
         figure.colorbar(image, shrink=0.5)
-    axes.set(ylabel="true class", xlabel="answer" if columns is rows else "")
+    axes.set(ylabel="true class", xlabel=across)
     return figure
 
 

@@ -46,10 +46,15 @@ def weakest_first(evaluation: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def readable_matrix(evaluation: Mapping[str, Any]) -> tuple[np.ndarray, list[str]]:
-    """Return the confusion matrix and its names: of many classes, only the weakest."""
+    """Return the confusion matrix and its names.
+
+    Of many classes it has only the weakest, and one more column for all other answers.
+    """
     matrix, rows = np.array(evaluation["confusion_matrix"]), weakest_first(evaluation)
     kept = sorted(row["number"] for row in rows[:_MOST_IN_MATRIX])
-    matrix = matrix[kept] if matrix.ndim == 3 else matrix[np.ix_(kept, kept)]
+    matrix = matrix[kept]
+    if matrix.ndim == 2 and len(kept) < len(rows):
+        matrix = np.column_stack([matrix[:, kept], np.delete(matrix, kept, axis=1).sum(axis=1)])
     return matrix, [evaluation["classes"][number]["name"] for number in kept]
 
 

@@ -8,7 +8,12 @@ import keras_capsnet as kc
 from keras_capsnet import report
 from keras_capsnet.report.couplings import coupling_shares
 from keras_capsnet.report.drawing import NotApplicable
-from keras_capsnet.report.findings import commonest_confusions, routing_effect
+from keras_capsnet.report.findings import (
+    RoutingEffect,
+    commonest_confusions,
+    readable_matrix,
+    routing_effect,
+)
 
 SMALL = {"conv_filters": 4, "primary_types": 2}
 
@@ -152,3 +157,47 @@ def test_one_sigmoid_is_two_classes(digits):
     own = keras.Sequential([keras.Input((28, 28, 1)), keras.layers.Flatten(), always_one])
     figure = report.worst_mistakes(own, digits[0][:3], [1, 0, 1])
     assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == ["0\n→ 1"]
+
+
+def test_no_tie_among_the_commonest_confusions_is_dropped():
+    matrix, classes = [[9, 2, 2], [2, 9, 2], [1, 0, 9]], [{"name": name} for name in "abc"]
+    evaluation = {"confusion_matrix": matrix, "classes": classes, "multi_label": False}
+    assert [each.times for each in commonest_confusions(evaluation)] == [2] * 4
+
+
+def test_the_matrix_of_many_classes_keeps_every_sample_of_the_weakest(rng):
+    matrix = rng.integers(3, size=(30, 30))
+    classes = [{"name": str(number), "f1": 1 - number / 30} for number in range(30)]
+    shown, names = readable_matrix({"confusion_matrix": matrix, "classes": classes})
+    assert names == [str(number) for number in range(10, 30)]
+    assert shown.tolist() == [[*row[10:], row[:10].sum()] for row in matrix[10:]]
+
+
+@pytest.mark.parametrize(
+    ("even", "largest", "is_little"), [(0.01, 0.028, False), (0.1, 0.2, False), (0.1, 0.13, True)]
+)
+def test_the_verdict_on_routing_allows_for_the_classes(even, largest, is_little):
+    assert RoutingEffect(8, 3, even, largest, 0.5, 0.9, 0).is_little == is_little
+
+
+def test_the_couplings_of_one_row_of_capsules_cover_an_oblong_picture(rng):
+    model = kc.CapsNet((14, 28, 1), 3, conv_kernel_size=5, decoder=False, **SMALL)
+    figure = report.coupling_maps(model, rng.random((14, 28, 1)))
+    *_, bottom, top = figure.axes[1].images[1].get_extent()
+    assert (top, bottom) == (-0.5, 13.5)
+
+
+def test_a_class_has_one_colour_in_both_charts(rng):
+    scores, labels = rng.random((300, 15)), np.sqrt(np.arange(300) * 0.75).astype(int)
+
+    def colours(figure):
+        (legend,) = figure.legends
+        each = zip(legend.get_texts(), legend.get_lines(), strict=True)
+        return {text.get_text().split(":")[0]: line.get_color() for text, line in each}
+
+    roc, precision = (
+        colours(chart(scores, labels))
+        for chart in (report.roc_curves, report.precision_recall_curves)
+    )
+    assert roc.keys() != precision.keys()
+    assert all(precision.get(name, colour) == colour for name, colour in roc.items())

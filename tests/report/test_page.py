@@ -1,15 +1,13 @@
 """report.html, as a file and in headless Chromium."""
 
-import base64
-import os
 import re
 import shutil
 import subprocess
 from unittest import mock
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from pages import assert_fits_a_phone, figure_texts, figures, words
 
 import keras_capsnet as kc
 from keras_capsnet.cli.main import main
@@ -19,27 +17,6 @@ from keras_capsnet.report.page import Evaluated, Origin, write_report
 from keras_capsnet.training import finishing
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
-
-
-def figures(path):
-    """Return each figure of a page as SVG, by the name under which it is saved."""
-    page, data = path.read_text("utf-8"), r'"data:image/svg\+xml;base64,([^"]*)"'
-    found = re.findall(rf'class="chart" id="([^"]*)">\s*<div[^>]*>\s*<img src={data}', page)
-    found += re.findall(rf'-(\w+)\.svg" href={data}', page)
-    return {name: base64.b64decode(svg) for name, svg in found}
-
-
-def figure_texts(path):
-    return {
-        name: {text.strip() for text in ElementTree.fromstring(svg).itertext()}
-        for name, svg in figures(path).items()
-    }
-
-
-def words(path):
-    """Return the page without its markup."""
-    text = re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", path.read_text("utf-8"), flags=re.DOTALL)
-    return " ".join(text.split())
 
 
 @pytest.fixture(scope="module")
@@ -52,26 +29,6 @@ def run(digits, tmp_path_factory):
     with mock.patch.object(finishing, "export_saved_model", return_value=None):
         assert main(["train", *flags]) == 0
     return root / "run"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs chromium and chromedriver")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    switches = ["headless", "disable-gpu", "disable-background-networking", "disable-dev-shm-usage"]
-    switches += ["disable-component-update", "disable-sync", "disable-quic", "no-first-run"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        switches.append("no-sandbox")
-    for switch in switches:
-        options.add_argument(f"--{switch}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
 
 
 def test_every_run_has_a_page_and_names_stay_text(run):
@@ -147,10 +104,13 @@ def test_in_a_browser_the_sliders_change_the_picture(run, browser):
 
     links = browser.find_elements("css selector", "a[download]")
     assert all(link.get_attribute("href").startswith("data:image/svg") for link in links)
-    phone = {"width": 320, "height": 600, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= 320
-    assert browser.get_log("browser") == []
+    assert_fits_a_phone(browser, run / "report.html")
+    slider = browser.find_elements("css selector", "#sliders input")[0]
+    assert slider.size["height"] >= 44
+    browser.execute_script("scrollTo(0, document.body.scrollHeight); arguments[0].focus()", slider)
+    top = "return arguments[0].getBoundingClientRect()"
+    bar = browser.execute_script(top, browser.find_element("id", "reference"))
+    assert browser.execute_script(top, slider)["top"] >= bar["bottom"]
 
 
 @pytest.mark.parametrize(
@@ -175,6 +135,7 @@ def test_other_models(arguments, classes, absent, rng, tmp_path):
     weakest = min(evaluation["classes"], key=lambda row: row["f1"])["name"]
     assert weakest in figure_texts(page)["confusion-matrix"]
     assert classes < 100 or f"The weakest classes are “{weakest}” (0 of 2 found)" in words(page)
+    assert ("others" in figure_texts(page)["confusion-matrix"]) == (classes == 100)
     assert "filters" in figure_texts(page)
     assert (absent or 'type="range"') in page.read_text("utf-8")
     assert classes < 100 or re.search(r"Here are the 40 of the 1\d\d ", words(page))

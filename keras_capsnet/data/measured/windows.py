@@ -4,13 +4,12 @@ Windows that must stay on one side of a split get one group. `splits.py` then ke
 whole, and leaves out the training windows that are too near to held-out ones.
 """
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from keras_capsnet.data.dataset import Dataset
+from keras_capsnet.data.dataset import Dataset, places_in
 from keras_capsnet.data.layout import Scene
 from keras_capsnet.data.measured.formats import TIFF, read_values
 from keras_capsnet.data.measured.source import Measurements, Recording, from_array, from_file
@@ -52,11 +51,9 @@ def measured(dataset: Dataset, selection: DataRecipe) -> Dataset:
     else:
         assert isinstance(stored, PictureArray)
         loads = [from_array(x) for part in stored.parts for x in part]
-    seen: Counter[str] = Counter()
+    names = stored.names or places_in(dataset.given)
     with progress_bar("Checking the samples", len(loads), "sample") as bar:
-        for row, (load, split) in enumerate(zip(loads, dataset.given.tolist(), strict=True)):
-            name = stored.names[row] if stored.names else f"{split} sample {seen[split]}"
-            seen[split] += 1
+        for row, (load, name) in enumerate(zip(loads, names, strict=True)):
             try:
                 recordings[row] = Recording.of(name, load)
             except Unreadable as error:
