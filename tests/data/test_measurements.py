@@ -83,6 +83,10 @@ def as_csv(header="", clock=False, mark=","):
     return save
 
 
+def as_typeset(value):
+    return f"{value:+.5f}".replace("0.", ".").replace("-", "−")
+
+
 def as_nifti(path, x):
     nibabel.save(nibabel.Nifti1Image(x[..., 0], np.eye(4)), path)
 
@@ -121,6 +125,10 @@ FORMS = {
     "txt": (text("A_TRAIN.txt", [f"  {y:.7e}  {joined(x, '  ')}" for x, y in ROWS]), SIGNALS),
     "arff": (text("A_TRAIN.arff", [*ARFF, *(f"{joined(x)},{y}" for x, y in ROWS)]), SIGNALS),
     "rows, label last": (text("a.csv", [f"{joined(x)},{y:.1f}" for x, y in ROWS]), SIGNALS),
+    "rows with signs, and no zero before the point": (
+        text("a.csv", [",".join([*map(as_typeset, x[:, 0] / 1000), str(y)]) for x, y in ROWS]),
+        SIGNALS / 1000,
+    ),
     "rows, label first": (text("a.csv", [f"{y},{joined(x)}" for x, y in ROWS]), SIGNALS),
     "rows under headings": (
         text(

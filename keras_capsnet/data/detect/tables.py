@@ -153,7 +153,7 @@ def _start_of_files(top: list[Record], test: Callable[[str], bool]) -> tuple[lis
 def _start_of_pixels(top: list[Record], fewest: int) -> tuple[list[str], int] | None:
     for row, (line, cells) in enumerate(top):
         values = max(cells, *(cell.split() for cell in cells), key=len) if len(cells) > 1 else []
-        numbers = [float(v.replace(",", ".")) for v in values if NUMBER.fullmatch(v)]
+        numbers = [as_number(v) for v in values if NUMBER.fullmatch(v)]
         # Zeros and ones are labels.
         is_labels = sum(number not in (-1, 0, 1) for number in numbers) <= 2
         if len(numbers) >= fewest and not is_labels and not _is_axis(numbers, cells):

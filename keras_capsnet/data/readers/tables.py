@@ -24,7 +24,7 @@ from keras_capsnet.errors import UserError, some
 MAX_TABLE_BYTES = 500_000_000
 
 YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no", "-1", "-1.0", ""}
-NUMBER = re.compile(r"\s*-?\d+([.,]\d*)?(e[-+]?\d+)?\s*", re.IGNORECASE)
+NUMBER = re.compile(r"\s*[-+−]?(\d+([.,]\d*)?|\.\d+)(e[-+−]?\d+)?\s*", re.IGNORECASE)
 
 # What spreadsheets, data frames and the archives write for a value that they lack.
 _NO_VALUE = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
