@@ -73,7 +73,7 @@ def compare(
         **flags: Those of `train`.
 
     Returns:
-        What `compare --json` prints. Its `models` have a `name`, `parameters`, `seconds` and
+        What comparison.json holds. Its `models` have a `name`, `parameters`, `seconds` and
         `accuracy`, and all but the first a `difference_interval` and a `conclusion`.
     """
     from keras_capsnet.experiments.compare import compare as compared

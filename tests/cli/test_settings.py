@@ -87,11 +87,16 @@ def test_only_the_command_line_spells_flags():
 
 
 @pytest.mark.parametrize(
-    "flags", [{"epochs": 2.5}, {"flip": "no"}, {"classes": "cat"}, {"image_size": (1, 2, 3)}]
+    "flags", [{"epochs": 2.5}, {"flip": "no"}, {"classes": "cat"}, {"image_size": (1, 2, 3, 4)}]
 )
 def test_keywords_are_checked_as_flags_are(flags):
     with pytest.raises(UserError, match=f"`{next(iter(flags))}`: expected"):
         kc.train(**flags)
+
+
+def test_only_volumes_have_three_sides():
+    with pytest.raises(UserError, match="three sides, and the data is not volumes"):
+        kc.train(image_size=(1, 2, 3))
 
 
 def test_a_presets_rate_warms_up_and_then_follows_a_cosine():
