@@ -20,6 +20,7 @@ from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.channel_scale import ChannelScale
 from keras_capsnet.layers.conv_capsule import ConvCapsule
 from keras_capsnet.layers.conv_capsule_transpose import ConvCapsuleTranspose
+from keras_capsnet.layers.depthwise_cap import DepthwiseCap
 from keras_capsnet.layers.length import Length
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
@@ -30,7 +31,7 @@ from keras_capsnet.models.capsule_model import CapsuleModel
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.device import stock_ops
 from keras_capsnet.ops.filters import feature_map
-from keras_capsnet.ops.vectors import squash
+from keras_capsnet.ops.vectors import exponential_squash, squash
 from keras_capsnet.version import __version__ as __version__
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "ChannelScale",
     "ConvCapsule",
     "ConvCapsuleTranspose",
+    "DepthwiseCap",
     "Length",
     "MarginLoss",
     "Mask",
@@ -49,6 +51,7 @@ __all__ = [
     "Segmenter",
     "compare",
     "explain",
+    "exponential_squash",
     "export_litert",
     "export_onnx",
     "export_saved_model",

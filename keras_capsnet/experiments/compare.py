@@ -114,7 +114,8 @@ def _require_own_folder(out: Path) -> None:
 
 
 def _iterates(recipe: Recipe) -> bool:
-    return recipe.model.routings > 1 and recipe.model.router != "self" and not recipe.model.model
+    chosen = recipe.model
+    return chosen.routings > 1 and chosen.router not in ("self", "attention") and not chosen.model
 
 
 def _job_of(run: Run) -> Job | None:

@@ -37,7 +37,8 @@ class CapsuleLayer(Routed):
         use_bias: Add a learned vector to each parent before squashing.
         leaky: Let inputs couple to "none of the above", so that couplings sum to less than 1.
         router: `"dynamic"` for the paper's routing. `"cosine"` measures agreement by angle,
-            `"self"` learns the couplings without iterating, and `"em"` fits Gaussian clusters.
+            `"self"` learns the couplings without iterating, `"em"` fits Gaussian clusters, and
+            `"attention"` is Efficient-CapsNet's.
             These are shortcuts for the objects in `kc.routers`, which may be given too.
             Or a plain layer of your own, which is called as `router(predictions, presence)` on û
             `(batch, n, num_capsule, dim_capsule)` and the inputs' lengths `(batch, n)`, and

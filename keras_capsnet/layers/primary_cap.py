@@ -101,10 +101,9 @@ class PrimaryCap(keras.layers.Layer):
                 '`algorithm="fast"` needs a sequence or an image of known size; use '
                 f'`algorithm="auto"`. Received: input shape {tuple(input_shape)}'
             )
-        filters = self.n_channels * self.dim_capsule
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(*self._window(input_shape).taps, channels, filters),
+            shape=self.kernel_shape(input_shape),
             initializer=self.kernel_initializer,
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
@@ -112,7 +111,7 @@ class PrimaryCap(keras.layers.Layer):
         )
         self.bias = self.add_weight(
             name="bias",
-            shape=(filters,),
+            shape=self.kernel.shape[-1:],
             initializer=self.bias_initializer,
             regularizer=self.bias_regularizer,
             constraint=self.bias_constraint,
@@ -121,10 +120,17 @@ class PrimaryCap(keras.layers.Layer):
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         self.compute_output_shape(inputs.shape)  # Raises if the kernel does not fit.
-        x, strides = without_masked(inputs, mask), self._window(inputs.shape).strides
-        s = convolve(x, self.kernel, strides, self.padding, self.algorithm, self._add_bias)
+        s = self._convolve(without_masked(inputs, mask), self._window(inputs.shape).strides)
         s = ops.reshape(s, (*ops.shape(s)[:-1], self.n_channels, self.dim_capsule))
         return self.activation(as_list(s) if self.flatten else s)
+
+    def kernel_shape(self, input_shape: Shape) -> Shape:
+        """Return the shape of the kernel for a batch of `input_shape`."""
+        taps = self._window(input_shape).taps
+        return (*taps, input_shape[-1], self.n_channels * self.dim_capsule)
+
+    def _convolve(self, x: Tensor, strides: Shape) -> Tensor:
+        return convolve(x, self.kernel, strides, self.padding, self.algorithm, self._add_bias)
 
     def _add_bias(self, y: Tensor) -> Tensor:
         return ops.add(y if self.scale == 1 else y * self.scale, ops.convert_to_tensor(self.bias))

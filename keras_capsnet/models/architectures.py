@@ -17,6 +17,7 @@ from keras_capsnet.layers.slopes import Slopes
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.sizing import checked_shape
 from keras_capsnet.models.stack import Stack
+from keras_capsnet.ops.vectors import exponential_squash
 from keras_capsnet.recipe import PAPER_WEIGHT, PRESETS
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.arguments import one_of, picture_shape, positive_int
@@ -87,6 +88,33 @@ def svhn(input_shape: Shape = (32, 32, 3), num_classes: int = 10, **changes: Any
         primary_types=16,
         primary_dim=6,
         capsule_dim=8,
+    )
+
+
+# Mazzia, Salvetti and Chiaberge's, from Scientific Reports 2021.
+
+
+def efficient(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes: Any) -> CapsNet:
+    """Efficient-CapsNet: 16 primary capsules that each see the whole picture, and attention."""
+    stem, f = _stem(input_shape, changes, filters=32)
+    if min(sides := [side or 0 for side in stem.shape[:-1]]) < 11:
+        raise ValueError(f"This preset needs 11×11 pixels or more. Received: {input_shape=}")
+    last = changes.get("primary_types", 16) * changes.get("primary_dim", 8)
+    start = {"padding": "valid", "kernel_initializer": "he_normal", "algorithm": "direct"}
+    for filters, kernel, stride in ((f, 5, 1), (2 * f, 3, 1), (2 * f, 3, 1), (last, 3, 2)):
+        stem.conv(filters, kernel, stride, activation="relu", **start).norm()
+    return _capsnet(
+        input_shape,
+        num_classes,
+        changes,
+        stem,
+        depthwise=True,
+        primary_types=16,
+        primary_kernel_size=[(side - 9) // 2 for side in sides],
+        primary_strides=1,
+        router="attention",
+        activation=exponential_squash,
+        reconstruction_weight=_fitted(PAPER_WEIGHT, input_shape),
     )
 
 

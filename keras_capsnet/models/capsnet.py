@@ -103,6 +103,7 @@ class CapsNet(CapsuleModel):
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
         paper's networks. `"digits"` is the first of them with a decoder that learns sooner, and
         `"cifar10-authors"` is the larger network of the authors' code.
+        `"efficient"` is Efficient-CapsNet.
         The others are small ones behind a stem of convolutions: `"compact"` for small images,
         `"affine"` for digits in any place and pose, `"overlap"` for pairs, `"deep"` for CIFAR-10,
         `"toys"` for smallNORB, and `"photos"`. `"signal"`, `"bands"` and `"volume"` take raw

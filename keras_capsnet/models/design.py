@@ -11,6 +11,7 @@ import keras
 from keras_capsnet.initializers import RoutingNormal, class_initializer
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.channel_scale import ChannelScale
+from keras_capsnet.layers.depthwise_cap import DepthwiseCap
 from keras_capsnet.layers.mask import Mask
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import another, is_plain_layer
@@ -50,6 +51,7 @@ class Design:
         primary_dim: Their dimension.
         primary_kernel_size: By default 9. After a backbone 3, or less on a small feature map.
         primary_strides: By default 2, or 1 after a backbone with a small feature map.
+        depthwise: Whether the primary capsules are a `DepthwiseCap`.
         scale_primary: Whether to divide the primary convolution by `primary_types`, as the
             authors' code does.
         padding: `"valid"` or `"same"`, for both convolutions.
@@ -81,6 +83,7 @@ class Design:
     primary_dim: int = _setting(8, positive_int)
     primary_kernel_size: Sizes | None = _setting(None, optional(positive_ints))
     primary_strides: Sizes | None = _setting(None, optional(positive_ints))
+    depthwise: bool = _setting(False)
     scale_primary: bool = _setting(False)
     padding: str = _setting("valid", functools.partial(one_of, choices=("valid", "same")))
     algorithm: str = _setting("auto", functools.partial(one_of, choices=arguments.ALGORITHMS))
@@ -150,7 +153,7 @@ class Design:
         ).layers
 
     def _primary_capsules(self, kernel: int, stride: int, activation: Any, dtype: Any) -> Any:
-        return PrimaryCap(
+        return (DepthwiseCap if self.depthwise else PrimaryCap)(
             self.primary_dim,
             self.primary_types,
             self.primary_kernel_size or kernel,

@@ -98,8 +98,8 @@ def _parameters(layer: keras.Layer, shape: Shape) -> int:
     if isinstance(layer, keras.layers.BatchNormalization):
         return int(4 * shape[-1])
     if isinstance(layer, PrimaryCap):
-        taps = math.prod(per_axis("kernel_size", layer.kernel_size, len(shape) - 2))
-        return int((taps * shape[-1] + 1) * layer.n_channels * layer.dim_capsule)
+        *window, filters = layer.kernel_shape(shape)
+        return int((math.prod(window) + 1) * filters)
     if isinstance(layer, CapsuleLayer):
         matrices = 1 if layer.share_weights else shape[1] or 1
         return int(layer.num_capsule * layer.dim_capsule * (matrices * shape[2] + layer.use_bias))

@@ -48,9 +48,11 @@ class Stack:
     def block(self, filters: int, kernel: Sizes = 3, stride: Sizes = 1, **options: Any) -> "Stack":
         """A convolution, batch normalisation and ReLU."""
         self.conv(filters, kernel, stride, **{"algorithm": "direct", **options})
-        return self.add(
-            SharedNorm(momentum=0.9, dtype=self.dtype), keras.layers.ReLU(dtype=self.dtype)
-        )
+        return self.norm().add(keras.layers.ReLU(dtype=self.dtype))
+
+    def norm(self) -> "Stack":
+        """Batch normalisation."""
+        return self.add(SharedNorm(momentum=0.9, dtype=self.dtype))
 
     def shrink(self, filters: int) -> "Stack":
         """A block of stride 2 for each time that the picture's side doubles beyond 32."""

@@ -1,4 +1,4 @@
-"""The length of a capsule, and the squashing function."""
+"""The length of a capsule, and the squashing functions."""
 
 import functools
 import operator
@@ -76,4 +76,24 @@ def squash(v: Tensor, axis: int = -1) -> Tensor:
     v = ops.convert_to_tensor(v)
     scale, t, squared = _rescale(widen(v), axis)
     y = t * (ops.sqrt(squared) / (ops.square(1.0 / scale) + squared))
+    return ops.cast(y, dtype_of(v)) if keras.backend.is_float_dtype(v.dtype) else y
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+def exponential_squash(v: Tensor) -> Tensor:
+    """Efficient-CapsNet's squash, for a layer's `activation`. It keeps short vectors as they are.
+
+        squash(v) = (1 − exp(−|v|)) · v / |v|
+
+    Example:
+
+    >>> v = kc.exponential_squash(np.array([0.6, 0.8], "float32"))
+    >>> keras.ops.convert_to_numpy(v).round(3)
+    array([0.379, 0.506], dtype=float32)
+    """
+    v = ops.convert_to_tensor(v)
+    size = ops.expand_dims(length(v), -1)
+    # This is 1 − exp(−size), in a form that is exact near zero and that every export can hold.
+    half = ops.tanh(size / 2)
+    y = widen(v) / size * (2 * half / (1 + half))
     return ops.cast(y, dtype_of(v)) if keras.backend.is_float_dtype(v.dtype) else y

@@ -35,6 +35,8 @@ PRESETS = {
     "cifar10-authors": _CIFAR10.replace(contrast=0.8, brightness=0.25),
     "smallnorb": _PAPER.replace(dataset="smallnorb", image_size=[48, 48], crop=16, shift=8),
     "svhn": _PAPER.replace(dataset="svhn_cropped", image_size=[32, 32]),
+    # Efficient-CapsNet, on our schedule: its authors train for 150 epochs in batches of 16.
+    "efficient": _MUON.replace(warp=0.25, cut_out=6, epochs=20),
     # Ours.
     "digits": _PAPER.replace(shift=1, decay="cosine", warm_up=0.1, rate_factor=2),
     "compact": _MUON.replace(warp=0.15, epochs=13),

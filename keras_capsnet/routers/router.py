@@ -53,6 +53,10 @@ class Router(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
 
+    def add_weight(self, *args: Any, autocast: bool = False, **kwargs: Any) -> keras.Variable:
+        """Add a weight, which the capsule layer's mixed precision does not round."""
+        return super().add_weight(*args, autocast=autocast, **kwargs)
+
     def build(self, kernel_shape: Shape) -> None:
         """Make any weights, for matrices of (j, i, D, d). If they are shared, i is 1."""
 

@@ -10,7 +10,7 @@ from typing import Any
 ALGORITHMS = ("auto", "direct", "fast")
 
 #: The routers that have a name. `CapsuleLayer` explains them.
-ROUTERS = ("dynamic", "cosine", "self", "em")
+ROUTERS = ("dynamic", "cosine", "self", "em", "attention")
 
 #: What a pretrained network may expect of its pixels. `CapsNet.from_backbone` explains them.
 PIXEL_SCALES = ("auto", "unit", "bytes", "signed", "imagenet", "caffe")

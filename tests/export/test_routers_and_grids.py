@@ -22,7 +22,9 @@ def every_router():
     return keras.Sequential(
         [
             keras.Input((7, 7, 1)),
-            kc.PrimaryCap(3, 2, 3, 1, flatten=False),
+            keras.layers.Conv2D(6, 1),
+            kc.DepthwiseCap(3, 2, 3, 1, flatten=False, activation=kc.exponential_squash),
+            kc.ConvCapsule(2, 3, 1, router="attention"),
             kc.ConvCapsule(2, 3, 2, 2, "same", 2, "cosine"),
             kc.ConvCapsule(2, 3, 2, router="self"),
             kc.ConvCapsule(2, 3, 1, router=Even()),

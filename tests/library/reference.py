@@ -78,6 +78,17 @@ def self_routing(u, u_hat, bias, routings, leaky, r):
     return squash((c[..., None] * u_hat).sum(axis=0) + bias), c
 
 
+def attention_routing(u, u_hat, bias, routings, leaky, prior, squash=squash):
+    """With the table of every pair of predictions, as Efficient-CapsNet's paper has it."""
+    pairs = np.einsum("ijD,kjD->ikj", u_hat, u_hat) / np.sqrt(u_hat.shape[-1])
+    c = softmax(pairs.sum(axis=1), leaky) + prior[:, 0].T
+    return squash((c[..., None] * u_hat).sum(axis=0) + bias), c
+
+
+def exponential_squash(s):
+    return -np.expm1(-length(s))[..., None] * s / length(s)[..., None]
+
+
 def em_routing(u, u_hat, bias, routings, leaky, beta_a, beta_u):
     """With the variance and the densities taken the long way, from each vote."""
     votes, (_, parents, dim) = u_hat / length(u_hat)[..., None], u_hat.shape
@@ -101,7 +112,7 @@ def route_by(router, u, w, bias=0.0, *own, routings=3, leaky=False):
     """Any named router, one sample at a time. `own` are its weights."""
     if router == "dynamic":
         return route(u, w, bias, routings, leaky)
-    function = {"cosine": cosine_routing, "self": self_routing, "em": em_routing}[router]
+    function = globals()[f"{router}_routing"]
     u, w = np.asarray(u, "float64"), np.asarray(w, "float64")
     each = [
         function(one, (w @ one[:, :, None])[..., 0].swapaxes(0, 1), bias, routings, leaky, *own)

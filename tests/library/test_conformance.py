@@ -51,6 +51,8 @@ CASES = {
         {**PRIMARY, **WEIGHT_OPTIONS, "strides": (1, 2), "padding": "same", "algorithm": "fast"},
     ),
     "primary-sequence": Case(kc.PrimaryCap, (9, 2), PRIMARY),
+    "primary-depthwise": Case(kc.DepthwiseCap, (7, 6, 6), {**PRIMARY, **WEIGHT_OPTIONS}),
+    "primary-depthwise-sequence": Case(kc.DepthwiseCap, (7, 6), PRIMARY),
     "routed": Case(kc.CapsuleLayer, (6, 2), ROUTED),
     "routed-shared": Case(
         kc.CapsuleLayer,
@@ -61,6 +63,7 @@ CASES = {
     "primary-grid": Case(kc.PrimaryCap, (4, 3, 4, 2), {**PRIMARY, "flatten": False}),
     "routed-cosine": Case(kc.CapsuleLayer, (3, 2, 2), {**ROUTED, "router": "cosine"}),
     "routed-self": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "self"}),
+    "routed-attention": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "attention"}),
     "routed-em": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "em", "routings": 2}),
     "conv-capsule": Case(
         kc.ConvCapsule,
@@ -99,6 +102,7 @@ OTHERS = {
     kc.routers.Cosine: {"sharpness": 2.0},
     kc.routers.SelfRouting: {},
     kc.routers.EM: {},
+    kc.routers.Attention: {},
     kc.CapsuleModel: {"encoder": small(kc.CapsuleLayer(3, 4)), "value_range": None},
     schedules.PresetRates: {"rate": 0.1, "decay": "cosine", "warm_up": 0.2, "objects": 1},
     kc.MarginLoss: {"m_plus": 0.8},
