@@ -20,7 +20,7 @@ from PIL import Image  # noqa: E402
 from sklearn.datasets import load_sample_image  # noqa: E402
 
 import keras_capsnet as kc  # noqa: E402
-from keras_capsnet.evaluation.explaining import integrated_gradients, occlusion  # noqa: E402
+from keras_capsnet.evaluation.explaining import METHODS  # noqa: E402
 
 
 def planted(x: np.ndarray, side: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ def measure(x: np.ndarray, where: np.ndarray, out: Path, count: int, **flags: An
         return sum(own.flat[each.argmax()] for own, each in zip(where[1::2], maps, strict=False))
 
     cells = [f"{run.metrics['test_accuracy']:.0%}", str(count), f"{where[1].mean():.0%}"]
-    cells += [str(found(run.model, method)) for method in (integrated_gradients, occlusion)]
+    cells += [str(found(run.model, method)) for method in METHODS]
     print(f"| {out.name} | {' | '.join(cells)} | {found(fresh, None)} |", flush=True)
 
 

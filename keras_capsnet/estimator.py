@@ -59,25 +59,14 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each sample's probability for each of `classes_`."""
-        from keras_capsnet.data.batches import Batches
-        from keras_capsnet.data.measured.windows import measured
-        from keras_capsnet.data.preparing import decode, for_data
-        from keras_capsnet.data.readers.arrays import dataset_of
-
         check_is_fitted(self, "model_")
-        X, model = check_array(X, allow_nd=True, estimator=self), self.model_
+        X = check_array(X, allow_nd=True, estimator=self)
         if X.shape[1:] != self._shape:
             raise ValueError(
                 f"X has {X.shape[1]} features, but CapsuleClassifier is expecting "
                 f"{self.n_features_in_} features as input, in samples of the shape {self._shape}."
             )
-        (part,) = self._layout.arrays
-        dataset = dataset_of(
-            [part], lambda name: X if name == part.images else np.zeros(len(X)), "X"
-        )
-        dataset = measured(replace(dataset, layout=self._layout), Request().recipe.data)
-        samples = decode(dataset, for_data(model.contract, dataset.pictures)).samples
-        found = model.assess(Batches.for_model(model, samples).in_order())
+        found = self.model_.assess(self._batches(X))
         scores = found.get("probabilities", found["scores"]).astype("float64") + 1e-12
         return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
@@ -85,6 +74,19 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         """Return each sample's most probable class."""
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
+
+    def _batches(self, X: np.ndarray) -> Any:
+        """Prepare samples just as those of `fit` were, on the same scale. They need no labels."""
+        from keras_capsnet.data.batches import Batches
+        from keras_capsnet.data.measured.windows import measured
+        from keras_capsnet.data.preparing import decode
+        from keras_capsnet.data.readers.arrays import dataset_of
+
+        (part,), labels = self._layout.arrays, np.zeros(len(X))
+        dataset = dataset_of([part], lambda name: X if name == part.images else labels, "X")
+        dataset = measured(replace(dataset, layout=self._layout), Request().recipe.data)
+        samples = decode(dataset, self.model_.contract).samples
+        return Batches.for_model(self.model_, samples).in_order()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

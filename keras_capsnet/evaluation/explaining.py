@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,8 +12,12 @@ from keras import ops
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import backbones
+from keras_capsnet.models.baseline import last_activation
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow
+from keras_capsnet.routers import Router
 from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.arguments import one_of
 
 # By the number of axes: the cells along each. Occlusion hides two neighbouring ones at a time.
 _CELLS = {1: 16, 2: 7, 3: 5}
@@ -25,16 +30,17 @@ Method = Callable[[keras.Model, np.ndarray, Lead], np.ndarray]
 
 
 def explain(
-    model: keras.Model, x: Any, labels: Any = None, method: Method | None = None
+    model: keras.Model, x: Any, labels: Any = None, method: str | None = None
 ) -> np.ndarray:
     """Return a map for each sample of what spoke for the answer.
 
     Args:
-        model: Any Keras classifier of signals, images or volumes. It may return logits.
+        model: Any Keras classifier of signals, images or volumes. Unless its last layer is a
+            softmax, a sigmoid or a `Length`, it is taken to return logits.
         x: Inputs, as for `model.predict`.
-        labels: The class to explain in each sample. By default, the one with the highest score.
-        method: By default integrated gradients. Pretrained backbones and transformers, whose
-            gradients are noisy, get occlusion, as do other back ends than TensorFlow.
+        labels: The number of the class to explain in each sample. By default, the highest score's.
+        method: By default `"integrated_gradients"`. Pretrained backbones and transformers, whose
+            gradients are noisy, get `"occlusion"`, as do other back ends than TensorFlow.
 
     Returns:
         Maps in the inputs' size without channels, from 0 to 1. One of zeros found nothing.
@@ -48,40 +54,62 @@ def explain(
     >>> np.argwhere(kc.explain(brightest, x)[0] == 1).tolist()
     [[4, 10]]
     """
-    x = np.asarray(x, "float32")
-    if x.ndim - 2 not in _CELLS or not x.size:
-        raise UserError(f"Expected a batch of signals, images or volumes. Received: {x.shape}")
+    x = _checked_inputs(model, x)
     scores = np.asarray(model.predict(x, verbose=0))
     if scores.ndim != 2:
         raise UserError("Only a model with one score for each class can be explained.")
-    are_logits, is_single = not 0 <= scores.min() <= scores.max() <= 1, scores.shape[1] == 1
+    are_logits, is_single = _gives_logits(model), scores.shape[1] == 1
     answers = scores[:, 0] > (0 if are_logits else 0.5) if is_single else scores.argmax(axis=1)
+    labels = _checked_labels(answers if labels is None else labels, len(x), max(scores.shape[1], 2))
 
-    def lead_of(label: int) -> Lead:
-        def lead(found: Tensor) -> Tensor:
-            found = ops.cast(found, "float32")
-            if is_single or getattr(model, "multi_label", False):  # The class stands by itself.
-                own = found[:, 0 if is_single else label]
-                odds = own if are_logits else ops.log((own + 1e-7) / (1 - own + 1e-7))
-                return -odds if is_single and not label else odds
-            logs = found if are_logits else ops.log(found + 1e-30)
-            others = ops.concatenate([logs[:, :label], logs[:, label + 1 :]], axis=1)
-            return logs[:, label] - ops.logsumexp(others, axis=1)
+    def lead(label: int, found: Tensor) -> Tensor:
+        found = ops.cast(found, "float32")
+        if is_single or getattr(model, "multi_label", False):  # The class stands by itself.
+            own = found[:, 0 if is_single else label]
+            odds = own if are_logits else ops.log((own + 1e-7) / (1 - own + 1e-7))
+            return -odds if is_single and not label else odds
+        logs = found if are_logits else ops.log(found + 1e-30)
+        others = ops.concatenate([logs[:, :label], logs[:, label + 1 :]], axis=1)
+        return logs[:, label] - ops.logsumexp(others, axis=1)
 
-        return lead
+    method = method or ("integrated_gradients" if _has_smooth_gradients(model) else "occlusion")
+    credit = METHODS[one_of("method", method, list(METHODS))]
+    maps = (credit(model, each, partial(lead, n)) for each, n in zip(x, labels, strict=True))
+    return np.array([each.clip(0) / max(each.max(), 1e-30) for each in maps], "float32")
 
-    method = method or (integrated_gradients if _has_smooth_gradients(model) else occlusion)
-    chosen = np.asarray(answers if labels is None else labels, int).tolist()
-    maps = (
-        np.maximum(method(model, each, lead_of(n)), 0) for each, n in zip(x, chosen, strict=True)
-    )
-    return np.array([each / (each.max() or 1) for each in maps], "float32")
+
+def _checked_inputs(model: keras.Model, x: Any) -> np.ndarray:
+    """Return a batch with its axis of channels, which `predict` lets one leave out."""
+    x, takes = np.asarray(x, "float32"), getattr(model, "input_shape", [None])
+    x = x[..., None] if x.ndim == len(takes) - 1 and takes[-1] == 1 else x
+    if x.ndim - 2 not in _CELLS or not x.size:
+        raise UserError(f"Expected a batch of signals, images or volumes. Received: {x.shape}")
+    if not np.isfinite(x).all():
+        raise UserError("The inputs hold NaN or infinity.")
+    return x
+
+
+def _checked_labels(labels: Any, samples: int, classes: int) -> list[int]:
+    labels = np.asarray(labels)
+    if labels.shape != (samples,) or not np.isin(labels, range(classes)).all():
+        raise UserError(f"`labels` must be {samples} class number(s), from 0 to {classes - 1}.")
+    return list(map(int, labels))
+
+
+def _gives_logits(model: keras.Model) -> bool:
+    """The model decides, and not its scores, so that no map depends on the rest of its batch."""
+    is_ours = isinstance(model, Classifier)
+    return not is_ours and last_activation(model) not in ("softmax", "sigmoid", "length", "readout")
 
 
 def _has_smooth_gradients(model: keras.Model) -> bool:
     layers = _compat.all_layers(model)
-    is_noisy = any(x.name == backbones.NAME or "Attention" in type(x).__name__ for x in layers)
+    is_noisy = any(x.name == backbones.NAME or _is_transformers(x) for x in layers)
     return on_tensorflow() and not is_noisy
+
+
+def _is_transformers(layer: keras.Layer) -> bool:
+    return "Attention" in type(layer).__name__ and not isinstance(layer, Router)
 
 
 def integrated_gradients(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
@@ -131,3 +159,7 @@ def _spans(size: int, cells: int) -> Iterator[slice]:
     """Yield each pair of neighbouring cells, and each end, so that every cell is hidden twice."""
     edges = np.linspace(0, size, cells + 1).round().astype(int)
     return (slice(edges[max(n - 1, 0)], edges[min(n + 1, cells)]) for n in range(cells + 1))
+
+
+#: The ways to make a map.
+METHODS: dict[str, Method] = {"integrated_gradients": integrated_gradients, "occlusion": occlusion}

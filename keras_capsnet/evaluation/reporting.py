@@ -17,7 +17,7 @@ from keras_capsnet.models.classifier import Classifier, in_float32
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.models.shipped import SHIPPED
 from keras_capsnet.recipe import Request
-from keras_capsnet.recipe.kinds import ARRAYS, SAMPLE
+from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.report.page import Evaluated, Origin, write_mask_report, write_report
 from keras_capsnet.runs.checkpoints import set_last_weights
 from keras_capsnet.runs.files import read_array
@@ -41,7 +41,7 @@ def report_run(
         recipe, layout = run.recipe, run.config.layout
         origin = origin._replace(
             design=Path(recipe.model.source).name,
-            trained_on=Path(recipe.data.dataset).name.replace(ARRAYS, "the given arrays"),
+            trained_on=recipe.data.title,
             sizes=_sizes(run),
             folds=0 if other_data else recipe.data.folds,
             history=run.history,

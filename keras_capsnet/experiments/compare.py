@@ -20,17 +20,15 @@ from keras_capsnet.models.head import parameters_learned
 from keras_capsnet.recipe import Recipe, Request
 from keras_capsnet.report.comparison import FILES, write_comparison
 from keras_capsnet.runs.folder import Run
+from keras_capsnet.schedules import highest_rate
 from keras_capsnet.training import job
 from keras_capsnet.training.resolve import Job, resolve_again
+from keras_capsnet.utils.arguments import ONE_PASS_ROUTERS
 
 log = logging.getLogger(__name__)
 
-#: The folder of each model that is trained, and the flags that make it.
-RIVALS: dict[str, dict[str, Any]] = {
-    "capsules": {},
-    "plain-cnn": {"baseline": True},
-    "one-iteration": {"routings": 1},
-}
+# The folders of the models that a comparison may train.
+_TRAINED = ("capsules", "plain-cnn", "one-iteration", "linear-probe")
 
 
 class Entry(NamedTuple):
@@ -60,62 +58,87 @@ def compare(
 def _train_and_compare(request: Request, out: Path) -> dict[str, Any]:
     """Train each model in a folder of `out`, or go on with it, and compare them."""
     request.refuse("`compare` trains the plain CNN by itself: drop", "baseline")
-    _require_own_folder(out)
+    _require_own_folder(out, {*_TRAINED, *FILES})
     request = request.with_flags(no_report=request.get("no_report", True))
-    features, entries = Run(out / "capsules").features, []
-    jobs: list[Job] = []
-    for name, flags in RIVALS.items():
-        if "routings" in flags and not _iterates(jobs[0].recipe):
-            continue  # It would be the same model, or one that only the user can build.
-        log.info(f"Training {name}")
-        run = Run(out / name)
-        jobs.append(
-            job.train(request.with_flags(**flags), run, True, features=features, exports=False)
-        )
-        entries.append(_entry(name, run, jobs[-1]))
-    if jobs[0].recipe.model.backbone:
-        entries.append(_probe(jobs[0], Run(out / "capsules"), Run(out / "linear-probe")))
-    return _compared(entries, jobs[0], out)
+    capsules = Run(out / "capsules")
+
+    def trained(run: Run, request: Request) -> Job:
+        log.info(f"The model {run.name}")
+        return job.train(request, run, resume=True, features=capsules.features, exports=False)
+
+    first = trained(capsules, request)
+    runs, jobs = [capsules], [first]
+    for name, flags in _rivals_of(first.recipe).items():
+        runs.append(Run(out / name))
+        jobs.append(trained(runs[-1], _like(first, request).with_flags(**flags)))
+    entries = _entries(runs, jobs)
+    if first.recipe.model.backbone:
+        entries.append(_probe(first, capsules, Run(out / "linear-probe")))
+    return _compared(entries, first, out)
+
+
+def _rivals_of(recipe: Recipe) -> dict[str, dict[str, Any]]:
+    """Return each rival's folder, and the flags that make it."""
+    chosen = recipe.model
+    iterates = chosen.routings > 1 and chosen.router not in ONE_PASS_ROUTERS and not chosen.model
+    return {"plain-cnn": {"baseline": True}} | (
+        {"one-iteration": {"routings": 1}} if iterates else {}
+    )
+
+
+def _like(first: Job, request: Request) -> Request:
+    """Return a request for the settings of `first`, even those that a continued command omits."""
+    recipe, schedule = first.recipe, first.recipe.schedule
+    # A rate that was chosen to suit the capsules is chosen again, to suit the rival.
+    unset = recipe.replace(learning_rate=None)
+    is_automatic = highest_rate(first.model, unset.schedule) == schedule.learning_rate
+    same = {"epochs": schedule.epochs, "seed": schedule.seed}
+    return request.based_on(unset if is_automatic else recipe).with_flags(**same)
 
 
 def _compare_runs(paths: Sequence[Path], out: Path) -> dict[str, Any]:
     """Compare finished runs with the first."""
     runs = list(map(Run, paths))
     if len(runs) < 2:
-        raise UserError("Give two finished runs or more, or else a `dataset` to train on.")
+        raise UserError(
+            f"{paths[0]} was taken for a run. Give two finished runs or more, or name the data to "
+            "train on with `dataset`."
+        )
     if unfinished := [run.path for run in runs if run.config and not run.metrics]:
         raise UserError(f"These runs are not finished: {some(unfinished)}")
-    _require_own_folder(out)
-    samples = read_outcomes(with_predictions(runs[0])).samples
-    for run in runs[1:]:
-        # Samples without a file are known only by their place in their data set.
-        is_other = run.config.data_fingerprint != runs[0].config.data_fingerprint
-        if read_outcomes(with_predictions(run)).samples != samples or (
-            is_other and " sample " in samples[0][0]
+    _require_own_folder(out, set(FILES))
+    jobs = list(map(_job_of, runs))
+    return _compared(_entries(runs, jobs), jobs[0], out)
+
+
+def _require_own_folder(out: Path, ours: set[str]) -> None:
+    found = {path.name for path in out.glob("*") if path.name[0] != "."}
+    if out.is_file() or found - ours or ("report.html" in found and "comparison.json" not in found):
+        raise UserError(
+            f"{out} is not empty, and is no comparison of this kind. Give another `out`."
+        )
+
+
+def _entries(runs: Sequence[Run], jobs: Sequence[Job | None]) -> list[Entry]:
+    """Return an entry for each run, unless one was tested on other samples than the first."""
+    is_unique = len({run.name for run in runs}) == len(runs)
+    entries = []
+    for run, own in zip(runs, jobs, strict=True):
+        entries.append(_entry(run.name if is_unique else str(run.path), run, own))
+        is_same_data = run.config.data_fingerprint == runs[0].config.data_fingerprint
+        if entries[-1].outcomes.samples != entries[0].outcomes.samples or not (
+            is_same_data or (own and jobs[0] and _test_content(own) == _test_content(jobs[0]))
         ):
             raise UserError(
                 f"{runs[0].path} and {run.path} were tested on different samples. Train them on "
                 "the same data, with the same `split_seed` and `folds`."
             )
-    is_unique = len({run.name for run in runs}) == len(runs)
-    jobs = list(map(_job_of, runs))
-    entries = [
-        _entry(x.name if is_unique else str(x.path), x, own)
-        for x, own in zip(runs, jobs, strict=True)
-    ]
-    return _compared(entries, jobs[0], out)
+    return entries
 
 
-def _require_own_folder(out: Path) -> None:
-    ours = {*RIVALS, "linear-probe", *FILES}
-    found = {path.name for path in out.glob("*") if path.name[0] != "."}
-    if out.is_file() or found - ours or ("report.html" in found and "comparison.json" not in found):
-        raise UserError(f"{out} is not empty, and is no comparison. Give another `out`.")
-
-
-def _iterates(recipe: Recipe) -> bool:
-    chosen = recipe.model
-    return chosen.routings > 1 and chosen.router not in ("self", "attention") and not chosen.model
+def _test_content(own: Job) -> list[int]:
+    """Two data sets may have the same test samples, or only the same names for them."""
+    return list(own.data.decoded.marks.digests[own.data.division.tested])
 
 
 def _job_of(run: Run) -> Job | None:
@@ -129,10 +152,8 @@ def _entry(name: str, run: Run, own: Job | None) -> Entry:
     model, metrics = own.model if own else run.model, run.metrics
     learned = parameters_learned(model, run.recipe.schedule.fine_tune)
     learned -= model.decoder.count_params() if has_decoder(model) and model.decoder else 0
-    outcomes, scorer = (
-        read_outcomes(run.predictions_file),
-        robustness.scorer_of(own, run) if own else None,
-    )
+    outcomes = read_outcomes(with_predictions(run))
+    scorer = robustness.scorer_of(own, run) if own else None
     return Entry(name, learned, run.training_seconds, metrics["test_accuracy"], outcomes, scorer)
 
 
@@ -140,7 +161,8 @@ def _probe(first: Job, capsules: Run, run: Run) -> Entry:
     start = time.monotonic()
     probe = Probe(first, capsules.features, run.predictions_file)
     outcomes, seconds = read_outcomes(run.predictions_file), round(time.monotonic() - start, 1)
-    scorer = robustness.Scorer(probe.scores, takes_features=True)
+    takes = robustness.Inputs.of(first)._replace(features=first.recipe.model.backbone)
+    scorer = robustness.Scorer(probe.scores, takes)
     return Entry(run.name, probe.parameters, seconds, outcomes.values.mean(), outcomes, scorer)
 
 

@@ -20,23 +20,22 @@ class Probe:
 
     def __init__(self, job: Job, folder: Path, predictions: Path) -> None:
         """Learn from the features in `folder`, and write the tests' `predictions`."""
-        division, samples, classes = (
-            job.data.division,
-            job.data.decoded.samples,
-            job.model.num_classes,
-        )
-        features = frozen_features(job.model, samples, folder).pictures
-        scores, fitted = np.zeros((len(samples), classes), "float32"), []
-        for roles in division.roles[: job.recipe.data.folds or 1]:
+        division, samples, model = job.data.division, job.data.decoded.samples, job.model
+        features, self._model = frozen_features(model, samples, folder).pictures, model
+        scores, self._fitted = np.zeros((len(samples), model.num_classes), "float32"), []
+        for test, roles in enumerate(division.roles[: job.recipe.data.folds or 1]):
             regression: Any = LogisticRegression(max_iter=1000)
-            regression = OneVsRestClassifier(regression) if job.model.multi_label else regression
-            fitted.append(make_pipeline(StandardScaler(), regression))
-            fitted[-1].fit(features[roles == TRAIN], samples.labels[roles == TRAIN])
-            scores[roles == TEST] = fitted[-1].predict_proba(features[roles == TEST])
+            regression = OneVsRestClassifier(regression) if model.multi_label else regression
+            self._fitted.append(make_pipeline(StandardScaler(), regression))
+            self._fitted[test].fit(features[roles == TRAIN], samples.labels[roles == TRAIN])
+            scores[roles == TEST] = self.scores(features[roles == TEST], test)
         tested = division.test_samples(samples)
-        write_predictions(predictions, job.model, tested, scores[division.tested], division.folds)
-        #: From features to scores, by the first test's regression.
-        self.scores = fitted[0].predict_proba
-        self.parameters = (features.shape[1] + 1) * (
-            1 if classes == 2 and not job.model.multi_label else classes
-        )
+        write_predictions(predictions, model, tested, scores[division.tested], division.folds)
+        outputs = 1 if model.num_classes == 2 and not model.multi_label else model.num_classes
+        self.parameters = (features.shape[1] + 1) * outputs
+
+    def scores(self, features: np.ndarray, test: int = 0) -> np.ndarray:
+        """Return one test's scores. A class that its training samples lacked gets zero."""
+        scores = np.zeros((len(features), self._model.num_classes), "float32")
+        scores[:, self._fitted[test].classes_] = self._fitted[test].predict_proba(features)
+        return scores

@@ -15,20 +15,32 @@ from keras_capsnet.models import head
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.tasks import as_truth
 from keras_capsnet.training.resolve import Job
+from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.progress import progress_bar
 
 # The most test pictures that are changed. A backbone takes far longer over each.
 _MOST, _MOST_ON_A_BACKBONE = 1000, 32
 
 
+class Inputs(NamedTuple):
+    """What a model takes."""
+
+    shape: Shape
+    value_range: tuple[float, float] | None
+    #: The frozen backbone whose features it reads, which are computed once for all. Or nothing.
+    features: str
+
+    @classmethod
+    def of(cls, job: Job) -> "Inputs":
+        frozen = "" if job.recipe.schedule.fine_tune else job.recipe.model.backbone
+        return cls(job.model.input_shape, job.model.value_range, frozen)
+
+
 class Scorer(NamedTuple):
     """A tested model: with folds, that of the first."""
 
     scores: Callable[[np.ndarray], np.ndarray]
-    #: Whether it reads the first model's frozen features, which are then computed once for all.
-    takes_features: bool = False
-    #: The shape and the range of its pictures, and its backbone.
-    takes: Any = None
+    takes: Inputs
 
 
 def turned(degrees: float, x: np.ndarray, signs: np.ndarray) -> Any:
@@ -57,16 +69,12 @@ def scorer_of(job: Job, run: Run) -> Scorer | None:
     """Return a finished run's tested model, if it classifies pictures and its weights are kept."""
     if job.data.contract.kind != "picture" or job.data.dataset.masks:
         return None
-    is_frozen = bool(job.recipe.model.backbone) and not job.recipe.schedule.fine_tune
+    takes = Inputs.of(job)
     try:
-        model = tested_model(run, head.head_of(job.model) if is_frozen else job.model)
+        model = tested_model(run, head.head_of(job.model) if takes.features else job.model)
     except UserError:
         return None
-    return Scorer(model.predict_on_batch, is_frozen, _taken(job))
-
-
-def _taken(job: Job) -> Any:
-    return job.model.input_shape, job.model.value_range, job.recipe.model.backbone
+    return Scorer(model.predict_on_batch, takes)
 
 
 def measure(first: Job, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
@@ -74,19 +82,15 @@ def measure(first: Job, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
 
     A model that takes other pictures or features than the `first` is left out.
     """
-    model, test, taken = first.model, first.data.splits(0)["test"], _taken(first)
-    scorers = {
-        name: each
-        for name, each in scorers.items()
-        if each.takes in (None, taken) or (each.takes[:2] == taken[:2] and not each.takes_features)
-    }
+    model, test = first.model, first.data.splits(0)["test"]
+    on_offer = [Inputs.of(first)._replace(features=x) for x in ("", first.recipe.model.backbone)]
+    scorers = {name: each for name, each in scorers.items() if each.takes in on_offer}
     rng, is_slow = np.random.default_rng(0), first.recipe.model.backbone
     rows = np.sort(rng.permutation(len(test))[: _MOST_ON_A_BACKBONE if is_slow else _MOST])
     x = np.concatenate([x for x, _ in Batches.for_model(model, test).in_order(rows)])
     truth, signs = as_truth(test.labels[rows], model.num_classes), rng.choice([-1, 1], (len(x), 2))
-    extractor = any(each.takes_features for each in scorers.values()) and head.feature_extractor(
-        model
-    )
+    needs_features = any(each.takes.features for each in scorers.values())
+    extractor = head.feature_extractor(model) if needs_features else None
 
     def accuracies(change: Callable[..., Any]) -> dict[str, float]:
         right = dict.fromkeys(scorers, 0)
@@ -94,12 +98,9 @@ def measure(first: Job, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
             pictures = np.asarray(ops.clip(change(x[some], signs[some]), x.min(), x.max()))
             features = extractor.predict_on_batch(pictures) if extractor else pictures
             for name, each in scorers.items():
-                scores = np.asarray(
-                    each.scores(features if each.takes_features else pictures), "f4"
-                )
-                right[name] += int(
-                    (np.asarray(model.present(scores)) == truth[some]).all(axis=1).sum()
-                )
+                scores = each.scores(features if each.takes.features else pictures)
+                answers = np.asarray(model.present(np.asarray(scores, "float32")))
+                right[name] += int((answers == truth[some]).all(axis=1).sum())
         bar.update()
         return {name: count / len(x) for name, count in right.items()}
 

@@ -127,12 +127,17 @@ def _paper_cnn(
 
 def as_probabilities(network: keras.Model, scores: Tensor, activation: str) -> Tensor:
     """Return a network's output `scores`, after `activation` if they are logits."""
-    last = network
-    while getattr(last, "layers", None):
-        last = last.layers[-1]
-    own = getattr(getattr(last, "activation", last), "__name__", type(last).__name__).lower()
+    own = last_activation(network)
     if activation == "sigmoid" and own == "softmax":
         raise ValueError("With several labels a sample, end the network in a sigmoid.")
     if own not in ("softmax", "sigmoid"):
         scores = keras.layers.Activation(activation, dtype="float32")(scores)
     return scores
+
+
+def last_activation(network: keras.Model) -> str:
+    """Return the name of the last layer's activation, or else of its kind, in lower case."""
+    last = network
+    while inside := getattr(last, "operations", None) or getattr(last, "layers", None):
+        last = inside[-1]
+    return str(getattr(getattr(last, "activation", last), "__name__", type(last).__name__)).lower()

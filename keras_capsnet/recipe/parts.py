@@ -8,6 +8,7 @@ to the data or to the architecture. A run's recipe has a value for everything.
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from keras_capsnet.recipe import kinds
@@ -131,6 +132,11 @@ class DataRecipe:
     scene: str = ""
     #: How much smaller than an image the model's patch of it is.
     crop: int = 0
+
+    @property
+    def title(self) -> str:
+        """What a page calls the data."""
+        return "the given arrays" if self.dataset == kinds.ARRAYS else Path(self.dataset).name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import kinds
 from keras_capsnet.recipe.parts import AugmentRecipe, DataRecipe, Recipe, flags_of
 from keras_capsnet.recipe.presets import PRESETS, RECIPES
-from keras_capsnet.utils.arguments import require_known
+from keras_capsnet.utils.arguments import ONE_PASS_ROUTERS, require_known
 
 FLAGS = {name: flag for part in vars(Recipe()).values() for name, flag in flags_of(part).items()}
 FLAGS["preset"] = dataclasses.replace(FLAGS["preset"], kind=kinds.choice(PRESETS))
@@ -59,11 +59,19 @@ class Request:
                 raise UserError(f"`{name}`: {error}.") from None
         #: What the flags change: the given recipe, the named preset, or `None` if the data decides.
         self.base = recipe or RECIPES.get(self.given.get("preset", ""))
+        #: Whether the base is another run's recipe, in which nothing is left to the data.
+        self.repeats = recipe is not None
 
     def with_flags(self, **flags: Any) -> "Request":
         """Return this request with more values, which are not checked."""
         changed = copy.copy(self)
         changed.given = {**self.given, **flags}
+        return changed
+
+    def based_on(self, recipe: Recipe) -> "Request":
+        """Return this request, with all that it leaves open taken from `recipe`."""
+        changed = copy.copy(self)
+        changed.base, changed.repeats = recipe, True
         return changed
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -99,8 +107,8 @@ class Request:
             raise UserError("`reconstruction_weight` needs the decoder: drop it or `no_decoder`.")
         if get("patience") and get("keep_best") is False:
             raise UserError("`patience` keeps the best epoch: drop `keep_best=False`.")
-        if get("router") == "self":
-            self.refuse("The router self makes one pass: drop", "routings")
+        if get("router") in ONE_PASS_ROUTERS:
+            self.refuse(f"The router {get('router')} makes one pass: drop", "routings")
         if get("folds"):
             self.refuse("With `folds`, every sample is tested once: drop", "test_split")
         if get("init_from"):

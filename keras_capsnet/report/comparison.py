@@ -23,7 +23,7 @@ FILES = (*_TABLES, "comparison.json", "report.html")
 def table_of(results: Mapping[str, Any]) -> list[list[str]]:
     """Return the header, and a row for each model. Figures are in percent."""
     figure = results["figure"]
-    header = ["model", "parameters", "seconds", f"{figure}, %", "difference", "95% from", "to"]
+    header = ["model", "parameters", "seconds", f"{figure}, %", "difference", "95% low", "95% high"]
     rows: list[list[str]] = []
     for each in results["models"]:
         values = [
@@ -46,7 +46,7 @@ def write_comparison(out: Path, results: Mapping[str, Any], recipe: Recipe | Non
         results=results,
         recipe=recipe,
         origin={"name": "comparison"},
-        data=Path(recipe.data.dataset).name if recipe else "the same data",
+        data=recipe.data.title if recipe else "the same data",
         table=table,
         downloads={name: text_url(files[name]) for name in _TABLES},
         charts=[(title, each, _chart(title, each)) for title, each in changed["changes"].items()]

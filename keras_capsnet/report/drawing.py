@@ -92,7 +92,7 @@ def checked_images(model: Classifier, images: Any) -> np.ndarray:
 def checked_picture(model: Classifier, image: Any) -> np.ndarray:
     """Return a batch of one picture, for a figure that shows no signal or volume."""
     if len(model.input_shape) != 4 or model.contract.kind != "picture":
-        raise NotApplicable("This figure is for plain pictures only.")
+        raise NotApplicable("Only plain pictures can be drawn in that way.")
     return checked_images(model, [image])
 
 

@@ -168,7 +168,7 @@ def _with_masks(request: Request, dataset: Dataset) -> Prepared:
         image_size=patch,
         channels=selection.channels or channels,
         validation_split=selection.validation_split,
-        keep_best=request.get("keep_best", bool(request.get("patience"))),
+        keep_best=request.recipe.schedule.keep_best or bool(request.get("patience")),
     )
     return Prepared(recipe, dataset, decoded, division, contract)
 
@@ -251,9 +251,8 @@ def _validation_share(request: Request, dataset: Dataset) -> float:
     A handful of samples calibrates nothing. In a scene, each held-out block costs its surroundings.
     """
     share, schedule = request.recipe.data.validation_split, request.recipe.schedule
-    is_wanted = (
-        "validation_split" in request.given or schedule.needs_validation or schedule.patience
-    )
+    is_given = "validation_split" in request.given or request.repeats
+    is_wanted = is_given or schedule.needs_validation or schedule.patience
     count = np.sum(dataset.given == "train") * (1 - request.get("test_split", 0))
     is_few = (dataset.masks or dataset.layout.kind != "picture") and share * count < FEWEST_SAMPLES
     return 0.0 if (is_few or dataset.layout.scenes) and not is_wanted else share

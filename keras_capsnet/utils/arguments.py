@@ -11,6 +11,7 @@ ALGORITHMS = ("auto", "direct", "fast")
 
 #: The routers that have a name. `CapsuleLayer` explains them.
 ROUTERS = ("dynamic", "cosine", "self", "em", "attention")
+ONE_PASS_ROUTERS = ("self", "attention")
 
 #: What a pretrained network may expect of its pixels. `CapsNet.from_backbone` explains them.
 PIXEL_SCALES = ("auto", "unit", "bytes", "signed", "imagenet", "caffe")

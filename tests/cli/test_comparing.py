@@ -14,7 +14,6 @@ from sklearn import metrics
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.evaluation.differences import paired_difference
-from keras_capsnet.evaluation.explaining import occlusion
 from keras_capsnet.experiments import robustness
 from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
 
@@ -140,10 +139,41 @@ def test_comparing_trains_the_rivals_alike_and_takes_finished_runs(data, cli, tm
     assert "<i>" not in (tmp_path / "again" / "report.html").read_text("utf-8")
 
     kc.train(path, out=tmp_path / "other", split_seed=1, no_report=True, **SMALL)
-    refusal = cli("compare", out / "capsules", tmp_path / "other", "--out", out, status=2)
+    unlike = (out / "capsules", tmp_path / "other")
+    refusal = cli("compare", *unlike, "--out", tmp_path / "unlike", status=2)
     assert "tested on different samples" in refusal.err
     with pytest.raises(UserError, match="is no comparison"):
         kc.compare(runs=runs, out=out / "capsules")
+
+
+@pytest.mark.long
+def test_a_continued_comparison_keeps_the_first_models_settings(data, tmp_path):
+    flags = {**SMALL, "epoch_steps": 2, "routings": 1, "split_seed": 5, "seed": 2}
+    first = kc.train(data, out=tmp_path / "out" / "capsules", no_report=True, **flags)
+    capsules, cnn = kc.compare(data, out=tmp_path / "out")["models"]
+    rival = kc.open_run(tmp_path / "out" / "plain-cnn").recipe
+    assert (rival.data, rival.augment) == (first.recipe.data, first.recipe.augment)
+    assert (rival.schedule.seed, rival.schedule.epoch_steps) == (2, 2)
+    assert cnn["parameters"] == pytest.approx(capsules["parameters"], rel=0.05)
+    with pytest.raises(UserError, match="no comparison of this kind"):
+        kc.compare(runs=[first, first], out=tmp_path / "out")
+
+
+@pytest.mark.long
+def test_test_samples_are_known_by_their_content(data, tmp_path):
+    (x, y), flags = data, {**SMALL, "epoch_steps": 1, "baseline": True, "no_report": True}
+    sets = {
+        "all": ((x[30:], y[30:]), (x[:30], y[:30])),
+        "fewer": ((x[90:], y[90:]), (x[:30], y[:30])),
+        "other": ((x[30:], y[30:]), (1 - x[:30], y[:30])),
+    }
+    for name, ((a, b), (c, d)) in sets.items():
+        np.savez(path := tmp_path / f"{name}.npz", x_train=a, y_train=b, x_test=c, y_test=d)
+        kc.train(path, out=tmp_path / name, **flags)
+    found = kc.compare(runs=[tmp_path / "all", tmp_path / "fewer"], out=tmp_path / "out")
+    assert found["samples"] == 30
+    with pytest.raises(UserError, match="different samples"):
+        kc.compare(runs=[tmp_path / "all", tmp_path / "other"], out=tmp_path / "out")
 
 
 @pytest.mark.slow
@@ -170,7 +200,7 @@ def test_segmenters_are_compared_by_dice(rng, tmp_path):
 
 @pytest.mark.parametrize("size", [(64,), (24, 32), (12, 12, 18)])
 @pytest.mark.parametrize("last", [None, "softmax"])
-@pytest.mark.parametrize("method", [None, occlusion])
+@pytest.mark.parametrize("method", [None, "occlusion"])
 def test_a_map_peaks_on_what_decides(size, last, method, rng):
     """The model's second class is the brightest value, and its first a constant."""
     pool = getattr(keras.layers, f"GlobalMaxPooling{len(size)}D")()
@@ -183,6 +213,28 @@ def test_a_map_peaks_on_what_decides(size, last, method, rng):
     assert maps.shape == (3, *size) and maps.min() >= 0
     peaks = [np.unravel_index(each.argmax(), size) for each in maps]
     assert (np.abs(peaks - places) <= np.divide(size, 5 if method else 12)).all()
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_map_does_not_depend_on_its_batch(classes, rng):
+    layers = [keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(classes)]
+    (model := keras.Sequential(layers)).layers[-1].bias.assign([0.3] * classes)
+    x = rng.normal(size=(4, 8, 8, 1)) * np.reshape([0.01, 9, 9, 9], (4, 1, 1, 1))
+    np.testing.assert_allclose(kc.explain(model, x[:1, ..., 0])[0], kc.explain(model, x)[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        *(({"labels": each}, "from 0 to 2") for each in (1, [0], [0, 3], [-1, 0], ["a", "b"])),
+        ({"method": "lime"}, "occlusion"),
+        ({"x": np.full((2, 8, 1), np.nan)}, "NaN"),
+    ],
+)
+def test_what_cannot_be_explained_is_named(arguments, message):
+    model = keras.Sequential([keras.Input((8, 1)), keras.layers.Flatten(), keras.layers.Dense(3)])
+    with pytest.raises(ValueError, match=message):
+        kc.explain(model, **{"x": np.ones((2, 8, 1)), **arguments})
 
 
 def test_the_command_writes_a_map_for_each_file(digits, cli, tmp_path):

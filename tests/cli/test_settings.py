@@ -155,3 +155,10 @@ def test_a_recipe_repeats_its_run_and_a_flag_replaces_a_field(flags, small_digit
     assert again.recipe == first.recipe
     np.testing.assert_equal(again.model.get_weights(), first.model.get_weights())
     assert resolve(Request(first.recipe, seed=1)).recipe == first.recipe.replace(seed=1)
+
+
+def test_a_repeated_recipe_keeps_a_small_validation_split(rng):
+    data = (rng.normal(size=(40, 32)), np.arange(40) % 2)
+    first = resolve(Request(dataset=data, kind="signal", validation_split=0.2, conv_filters=2))
+    again = resolve(Request(first.recipe, dataset=data))
+    assert again.data.has_validation and again.recipe == first.recipe

@@ -38,6 +38,14 @@ def linear(shape, classes):
     )
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_a_dark_picture_gets_the_same_answer_alone(dtype, rng):
+    x = rng.integers(256, size=(20, 8, 8, 3)).astype(dtype)
+    model = kc.CapsuleClassifier(model=linear, epochs=1, epoch_steps=2).fit(x, np.arange(20) % 2)
+    x[0] = x[0] > 127
+    np.testing.assert_allclose(model.predict_proba(x[:1]), model.predict_proba(x)[:1], atol=1e-5)
+
+
 @pytest.mark.slow
 def test_the_checks_of_scikit_learn():
     """They give flat features, which are read as short signals. A small model keeps them quick."""
