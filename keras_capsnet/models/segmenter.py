@@ -14,7 +14,7 @@ from keras_capsnet.tasks import PixelLabels
 from keras_capsnet.utils import arguments
 
 # The side of a tile without its margins, by the number of axes. It bounds the memory.
-_TILE = {2: 512, 3: 64}
+_TILE = {2: 512, 3: 48}
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

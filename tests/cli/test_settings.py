@@ -23,7 +23,7 @@ def train_help(capsys, flag="--help-all"):
 
 def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "compact", PRESETS["compact"].replace(warp=0.321))
-    assert "(default: 0; compact: 0.321; signal: 0.08)" in " ".join(train_help(capsys).split())
+    assert "(default: 0; efficient: 0.25; compact: 0.321; signal: 0.08)" in " ".join(train_help(capsys).split())
 
 
 def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, monkeypatch):
@@ -112,9 +112,8 @@ def test_a_presets_rate_warms_up_and_then_follows_a_cosine():
 def test_the_library_trains_as_the_command_does(small_digits, tmp_path):
     flags = {"preset": "compact", "image_size": 12, "classes": ["0", "1"], "batch_size": 8}
     small = {"conv_filters": 2, "primary_types": 1}
-    run = kc.train(
-        small_digits, out=tmp_path, epochs=2, no_decoder=True, no_report=True, **small, **flags
-    )
+    own = {"epochs": 2, "no_decoder": True, "no_report": True, "precision": "float32"}
+    run = kc.train(small_digits, out=tmp_path, **own, **small, **flags)
     assert kc.open_run(tmp_path).metrics["test_accuracy"] == run.metrics["test_accuracy"]
 
     data = kc.load_dataset(small_digits, **flags)
