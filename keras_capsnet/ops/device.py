@@ -144,10 +144,9 @@ def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
     # On a batch that needs no filling, these two ops and their gradients copy nothing.
     batch, others = tf.shape(x)[0], len(x.shape) - 1
-    if x.shape[0] == 1:  # oneDNN would fuse a constant padding into a 3-D kernel, and wrongly.
-        y = kernel(tf.concat([x, tf.zeros_like(x)], axis=0))
-    else:
-        y = kernel(tf.pad(x, [(0, tf.maximum(2 - batch, 0)), *[(0, 0)] * others]))
+    filled = tf.pad(x, [(0, tf.maximum(2 - batch, 0)), *[(0, 0)] * others])
+    # oneDNN would fuse the padding into the kernel, and lose it. An op between them prevents that.
+    y = kernel(tf.ensure_shape(filled, (None, *x.shape[1:])))
     kept = tf.slice(y, [0] * len(y.shape), [batch, *[-1] * (len(y.shape) - 1)])
     kept.set_shape((x.shape[0], *y.shape[1:]))
     return kept

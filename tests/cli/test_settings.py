@@ -23,7 +23,8 @@ def train_help(capsys, flag="--help-all"):
 
 def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "compact", PRESETS["compact"].replace(warp=0.321))
-    assert "(default: 0; efficient: 0.25; compact: 0.321; signal: 0.08)" in " ".join(train_help(capsys).split())
+    text = " ".join(train_help(capsys).split())
+    assert "(default: 0; efficient: 0.25; compact: 0.321; signal: 0.08)" in text
 
 
 def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, monkeypatch):

@@ -8,6 +8,7 @@ import tiny
 
 import keras_capsnet as kc
 from keras_capsnet import _compat
+from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv3D
 from keras_capsnet.ops import device
 from keras_capsnet.training import cluster
 
@@ -69,3 +70,14 @@ def test_a_run_names_its_device_and_an_unused_gpu(monkeypatch):
         tf.config.experimental, "get_device_details", lambda _: {"device_name": "T4"}
     )
     assert one.describe() == "Device: 1 of 2 GPU(s), T4. `devices=2` would use all of them."
+
+
+@pytest.mark.parametrize("batch", [0, 1])
+@pytest.mark.parametrize("axes", [2, 3])
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_short_batch_survives_the_graph_optimiser(batch, axes, is_known, rng):
+    layer = {2: FeatureConv, 3: FeatureConv3D}[axes](4, 3)
+    x = rng.random((2, *[5] * axes, 1), "float32")
+    spec = tf.TensorSpec((batch if is_known else None, *x.shape[1:]))
+    expected, inner = layer(x)[:batch], tf.function(lambda x: layer(x), [spec])
+    np.testing.assert_allclose(tf.function(lambda x: inner(x))(x[:batch]), expected, atol=1e-6)
