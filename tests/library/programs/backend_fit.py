@@ -29,6 +29,7 @@ def layer_results():
         "shared": (kc.CapsuleLayer(3, 4, share_weights=True), masked),
         "cosine": (kc.CapsuleLayer(3, 4, router="cosine"), masked),
         "self": (kc.CapsuleLayer(3, 4, router="self", share_weights=True), masked),
+        "attention": (kc.CapsuleLayer(3, 4, router="attention"), masked),
         "em": (kc.CapsuleLayer(3, 4, router="em"), masked),
         "grid": (kc.ConvCapsule(2, 3, 3, 2, "same"), keras.ops.expand_dims(inputs[0], 3)),
         "volume": (kc.PrimaryCap(2, 2, 3, flatten=False), keras.ops.expand_dims(inputs[0], 4)),
