@@ -1,6 +1,8 @@
-"""A DeepCaps-like network, after Rajasegaran and others (2019), for images of 32×32 pixels.
+r"""A DeepCaps-like network, after Rajasegaran and others (2019), for images of 32×32 pixels.
 
-    keras-capsnet train --model examples/deep_capsules.py:build --dataset cifar10
+    keras-capsnet train --model examples/deep_capsules.py:build --dataset cifar10 --epochs 14 \
+        --optimizer muon --learning-rate 0.01 --weight-decay 0.1 --flip --reflect \
+        --precision mixed_bfloat16 --validation-split 0
 
 Like DeepCaps, it has residual cells of convolutional capsules, of which only the last routes, and
 one decoder for all classes. Unlike it, it has two narrow cells and not four wide ones, four
