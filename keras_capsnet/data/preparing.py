@@ -83,10 +83,7 @@ def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = Fa
             store.append(found[0])
             marks.append(found[1])
             bar.update(len(found[0]))
-    if problems and not (skip_unreadable and is_readable.any()):
-        raise UserError(
-            f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
-        )
+    _require_readable(problems, may_skip=skip_unreadable and bool(is_readable.any()))
     return Decoded(
         Samples(store, dataset.labels, None, dataset.origins), Marks.joined(marks), is_readable
     )
@@ -140,10 +137,7 @@ def _decode_cases(
 
     with progress_bar("Reading the inputs", len(dataset.labels), "input") as bar:
         cases = on_disk(itertools.starmap(case, enumerate(each)))
-    if problems and not (skip_unreadable and is_readable.any()):
-        raise UserError(
-            f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
-        )
+    _require_readable(problems, may_skip=skip_unreadable and bool(is_readable.any()))
     return Decoded(
         Cases(cases, dataset.labels, None, dataset.origins), Marks.joined(marks), is_readable
     )
@@ -195,6 +189,13 @@ def input_batches(
             yield list(names), np.asarray(as_inputs(np.concatenate(pixels), contract))
     if problems:
         raise UserError(_listed(problems))
+
+
+def _require_readable(problems: list[str], may_skip: bool) -> None:
+    if problems and not may_skip:
+        raise UserError(
+            f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
+        )
 
 
 def _listed(problems: list[str]) -> str:

@@ -62,17 +62,17 @@ def write_maps(model: Classifier, files: Sequence[str], folder: Path) -> Iterato
     for names, inputs in inputs_of(model, files):
         answers = model.predict(inputs, verbose=0).argmax(axis=1)
         for name, x, answer in zip(names, inputs, answers, strict=True):
-            (heat,), stem = (
-                explain(model, x[None], [answer]),
-                re.sub(r"[^\w.-]+", "_", Path(name).name),
-            )
-            # Files in different folders may share a name, and nothing is overwritten.
-            stems = (f"{stem.rstrip('_')}.map{n if n > 1 else ''}" for n in itertools.count(1))
-            stem = next(
-                s for s in stems if not any((folder / f"{s}.{e}").exists() for e in ("png", "npy"))
-            )
+            (heat,) = explain(model, x[None], [answer])
+            stem = _free_stem(name, folder)
             with replacing(folder / f"{stem}.npy") as draft:
                 np.save(draft, heat)
             with replacing(folder / f"{stem}.png") as draft:
                 as_image(heated(model.contract, x, heat), side=4096).save(draft, "PNG")
             yield [name, class_names(model)[answer], str(folder / f"{stem}.png")]
+
+
+def _free_stem(name: str, folder: Path) -> str:
+    """Files in different folders may share a name, and no map is overwritten."""
+    plain = re.sub(r"[^\w.-]+", "_", Path(name).name).rstrip("_")
+    stems = (f"{plain}.map{n if n > 1 else ''}" for n in itertools.count(1))
+    return next(s for s in stems if not any((folder / f"{s}.{e}").exists() for e in ("png", "npy")))
