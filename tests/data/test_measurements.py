@@ -293,6 +293,18 @@ def test_missing_values_are_filled_and_counted(tmp_path):
     assert "Filled 3 missing" in data.describe()
 
 
+@pytest.mark.parametrize("channels", ["x", "xy"])
+def test_an_empty_column_is_a_missing_step(channels, tmp_path):
+    headings = [f"{channel}{step}" for channel in channels for step in range(70)]
+    rows = [f"{y}," + joined(np.tile(x, (len(channels), 1))) for x, y in ROWS]
+    rows = [",".join(c * (i != 6) for i, c in enumerate(row.split(","))) + ",," for row in rows]
+    path = text("signals.csv", [",".join(["label", *headings, "note1", "note2"]), *rows])(tmp_path)
+    expected = np.tile(SIGNALS, len(channels))
+    expected[:, 5, 0] = (SIGNALS[:, 4, 0] + SIGNALS[:, 6, 0]) / 2
+    np.testing.assert_allclose(read(path)[0], expected, atol=1e-4)
+    assert "Filled 12 missing" in prepared(path).describe()
+
+
 @pytest.mark.parametrize(
     "form",
     [

@@ -41,11 +41,11 @@ def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
     named = {flags.label_column, flags.group_column, flags.split_column} - {""}
     series: dict[str, list[int]] = {}
     for i, (heading, cells) in enumerate(zip(table.headings, columns, strict=False)):
-        if not named & {
-            heading or str(i + 1),
-            str(i + 1) * (not heading.isdecimal()),
-        } and _are_numbers(cells):
+        is_named = named & {heading or str(i + 1), str(i + 1) * (not heading.isdecimal())}
+        is_gap = _STEP.search(heading) and not any(cells)  # A step that no signal has a value for.
+        if not is_named and (is_gap or _are_numbers(cells)):
             series.setdefault(_STEP.sub("0", heading), []).append(i)
+    series = {kind: own for kind, own in series.items() if any(any(columns[i]) for i in own)}
     steps = max(map(len, series.values()), default=0)
     channels = [places for places in series.values() if len(places) == steps]
     if steps < 4:
