@@ -21,10 +21,8 @@ from keras_capsnet.cli.tables import describe_comparison  # noqa: E402
 
 def split_of(view: dict[str, str], are_objects_new: bool) -> str:
     """Return a view's split, or nothing. The view from the top has no azimuth to speak of."""
-    is_new_view, is_new_object = (
-        float(view["azimuth"]) >= 180,
-        view["group"].endswith(("8", "9", "10")),
-    )
+    is_new_view = float(view["azimuth"]) >= 180
+    is_new_object = view["group"].endswith(("8", "9", "10"))
     if view["elevation"] == "90" or (are_objects_new and is_new_view != is_new_object):
         return ""
     return "test" if is_new_view else "train"

@@ -39,10 +39,8 @@ class FusedAdam(keras.optimizers.Adam):
         def number(value: float) -> Tensor:
             return ops.convert_to_tensor(value, variable.dtype)
 
-        index, step = (
-            self._get_variable_index(variable),
-            ops.cast(self.iterations + 1, variable.dtype),
-        )
+        index = self._get_variable_index(variable)
+        step = ops.cast(self.iterations + 1, variable.dtype)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._momentums[index].value.handle,

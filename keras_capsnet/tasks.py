@@ -5,19 +5,29 @@ A task owns all that depends on that: the losses, the metrics, the answer and th
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
 from keras_capsnet.errors import UserError
+from keras_capsnet.intervals import accuracy_interval, mean_interval
 from keras_capsnet.losses import MarginLoss, pixel_loss, sigmoid_entropy, softmax_entropy
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, Dice, ObjectAccuracy
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.arguments import positive_int
+
+
+class Answers(NamedTuple):
+    """What a test found for each sample. All arrays are (samples, classes)."""
+
+    truth: np.ndarray
+    given: np.ndarray
+    #: The numbers behind the answers, by name.
+    values: dict[str, np.ndarray]
 
 
 class Task(ABC):
@@ -56,13 +66,19 @@ class Task(ABC):
         """Return the figures that are particular to this task, for two arrays of booleans."""
         return {}
 
+    def answers(self, scores: np.ndarray, labels: np.ndarray) -> Answers:
+        """Return the classes that each test sample has, and those that it was given."""
+        truth = as_truth(labels, scores.shape[1])
+        return Answers(truth, np.asarray(self.present(scores)), {"score": scores})
+
     def figures(
-        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str]
+        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], groups: Any = None
     ) -> dict[str, Any]:
         """Return a test's figures, as scikit-learn defines them. A ratio of 0 to 0 is `None`."""
         from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
-        truth, answers = as_truth(labels, len(names)), np.asarray(self.present(scores))
+        truth, answers, _ = self.answers(scores, labels)
+        is_right = (truth == answers).all(axis=1)
         # Without a spare column, scikit-learn would take a single class for two.
         padded = (np.pad(each, ((0, 0), (0, 1))) for each in (truth, answers))
         *ratios, support = precision_recall_fscore_support(*padded, zero_division=np.nan)
@@ -72,7 +88,8 @@ class Task(ABC):
         return {
             "samples": len(labels),
             "multi_label": self.multi_label,
-            "accuracy": float((truth == answers).all(axis=1).mean()),
+            "accuracy": float(is_right.mean()),
+            "accuracy_interval": accuracy_interval(is_right, _or_alone(groups, scores)),
             "classes": [dict(zip(keys, each, strict=True)) for each in classes],
             **self.compare(truth, answers),
             "auc": _mean([roc_auc_score(truth[:, i], scores[:, i]) for i in _mixed(truth)]),
@@ -174,25 +191,30 @@ class PixelLabels(Task):
     def require_labels(self, labels: np.ndarray) -> None:
         """Decoding has refused data without masks."""
 
+    def answers(self, scores: np.ndarray, labels: np.ndarray) -> Answers:
+        return Answers(scores[..., 2] > 0, scores[..., 1] > 0, overlaps(scores))
+
     def figures(
-        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str]
+        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], groups: Any = None
     ) -> dict[str, Any]:
         """A class's figure is a mean over cases. The overall one leaves out a background."""
-        classes = [
-            {"name": name, "support": int(np.count_nonzero(scores[:, i].any(axis=1)))}
-            | {key: _mean(x[~np.isnan(x[:, i]), i]) for key, x in overlaps(scores).items()}
-            for i, name in enumerate(names)
-        ]
+
+        def means(classes: slice) -> Iterator[tuple[str, Any]]:
+            for key, values in overlaps(scores[:, classes]).items():
+                yield key, _mean(np.ma.masked_invalid(values).mean(axis=0).compressed())
+                yield f"{key}_interval", mean_interval(values, _or_alone(groups, scores))
+
+        supports = scores.any(axis=2).sum(axis=0).tolist()
         return {
             "samples": len(scores),
             "multi_label": False,
             "accuracy": float(scores[..., 0].sum() / max(scores[..., 2].sum(), 1)),
-            **{
-                k: _mean([x[k] for x in classes[foreground(names)] if x[k] is not None])
-                for k in ("dice", "iou")
-            },
+            **dict(means(foreground(names))),
             "background": names[0] if foreground(names).start else None,
-            "classes": classes,
+            "classes": [
+                {"name": name, "support": supports[i], **dict(means(slice(i, i + 1)))}
+                for i, name in enumerate(names)
+            ],
         }
 
 
@@ -211,6 +233,11 @@ def overlaps(counts: np.ndarray) -> dict[str, np.ndarray]:
     return {"dice": 2 * right / either, "iou": right / (either - right)}
 
 
+def case_dice(dice: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Return each case's mean Dice over the foreground, or NaN if it has none of that."""
+    return np.asarray(np.ma.masked_invalid(dice[:, foreground(names)]).mean(axis=1).filled(np.nan))
+
+
 def task_for(multi_label: bool = False, objects: int = 1) -> Task:
     """Return the task that a model's arguments describe."""
     if positive_int("objects", objects) > 1:
@@ -221,6 +248,10 @@ def task_for(multi_label: bool = False, objects: int = 1) -> Task:
 def as_truth(labels: np.ndarray, classes: int) -> np.ndarray:
     """Return class numbers, or rows of 0 and 1, as a boolean for each sample and class."""
     return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+
+
+def _or_alone(groups: np.ndarray | None, samples: np.ndarray) -> np.ndarray:
+    return np.arange(len(samples)) if groups is None else groups
 
 
 def _highest(scores: Tensor, count: int) -> Tensor:

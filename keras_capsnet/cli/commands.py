@@ -6,8 +6,10 @@ import math
 import platform
 import shlex
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -61,7 +63,7 @@ def run_command(options: Namespace) -> None:
 def inspect(options: Namespace, request: Request) -> None:
     found = inspection.inspect(request, options.sheet)
     found["warnings"] = list(map(in_flags, found["warnings"]))
-    print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe_data(found))
+    print(_json(found) if options.json else tables.describe_data(found))
 
 
 def train(options: Namespace, request: Request) -> None:
@@ -92,7 +94,7 @@ def evaluate(options: Namespace, request: Request) -> None:
     if len({model.task for model in models}) > 1:
         raise UserError("The runs of an ensemble must find the same number of objects a picture.")
     *_, found = held_out_results(options.runs, models, request, options.distort)
-    print(json.dumps(found, ensure_ascii=False) if options.json else tables.describe(found))
+    print(_json(found) if options.json else tables.describe(found))
 
 
 def predict(options: Namespace, request: Request) -> None:
@@ -147,17 +149,23 @@ def explain(options: Namespace, request: Request) -> None:
 
 
 def compare(options: Namespace, request: Request) -> None:
+    with _resumable():
+        results, out = comparing.compare(request, options.runs, options.out)
+    print(_json(results) if options.json else tables.describe_comparison(results, out))
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
     try:
         with stopping_on_sigterm():
-            results, out = comparing.compare(request, options.runs, options.out)
+            yield
     except KeyboardInterrupt:
         log.info("Stopped. The same command continues from here.")
         raise
-    print(
-        json.dumps(results, ensure_ascii=False)
-        if options.json
-        else tables.describe_comparison(results, out)
-    )
+
+
+def _json(results: Mapping[str, Any]) -> str:
+    return json.dumps(results, ensure_ascii=False)
 
 
 def export(options: Namespace, request: Request) -> None:
@@ -167,10 +175,7 @@ def export(options: Namespace, request: Request) -> None:
         raise UserError(f"--to names a file for {named}, but --format is {form}.")
     if options.quantize and form != "litert":
         raise UserError("--quantize belongs to --format litert.")
-    if (
-        options.value_range
-        and not -math.inf < options.value_range[0] < options.value_range[1] < math.inf
-    ):
+    if (ends := options.value_range) and not -math.inf < ends[0] < ends[1] < math.inf:
         raise UserError("--value-range takes the lowest value, and then a higher one.")
     if options.algorithm:
         model = _with_algorithm(load_model(options.run), options.algorithm)
@@ -184,15 +189,14 @@ def export(options: Namespace, request: Request) -> None:
     to, given = options.to, {"value_range": options.value_range}
     match form:
         case "litert":
-            print(
-                export_litert(
-                    model, to if named else to / "model.tflite", options.quantize, **given
-                )
+            to = export_litert(
+                model, to if named else to / "model.tflite", options.quantize, **given
             )
         case "onnx":
-            print(export_onnx(model, to if named else to / "model.onnx", **given))
+            to = export_onnx(model, to if named else to / "model.onnx", **given)
         case _:
-            print(export_saved_model(model, to, **given))
+            to = export_saved_model(model, to, **given)
+    print(to)
 
 
 def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
@@ -256,10 +260,6 @@ def reproduce(options: Namespace, request: Request) -> None:
         print(estimate)
         return
     log.info(estimate)
-    try:
-        with stopping_on_sigterm():
-            results = reproduce_all(reproduction, affnist)
-    except KeyboardInterrupt:
-        log.info("Stopped. The same command continues from here.")
-        raise
+    with _resumable():
+        results = reproduce_all(reproduction, affnist)
     print(json.dumps(results) if options.json else tables.describe_experiment(results))

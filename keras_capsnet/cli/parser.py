@@ -135,8 +135,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
     text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
-    add("--to", type=Path, metavar="FOLDER", help="where a segmenter writes its masks")
     add("--all-scores", action="store_true", help=text)
+    add("--to", type=Path, metavar="FOLDER", help="where a segmenter writes its masks")
     _add_setting(parser, "bit_depth", default="as in training")
 
 

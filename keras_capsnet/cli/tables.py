@@ -118,11 +118,11 @@ def describe(report: Mapping[str, Any]) -> str:
         ]
         rows = [[names[i], names[j], n] for n, i, j in sorted(cells, reverse=True)[:20]]
         confusion = table(["true", "predicted", "count"], rows)
-    summary = f"{_summary(report)}\n" if "accuracy_interval" in report else ""
     meaning = " (all labels right)" if report["multi_label"] else ""
     each = f"; each object: {report['object_accuracy']:.2%}" if "object_accuracy" in report else ""
     return (
-        f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n{summary}\n"
+        f"Accuracy{meaning}: {report['accuracy']:.2%} of {report['samples']:,}{each}\n"
+        f"{_summary(report)}\n\n"
         f"{table(['class', *ratios, 'support'], scores)}\n\n{title}\n{confusion}"
     )
 

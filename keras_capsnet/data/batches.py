@@ -149,10 +149,8 @@ class Batches:
             tf.data.experimental.AutoShardPolicy.DATA
         )
         options.experimental_optimization.apply_default_optimizations = False  # None would apply.
-        read, batches = (
-            self._traced[changes],
-            tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size),
-        )
+        read = self._traced[changes]
+        batches = tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size)
         batches = without_autotuning(batches.map(read).prefetch(2).with_options(options))
         if self.is_for_model:
             SUITED.add(batches)

@@ -89,10 +89,8 @@ class Dataset:
         names = sorted((set(more) - stand_ins).union(*named.values()), key=_class_order)
 
         kept = np.flatnonzero(~np.isin(splits, blank))
-        number, rows = (
-            {name: i for i, name in enumerate(names)},
-            [labels[row] for row in kept.tolist()],
-        )
+        number = {name: i for i, name in enumerate(names)}
+        rows = [labels[row] for row in kept.tolist()]
         if all(len(row) == 1 for row in rows):
             encoded = np.array([number[name] for (name,) in rows], "int32")
         else:

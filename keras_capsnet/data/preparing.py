@@ -27,7 +27,7 @@ from keras_capsnet.data.picture_files import Unreadable, read_picture
 from keras_capsnet.data.pictures import Block, Pictures
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.store import PictureStore
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.errors import UserError, refuse_unless_skipped, refuse_unusable
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.recipe import AugmentRecipe, Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
@@ -83,7 +83,7 @@ def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = Fa
             store.append(found[0])
             marks.append(found[1])
             bar.update(len(found[0]))
-    _require_readable(problems, may_skip=skip_unreadable and bool(is_readable.any()))
+    refuse_unless_skipped(problems, skip_unreadable and bool(is_readable.any()))
     return Decoded(
         Samples(store, dataset.labels, None, dataset.origins), Marks.joined(marks), is_readable
     )
@@ -112,14 +112,13 @@ def _decode_cases(
 ) -> Decoded:
     """Inputs with masks keep their size."""
     marks, problems, is_readable = [], [], np.ones(len(dataset.labels), bool)
-    blocks = _each_block(dataset.pictures, contract.depth, lambda block: block, threads=1)
-    each = (
-        x
-        for b in blocks
-        for x in (
-            [b] if isinstance(b, UserError) else (Block(p[None], b.encoding) for p in b.pixels)
-        )
-    )
+
+    def one_by_one() -> Iterator[Block | UserError]:
+        for block in _each_block(dataset.pictures, contract.depth, lambda x: x, threads=1):
+            if isinstance(block, UserError):
+                yield block
+            else:
+                yield from (Block(picture[None], block.encoding) for picture in block.pixels)
 
     def case(row: int, block: Block | UserError) -> Case:
         name, mask = dataset.name_of(row), masks.classes(row, dataset.class_names)
@@ -136,8 +135,8 @@ def _decode_cases(
         return Case(name, _at_own_size(block.pixels, contract, name), mask)
 
     with progress_bar("Reading the inputs", len(dataset.labels), "input") as bar:
-        cases = on_disk(itertools.starmap(case, enumerate(each)))
-    _require_readable(problems, may_skip=skip_unreadable and bool(is_readable.any()))
+        cases = on_disk(itertools.starmap(case, enumerate(one_by_one())))
+    refuse_unless_skipped(problems, skip_unreadable and bool(is_readable.any()))
     return Decoded(
         Cases(cases, dataset.labels, None, dataset.origins), Marks.joined(marks), is_readable
     )
@@ -187,19 +186,7 @@ def input_batches(
         if good := [(name, each) for name, each in batch if not isinstance(each, UserError)]:
             names, pixels = zip(*good, strict=True)
             yield list(names), np.asarray(as_inputs(np.concatenate(pixels), contract))
-    if problems:
-        raise UserError(_listed(problems))
-
-
-def _require_readable(problems: list[str], may_skip: bool) -> None:
-    if problems and not may_skip:
-        raise UserError(
-            f"{_listed(problems)}\nReplace them, or leave them out with `skip_unreadable`."
-        )
-
-
-def _listed(problems: list[str]) -> str:
-    return "These files cannot be read:\n  " + some(sorted(problems), 20, "\n  ")
+    refuse_unusable(problems)
 
 
 def _each_block(

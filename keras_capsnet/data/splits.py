@@ -283,10 +283,8 @@ def _fold_of(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> n
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     splitter, lots = StratifiedKFold(count, shuffle=True, random_state=seed), None
-    if len(np.unique(groups)) < len(
-        groups
-    ):  # Its own shuffling upsets the strata in some releases.
-        splitter = StratifiedGroupKFold(count)
+    if len(np.unique(groups)) < len(groups):
+        splitter = StratifiedGroupKFold(count)  # Its shuffling upsets the strata in some releases.
         lots = np.unique(_lots(groups.tolist(), str(seed)), return_inverse=True)[1]
     fold_of = np.full(len(labels), -1)
     try:

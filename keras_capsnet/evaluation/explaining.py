@@ -147,10 +147,8 @@ def occlusion(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
     batches = (
         map(without, parts[start : start + _BATCH]) for start in range(0, len(parts), _BATCH)
     )
-    total = np.zeros(size)
-    for part, lost in zip(
-        parts, leads([x]) - np.concatenate(list(map(leads, batches))), strict=True
-    ):
+    total, losses = np.zeros(size), leads([x]) - np.concatenate(list(map(leads, batches)))
+    for part, lost in zip(parts, losses, strict=True):
         total[part] += lost
     return np.asarray(ndimage.gaussian_filter(total, np.divide(size, cells) / 2))
 

@@ -9,12 +9,11 @@ import tensorflow as tf
 from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.data.splits import Division
-from keras_capsnet.evaluation.masks import case_counts, mask_figures
+from keras_capsnet.evaluation.masks import case_counts
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.tasks import as_truth
 from keras_capsnet.utils.aliases import Tensor
 
 
@@ -57,38 +56,8 @@ def split_facts(division: Division, selection: DataRecipe) -> dict[str, Any]:
 
 
 def model_figures(model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
-    """Return the figures of a model's task, and the interval of its accuracy."""
-    if isinstance(model, Segmenter):
-        return mask_figures(model, scores, samples)
-    truth = as_truth(samples.labels, model.num_classes)
-    is_right = (np.asarray(model.present(scores)) == truth).all(axis=1)
-    return {
-        **model.task.figures(scores, samples.labels, class_names(model)),
-        "accuracy_interval": accuracy_interval(is_right, samples.groups),
-    }
-
-
-def accuracy_interval(is_right: np.ndarray, groups: np.ndarray | None) -> list[float]:
-    """Return Wilson's 95% interval, for as many independent samples as the groups are worth.
-
-    That number is Korn and Graubard's. It comes from how much the accuracy varies between groups.
-    """
-    from scipy import stats
-
-    share, count, z = is_right.mean(), float(len(is_right)), stats.norm.ppf(0.975)
-    group_of = np.unique(range(len(is_right)) if groups is None else groups, return_inverse=True)[1]
-    sizes, hits = np.bincount(group_of), np.bincount(group_of, is_right)
-    if len(sizes) == 1:
-        count = 1
-    elif len(sizes) < count:
-        variance = np.sum((hits - share * sizes) ** 2) / count**2 * len(sizes) / (len(sizes) - 1)
-        # If the groups do not differ, as when all is right, each may still stand or fall as one.
-        worth = share * (1 - share) / variance if variance > 1e-12 else count**2 / np.sum(sizes**2)
-        count = min(worth, count) * (z / stats.t.ppf(0.975, len(sizes) - 1)) ** 2
-    scale = 2 * (count + z**2)
-    middle = (2 * count * share + z**2) / scale
-    reach = z / scale * np.sqrt(4 * count * share * (1 - share) + z**2)
-    return [float(middle - reach) if share else 0.0, float(middle + reach) if share < 1 else 1.0]
+    """Return the figures of a model's task, with their intervals."""
+    return model.task.figures(scores, samples.labels, class_names(model), samples.groups)
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:

@@ -89,9 +89,7 @@ def held_out(
 
     @cache
     def decoded(contract: InputContract) -> Decoded:
-        if (
-            recipe and recipe.data.scene
-        ):  # It is made of lone objects, and ends at the model's size.
+        if recipe and recipe.data.scene:  # Its lone objects are smaller than the model's input.
             contract = contract.for_objects(tuple(recipe.data.image_size))
         contract = for_data(contract, dataset.pictures, request.get("bit_depth", test.bit_depth))
         return decode(dataset, contract, request.get("skip_unreadable", False))
@@ -144,10 +142,8 @@ def _own_test(runs: Sequence[Run | None], request: Request) -> _Test | None:
         log.info("Each sample is scored by the model of the fold that held it out.")
         scores = np.mean([run.read_fold_scores(division) for run in owners], axis=0)
     overlap = max(divisions[run].overlap for run in owners)  # "unknown" comes after "none".
-    tested, bits = (
-        replace(division.of_tested(), overlap=overlap),
-        None if config.layout else OLD_BIT_DEPTH,
-    )
+    tested = replace(division.of_tested(), overlap=overlap)
+    bits = None if config.layout else OLD_BIT_DEPTH
     return _Test(dataset.take(division.tested), config.recipe, owners, tested, scores, bits)
 
 

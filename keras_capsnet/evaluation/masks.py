@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,10 +9,9 @@ from keras_capsnet.data.masks.files import mask_name, values_of, write_mask
 from keras_capsnet.data.masks.source import IGNORED
 from keras_capsnet.data.preparing import whole_input
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.errors import UserError, refuse_unusable, some
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.models.segmenter import Segmenter
-from keras_capsnet.tasks import foreground, overlaps
 from keras_capsnet.utils.progress import progress_bar
 
 
@@ -31,40 +29,6 @@ def pixel_counts(truth: np.ndarray, answer: np.ndarray, classes: int) -> np.ndar
     truth, answer = truth[truth != IGNORED], answer[truth != IGNORED]
     each = (truth[truth == answer], answer, truth)
     return np.stack([np.bincount(x, minlength=classes) for x in each], axis=1)
-
-
-def mask_figures(model: Segmenter, counts: np.ndarray, cases: Samples) -> dict[str, Any]:
-    """Return the figures of a segmenter's task, with the intervals of its means."""
-    figures = model.task.figures(counts, cases.labels, class_names(model))
-    groups = np.arange(len(counts)) if cases.groups is None else cases.groups
-    for name, values in overlaps(counts).items():
-        figures[f"{name}_interval"] = mean_interval(
-            values[:, foreground(class_names(model))], groups
-        )
-        for row, own in zip(figures["classes"], values.T, strict=True):
-            row[f"{name}_interval"] = mean_interval(own[:, None], groups)
-    return figures
-
-
-def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
-    """Return the 95% interval of the mean of the columns' means, which pass over NaN.
-
-    It is Student's, from how the mean changes as each group is left out (the jackknife).
-    """
-    from scipy import stats
-
-    values = values[:, ~np.isnan(values).all(axis=0)]
-    is_known, group_of = ~np.isnan(values), np.unique(groups, return_inverse=True)[1]
-    sums, counts = np.zeros((2, group_of.max() + 1, values.shape[1]))
-    np.add.at(sums, group_of, np.nan_to_num(values))
-    np.add.at(counts, group_of, is_known)
-    sums, counts = sums[counts.any(axis=1)], counts[counts.any(axis=1)]
-    if not values.size or (np.count_nonzero(counts, axis=0) < 2).any():
-        return None
-    mean, count = np.mean(sums.sum(0) / counts.sum(0)), len(sums)
-    without = np.mean((sums.sum(0) - sums) / (counts.sum(0) - counts), axis=1)
-    reach = stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * without.var())
-    return [float(max(mean - reach, 0)), float(min(mean + reach, 1))]
 
 
 def write_masks(
@@ -92,5 +56,4 @@ def write_masks(
             continue
         write_mask(target, values[classes], file, model.palette)
         yield str(file), target
-    if problems:
-        raise UserError("These files cannot be used:\n  " + some(problems, 20, "\n  "))
+    refuse_unusable(problems)

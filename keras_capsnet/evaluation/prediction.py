@@ -48,11 +48,8 @@ def inputs_of(model: Classifier, files: Sequence[str]) -> Iterator[tuple[list[st
     """
     low, high = model.value_range or (0, 1)
     for names, inputs in input_batches(PictureFiles(Path(), files), model.contract):
-        if (
-            model.value_range
-            and (are_blank := is_blank((inputs - low) * (255 / (high - low)))).any()
-        ):
-            blank = itertools.compress(names, are_blank)
+        are_blank = is_blank((inputs - low) * (255 / (high - low))) if model.value_range else ()
+        if blank := list(itertools.compress(names, are_blank)):
             log.warning(f"These pictures are nearly black or white: {some(blank, 5)}.")
         yield names, inputs
 

@@ -10,7 +10,7 @@ import numpy as np
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.tasks import as_truth, foreground, overlaps
+from keras_capsnet.tasks import case_dice
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import csv_line
 
@@ -36,13 +36,9 @@ def write_predictions(
 ) -> None:
     """`folds` has the number of the fold that tested each sample."""
     names, files = class_names(model), samples.names
-    if scores.ndim == 3:  # Counts of pixels.
-        truth, answers, columns = scores[..., 2] > 0, scores[..., 1] > 0, overlaps(scores)
-    else:
-        truth, answers = as_truth(samples.labels, len(names)), np.asarray(model.present(scores))
-        columns = {"score": scores} | (
-            {} if probabilities is None else {"probability": probabilities}
-        )
+    truth, answers, columns = model.task.answers(scores, samples.labels)
+    if probabilities is not None:
+        columns["probability"] = probabilities
     groups = np.arange(len(files)) if samples.groups is None else samples.groups
     first = dict(zip(groups[::-1].tolist(), samples.group_names[::-1], strict=True))
 
@@ -54,13 +50,8 @@ def write_predictions(
             values = (
                 "" if np.isnan(x) else f"{x:.9g}" for own in columns.values() for x in own[row]
             )
-            yield [
-                file,
-                first[groups[row]],
-                "" if folds is None else str(folds[row]),
-                *classes,
-                *values,
-            ]
+            fold = "" if folds is None else str(folds[row])
+            yield [file, first[groups[row]], fold, *classes, *values]
 
     with (
         replacing(path) as draft,
@@ -76,9 +67,8 @@ def read_outcomes(path: Path) -> Outcomes:
             rows = list(csv.DictReader(file))
         values = np.array([row["truth"] == row["label"] for row in rows], float)
         if classes := [name.removeprefix("dice_") for name in rows[0] if name.startswith("dice_")]:
-            dice = [f"dice_{name}" for name in classes[foreground(classes)]]
-            each = np.array([[float(row[name] or "nan") for name in dice] for row in rows])
-            values = np.ma.masked_invalid(each).mean(axis=1).filled(np.nan)
+            dice = [[float(row[f"dice_{name}"] or "nan") for name in classes] for row in rows]
+            values = case_dice(np.array(dice), classes)
         groups = np.array([row["group"] for row in rows])
         return Outcomes(
             [(row["file"], row["truth"]) for row in rows], groups, values, bool(classes)

@@ -1,1 +1,1 @@
-"""The experiments of the paper, as sets of runs."""
+"""Sets of runs: the paper's experiments, and comparisons."""

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.evaluation.differences import Difference, paired_difference
 from keras_capsnet.evaluation.predictions import Outcomes, read_outcomes
 from keras_capsnet.evaluation.reporting import with_predictions
 from keras_capsnet.experiments import robustness
 from keras_capsnet.experiments.probe import Probe
+from keras_capsnet.intervals import Difference, paired_difference
 from keras_capsnet.models.capsule_model import has_decoder
 from keras_capsnet.models.head import parameters_learned
 from keras_capsnet.recipe import Recipe, Request

@@ -1,1 +1,1 @@
-"""Exports for TF Serving and LiteRT."""
+"""Exports for TF Serving, ONNX and LiteRT."""

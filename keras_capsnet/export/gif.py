@@ -31,9 +31,8 @@ def decode_gif(file: ImageFile) -> Tensor:
     size = file.part(frame + 5, 4)
     screen = [b"GIF89a", size, file.part(10, 3), palettes[0]]
     image = [_FRAME, bytes(4), size, file.part(frame + 9, 1), palettes[1]]
-    return tf.io.decode_gif(tf.strings.join([*screen, *image, file.part(data, end - data), b";"]))[
-        0
-    ]
+    alone = tf.strings.join([*screen, *image, file.part(data, end - data), b";"])
+    return tf.io.decode_gif(alone)[0]
 
 
 def _palette_bytes(flags: Tensor) -> Tensor:

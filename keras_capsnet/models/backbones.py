@@ -91,6 +91,11 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
     return backbone
 
 
+def pretrained_in(model: keras.Model) -> keras.Model | None:
+    """Return the one of a model's own layers that `load_backbone` made, if it has one."""
+    return next((layer for layer in model.layers if layer.name == NAME), None)
+
+
 def _own_shape(source: str, network: keras.Model) -> Shape:
     inputs = getattr(network, "inputs", None) or ()
     shapes = [tuple(each.shape[1:]) for each in inputs]

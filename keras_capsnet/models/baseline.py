@@ -84,7 +84,7 @@ class Baseline(Classifier):
     @property
     def backbone(self) -> keras.Layer | None:
         """The pretrained network below the other layers, if there is one."""
-        return next((layer for layer in self.layers if layer.name == backbones.NAME), None)
+        return backbones.pretrained_in(self)
 
     def on_features(self, front: keras.Layer, shape: Shape) -> "Baseline":
         """Return a copy of all that follows the backbone, behind `front`."""

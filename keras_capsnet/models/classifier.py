@@ -246,10 +246,8 @@ class Classifier(_compat.ReplicaSafeModel):
         """Return the checked inputs, and the weights of classes and samples for Keras."""
         x = self._check_data(x, y)
         if by_class and (self.multi_label or has_several_labels(y)):
-            (x, by_sample), by_class = (
-                with_sample_weights(x, y, by_class, by_sample, self.num_classes),
-                None,
-            )
+            x, by_sample = with_sample_weights(x, y, by_class, by_sample, self.num_classes)
+            by_class = None
         self.calibration = None  # It was fitted to the weights that are about to change.
         return x, by_class, by_sample
 

@@ -35,8 +35,8 @@ def head_of(model: Any, *statistics: np.ndarray) -> Any:
 
 def parameters_learned(model: Any, is_fine_tuned: bool) -> int:
     """Return a model's parameters, without those of a pretrained backbone that stayed frozen."""
-    frozen = [x for x in model.layers if x.name == backbones.NAME and not is_fine_tuned]
-    return int(model.count_params() - sum(layer.count_params() for layer in frozen))
+    frozen = None if is_fine_tuned else backbones.pretrained_in(model)
+    return int(model.count_params() - (frozen.count_params() if frozen else 0))
 
 
 def is_blank(model: Any) -> bool:

@@ -73,12 +73,8 @@ class InputChecks:
             if labels.dtype.kind not in "biuf":
                 raise ValueError(f"The labels are not numbers. {self._label_remedy(False)}")
             remedy = self._label_remedy(labels.dtype.kind == "f")
-            if (
-                not self.lowest_label
-                <= labels.min()
-                <= labels.max()
-                <= self._highest_label(labels.shape)
-            ):
+            lowest, highest = self.lowest_label, self._highest_label(labels.shape)
+            if not lowest <= labels.min() <= labels.max() <= highest:
                 found = f"The labels run from {labels.min():g} to {labels.max():g}."
                 raise ValueError(f"{found} {remedy}")
             if not self._are_rows(labels.shape) and (labels % 1).any():

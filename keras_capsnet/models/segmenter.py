@@ -59,10 +59,8 @@ class Segmenter(Classifier):
                 "`labeller` must be a Keras model that begins with a `keras.Input` of two or three "
                 "axes, and returns a score for each class at each of its places."
             )
-        scores, bounds = (
-            as_probabilities(labeller, outputs[0], "softmax"),
-            arguments.bounds(value_range),
-        )
+        scores = as_probabilities(labeller, outputs[0], "softmax")
+        bounds = arguments.bounds(value_range)
         super().__init__(inputs[0], scores, PixelLabels(), bounds, class_names, dtype, **kwargs)
         self.margin, self.palette = int(margin), tuple(palette)
 

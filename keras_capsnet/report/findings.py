@@ -16,6 +16,13 @@ _LITTLE, _GROWTH = 0.1, 1.9
 # A confusion matrix of more classes cannot be read on a page.
 _MOST_IN_MATRIX = 20
 
+_OVERLAPS = {
+    "unknown": "It is unknown whether the model, or a file that it began from, was trained on "
+    "these pictures: only a run folder records that.",
+    "all": "This is no test accuracy: the run's old split trains on these pictures' copies or "
+    "groups. Start a new run.",
+}
+
 
 class Confusion(NamedTuple):
     """How often `truth` was answered as `answer`. With several labels, how often it was wrong."""
@@ -106,17 +113,11 @@ def one_routing(model: Classifier, image: np.ndarray) -> list[dict[str, Any]]:
 
 def notes_on(evaluation: Mapping[str, Any]) -> list[str]:
     """Return what must be said beside a test's figures, as sentences."""
-    notes = {
-        f"This is an ensemble of {evaluation.get('models')} models.": "models" in evaluation,
-        f"Left out: {in_words(evaluation.get('left_out', {}))}.": evaluation.get("left_out"),
-        "Groups were ignored, so one may be both trained on and tested.": evaluation.get(
-            "ignore_groups"
-        ),
-        "It is unknown whether the model, or a file that it began from, was trained on these "
-        "pictures: only a run folder records that.": (
-            evaluation.get("overlap_with_training") == "unknown"
-        ),
-        "This is no test accuracy: the run's old split trains on these pictures' copies or groups. "
-        "Start a new run.": evaluation.get("overlap_with_training") == "all",
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes, overlap = [], evaluation.get("overlap_with_training")
+    if "models" in evaluation:
+        notes.append(f"This is an ensemble of {evaluation['models']} models.")
+    if evaluation.get("left_out"):
+        notes.append(f"Left out: {in_words(evaluation['left_out'])}.")
+    if evaluation.get("ignore_groups"):
+        notes.append("Groups were ignored, so one may be both trained on and tested.")
+    return notes + [_OVERLAPS[overlap]] if overlap in _OVERLAPS else notes

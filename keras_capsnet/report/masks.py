@@ -9,7 +9,7 @@ from PIL import Image
 
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.report.views import viewed
-from keras_capsnet.tasks import foreground, overlaps
+from keras_capsnet.tasks import case_dice, overlaps
 
 # The longest side at which a case is shown.
 SIDE = 384
@@ -43,18 +43,13 @@ def shown_cases(
     cases: Any, counts: np.ndarray, names: Sequence[str], answer: Callable[[int], np.ndarray]
 ) -> list[dict[str, Any]]:
     """Return the best, the median and the worst case, by their mean Dice."""
-    dice = np.ma.masked_invalid(overlaps(counts)["dice"][:, foreground(names)]).mean(axis=1)
-    order = np.argsort(dice.filled(np.inf), kind="stable")[: max(dice.count(), 1)]
-    found = []
-    for title, row in {
-        "best": order[-1],
-        "median": order[len(order) // 2],
-        "worst": order[0],
-    }.items():
+    dice = case_dice(overlaps(counts)["dice"], names)
+    order = np.argsort(dice, kind="stable")[: max(np.isfinite(dice).sum(), 1)]  # NaN comes last.
+    rows = {"best": order[-1], "median": order[len(order) // 2], "worst": order[0]}
+    dice, found = np.nan_to_num(dice, nan=1), []
+    for title, row in rows.items():
         case = cases.pictures[row]
         views = overlays(case.values, [case.mask, answer(row)])
         images = [Image.fromarray(np.rint(255 * each).astype("uint8")) for each in views]
-        found.append(
-            {"title": title, "name": case.name, "dice": dice.filled(1)[row], "images": images}
-        )
+        found.append({"title": title, "name": case.name, "dice": dice[row], "images": images})
     return found

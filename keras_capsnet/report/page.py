@@ -14,7 +14,7 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.evaluation.explaining import explain
 from keras_capsnet.layers.routed import Routed
-from keras_capsnet.models import backbones
+from keras_capsnet.models.backbones import pretrained_in
 from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.head import parameters_learned
@@ -93,7 +93,7 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
     labels, names, (rows, truth) = samples.labels, class_names(model), evaluated.examples()
     examples, wrong = evaluated.pictures(rows), answers.worst_rows(model, scores, labels)
     worst = wrong[: answers.MISTAKES] if len(wrong) else np.arange(1)
-    pictures, is_pretrained = evaluated.pictures(worst), _is_pretrained(model)
+    pictures, is_pretrained = evaluated.pictures(worst), bool(pretrained_in(model))
     parts = {
         "confusion": _part(report.confusion_matrix, *findings.readable_matrix(evaluation)),
         "mistakes": _part(report.worst_mistakes, model, pictures, labels[worst], scores[worst]),
@@ -132,10 +132,8 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
 def _answered(evaluated: Evaluated, rows: np.ndarray, pictures: np.ndarray) -> list[dict[str, Any]]:
     """Return what traces some test samples: each one's picture, name, truth, answer and score."""
     model, names, scores = evaluated.model, evaluated.samples.names, evaluated.scores[rows]
-    truth, given = (
-        answers.as_truth(model, evaluated.samples.labels[rows]),
-        np.asarray(model.present(scores)),
-    )
+    truth = answers.as_truth(model, evaluated.samples.labels[rows])
+    given = np.asarray(model.present(scores))
     return [
         {
             "picture": viewed(model.contract, pictures[i]),
@@ -150,7 +148,7 @@ def _answered(evaluated: Evaluated, rows: np.ndarray, pictures: np.ndarray) -> l
 
 def _maps(evaluated: Evaluated, examples: np.ndarray, wrong: np.ndarray) -> dict[str, Any]:
     """Return a few right and wrong answers, each with its map."""
-    model, count = evaluated.model, 2 if _is_pretrained(evaluated.model) else 4
+    model, count = evaluated.model, 2 if pretrained_in(evaluated.model) else 4
     own = wrong if evaluated.rows is None else wrong[np.isin(wrong, evaluated.rows)]
     found = {}
     for title, rows in {"right": examples[~np.isin(examples, wrong)], "wrong": own}.items():
@@ -162,10 +160,6 @@ def _maps(evaluated: Evaluated, examples: np.ndarray, wrong: np.ndarray) -> dict
                 {**facts, "map": heated(model.contract, *pair)} for facts, *pair in each
             ]
     return found
-
-
-def _is_pretrained(model: Classifier) -> bool:
-    return any(layer.name == backbones.NAME for layer in model.layers)
 
 
 def write_mask_report(
@@ -231,7 +225,7 @@ def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:
     return {
         "parameters": model.count_params(),
         "learned": parameters_learned(model, is_fine_tuned),
-        "is_pretrained": _is_pretrained(model),
+        "is_pretrained": bool(pretrained_in(model)),
         "task": type(model.task).__name__,
         "classes": model.num_classes,
         "shape": model.input_shape[1:],

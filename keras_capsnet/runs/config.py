@@ -41,12 +41,14 @@ class RunConfig:
     versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
+    def has_masks(self) -> bool:
+        return bool(self.layout and self.layout.masks)
+
+    @property
     def contract(self) -> InputContract:
         """How the run's samples were decoded, before any cropping or placing."""
         data, stored = self.recipe.data, InputContract(()).with_config(self.model["contract"])
-        size = (
-            [None] * len(data.image_size) if self.layout and self.layout.masks else data.image_size
-        )
+        size = [None] * len(data.image_size) if self.has_masks else data.image_size
         return InputContract((*size, data.channels)).reading_as(stored)
 
     def build_model(self) -> Classifier:
@@ -66,11 +68,9 @@ class RunConfig:
     def keeps_start(self) -> bool:
         """Whether the first weights are stored: config.json alone would not give them again."""
         chosen, is_new = self.recipe.model, self.layout is not None
-        if self.layout and self.layout.masks:
+        if is_new and (chosen.baseline or self.has_masks):
             return True
-        return bool(self.recipe.data.folds or chosen.backbone or chosen.model) or (
-            chosen.baseline and is_new
-        )
+        return bool(self.recipe.data.folds or chosen.backbone or chosen.model)
 
     @classmethod
     def read(cls, path: Path) -> "RunConfig":
@@ -104,11 +104,10 @@ class RunConfig:
 
 def model_from(config: Mapping[str, Any]) -> Classifier:
     """Return an untrained model. Its class is told by the argument that only that class has."""
-    kinds: dict[str, Any] = {"experiment": Baseline, "network": Baseline, "encoder": CapsuleModel}
-    kinds["labeller"] = Segmenter
-    return next((kinds[name] for name in kinds if name in config), CapsNet).from_config(
-        dict(config)
-    )
+    kinds: dict[str, Any] = {"experiment": Baseline, "network": Baseline}
+    kinds |= {"encoder": CapsuleModel, "labeller": Segmenter}
+    kind = next((kinds[name] for name in kinds if name in config), CapsNet)
+    return kind.from_config(dict(config))
 
 
 def _novelty(stored: Mapping[str, Any]) -> str:

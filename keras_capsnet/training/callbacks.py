@@ -85,14 +85,8 @@ class Tally(keras.callbacks.Callback):
 
 
 def _describe(values: Mapping[str, float]) -> str:
-    shown: tuple[str, ...] = (
-        "margin_loss",
-        "reconstruction_error",
-        "accuracy",
-        "val_accuracy",
-        "val_f1",
-    )
-    shown += ("loss", "dice", "val_dice") if "dice" in values else ()
+    shown = ["margin_loss", "reconstruction_error", "accuracy", "val_accuracy", "val_f1"]
+    shown += ["loss", "dice", "val_dice"] if "dice" in values else []
     return ", ".join(f"{name} {values[name]:.4f}" for name in shown if name in values)
 
 

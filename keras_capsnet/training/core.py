@@ -109,9 +109,7 @@ def _epochs(
     schedule, progress, cluster = recipe.schedule, start.progress, site.cluster
     epochs = progress.frozen_epochs + schedule.epochs
     held_out = validation and Batches.for_model(model, validation, schedule.batch_size).in_order()
-    schedules.callbacks_for(
-        model.optimizer, list(site.callbacks)
-    )  # Raises for one that cannot work.
+    schedules.callbacks_for(model.optimizer, list(site.callbacks))  # Raises if one cannot work.
 
     tally = Tally(progress, batches, epochs, cluster.replicas)
     guests = Guests(site.callbacks, model, progress, epochs=epochs, steps=batches.steps)

@@ -241,7 +241,7 @@ def _default_preset(request: Request, is_small: bool, base: CapsNet | None) -> s
     if base is not None:  # It brings the model, and takes only the preset's schedule.
         if base.backbone is None:
             return "mnist"
-        return "backbone" if base.backbone.name == backbones.NAME else "photos"
+        return "backbone" if backbones.pretrained_in(base) else "photos"
     return _PAPER_NETWORK.get(request.recipe.data.dataset, "compact" if is_small else "photos")
 
 

@@ -123,12 +123,8 @@ def _announce(job: Job) -> None:
     schedule, folds = recipe.schedule, recipe.data.folds
     sizes = f"{len(data.division.tested):,} in {folds} folds" if folds else data.sizes()
     kind = f"classes, several a {model.contract.noun}" if model.multi_label else "classes"
-    shape = "×".join(
-        map(
-            str,
-            data.splits()["train"].picture_shape if data.dataset.masks else model.input_shape[1:],
-        )
-    )
+    taken = data.splits()["train"].picture_shape if data.dataset.masks else model.input_shape[1:]
+    shape = "×".join(map(str, taken))
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
     log.info(data.describe())
     log.info(

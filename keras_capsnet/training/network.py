@@ -132,9 +132,9 @@ def _with_new_classes(
 ) -> CapsNet:
     bounds = base.value_range or (None if base.channel_scale else (0, 1))
     model = base.with_new_classes(classes, freeze=freeze, value_range=bounds, **options)
-    if model.backbone is not None and model.backbone.name == backbones.NAME:
+    if backbone := backbones.pretrained_in(model):
         log.info("The pretrained backbone stays frozen: a head's rate would ruin it.")
-        for layer in _compat.all_layers(model.backbone):
+        for layer in _compat.all_layers(backbone):
             layer.trainable = False
     return model
 

@@ -10,7 +10,8 @@ from sklearn import metrics
 
 from keras_capsnet import report
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.evaluation.figures import accuracy_interval, calibration_error, model_figures
+from keras_capsnet.evaluation.figures import calibration_error, model_figures
+from keras_capsnet.intervals import accuracy_interval
 from keras_capsnet.models.calibration import Calibration
 
 
@@ -110,7 +111,7 @@ def test_the_interval_of_grouped_samples_covers_the_truth(rng):
     groups, covered = np.repeat(np.arange(16), 41), []
     for _ in range(300):
         is_right = rng.random(len(groups)) < rng.beta(1.4, 0.6, 16)[groups]
-        intervals = (accuracy_interval(is_right, each) for each in (groups, None))
+        intervals = (accuracy_interval(is_right, each) for each in (groups, np.arange(len(groups))))
         covered.append([low < 0.7 < high for low, high in intervals])
     with_groups, without = np.mean(covered, axis=0)
     assert 0.92 < with_groups < 0.995 and without < 0.5

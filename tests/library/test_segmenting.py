@@ -8,7 +8,8 @@ from scipy import stats
 from sklearn.metrics import f1_score, jaccard_score
 
 import keras_capsnet as kc
-from keras_capsnet.evaluation.masks import mean_interval, pixel_counts
+from keras_capsnet.evaluation.masks import pixel_counts
+from keras_capsnet.intervals import mean_interval
 from keras_capsnet.losses import pixel_loss
 from keras_capsnet.models import segmenter
 from keras_capsnet.models.u_nets import capsule_u_net, plain_u_net

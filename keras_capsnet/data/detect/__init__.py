@@ -65,11 +65,7 @@ def _of_any_kind(place: Path, flags: DataRecipe) -> Layout:
     if flags.kind == measurements.PLAIN_PICTURES:
         return _of_place(place, flags)
     for folder in measurements.wrapped(place):
-        if (
-            archives := measurements.archive_in(place, folder)
-            if flags.kind in ("", "signal")
-            else []
-        ):
+        if flags.kind in ("", "signal") and (archives := measurements.archive_in(place, folder)):
             return Layout(archives=archives, kind="signal")
         if scenes := measurements.scene_in(place, folder, flags):
             return Layout(scenes=scenes, kind="bands")

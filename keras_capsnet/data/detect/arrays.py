@@ -212,10 +212,8 @@ def _with_masks(splits: dict[str, _Roles], x: np.ndarray, y: np.ndarray, given: 
     is_first = x.ndim > len(size) + 1 and x.shape[1:-1] != size
     if len(size) > 3 or x.shape[1 + is_first :][: len(size)] != size:
         raise UserError(f"Masks of the shape {y.shape} do not fit inputs of the shape {x.shape}.")
-    shape, axes = (
-        [*x.shape[1:], 1][: len(size) + 1],
-        np.roll(range(len(size) + 1), -is_first).tolist(),
-    )
+    shape = [*x.shape[1:], 1][: len(size) + 1]
+    axes = np.roll(range(len(size) + 1), -is_first).tolist()
     is_plain = shape[axes[-1]] in (1, 3) and may_be_pixels(x[:1000]) and given != "bands"
     parts = [
         Arrays(

@@ -88,9 +88,8 @@ class Patches(Cases):
         corner = np.clip(np.rint(aim - half), np.minimum(room, 0), np.maximum(room, 0))
         corner += rng.integers(-moves.shift, moves.shift + 1, len(size))
         matrix = np.eye(len(size)) + rng.uniform(-moves.warp, moves.warp, (len(size),) * 2)
-        if (
-            moves.flip and rng.random() < 0.5
-        ):  # Left and right: a picture's last axis, a scan's first.
+        if moves.flip and rng.random() < 0.5:
+            # Left and right are a picture's last axis, and a scan's first.
             matrix[:, 1 if len(size) == 2 else 0] *= -1
         where = (matrix, corner + half - matrix @ half, tuple(size))
         planes = np.moveaxis(case.values, -1, 0)

@@ -13,7 +13,7 @@ import numpy as np
 from keras_capsnet.data.dataset import Dataset, clean_name
 from keras_capsnet.data.layout import Layout, Masks
 from keras_capsnet.data.masks.files import Mask, code_of, name_of, read_mask, whole_numbers
-from keras_capsnet.data.measured.formats import READERS
+from keras_capsnet.data.measured.formats import READERS, TEXT
 from keras_capsnet.data.picture_files import (
     PictureFiles,
     Unreadable,
@@ -24,7 +24,7 @@ from keras_capsnet.data.picture_files import (
 from keras_capsnet.data.readers.arrays import loader
 from keras_capsnet.data.readers.files import LONE_MASK, MASK, bare
 from keras_capsnet.data.walking import located, relative, walk
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.errors import UserError, refuse_unless_skipped, some
 from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.utils.progress import progress_bar
 
@@ -89,11 +89,7 @@ def labelled_by(dataset: Dataset, loads: Sequence[Load], selection: DataRecipe) 
                     f"{name} has {len(found[row]):,} values, over the limit of {MAX_CLASSES}. "
                     "Is it a mask? Save masks as PNG, with no smoothing of their edges."
                 )
-    if problems and not (selection.skip_unreadable and found):
-        raise UserError(
-            "These masks are missing or cannot be read:\n  " + some(problems, 20, "\n  ") + "\n"
-            "Add them, or leave their inputs out with `skip_unreadable`."
-        )
+    refuse_unless_skipped(problems, selection.skip_unreadable and bool(found))
     codes = sorted(set().union(*found.values()))
     if not 1 <= len(codes) <= MAX_CLASSES:
         raise UserError(f"The masks have {len(codes):,} classes, and may have {MAX_CLASSES}.")
@@ -140,11 +136,7 @@ def in_arrays(layout: Layout, load: Callable[[Sequence[str]], np.ndarray]) -> li
 
 def is_mask_file(path: Path) -> bool:
     with samples_ending_in(()):
-        return has_sample_ending(path) or ending_of(path) in READERS.keys() - {
-            ".csv",
-            ".tsv",
-            ".txt",
-        }
+        return has_sample_ending(path) or ending_of(path) in READERS.keys() - set(TEXT)
 
 
 def _matched(inputs: Sequence[Path], folders: Sequence[Path], place: Path) -> dict[Path, Path]:

@@ -31,10 +31,8 @@ def varied(augment: AugmentRecipe, x: Tensor, draws: Mapping[str, Tensor]) -> Te
     if augment.flip and len(axes) == 2 and shape[1] == shape[2]:  # With that, all eight turns.
         x = tf.where(tf.reshape(draws["is_transposed"], each), tf.transpose(x, (0, 2, 1, 3)), x)
     for axis in axes if augment.shift or augment.warp or augment.flip else ():
-        middle, own = (
-            (shape[axis] - 1) / 2,
-            {k: v[:, axis - 1, None] for k, v in draws.items() if len(v.shape) == 2},
-        )
+        middle = (shape[axis] - 1) / 2
+        own = {k: v[:, axis - 1, None] for k, v in draws.items() if len(v.shape) == 2}
         slope = own["stretches"] * (own["signs"] if augment.flip else 1.0)
         places = middle + (tf.range(shape[axis], dtype="float32") - middle) * slope - own["offsets"]
         x = _sampled(x, tf.clip_by_value(places, 0, shape[axis] - 1), axis, bool(augment.warp))

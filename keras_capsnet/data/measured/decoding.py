@@ -17,7 +17,7 @@ from keras_capsnet.data.measured.source import Measurements, Recording, from_arr
 from keras_capsnet.data.readers.arrays import folded
 from keras_capsnet.data.readers.finding import PictureFinder
 from keras_capsnet.data.readers.tables import rows_of
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.errors import UserError, refuse_unusable
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.recipe import DataRecipe
 
@@ -122,8 +122,7 @@ def measured_batches(
             problems.append(str(error))
     if names:
         yield names, np.concatenate(inputs)
-    if problems:
-        raise UserError("These files cannot be used:\n  " + some(problems, 20, "\n  "))
+    refuse_unusable(problems)
 
 
 def samples_in(path: Path, contract: InputContract) -> Measurements:

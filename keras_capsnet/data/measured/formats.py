@@ -24,11 +24,11 @@ FEW_CHANNELS = 16
 #: The axes of each kind, without its channels.
 AXES = {"signal": 1, "bands": 2, "volume": 3}
 
-TIFF = (".tif", ".tiff")
+TIFF, TEXT = (".tif", ".tiff"), (".csv", ".tsv", ".txt")
 
 #: The endings of the files that may hold each kind.
 ENDINGS = {
-    "signal": (".csv", ".tsv", ".txt", ".ts", ".arff", ".npy", ".npz", ".mat", ".wav"),
+    "signal": (*TEXT, ".ts", ".arff", ".npy", ".npz", ".mat", ".wav"),
     "bands": (*TIFF, ".npy", ".npz", ".mat"),
     "volume": (".nii", *TIFF, ".npy", ".npz", ".mat"),
 }
@@ -149,7 +149,7 @@ def _tiff(path: Path) -> Values:
 
 #: By `ending_of`.
 READERS: dict[str, Callable[[Path], Values]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _table),
+    **dict.fromkeys(TEXT, _table),
     **dict.fromkeys((".npy", ".npz", ".mat"), _arrays),
     **dict.fromkeys(TIFF, _tiff),
     ".wav": _sound,

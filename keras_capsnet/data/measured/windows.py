@@ -17,7 +17,7 @@ from keras_capsnet.data.picture_files import PictureFiles, Unreadable, ending_of
 from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.data.readers.arrays import loader
 from keras_capsnet.data.walking import located
-from keras_capsnet.errors import UserError, some
+from keras_capsnet.errors import UserError, refuse_unless_skipped, some
 from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.utils.progress import progress_bar
 
@@ -59,11 +59,7 @@ def measured(dataset: Dataset, selection: DataRecipe) -> Dataset:
             except Unreadable as error:
                 problems.append(str(error))
             bar.update()
-    if problems and not (selection.skip_unreadable and recordings):
-        raise UserError(
-            "These samples cannot be read:\n  " + some(problems, 20, "\n  ") + "\nReplace them, or "
-            "leave them out with `skip_unreadable`."
-        )
+    refuse_unless_skipped(problems, selection.skip_unreadable and bool(recordings))
     source = Measurements.of(kind, list(recordings.values()), bool(stored.names))
     dataset = replace(dataset.take(np.array(list(recordings))), pictures=source)
     groups = [own or x.group for own, x in zip(dataset.groups, source.recordings, strict=True)]

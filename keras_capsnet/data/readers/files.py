@@ -88,10 +88,8 @@ def _labelled(parent: Path, folder: Folder) -> Iterator[tuple[Path, _File]]:
         paths = list(filter(has_sample_ending, walk(parent)))
         masks = masks_among(paths, folder.mask_ending)
         for path in (path for path in paths if path not in masks):
-            yield (
-                path,
-                _File(folder.split, {"any"}, group_in_path(relative(path, parent), folder.groups)),
-            )
+            group = group_in_path(relative(path, parent), folder.groups)
+            yield path, _File(folder.split, {"any"}, group)
         return
     if folder.has_classes_in_names:
         named = filter(has_sample_ending, visible(parent))

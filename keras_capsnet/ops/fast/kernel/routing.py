@@ -84,12 +84,10 @@ class Gradients(NamedTuple):
 
 def forward(problem: Problem, scratch: Scratch, sums: np.ndarray, parents: np.ndarray) -> None:
     """Fill `parents` (groups, j, n, LANES), and each iteration's s in `sums` (groups, t, …)."""
-    u, u_hat, seen, c = (
-        vectors(scratch.u),
-        vectors(scratch.u_hat),
-        vectors(scratch.seen),
-        vectors(scratch.c),
-    )
+    u = vectors(scratch.u)
+    u_hat = vectors(scratch.u_hat)
+    seen = vectors(scratch.seen)
+    c = vectors(scratch.c)
     inputs, even = problem.windows.shape[1] * problem.types, 1 / (len(c) + problem.leak)
     for group in range(len(problem.windows)):
         _gather(problem, group, scratch)
@@ -115,12 +113,10 @@ def backward(
     problem: Problem, scratch: Scratch, sums: np.ndarray, d_parents: np.ndarray, d: Gradients
 ) -> None:
     """Fill the gradients `d`, given that of the parents. The last iteration comes first."""
-    u, u_hat, seen, d_seen = (
-        vectors(scratch.u),
-        vectors(scratch.u_hat),
-        vectors(scratch.seen),
-        vectors(d.seen),
-    )
+    u = vectors(scratch.u)
+    u_hat = vectors(scratch.u_hat)
+    seen = vectors(scratch.seen)
+    d_seen = vectors(d.seen)
     inputs, last = problem.windows.shape[1] * problem.types, sums.shape[1] - 1
     d.w.fill(0)
     for group in range(len(problem.windows)):
