@@ -118,16 +118,18 @@ def compact_in_pytorch(precision: str) -> Timer:
     import torch
     from torch import nn
 
-    def block(inputs: int, filters: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
-        conv = nn.Conv2d(inputs, filters, kernel, stride, kernel // 2)
-        return [conv, nn.BatchNorm2d(filters), nn.ReLU()]
+    def block(inputs: int, filters: int, *pooling: nn.Module) -> list[nn.Module]:
+        conv = nn.Conv2d(inputs, filters, 3, padding=1, bias=False)
+        return [conv, *pooling, nn.BatchNorm2d(filters), nn.ReLU()]
+
+    def stage(inputs: int, filters: int) -> list[nn.Module]:
+        return block(inputs, filters, nn.MaxPool2d(2, ceil_mode=True)) + block(filters, filters)
 
     def squash(s: Any) -> Any:
         squared = (s * s).sum(-1, keepdim=True)
         return squared / (1 + squared) * s / torch.sqrt(squared + 1e-9)
 
-    stem = [*block(1, 32, 5, 2), *block(32, 48), *block(48, 64), *block(64, 96, stride=2)]
-    features = nn.Sequential(*stem, nn.Conv2d(96, 96, 3, 2))
+    features = nn.Sequential(*stage(1, 32), *stage(32, 64), *stage(64, 128), nn.Conv2d(128, 96, 2))
     w = nn.Parameter(0.05 * torch.randn(10, 108, 16, 8))
     hidden = [nn.Linear(160, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
     decoder = nn.Sequential(*hidden, nn.Linear(128, 784), nn.Sigmoid())

@@ -1,6 +1,6 @@
 """Train a model that comes with the package, and write it with a note of its figures.
 
-    python scripts/make_weights.py [MNIST] [--model compact:mnist] [--precision float32]
+    python scripts/make_weights.py [MNIST] [--model compact:mnist] [--precision mixed_bfloat16]
 
 MNIST is given as for `train --dataset`. The script continues from --out if it was stopped. The
 bundled sample's 1,000 test digits are from MNIST's training set. They are left out, so that
@@ -34,6 +34,9 @@ DATA_FLAGS = ("preset", "image_size", "channels", "batch_size", "shift")
 # MNIST's digits were fitted to 20 pixels, and two that overlap take a little more.
 INK_SIDES = {"compact": 20, "overlap": 22}
 
+# The defaults of `compact` are for any data, and for a short wait. These are for handwriting.
+CHANGES = {"compact": {"warp": 0.25, "cut_out": 6, "epochs": 30}, "overlap": {}}
+
 
 def digits(source: str, split: str) -> tuple[np.ndarray, np.ndarray]:
     dataset = open_dataset(DataRecipe(dataset=source)).splits[split]
@@ -59,22 +62,33 @@ def calibration_of(model: kc.CapsNet, flags: dict) -> dict:
     return dataclasses.asdict(model.calibration)
 
 
+def rounded(weight: np.ndarray) -> np.ndarray:
+    """Return float16 with the 8 significant bits of bfloat16, which compresses better."""
+    fraction, exponent = np.frexp(weight)
+    return np.ldexp(np.rint(fraction * 256) / 256, exponent).astype("float16")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mnist", nargs="?", default="mnist")
     parser.add_argument("--model", choices=SHIPPED, default="compact:mnist")
-    parser.add_argument("--precision", default="float32")
+    parser.add_argument("--precision", default="mixed_bfloat16")
     parser.add_argument("--out", type=Path, default=Path("runs/weights"))
     args = parser.parse_args()
 
     (preset, name), data = SHIPPED[args.model], args.out / "mnist.npz"
     count = write_without_the_demo(args.mnist, data)
-    flags = {"preset": preset, "precision": args.precision, "validation_split": 0}
+    flags = {
+        "preset": preset,
+        "precision": args.precision,
+        "validation_split": 0,
+        **CHANGES[preset],
+    }
     run = kc.train(data, out=args.out / preset, resume=True, no_report=True, **flags)
 
-    halves = [weight.astype("float16") for weight in run.model.get_weights()]
+    halves = list(map(rounded, run.model.get_weights()))
     model = kc.CapsNet.from_preset(preset)
     model.set_weights(halves)  # The figures are those of the weights as they are stored.
     *_, figures = held_out_results([run.path], [model], Request())

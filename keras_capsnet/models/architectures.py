@@ -97,7 +97,7 @@ def svhn(input_shape: Shape = (32, 32, 3), num_classes: int = 10, **changes: Any
 def efficient(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes: Any) -> CapsNet:
     """Efficient-CapsNet: 16 primary capsules that each see the whole picture, and attention."""
     stem, f = _stem(input_shape, changes, filters=32)
-    if min(sides := [side or 0 for side in stem.shape[:-1]]) < 11:
+    if min(side or 0 for side in stem.shape[:-1]) < 11:
         raise ValueError(f"This preset needs 11×11 pixels or more. Received: {input_shape=}")
     last = changes.get("primary_types", 16) * changes.get("primary_dim", 8)
     start = {"padding": "valid", "kernel_initializer": "he_normal", "algorithm": "direct"}
@@ -110,7 +110,7 @@ def efficient(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes
         stem,
         depthwise=True,
         primary_types=16,
-        primary_kernel_size=[(side - 9) // 2 for side in sides],
+        primary_kernel_size=list(stem.output_shape[:-1]),
         primary_strides=1,
         router="attention",
         activation=exponential_squash,
@@ -130,15 +130,15 @@ def digits(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes: A
 def compact(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes: Any) -> CapsNet:
     """Few primary capsules on good features, for small pictures with the subject in the middle."""
     stem, f = _stem(input_shape, changes, filters=32)
-    stem.block(f, kernel=5, stride=2).shrink(f)
-    stem.block(3 * f // 2).block(2 * f).block(3 * f, stride=2)
+    stem.stages(f, 2 * f, 4 * f)
     return _capsnet(
         input_shape,
         num_classes,
         changes,
         stem,
         primary_types=12,
-        primary_strides=2,
+        primary_kernel_size=1 if 1 in stem.output_shape[:-1] else 2,
+        primary_strides=1,
         decoder_widths=(128, 128),
         quick_decoder=True,
         reconstruction_weight=_fitted(0.01, input_shape),
@@ -172,8 +172,8 @@ def affine(input_shape: Shape = (40, 40, 1), num_classes: int = 10, **changes: A
 def overlap(input_shape: Shape = (36, 36, 1), num_classes: int = 10, **changes: Any) -> CapsNet:
     """A grid of 4×4 primary positions and the cosine router, to tell two digits' parts apart."""
     stem, f = _stem(input_shape, changes, filters=64)
-    stem.block(f, kernel=5, stride=2).block(f).block(3 * f // 2).pool()
-    stem.block(2 * f)
+    stem.block(f, kernel=5, stride=2).block(f).pooled_block(3 * f // 2)
+    stem.block(2 * f).block(2 * f)
     return _capsnet(
         input_shape,
         num_classes,
@@ -190,18 +190,16 @@ def overlap(input_shape: Shape = (36, 36, 1), num_classes: int = 10, **changes: 
 
 
 def deep(input_shape: Shape = (32, 32, 3), num_classes: int = 10, **changes: Any) -> CapsNet:
-    """A first layer at full resolution and more features, for many small photos."""
-    stem, f = _stem(input_shape, changes, filters=32)
-    stem.block(f).pool().shrink(f)
-    stem.block(2 * f).block(2 * f).pool()
-    stem.block(4 * f).block(4 * f).pool()
+    """Twice the filters of `compact`, and each one's strongest response, for many small photos."""
+    stem, f = _stem(input_shape, changes, filters=64)
+    stem.stages(f, 2 * f, 4 * f).strongest()
     weight = _fitted(PAPER_WEIGHT, input_shape)
     return _capsnet(
         input_shape,
         num_classes,
         changes,
         stem,
-        primary_types=16,
+        primary_types=32,
         decoder=False,
         reconstruction_weight=weight,
     )

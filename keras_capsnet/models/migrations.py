@@ -42,12 +42,14 @@ def migrated_baseline(stored: Mapping[str, Any]) -> dict[str, Any]:
     for kind, size, kernel, stride in steps:
         match kind:
             case "block":
-                stack.block(size, kernel, stride)
+                stack.block(size, kernel, stride, use_bias=True)
             case "conv":
                 stack.conv(size, kernel, stride, activation="relu", algorithm=config["algorithm"])
             case "standardize":
                 stack.add(Standardize(dtype=dtype))
-            case "shrink" | "dense" | "dropout":
+            case "shrink":
+                stack.shrink(size, use_bias=True)
+            case "dense" | "dropout":
                 getattr(stack, kind)(size)
             case "pool" | "average" | "flatten":
                 getattr(stack, kind)()

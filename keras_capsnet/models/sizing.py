@@ -84,9 +84,14 @@ def parameters(layers: Sequence[keras.Layer], shape: Shape) -> int:
 
 def capsules_after(layers: Sequence[keras.Layer], shape: Shape) -> int:
     """Return how many capsules a chain of `layers` ends in, or a typical number if that varies."""
+    return int(shape_after(layers, shape)[1] or TYPICAL_INPUTS)
+
+
+def shape_after(layers: Sequence[keras.Layer], shape: Shape) -> Shape:
+    """Return what a chain of `layers` makes of a batch of `shape`."""
     for layer in layers:
         shape = layer.compute_output_shape(shape)
-    return int(shape[1] or TYPICAL_INPUTS)
+    return tuple(shape)
 
 
 def _parameters(layer: keras.Layer, shape: Shape) -> int:
@@ -94,7 +99,7 @@ def _parameters(layer: keras.Layer, shape: Shape) -> int:
     if isinstance(layer, keras.layers.Dense):
         return int((shape[-1] + 1) * layer.units)
     if isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D | keras.layers.Conv3D):
-        return int((math.prod(layer.kernel_size) * shape[-1] + 1) * layer.filters)
+        return int((math.prod(layer.kernel_size) * shape[-1] + layer.use_bias) * layer.filters)
     if isinstance(layer, keras.layers.BatchNormalization):
         return int(4 * shape[-1])
     if isinstance(layer, PrimaryCap):

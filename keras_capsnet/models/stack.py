@@ -8,10 +8,14 @@ import keras
 
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D, FeatureConv3D, FeaturePool
 from keras_capsnet.layers.shared_norm import SharedNorm
-from keras_capsnet.utils.aliases import Sizes
+from keras_capsnet.models import sizing
+from keras_capsnet.utils.aliases import Shape, Sizes
 
 # `shrink` halves a picture until it is as if no side were longer than this.
 _SHRUNK_SIDE = 32
+
+# Normalisation would take a bias away again.
+_BEFORE_NORM: dict[str, Any] = {"algorithm": "direct", "use_bias": False}
 
 _POOLS = {1: keras.layers.MaxPooling1D, 2: FeaturePool, 3: keras.layers.MaxPooling3D}
 _AVERAGES = {
@@ -33,6 +37,11 @@ class Stack:
         """The width of the first convolution."""
         return int(next(layer.filters for layer in self.layers if hasattr(layer, "filters")))
 
+    @property
+    def output_shape(self) -> Shape:
+        """One sample's shape after the layers so far."""
+        return sizing.shape_after(self.layers, (None, *self.shape))[1:]
+
     def add(self, *layers: keras.Layer) -> "Stack":
         self.layers += layers
         return self
@@ -47,18 +56,31 @@ class Stack:
 
     def block(self, filters: int, kernel: Sizes = 3, stride: Sizes = 1, **options: Any) -> "Stack":
         """A convolution, batch normalisation and ReLU."""
-        self.conv(filters, kernel, stride, **{"algorithm": "direct", **options})
-        return self.norm().add(keras.layers.ReLU(dtype=self.dtype))
+        return self.conv(filters, kernel, stride, **{**_BEFORE_NORM, **options}).norm().relu()
+
+    def pooled_block(self, filters: int) -> "Stack":
+        """A block that pools before it normalises, and so has a quarter as much left to do."""
+        return self.conv(filters, 3, **_BEFORE_NORM).pool().norm().relu()
+
+    def stages(self, first: int, *others: int) -> "Stack":
+        """A pooled block and a plain one for each width, as in Jordan's cifar10-airbench."""
+        self.pooled_block(first).shrink(first).block(first)
+        for width in others:
+            self.pooled_block(width).block(width)
+        return self
+
+    def relu(self) -> "Stack":
+        return self.add(keras.layers.ReLU(dtype=self.dtype))
 
     def norm(self) -> "Stack":
         """Batch normalisation."""
         return self.add(SharedNorm(momentum=0.9, dtype=self.dtype))
 
-    def shrink(self, filters: int) -> "Stack":
+    def shrink(self, filters: int, **options: Any) -> "Stack":
         """A block of stride 2 for each time that the picture's side doubles beyond 32."""
         side = max(_SHRUNK_SIDE, *(each or 0 for each in self.shape[:-1]))
         for _ in range(math.ceil(math.log2(side / _SHRUNK_SIDE))):
-            self.block(filters, stride=2)
+            self.block(filters, stride=2, **options)
         return self
 
     def pool(self, size: int = 2) -> "Stack":
@@ -70,6 +92,11 @@ class Stack:
         """The mean over all positions, as a grid of one."""
         kind = _AVERAGES[len(self.shape) - 1]
         return self.add(kind("channels_last", keepdims=True, dtype=self.dtype))
+
+    def strongest(self) -> "Stack":
+        """Each channel's highest value in a picture, as a grid of one."""
+        pooling = keras.layers.GlobalMaxPooling2D("channels_last", keepdims=True, dtype=self.dtype)
+        return self.add(pooling)
 
     def flatten(self) -> "Stack":
         return self.add(keras.layers.Flatten("channels_last", dtype=self.dtype))

@@ -94,6 +94,6 @@ def _u_net(
 
 
 def _block(x: Tensor, dtype: Any, filters: int, kernel: int = 3, stride: int = 1) -> Tensor:
-    for layer in Stack(x.shape[1:], dtype).block(filters, kernel, stride, use_bias=False).layers:
+    for layer in Stack(x.shape[1:], dtype).block(filters, kernel, stride).layers:
         x = layer(x)
     return x

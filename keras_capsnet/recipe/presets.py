@@ -41,9 +41,9 @@ PRESETS = {
     "digits": _PAPER.replace(shift=1, decay="cosine", warm_up=0.1, rate_factor=2),
     "compact": _MUON.replace(warp=0.15, epochs=13),
     "affine": _QUICK.replace(**_PLACED, epochs=7),
-    "overlap": _MUON.replace(**_PAIRS, rate_factor=5, epochs=24),
+    "overlap": _MUON.replace(**_PAIRS, rate_factor=7, epochs=60),
     "deep": _MUON.replace(
-        dataset="cifar10", flip=True, reflect=True, cut_out=8, weight_decay=0.1, epochs=30
+        dataset="cifar10", shift=4, flip=True, reflect=True, cut_out=8, weight_decay=0.1, epochs=28
     ),
     # smallNORB tests on other toys than it trains on, and warps did harm there.
     "toys": _MUON.replace(

@@ -96,11 +96,11 @@ def test_an_unknown_preset_lists_the_known():
 @pytest.mark.parametrize(
     ("name", "capsules", "parameters"),
     [
-        ("compact", 3**2 * 12, 458_304),
-        ("affine", 10**2 * 12, 426_608),
-        ("overlap", 4**2 * 12, 1_002_640),
-        ("deep", 2**2 * 16, 508_928),
-        ("toys", 16, 120_912),
+        ("compact", 3**2 * 12, 613_520),
+        ("affine", 10**2 * 12, 426_368),
+        ("overlap", 4**2 * 12, 1_150_256),
+        ("deep", 32, 1_254_848),
+        ("toys", 16, 120_672),
     ],
 )
 def test_the_small_presets_and_their_cnns(name, capsules, parameters):
@@ -113,7 +113,9 @@ def test_the_small_presets_and_their_cnns(name, capsules, parameters):
     assert [tuple(weight.shape) for weight in cnn.weights[: len(stem)]] == stem
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 1), (32, 32, 3), (33, 20, 1), (224, 224, 3)])
+@pytest.mark.parametrize(
+    "shape", [(1, 3, 1), (8, 8, 1), (12, 64, 1), (32, 32, 3), (33, 20, 1), (224, 224, 3)]
+)
 def test_compact_keeps_few_capsules_at_any_size(shape):
     model = kc.CapsNet.from_preset("compact", input_shape=shape, conv_filters=2)
     assert model.get_layer("primary_capsules").output.shape[1] <= 3**2 * 12
