@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import shutil
+from contextlib import suppress
 from typing import Any
 
 import tensorflow as tf
@@ -56,6 +57,13 @@ class Cluster:
         if self.workers == 1:
             return [value]
         return list(self._gather(tf.constant([value], tf.float64)).numpy().astype(int))
+
+    def leave(self) -> None:
+        """Wait until all workers are done. One that left early would bring the chief down."""
+        self.gather(0)
+        # A worker may exit before another has fetched its value. That may only cost a spare one.
+        with suppress(tf.errors.OpError):
+            self.gather(0)
 
     def _gather_in_graph(self, value: Any) -> Any:
         return self.strategy.gather(self.strategy.run(tf.identity, [value]), axis=0)

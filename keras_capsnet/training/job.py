@@ -80,7 +80,7 @@ def train(
         trained, tested = _train_all(job, Site(run, cluster, callbacks))
         if cluster.is_chief:
             finish(run, job, trained, tested, doubts, exports)
-    cluster.gather(0)  # A worker that left early would bring the chief down.
+    cluster.leave()
 
     if job.recipe.model.source == "photos":
         log.info(
