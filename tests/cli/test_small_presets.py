@@ -77,9 +77,9 @@ def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
     assert Run(tmp_path / "run").metrics["test_accuracy"] >= 0.9
 
 
-def test_the_trained_model_of_pairs_makes_pairs_of_lone_digits(cli, small_digits):
-    found = cli("evaluate", "overlap:multimnist", "--dataset", small_digits, "--json").json()
-    assert found["object_accuracy"] > found["accuracy"] > 0.85
+def test_the_trained_model_of_pairs_makes_pairs_of_lone_digits(cli):
+    found = cli("evaluate", "overlap:multimnist", "--dataset", "mnist-sample", "--json").json()
+    assert found["object_accuracy"] > found["accuracy"] > 0.948
 
 
 def test_models_of_pairs_and_of_lone_digits_make_no_ensemble(cli, small_digits):

@@ -12,7 +12,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.evaluation.figures import reconstruction_figures
 from keras_capsnet.models import shipped
 from keras_capsnet.ops.geometry import moved_onto
-from keras_capsnet.report.capsules import perturbed, visible_dimensions
+from keras_capsnet.report.capsules import perturbed, separation_tiles, visible_dimensions
 
 TINY = {"conv_filters": 4, "primary_types": 2, "decoder_widths": (8,)}
 
@@ -38,12 +38,17 @@ def test_the_model_of_pairs_reads_and_separates_digits_that_it_has_not_seen(digi
     model = kc.CapsNet.from_preset("overlap", weights="multimnist")
     x, y = MultiMNIST(np.rint(digits[2] * 255).astype("uint8"), digits[3], batch_size=300)[0]
     longest = np.argsort(model.predict(x, verbose=0), axis=1)[:, -2:]
-    assert np.mean((np.sort(longest) == np.sort(y["classes"])).all(axis=1)) > 0.9
+    assert np.mean((np.sort(longest) == np.sort(y["classes"])).all(axis=1)) > 0.94
 
     drawn = model.reconstruct(x, y["classes"][:, 0])
     own, other = (np.square(drawn - y["parts"][:, i]).sum(axis=(1, 2, 3)) for i in (0, 1))
     assert own.mean() < 20
     assert np.mean(own < other) > 0.98
+
+    # The second picture is given classes other than the model's answer.
+    claimed = np.eye(10, dtype=bool)[(longest[:2] + [[0], [1]]) % 10].any(axis=1)
+    titles = separation_tiles(model, x[:2], claimed).columns
+    assert [title.endswith("wrong") for title in titles] == [False, True]
 
 
 def test_each_file_of_weights_is_under_2_mb():
