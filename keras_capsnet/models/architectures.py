@@ -190,9 +190,9 @@ def overlap(input_shape: Shape = (36, 36, 1), num_classes: int = 10, **changes: 
 
 
 def deep(input_shape: Shape = (32, 32, 3), num_classes: int = 10, **changes: Any) -> CapsNet:
-    """Twice the filters of `compact`, and each one's strongest response, for many small photos."""
-    stem, f = _stem(input_shape, changes, filters=64)
-    stem.stages(f, 2 * f, 4 * f).strongest()
+    """A wider and deeper `compact`, and each filter's strongest response, for many small photos."""
+    stem, f = _stem(input_shape, changes, filters=32)
+    stem.block(f).stages(2 * f, 4 * f, 8 * f).strongest()
     weight = _fitted(PAPER_WEIGHT, input_shape)
     return _capsnet(
         input_shape,
@@ -207,9 +207,9 @@ def deep(input_shape: Shape = (32, 32, 3), num_classes: int = 10, **changes: Any
 
 def toys(input_shape: Shape = (48, 48, 1), num_classes: int = 5, **changes: Any) -> CapsNet:
     """Features averaged over all positions, which carry over best to smallNORB's unseen toys."""
-    stem, f = _stem(input_shape, changes, filters=32)
-    stem.block(f).pool().block(3 * f // 2).pool()
-    stem.block(2 * f).block(3 * f).average()
+    stem, f = _stem(input_shape, changes, filters=16)
+    stem.block(f).pooled_block(2 * f).block(2 * f).pooled_block(4 * f).block(4 * f)
+    stem.block(6 * f).average()
     return _capsnet(
         input_shape, num_classes, changes, stem, standardize=True, primary_types=16, decoder=False
     )

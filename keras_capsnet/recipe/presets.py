@@ -43,7 +43,7 @@ PRESETS = {
     "affine": _QUICK.replace(**_PLACED, epochs=7),
     "overlap": _MUON.replace(**_PAIRS, rate_factor=7, epochs=60),
     "deep": _MUON.replace(
-        dataset="cifar10", shift=4, flip=True, reflect=True, cut_out=8, weight_decay=0.1, epochs=28
+        dataset="cifar10", shift=4, flip=True, reflect=True, cut_out=8, weight_decay=0.1, epochs=36
     ),
     # smallNORB tests on other toys than it trains on, and warps did harm there.
     "toys": _MUON.replace(

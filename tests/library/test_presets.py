@@ -99,8 +99,8 @@ def test_an_unknown_preset_lists_the_known():
         ("compact", 3**2 * 12, 613_520),
         ("affine", 10**2 * 12, 426_368),
         ("overlap", 4**2 * 12, 1_150_256),
-        ("deep", 32, 1_254_848),
-        ("toys", 16, 120_672),
+        ("deep", 32, 1_272_544),
+        ("toys", 16, 148_432),
     ],
 )
 def test_the_small_presets_and_their_cnns(name, capsules, parameters):
