@@ -28,4 +28,4 @@ def refuse_unusable(problems: Collection[str], remedy: str = "") -> None:
 def refuse_unless_skipped(problems: Collection[str], may_skip: bool) -> None:
     """Raise for a data set's unusable samples, unless they may be left out."""
     if not may_skip:
-        refuse_unusable(problems, "Replace them, or leave them out with `skip_unreadable`.")
+        refuse_unusable(problems, "Add or mend them, or leave them out with `skip_unreadable`.")

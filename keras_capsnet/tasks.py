@@ -72,7 +72,7 @@ class Task(ABC):
         return Answers(truth, np.asarray(self.present(scores)), {"score": scores})
 
     def figures(
-        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], groups: Any = None
+        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], groups: np.ndarray
     ) -> dict[str, Any]:
         """Return a test's figures, as scikit-learn defines them. A ratio of 0 to 0 is `None`."""
         from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
@@ -89,7 +89,7 @@ class Task(ABC):
             "samples": len(labels),
             "multi_label": self.multi_label,
             "accuracy": float(is_right.mean()),
-            "accuracy_interval": accuracy_interval(is_right, _or_alone(groups, scores)),
+            "accuracy_interval": accuracy_interval(is_right, groups),
             "classes": [dict(zip(keys, each, strict=True)) for each in classes],
             **self.compare(truth, answers),
             "auc": _mean([roc_auc_score(truth[:, i], scores[:, i]) for i in _mixed(truth)]),
@@ -195,14 +195,14 @@ class PixelLabels(Task):
         return Answers(scores[..., 2] > 0, scores[..., 1] > 0, overlaps(scores))
 
     def figures(
-        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], groups: Any = None
+        self, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], groups: np.ndarray
     ) -> dict[str, Any]:
         """A class's figure is a mean over cases. The overall one leaves out a background."""
 
         def means(classes: slice) -> Iterator[tuple[str, Any]]:
             for key, values in overlaps(scores[:, classes]).items():
                 yield key, _mean(np.ma.masked_invalid(values).mean(axis=0).compressed())
-                yield f"{key}_interval", mean_interval(values, _or_alone(groups, scores))
+                yield f"{key}_interval", mean_interval(values, groups)
 
         supports = scores.any(axis=2).sum(axis=0).tolist()
         return {
@@ -248,10 +248,6 @@ def task_for(multi_label: bool = False, objects: int = 1) -> Task:
 def as_truth(labels: np.ndarray, classes: int) -> np.ndarray:
     """Return class numbers, or rows of 0 and 1, as a boolean for each sample and class."""
     return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(classes)
-
-
-def _or_alone(groups: np.ndarray | None, samples: np.ndarray) -> np.ndarray:
-    return np.arange(len(samples)) if groups is None else groups
 
 
 def _highest(scores: Tensor, count: int) -> Tensor:

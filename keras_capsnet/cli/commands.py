@@ -262,4 +262,4 @@ def reproduce(options: Namespace, request: Request) -> None:
     log.info(estimate)
     with _resumable():
         results = reproduce_all(reproduction, affnist)
-    print(json.dumps(results) if options.json else tables.describe_experiment(results))
+    print(_json(results) if options.json else tables.describe_experiment(results))

@@ -28,8 +28,7 @@ class Pairs(Samples):
             raise ValueError("Pairs need pictures with one label each, from two classes or more.")
         if shift not in range(MARGIN + 1):
             raise ValueError(f"The shift must be from 0 to {MARGIN} pixels. Received: {shift!r}")
-        groups = None if digits.groups is None else np.tile(digits.groups, copies)
-        super().__init__(digits.pictures, digits.labels, groups)
+        super().__init__(digits.pictures, digits.labels, np.tile(digits.groups, copies))
         self.digits, self.classes, self.shift = digits, classes, shift
         self.seed, self.copies = seed, copies
         self._pass = lru_cache(maxsize=2)(self._draw_pass)

@@ -20,6 +20,7 @@ class Samples:
             Measurements in float32 stand in for them, as do a frozen backbone's features.
         labels: Class numbers as (n,), or multi-hot rows as (n, classes).
         groups: A number for each sample, which it shares with those that are not independent of it.
+            By default, each has its own.
         origins: Each sample's name and the name of its group, as (n, 2).
     """
 
@@ -30,7 +31,8 @@ class Samples:
         groups: np.ndarray | None = None,
         origins: np.ndarray | None = None,
     ) -> None:
-        self.pictures, self._labels, self.groups, self.origins = pictures, labels, groups, origins
+        self.pictures, self._labels, self.origins = pictures, labels, origins
+        self.groups = np.arange(len(labels)) if groups is None else groups
 
     def __len__(self) -> int:
         return len(self._labels)

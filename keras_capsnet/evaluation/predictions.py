@@ -35,11 +35,10 @@ def write_predictions(
     probabilities: np.ndarray | None = None,
 ) -> None:
     """`folds` has the number of the fold that tested each sample."""
-    names, files = class_names(model), samples.names
+    names, files, groups = class_names(model), samples.names, samples.groups
     truth, answers, columns = model.task.answers(scores, samples.labels)
     if probabilities is not None:
         columns["probability"] = probabilities
-    groups = np.arange(len(files)) if samples.groups is None else samples.groups
     first = dict(zip(groups[::-1].tolist(), samples.group_names[::-1], strict=True))
 
     def rows() -> Iterator[Sequence[str]]:

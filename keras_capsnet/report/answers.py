@@ -117,7 +117,7 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
 
 def worst_rows(model: Classifier, scores: np.ndarray, labels: Any) -> np.ndarray:
     """Return the wrongly answered rows, those first where a wrong class leads by the most."""
-    truth = as_truth(model, labels)
+    truth = _truth(model, labels)
     wrong = np.flatnonzero((np.asarray(model.present(scores)) != truth).any(axis=1))
     lead = np.where(truth, 0, scores).max(axis=1) - np.where(truth, scores, 1).min(axis=1)
     return wrong[np.argsort(-lead[wrong], kind="stable")]
@@ -142,7 +142,7 @@ def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = No
     model = as_classifier(model)
     images = checked_images(model, images)
     scores = model.predict(images, verbose=0) if scores is None else np.asarray(scores)
-    truth = as_truth(model, labels)
+    truth = _truth(model, labels)
     if len(truth) != len(images):
         raise ValueError(f"There are {len(images)} images, but {len(truth)} labels.")
     rows = worst_rows(model, scores, truth)[:MISTAKES]
@@ -153,7 +153,7 @@ def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = No
     return Tiles(viewed(model.contract, images[rows])[None], columns=titles)
 
 
-def as_truth(model: Classifier, labels: Any) -> np.ndarray:
+def _truth(model: Classifier, labels: Any) -> np.ndarray:
     """Return any targets that `fit` takes as booleans, (samples, classes)."""
     hot = as_multi_hot(labels_of(labels, model.num_classes), model.num_classes, "float32")
     return np.asarray(keras.ops.convert_to_numpy(hot) > 0.5)

@@ -22,6 +22,7 @@ from keras_capsnet.recipe import PAPER_WEIGHT, Recipe
 from keras_capsnet.report import answers, capsules, embedding, findings, masks
 from keras_capsnet.report.drawing import NotApplicable, listed, mosaic_figure
 from keras_capsnet.report.views import heated, viewed
+from keras_capsnet.tasks import Answers
 from keras_capsnet.utils.atomic import replacing
 
 _EXAMPLES = 10
@@ -65,6 +66,9 @@ class Evaluated(NamedTuple):
         batches = Batches.for_model(self.model, self.samples).in_order(rows)
         return np.concatenate([x for x, _ in batches.as_numpy_iterator()])
 
+    def answers(self, rows: np.ndarray) -> Answers:
+        return self.model.task.answers(self.scores[rows], self.samples.labels[rows])
+
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         """Return some of the model's own test rows, and their truth. None is picked by eye.
 
@@ -72,7 +76,7 @@ class Evaluated(NamedTuple):
         labels, the first with two comes first.
         """
         rows = (np.arange(len(self.samples)) if self.rows is None else self.rows)[:10_000]
-        truth = answers.as_truth(self.model, self.samples.labels[rows])
+        truth = self.answers(rows).truth
         ranks = np.where(truth, truth.cumsum(axis=0), 0).max(axis=1)
         ranks[ranks == 0] = len(rows)
         ranks[np.flatnonzero(truth.sum(axis=1) > 1)[:1]] = 0
@@ -132,8 +136,7 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
 def _answered(evaluated: Evaluated, rows: np.ndarray, pictures: np.ndarray) -> list[dict[str, Any]]:
     """Return what traces some test samples: each one's picture, name, truth, answer and score."""
     model, names, scores = evaluated.model, evaluated.samples.names, evaluated.scores[rows]
-    truth = answers.as_truth(model, evaluated.samples.labels[rows])
-    given = np.asarray(model.present(scores))
+    truth, given, _ = evaluated.answers(rows)
     return [
         {
             "picture": viewed(model.contract, pictures[i]),

@@ -116,7 +116,9 @@ def test_the_fast_algorithm_is_refused_for_a_variable_length(cli, tmp_path):
 def test_metrics_grow_with_the_samples_and_not_with_the_square_of_the_classes(tmp_path):
     labels, names = np.arange(2000), list(map(str, range(2000)))
     answers = np.eye(2000)[np.where(labels == 7, 3, labels)]
-    Run(tmp_path).write_metrics({"test": OneLabel().figures(answers, labels, names)})
+    Run(tmp_path).write_metrics(
+        {"test": OneLabel().figures(answers, labels, names, np.arange(2000))}
+    )
     assert (tmp_path / "metrics.json").stat().st_size < 1_000_000
     cells = json.loads((tmp_path / "metrics.json").read_text())["test"]["confusion_cells"]
     assert len(cells) == 2000 and cells[6:8] == [[6, 6, 1], [7, 3, 1]]

@@ -30,7 +30,7 @@ def write_new_fours(digits, folder):
 
 def test_assess_by_hand():
     scores = np.eye(3)[[0, 0, 1, 1, 0]]
-    report = OneLabel().figures(scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"])
+    report = OneLabel().figures(scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"], np.arange(5))
     assert report["accuracy"] == 3 / 5
     assert report["confusion_matrix"] == [[2, 1, 0], [0, 1, 0], [1, 0, 0]]
     assert [c["precision"] for c in report["classes"]] == [2 / 3, 1 / 2, None]
@@ -43,13 +43,14 @@ def test_assess_several_labels_by_hand():
         np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.1]]),
         np.array([[1, 0], [1, 1], [0, 0]]),
     )
-    report = SeveralLabels().figures(scores, labels, ["a", "b"])
+    report = SeveralLabels().figures(scores, labels, ["a", "b"], np.arange(3))
     assert report["accuracy"] == 1 / 3
     assert report["confusion_matrix"] == [[[1, 0], [1, 1]], [[1, 1], [0, 1]]]
 
 
 def test_many_classes_show_the_commonest_mistakes():
-    report = OneLabel().figures(np.eye(40)[[7, 7]], np.array([3, 3]), list(map(str, range(40))))
+    names = list(map(str, range(40)))
+    report = OneLabel().figures(np.eye(40)[[7, 7]], np.array([3, 3]), names, np.arange(2))
     assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]
 
 

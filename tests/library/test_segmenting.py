@@ -89,9 +89,9 @@ def test_dice_and_iou_are_those_of_scikit_learn(rng):
     iou = np.array([jaccard_score(*pair, **options, zero_division=0) for pair in pairs])
     np.testing.assert_allclose(overlaps(counts)["dice"], dice)
     np.testing.assert_allclose(overlaps(counts)["iou"], np.where(np.isnan(dice), np.nan, iou))
-    figures = PixelLabels().figures(counts, truths, list("abcde"))
+    figures = PixelLabels().figures(counts, truths, list("abcde"), np.arange(len(counts)))
     assert figures["dice"] == pytest.approx(np.nanmean(dice[:, 1:4], axis=0).mean())
-    unlabelled_zero = PixelLabels().figures(counts, truths, list("12345"))
+    unlabelled_zero = PixelLabels().figures(counts, truths, list("12345"), np.arange(len(counts)))
     assert unlabelled_zero["dice"] == pytest.approx(np.nanmean(dice[:, :4], axis=0).mean())
     assert figures["classes"][4]["dice"] is None
 
