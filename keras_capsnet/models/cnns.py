@@ -8,6 +8,7 @@ import keras
 
 from keras_capsnet import _compat
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.depthwise_cap import DepthwiseCap
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models import sizing
@@ -106,6 +107,10 @@ def _holds_capsules(layer: keras.Layer) -> bool:
 
 def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
     """Add plain layers for all but the class capsules. The first of them is that wide."""
+    # A full convolution in its place would use up the parameters on two or three filters.
+    if isinstance(lowest := capsules[0], DepthwiseCap) and capsules[1:]:
+        stack.depthwise_block(lowest.kernel_size, lowest.strides, lowest.padding)
+        capsules = capsules[1:]
     sliding = [each for each in capsules if not isinstance(each, CapsuleLayer)]
     listed = [each for each in capsules if isinstance(each, CapsuleLayer)]
     dense = listed[:-1] if sliding or listed[:-1] else listed

@@ -17,6 +17,7 @@ _SHRUNK_SIDE = 32
 # Normalisation would take a bias away again.
 _BEFORE_NORM: dict[str, Any] = {"algorithm": "direct", "use_bias": False}
 
+_DEPTHWISE = {1: keras.layers.DepthwiseConv1D, 2: keras.layers.DepthwiseConv2D}
 _POOLS = {1: keras.layers.MaxPooling1D, 2: FeaturePool, 3: keras.layers.MaxPooling3D}
 _AVERAGES = {
     1: keras.layers.GlobalAveragePooling1D,
@@ -61,6 +62,12 @@ class Stack:
     def pooled_block(self, filters: int) -> "Stack":
         """A block that pools before it normalises, and so has a quarter as much left to do."""
         return self.conv(filters, 3, **_BEFORE_NORM).pool().norm().relu()
+
+    def depthwise_block(self, kernel: Sizes, stride: Sizes, padding: str) -> "Stack":
+        """A block with one filter for each channel, of a sequence or a picture."""
+        kind = _DEPTHWISE[len(self.shape) - 1]
+        options = {"data_format": "channels_last", "use_bias": False, "dtype": self.dtype}
+        return self.add(kind(kernel, stride, padding, **options)).norm().relu()
 
     def stages(self, first: int, *others: int) -> "Stack":
         """A pooled block and a plain one for each width, as in Jordan's cifar10-airbench."""

@@ -10,6 +10,8 @@ from keras import layers
 
 import keras_capsnet as kc
 from keras_capsnet.layers.routed import Routed
+from keras_capsnet.models.cnns import PAPER_CNNS
+from keras_capsnet.recipe import PRESETS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -33,6 +35,8 @@ MODELS = {
     "any length": lambda: kc.CapsNet(
         (None, 2), 3, conv_filters=8, share_weights=True, decoder=False, value_range=(0, 2)
     ),
+    "depthwise": lambda: kc.CapsNet.from_preset("efficient", input_shape=(12, 12, 1)),
+    "depthwise signal": lambda: own((12, 4), layers.Conv1D(32, 3), kc.DepthwiseCap(8, 4, 5)),
     "patches": lambda: kc.CapsNet.from_preset("cifar10", conv_filters=4, primary_types=8),
 }
 
@@ -53,6 +57,11 @@ def test_it_has_the_size_and_the_inputs_of_the_capsules(name, rng, tmp_path):
     loaded = keras.saving.load_model(tmp_path / "cnn.keras")
     assert (loaded.task, loaded.contract) == (capsules.task, capsules.contract)
     np.testing.assert_array_equal(loaded(x, training=False), cnn(x, training=False))
+
+
+@pytest.mark.parametrize("name", sorted(set(PRESETS) - set(PAPER_CNNS)))
+def test_no_preset_gives_its_cnn_a_bottleneck(name):
+    assert kc.Baseline(name).layers[-1].input.shape[-1] >= 32
 
 
 def test_capsules_inside_another_model_are_refused():
