@@ -39,12 +39,14 @@ def cnn_with_decoder() -> kc.CapsuleModel:
 
     def head(width: int) -> list[keras.Layer]:
         stack = Stack(features.shape[1:]).block(width, 3, 2, padding="valid").flatten()
-        return [*stack.layers, keras.layers.Dense(10 * 16)]
+        # Its lengths start as short as the capsules' do. Keras's default would saturate the squash.
+        small = keras.initializers.VarianceScaling(0.005, "fan_avg", "uniform")
+        return [*stack.layers, keras.layers.Dense(160, kernel_initializer=small, dtype="float32")]
 
     wanted = like.encoder().count_params() - like.backbone.count_params()
     for layer in head(cnns.nearest(lambda n: sizing.parameters(head(n), features.shape), wanted)):
         x = layer(x)
-    encoder = keras.Model(images, kc.squash(keras.layers.Reshape((10, 16))(x)))
+    encoder = keras.Model(images, kc.squash(keras.layers.Reshape((10, 16), dtype="float32")(x)))
     weight = like.reconstruction_weight
     return kc.CapsuleModel(encoder, like.decoder, reconstruction_weight=weight, objects=2)
 

@@ -1,4 +1,4 @@
-r"""A DeepCaps-like network, after Rajasegaran and others (2019), for images of 32×32 pixels.
+r"""A DeepCaps-like network, after Rajasegaran and others (2019), for small images.
 
     keras-capsnet train --model examples/deep_capsules.py:build --dataset cifar10 --epochs 14 \
         --optimizer muon --learning-rate 0.01 --weight-decay 0.1 --flip --reflect \
@@ -31,6 +31,7 @@ def shared_decoder(input_shape, num_classes):
             layers.Reshape((4, 4, 32)),
             layers.Conv2DTranspose(16, 2, 2, activation="relu"),
             layers.Conv2DTranspose(input_shape[-1], 4, 4, activation="sigmoid"),
+            layers.Resizing(*input_shape[:2]),
         ]
     )
 

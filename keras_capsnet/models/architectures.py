@@ -211,7 +211,14 @@ def toys(input_shape: Shape = (48, 48, 1), num_classes: int = 5, **changes: Any)
     stem.block(f).pooled_block(2 * f).block(2 * f).pooled_block(4 * f).block(4 * f)
     stem.block(6 * f).average()
     return _capsnet(
-        input_shape, num_classes, changes, stem, standardize=True, primary_types=16, decoder=False
+        input_shape,
+        num_classes,
+        changes,
+        stem,
+        standardize=True,
+        primary_types=16,
+        decoder=False,
+        reconstruction_weight=_fitted(PAPER_WEIGHT, input_shape),
     )
 
 

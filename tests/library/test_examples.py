@@ -95,8 +95,8 @@ def test_the_example_of_segmentation_learns(tmp_path, monkeypatch):
 
 @pytest.mark.long
 def test_the_deep_example_draws_every_class_with_one_decoder(rng):
-    model = runpy.run_path(str(EXAMPLES / "deep_capsules.py"))["build"]((32, 32, 3), 4)
-    x, y = rng.random((8, 32, 32, 3), "float32"), np.arange(8) % 4
+    model = runpy.run_path(str(EXAMPLES / "deep_capsules.py"))["build"]((28, 20, 3), 4)
+    x, y = rng.random((8, 28, 20, 3), "float32"), np.arange(8) % 4
     model.compile()
     losses = model.fit(x, y, epochs=8, verbose=0).history["margin_loss"]
     assert losses[-1] < losses[0] / 2
