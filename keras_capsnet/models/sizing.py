@@ -100,6 +100,9 @@ def _parameters(layer: keras.Layer, shape: Shape) -> int:
         return int((shape[-1] + 1) * layer.units)
     if isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D | keras.layers.Conv3D):
         return int((math.prod(layer.kernel_size) * shape[-1] + layer.use_bias) * layer.filters)
+    if isinstance(layer, keras.layers.DepthwiseConv1D | keras.layers.DepthwiseConv2D):
+        filters = shape[-1] * layer.depth_multiplier
+        return int((math.prod(layer.kernel_size) + layer.use_bias) * filters)
     if isinstance(layer, keras.layers.BatchNormalization):
         return int(4 * shape[-1])
     if isinstance(layer, PrimaryCap):

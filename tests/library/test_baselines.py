@@ -35,7 +35,9 @@ MODELS = {
     "any length": lambda: kc.CapsNet(
         (None, 2), 3, conv_filters=8, share_weights=True, decoder=False, value_range=(0, 2)
     ),
-    "depthwise": lambda: kc.CapsNet.from_preset("efficient", input_shape=(12, 12, 1)),
+    "depthwise": lambda: kc.CapsNet.from_preset(
+        "efficient", input_shape=(20, 20, 1), decoder=False
+    ),
     "depthwise signal": lambda: own((12, 4), layers.Conv1D(32, 3), kc.DepthwiseCap(8, 4, 5)),
     "patches": lambda: kc.CapsNet.from_preset("cifar10", conv_filters=4, primary_types=8),
 }

@@ -58,5 +58,5 @@ def test_capsules_and_routers_are_left_to_adam_even_after_loading(rng, tmp_path)
         each.assign(np.zeros(each.shape))
     model.optimizer.apply([rng.uniform(1, 9, w.shape).astype("float32") for w in weights], weights)
     by_adam = [w.name for w in weights if np.ptp(w.numpy()) < 1e-6]
-    assert len(weights) == 9
+    assert len(weights) == 10
     assert by_adam == ["kernel", "r"]
