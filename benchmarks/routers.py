@@ -58,6 +58,7 @@ class Run(NamedTuple):
     seed: int
     steps: int
     source: str
+    precision: str
 
 
 def build(name: str, shape: tuple[int, ...], classes: int, objects: int) -> Any:
@@ -81,6 +82,7 @@ def measure(run: Run) -> dict[str, Any]:
 
     import keras_capsnet as kc
 
+    keras.config.set_dtype_policy(run.precision)
     task = TASKS[run.task]
     flags = {"validation_split": 0, "batch_size": BATCH, "epoch_steps": run.steps, **task.flags}
     data = kc.load_dataset(run.source, seed=run.seed, **flags)
@@ -123,12 +125,14 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--length", type=float, default=1, help="a factor on the steps")
+    parser.add_argument("--precision", default="mixed_bfloat16")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at once")
     parser.add_argument("--out", type=Path, default=Path("runs/routers.jsonl"))
     args = parser.parse_args()
 
+    steps = {name: max(round(args.length * task.steps), 1) for name, task in TASKS.items()}
     runs = [
-        Run(task, model, seed, max(round(args.length * TASKS[task].steps), 1), getattr(args, task))
+        Run(task, model, seed, steps[task], getattr(args, task), args.precision)
         for task, model, seed in itertools.product(args.tasks, args.models, args.seeds)
     ]
     args.out.parent.mkdir(parents=True, exist_ok=True)
