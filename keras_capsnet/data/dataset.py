@@ -23,16 +23,16 @@ ROLES = ("train", "validation", "test")
 
 #: The reasons in `left_out`, and how messages word them.
 REASONS = {
-    "masks": "masks",
+    "masks": "taken for masks",
     "unlisted": "in no class or split",
     "unlabelled": "without a label",
     "missing": "listed but missing",
     "unreadable": "unreadable",
     "other_classes": "of other classes",
     "conflicting_labels": "stored again under another label",
-    "copies_of_held_out": "copies of held-out pictures",
+    "copies_of_held_out": "the same as a held-out picture",
     "too_short": "shorter than a window",
-    "too_near": "windows too near to those of another split",
+    "too_near": "too near to a window of another split",
     "trained_on": "not tested, as they, a copy or a group of their name were trained on",
 }
 

@@ -103,7 +103,7 @@ def efficient(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes
     start = {"padding": "valid", "kernel_initializer": "he_normal", "algorithm": "direct"}
     for filters, kernel, stride in ((f, 5, 1), (2 * f, 3, 1), (2 * f, 3, 1), (last, 3, 2)):
         stem.conv(filters, kernel, stride, activation="relu", **start).norm()
-    return _capsnet(
+    return _on_stem(
         input_shape,
         num_classes,
         changes,
@@ -114,7 +114,6 @@ def efficient(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes
         primary_strides=1,
         router="attention",
         activation=exponential_squash,
-        reconstruction_weight=_fitted(PAPER_WEIGHT, input_shape),
     )
 
 
@@ -131,7 +130,7 @@ def compact(input_shape: Shape = (28, 28, 1), num_classes: int = 10, **changes: 
     """Few primary capsules on good features, for small pictures with the subject in the middle."""
     stem, f = _stem(input_shape, changes, filters=32)
     stem.stages(f, 2 * f, 4 * f)
-    return _capsnet(
+    return _on_stem(
         input_shape,
         num_classes,
         changes,
@@ -153,7 +152,7 @@ def affine(input_shape: Shape = (40, 40, 1), num_classes: int = 10, **changes: A
     stem, f = _stem(input_shape, changes, filters=32)
     stem.block(f, kernel=5, stride=2).block(3 * f // 2).pool()
     stem.block(2 * f).block(3 * f)
-    return _capsnet(
+    return _on_stem(
         input_shape,
         num_classes,
         changes,
@@ -174,7 +173,7 @@ def overlap(input_shape: Shape = (36, 36, 1), num_classes: int = 10, **changes: 
     stem, f = _stem(input_shape, changes, filters=64)
     stem.block(f, kernel=5, stride=2).block(f).pooled_block(3 * f // 2)
     stem.block(2 * f).block(2 * f)
-    return _capsnet(
+    return _on_stem(
         input_shape,
         num_classes,
         changes,
@@ -193,16 +192,7 @@ def deep(input_shape: Shape = (32, 32, 3), num_classes: int = 10, **changes: Any
     """A wider and deeper `compact`, and each filter's strongest response, for many small photos."""
     stem, f = _stem(input_shape, changes, filters=32)
     stem.block(f).stages(2 * f, 4 * f, 8 * f).strongest()
-    weight = _fitted(PAPER_WEIGHT, input_shape)
-    return _capsnet(
-        input_shape,
-        num_classes,
-        changes,
-        stem,
-        primary_types=32,
-        decoder=False,
-        reconstruction_weight=weight,
-    )
+    return _on_stem(input_shape, num_classes, changes, stem, primary_types=32, decoder=False)
 
 
 def toys(input_shape: Shape = (48, 48, 1), num_classes: int = 5, **changes: Any) -> CapsNet:
@@ -210,7 +200,7 @@ def toys(input_shape: Shape = (48, 48, 1), num_classes: int = 5, **changes: Any)
     stem, f = _stem(input_shape, changes, filters=16)
     stem.block(f).pooled_block(2 * f).block(2 * f).pooled_block(4 * f).block(4 * f)
     stem.block(6 * f).average()
-    return _capsnet(
+    return _on_stem(
         input_shape,
         num_classes,
         changes,
@@ -218,7 +208,6 @@ def toys(input_shape: Shape = (48, 48, 1), num_classes: int = 5, **changes: Any)
         standardize=True,
         primary_types=16,
         decoder=False,
-        reconstruction_weight=_fitted(PAPER_WEIGHT, input_shape),
     )
 
 
@@ -228,10 +217,7 @@ def photos(input_shape: Shape = (48, 48, 3), num_classes: int = 10, **changes: A
     stem.block(f, kernel=5, stride=2).pool()
     stem.block(2 * f).pool()
     stem.block(3 * f).average()
-    weight = _fitted(PAPER_WEIGHT, input_shape)
-    return _capsnet(
-        input_shape, num_classes, changes, stem, decoder=False, reconstruction_weight=weight
-    )
+    return _on_stem(input_shape, num_classes, changes, stem, decoder=False)
 
 
 # For measurements. Each learns a scale for every channel.
@@ -280,23 +266,30 @@ def preset_network(preset: str, **changes: Any) -> CapsNet:
     return build(**changes)
 
 
-def _capsnet(
-    shape: Shape, classes: int, changes: Mapping[str, Any], stem: Stack | None = None, **own: Any
-) -> CapsNet:
+def _capsnet(shape: Shape, classes: int, changes: Mapping[str, Any], **own: Any) -> CapsNet:
     """Return a `CapsNet` of an architecture's `own` arguments and the caller's `changes`."""
-    if stem is not None:
-        backbone = keras.Sequential(stem.layers, name="stem")
-        own.update(backbone=backbone, conv_filters=stem.first_filters)
     return CapsNet(shape, classes, **{**own, **changes})
+
+
+def _on_stem(
+    shape: Shape, classes: int, changes: Mapping[str, Any], stem: Stack, **own: Any
+) -> CapsNet:
+    """Return a `CapsNet` that has a `stem` in the place of the paper's first convolution."""
+    if unused := sorted({"conv_kernel_size", "conv_strides"} & changes.keys()):
+        raise ValueError(
+            f"`{unused[0]}` is for the paper's first convolution, and this preset has a stem in "
+            "its place. Leave it out, or give `CapsNet` a `backbone` of your own."
+        )
+    own.update(backbone=keras.Sequential(stem.layers, name="stem"), conv_filters=stem.first_filters)
+    own.setdefault("reconstruction_weight", _fitted(PAPER_WEIGHT, shape))
+    return _capsnet(shape, classes, changes, **own)
 
 
 def _measuring(
     shape: Shape, classes: int, changes: Mapping[str, Any], stem: Stack, **own: Any
 ) -> CapsNet:
     own.update(value_range=None, scale_channels=True, decoder=False)
-    return _capsnet(
-        shape, classes, changes, stem, reconstruction_weight=_fitted(PAPER_WEIGHT, shape), **own
-    )
+    return _on_stem(shape, classes, changes, stem, **own)
 
 
 def _stem(

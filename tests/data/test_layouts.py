@@ -670,7 +670,7 @@ REFUSED = {
     ),
     "the test is the training split": (
         [lambda w: w.npz(x_train=(x := w.x()), y_train=w.y, x_test=x, y_test=w.y)],
-        "no training pictures.*30 copies of held-out",
+        "no training pictures.*30 the same as a held-out",
     ),
     "groups of other files": (
         [

@@ -305,6 +305,16 @@ def test_an_empty_column_is_a_missing_step(channels, tmp_path):
     assert "Filled 12 missing" in prepared(path).describe()
 
 
+@pytest.mark.parametrize("spacer", ["", ","])
+def test_an_empty_column_without_a_heading_is_a_missing_step(spacer, tmp_path):
+    rows = [joined(x).split(",") for x, _ in ROWS]
+    rows = [",".join([*row[:5], "", *row[6:]]) for row in rows]
+    lines = [f"{y},{spacer}{row}," for row, (_, y) in zip(rows, ROWS, strict=True)]
+    expected = SIGNALS.copy()
+    expected[:, 5] = (SIGNALS[:, 4] + SIGNALS[:, 6]) / 2
+    np.testing.assert_allclose(read(text("signals.csv", lines)(tmp_path))[0], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "form",
     [

@@ -88,6 +88,13 @@ def test_photos_takes_any_size_and_survives_saving(shape, tmp_path, rng):
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "photos.keras")(x), model(x))
 
 
+@pytest.mark.parametrize("preset", ["compact", "efficient", "signal"])
+@pytest.mark.parametrize("setting", ["conv_kernel_size", "conv_strides"])
+def test_a_stem_refuses_the_settings_of_the_convolution_that_it_replaces(preset, setting):
+    with pytest.raises(ValueError, match=f"`{setting}` is for the paper's first convolution"):
+        kc.CapsNet.from_preset(preset, **{setting: 3})
+
+
 def test_an_unknown_preset_lists_the_known():
     with pytest.raises(ValueError, match="photos"):
         kc.CapsNet.from_preset("fotos")

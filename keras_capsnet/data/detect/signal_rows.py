@@ -29,7 +29,7 @@ _COUNTER = re.compile(r"(?i)|unnamed.*|index|idx|id")
 
 def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
     """Return the table with its values' columns. Series such as x1… and y1… are channels."""
-    if not any(table.headings):  # The first row need not be the longest.
+    if not (is_headed := any(table.headings)):  # The first row need not be the longest.
         widest = max(len(cells) for _, cells in records(path, text_of(path), table.delimiter))
         table = replace(table, headings=[""] * widest)
     columns = list(zip(*(cells for _, cells in data_records(path, table)), strict=False))
@@ -56,16 +56,16 @@ def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
             "each recording as a file in its class's folder, and cut it with `window`."
         )
     first = columns[channels[0][0]]
-    if not any(table.headings) and first in (
-        tuple(map(str, range(n, n + len(first)))) for n in (0, 1)
-    ):
+    if not is_headed and first in (tuple(map(str, range(n, n + len(first)))) for n in (0, 1)):
         table = replace(table, headings=["index", *map(str, range(len(table.headings) - 1))])
         channels[0].pop(0)
+    if not is_headed:  # An empty column beside the label may be a spacer. Further in, it is a step.
+        gaps = (i for i in range(channels[0][1], channels[0][-2]) if not any(columns[i]))
+        channels = [sorted([*channels[0], *gaps])]
     places = [i for own in channels for i in own]
     others = (i for i, cells in enumerate(columns) if i not in places and any(cells))
-    is_headed = any(table.headings)
-    may_hide_label = not channels[1:] and flags.label_column != "none"
-    if may_hide_label and all(is_headed and _COUNTER.fullmatch(table.headings[i]) for i in others):
+    are_counters = (any(table.headings) and _COUNTER.fullmatch(table.headings[i]) for i in others)
+    if not channels[1:] and flags.label_column != "none" and all(are_counters):
         places.remove(_label_among(places, columns, path))
     return replace(
         table, pixels=places, shape=[len(channels), len(places) // len(channels)], axes=[1, 0]
