@@ -475,6 +475,13 @@ def test_the_random_split_of_a_scene_must_be_asked_for(scene):
     assert found["splits"] == {"train": 330, "validation": 0, "test": 2970}
 
 
+def test_a_random_split_of_a_scene_trains_on_all_its_parts(scene):
+    flags = {"window": 5, "ignore_groups": True, "test_split": 0.9}
+    (roles,), (other,) = (prepared(scene[0], split_seed=n, **flags).division.roles for n in (0, 1))
+    assert (roles != other).any()
+    assert all(0.06 < np.mean(part == TRAIN) < 0.14 for part in np.array_split(roles, 5))
+
+
 @pytest.mark.parametrize("shape", [(40, 2), (9, 9, 3), (6, 7, 8, 1)])
 def test_augmentation_moves_and_scales_as_asked(shape, rng):
     x = rng.normal(size=(16, *shape)).astype("float32")

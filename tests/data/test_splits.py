@@ -47,6 +47,15 @@ def test_splits_are_stratified_and_seeded(roles_of, rng):
     assert (roles != roles_of(labels, validation_split=0.25, split_seed=1)).any()
 
 
+@pytest.mark.parametrize("name", ["{}.png", "scan.{:03}", "1.2.840.{}"])
+def test_files_are_drawn_at_random_whatever_follows_their_last_dot(tmp_path, rng, name):
+    for number in range(60):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(scene(rng)).save(folder / name.format(number), "PNG")
+    (roles,), (other,) = (divided(tmp_path, split_seed=n).division.roles for n in (0, 1))
+    assert ((roles == TEST) != (other == TEST)).sum() > 10
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_multi_label_splits_keep_every_class_in_training(roles_of, seed):
     labels = (np.random.default_rng(seed).random((20, 3)) < [0.7, 0.2, 0.1]).astype("uint8")
