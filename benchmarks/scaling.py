@@ -4,6 +4,7 @@
     python benchmarks/scaling.py photos FOLDER     folders of 4,000 and 40,000 photos
     python benchmarks/scaling.py backbone FOLDER   400 and 4,000 photos under ResNet-18
     python benchmarks/scaling.py inspect FOLDER    `inspect` on 4,000 and 40,000 photos
+    python benchmarks/scaling.py recordings        100 and 1,000 long signals, cut into windows
 
 The large folders are made of links to the photos in FOLDER's class folders.
 """
@@ -15,6 +16,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 PHOTOS = {
     # A small model, so that the data's share of the memory shows.
@@ -46,12 +49,25 @@ def link_photos(source: Path, target: Path, count: int) -> Path:
     return target
 
 
+def write_noise(target: Path, count: int) -> Path:
+    for number in range(count):
+        (folder := target / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{number}.npy", np.random.default_rng(number).random(102_400, "float32"))
+    return target
+
+
 def main(what: str, source: str = "") -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if what == "steps":
             for epochs in (1, 10):
                 measure(f"{epochs} epochs", training(scratch / f"run{epochs}", "--epochs", epochs))
+            return
+        if what == "recordings":
+            for count in (100, 1_000):
+                data = write_noise(scratch / f"recordings{count}", count)
+                short = ("--dataset", data, "--window", 1024, "--epochs", 1, "--epoch-steps", 50)
+                measure(f"{count:,} recordings", training(scratch / f"run{count}", *short))
             return
         counts, flags = PHOTOS[what]
         for count in counts:
