@@ -177,9 +177,15 @@ def _distances(sketches: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 
+def _stem(name: str) -> str:
+    """Return a file's name without its folder and ending. The end of scan.001 is no ending."""
+    path = PurePosixPath(name)
+    return path.name if path.suffix[1:2].isdigit() else path.stem
+
+
 def source_stem(name: str) -> tuple[str, bool]:
     """Return a file's stem less what augmentation added, and whether that names another picture."""
-    stem = _AUGMENTED.sub("", own := PurePosixPath(name).stem)
+    stem = _AUGMENTED.sub("", own := _stem(name))
     # Unlike cat_aug_1 and cat_aug_2, a copy's name is particular to its original.
     return stem, stem != own and (any(map(str.isdigit, stem)) or ".rf." in own)
 
@@ -187,13 +193,13 @@ def source_stem(name: str) -> tuple[str, bool]:
 def originals(names: Sequence[str]) -> list[str]:
     """Return for each file a name that it shares with its original and its augmented copies."""
     files = {name: PurePosixPath(name) for name in names}
-    by_stem = {path.parent / path.stem: name for name, path in files.items()}
+    by_stem = {path.parent / _stem(name): name for name, path in files.items()}
     stems = {name: source_stem(name) for name in names}
     beside = {name: by_stem.get(files[name].parent / stem) for name, (stem, _) in stems.items()}
     elsewhere = {stem for name, (stem, is_copy) in stems.items() if is_copy and not beside[name]}
 
     def original(name: str) -> str:
-        (stem, _), is_marked = stems[name], stems[name][0] != files[name].stem
+        (stem, _), is_marked = stems[name], stems[name][0] != _stem(name)
         return stem if stem in elsewhere else (is_marked and beside[name]) or name
 
     return list(map(original, names))

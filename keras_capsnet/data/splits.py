@@ -4,11 +4,11 @@ A group is never parted, and what a model has been trained on is never held out 
 """
 
 import hashlib
-import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -25,9 +25,6 @@ TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(ROLES) + 1)
 
 # A class only trains if a gap around the held-out windows would leave it less than this share.
 _FEWEST_KEPT, _DRAWS = 0.1, 10
-
-# A file keeps its lot in another format. The ends of scan.001 and a.wav[0:64] tell samples apart.
-_ENDING = re.compile(r"\.[A-Za-z]\w*$")
 
 _ALL_SEEN = (
     "Nothing is left to test on: every picture, a copy of it, or its group has been trained on. "
@@ -139,7 +136,7 @@ class _Pool:
             return
         keys = [str(key) for key in (rows if by_place else range(len(rows)))]
         if names and not by_place:
-            keys = [clean_name(_ENDING.sub("", names[i])) for i in rows.tolist()]
+            keys = _keys_of([clean_name(names[i]) for i in rows.tolist()])
         keys = [str(name or key) for name, key in zip(self.dataset.groups[rows], keys, strict=True)]
         order = np.argsort(_lots(keys, salt), kind="stable")
         order = order[~(self.is_seen | self.only_trains)[rows[order]]]
@@ -248,6 +245,12 @@ def _held(labels: np.ndarray, groups: np.ndarray, order: np.ndarray, share: floa
             if column.any() and not column[~held].any():
                 held[groups == groups[column.argmax()]] = False
     return held
+
+
+def _keys_of(names: Sequence[str]) -> list[str]:
+    """Drop each name's ending, so that PNG and JPEG are split alike, unless two would be equal."""
+    counts = Counter(stems := [str(PurePosixPath(name).with_suffix("")) for name in names])
+    return [stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)]
 
 
 def _lots(keys: Sequence[object], salt: str) -> np.ndarray:

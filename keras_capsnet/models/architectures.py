@@ -278,7 +278,7 @@ def _on_stem(
     if unused := sorted({"conv_kernel_size", "conv_strides"} & changes.keys()):
         raise ValueError(
             f"`{unused[0]}` is for the paper's first convolution, and this preset has a stem in "
-            "its place. Leave it out, or give `CapsNet` a `backbone` of your own."
+            "its place. Leave it out."
         )
     own.update(backbone=keras.Sequential(stem.layers, name="stem"), conv_filters=stem.first_filters)
     own.setdefault("reconstruction_weight", _fitted(PAPER_WEIGHT, shape))

@@ -305,13 +305,14 @@ def test_an_empty_column_is_a_missing_step(channels, tmp_path):
     assert "Filled 12 missing" in prepared(path).describe()
 
 
-@pytest.mark.parametrize("spacer", ["", ","])
-def test_an_empty_column_without_a_heading_is_a_missing_step(spacer, tmp_path):
+@pytest.mark.parametrize("gap", [1, 22, 23, 68])
+@pytest.mark.parametrize("form", ["{y},{x}", "{y},,{x},", "{x},{y}", "c{y},{x}", "{n},{y},{x}"])
+def test_an_empty_column_without_a_heading_is_a_missing_step(form, gap, tmp_path):
     rows = [joined(x).split(",") for x, _ in ROWS]
-    rows = [",".join([*row[:5], "", *row[6:]]) for row in rows]
-    lines = [f"{y},{spacer}{row}," for row, (_, y) in zip(rows, ROWS, strict=True)]
+    rows = [",".join([*row[:gap], "", *row[gap + 1 :]]) for row in rows]
+    lines = [form.format(n=n, x=x, y=ROWS[n][1]) for n, x in enumerate(rows)]
     expected = SIGNALS.copy()
-    expected[:, 5] = (SIGNALS[:, 4] + SIGNALS[:, 6]) / 2
+    expected[:, gap] = (SIGNALS[:, gap - 1] + SIGNALS[:, gap + 1]) / 2
     np.testing.assert_allclose(read(text("signals.csv", lines)(tmp_path))[0], expected, atol=1e-4)
 
 

@@ -47,13 +47,22 @@ def test_splits_are_stratified_and_seeded(roles_of, rng):
     assert (roles != roles_of(labels, validation_split=0.25, split_seed=1)).any()
 
 
-@pytest.mark.parametrize("name", ["{}.png", "scan.{:03}", "1.2.840.{}"])
+@pytest.mark.parametrize("name", ["{}.png", "scan.{:03}", "1.2.840.{}", "scan.s{}"])
 def test_files_are_drawn_at_random_whatever_follows_their_last_dot(tmp_path, rng, name):
     for number in range(60):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(scene(rng)).save(folder / name.format(number), "PNG")
     (roles,), (other,) = (divided(tmp_path, split_seed=n).division.roles for n in (0, 1))
     assert ((roles == TEST) != (other == TEST)).sum() > 10
+
+
+@pytest.mark.parametrize("name", ["scan{}{}.png", "scan.{:03}{}"])
+def test_an_augmented_file_is_grouped_with_its_original_alone(tmp_path, rng, name):
+    for number in range(20):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        for mark in ("", "_aug1"):
+            Image.fromarray(scene(rng)).save(folder / name.format(number, mark), "PNG")
+    assert np.unique(divided(tmp_path).division.groups, return_counts=True)[1].tolist() == [2] * 20
 
 
 @pytest.mark.parametrize("seed", range(10))

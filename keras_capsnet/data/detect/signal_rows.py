@@ -56,17 +56,18 @@ def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
             "each recording as a file in its class's folder, and cut it with `window`."
         )
     first = columns[channels[0][0]]
-    if not is_headed and first in (tuple(map(str, range(n, n + len(first)))) for n in (0, 1)):
+    counts = (tuple(map(str, range(n, n + len(first)))) for n in (0, 1))
+    if has_index := not is_headed and first in counts:
         table = replace(table, headings=["index", *map(str, range(len(table.headings) - 1))])
         channels[0].pop(0)
-    if not is_headed:  # An empty column beside the label may be a spacer. Further in, it is a step.
-        gaps = (i for i in range(channels[0][1], channels[0][-2]) if not any(columns[i]))
-        channels = [sorted([*channels[0], *gaps])]
     places = [i for own in channels for i in own]
-    others = (i for i, cells in enumerate(columns) if i not in places and any(cells))
-    are_counters = (any(table.headings) and _COUNTER.fullmatch(table.headings[i]) for i in others)
+    empty = {i for i, cells in enumerate(columns) if not any(cells)}
+    others = set(range(has_index, len(columns))) - {*places, *empty}
+    are_counters = (is_headed and _COUNTER.fullmatch(table.headings[i]) for i in others)
     if not channels[1:] and flags.label_column != "none" and all(are_counters):
-        places.remove(_label_among(places, columns, path))
+        places.remove(_label_among([i for i in places if i not in empty], columns, path))
+    if not is_headed:  # An empty column between values is a missing step.
+        places = sorted({*places, *(i for i in empty if places[0] < i < places[-1])})
     return replace(
         table, pixels=places, shape=[len(channels), len(places) // len(channels)], axes=[1, 0]
     )
