@@ -4,7 +4,7 @@
 
 ETH80 is a folder with images and a views.csv of file, label, group, elevation and azimuth. The
 models train on the azimuths below 180°, and are tested on the others: first of the same objects,
-and then of three objects of each class that they have not seen at all.
+and then of the objects numbered 8 to 10, which they have not seen at all.
 """
 
 import argparse
