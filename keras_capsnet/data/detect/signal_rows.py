@@ -39,13 +39,14 @@ def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
         )
 
     named = {flags.label_column, flags.group_column, flags.split_column} - {""}
+    empty = {i for i, cells in enumerate(columns) if not any(cells)}
     series: dict[str, list[int]] = {}
     for i, (heading, cells) in enumerate(zip(table.headings, columns, strict=False)):
         is_named = named & {heading or str(i + 1), str(i + 1) * (not heading.isdecimal())}
-        is_gap = _STEP.search(heading) and not any(cells)  # A step that no signal has a value for.
+        is_gap = _STEP.search(heading) and i in empty  # A step that no signal has a value for.
         if not is_named and (is_gap or _are_numbers(cells)):
             series.setdefault(_STEP.sub("0", heading), []).append(i)
-    series = {kind: own for kind, own in series.items() if any(any(columns[i]) for i in own)}
+    series = {kind: own for kind, own in series.items() if not empty.issuperset(own)}
     steps = max(map(len, series.values()), default=0)
     channels = [places for places in series.values() if len(places) == steps]
     if steps < 4:
@@ -61,7 +62,6 @@ def with_signals(table: Table, path: Path, flags: DataRecipe) -> Table:
         table = replace(table, headings=["index", *map(str, range(len(table.headings) - 1))])
         channels[0].pop(0)
     places = [i for own in channels for i in own]
-    empty = {i for i, cells in enumerate(columns) if not any(cells)}
     others = set(range(has_index, len(columns))) - {*places, *empty}
     are_counters = (is_headed and _COUNTER.fullmatch(table.headings[i]) for i in others)
     if not channels[1:] and flags.label_column != "none" and all(are_counters):
