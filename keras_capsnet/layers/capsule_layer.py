@@ -122,11 +122,9 @@ class CapsuleLayer(Routed):
         if training:
             advise_on_onednn()
         u = as_list(without_masked(inputs, mask))
-        if self._may_fuse() and not return_couplings:  # Each sample is a window of one place.
-            return self._fused(u, ops.arange(1, ops.shape(u)[0] + 1, dtype="int32")[:, None])
-        *_, (v, c) = self.iterations(u)
         if not return_couplings:
-            return self._parents(v)
+            return self._route(u, lambda capsules: capsules)  # Each sample is one window.
+        *_, (v, c) = self.iterations(u)
         present = as_list(without_masked(ops.ones_like(inputs[..., :1]), mask))
         return self._parents(v), self._couplings(c, present)
 

@@ -45,6 +45,8 @@ class ConvCapsule(Routed):
     (2, 4, 4, 6, 12)
     """
 
+    window_type = Window
+
     def __init__(
         self,
         num_capsule: int,
@@ -102,21 +104,21 @@ class ConvCapsule(Routed):
     ) -> Tensor:
         self.compute_output_shape(inputs.shape)  # Raises if the kernel does not fit.
         window, grid = self._window(inputs.shape), without_masked(inputs, mask)
-        if self._may_fuse() and not return_couplings:
-            places = window.places(grid)
-            *positions, taps = ops.shape(places)
-            capsules = ops.reshape(grid, (-1, *grid.shape[-2:]))
-            v = self._fused(capsules, ops.reshape(places, (-1, taps)))
-            return ops.reshape(v, (*positions, self.num_capsule, self.dim_capsule))
-        u = window.contents(grid)
-        *positions, count, input_dim = ops.shape(u)
-        *_, (v, c) = self.iterations(ops.reshape(u, (-1, count, input_dim)))
-        v = ops.reshape(self._parents(v), (*positions, self.num_capsule, self.dim_capsule))
+        batch, *sizes, _, _ = ops.shape(inputs)
+        positions = (batch, *window.counts(sizes))
+
+        def windows(grid: Tensor) -> Tensor:
+            u = window.contents(grid)
+            return ops.reshape(u, (-1, *u.shape[-2:]))
+
+        def on_grid(x: Tensor) -> Tensor:
+            return ops.reshape(x, (*positions, *x.shape[1:]))
+
         if not return_couplings:
-            return v
-        present = window.contents(without_masked(ops.ones_like(inputs[..., :1]), mask))
-        c = self._couplings(c, ops.reshape(present, (-1, count, 1)))
-        return v, ops.reshape(c, (*positions, count, self.num_capsule))
+            return on_grid(self._route(grid, windows))
+        *_, (v, c) = self.iterations(windows(grid))
+        present = windows(without_masked(ops.ones_like(inputs[..., :1]), mask))
+        return on_grid(self._parents(v)), on_grid(self._couplings(c, present))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return self._window(inputs.shape).mask_after(previous_mask)
@@ -139,7 +141,9 @@ class ConvCapsule(Routed):
                 "of positions, such as the output of `PrimaryCap(flatten=False)`. "
                 f"Received: input shape {tuple(input_shape)}"
             )
-        return Window.of(self.kernel_size, self.strides, self.padding, len(input_shape) - 3)
+        return self.window_type.of(
+            self.kernel_size, self.strides, self.padding, len(input_shape) - 3
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {

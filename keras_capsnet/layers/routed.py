@@ -1,6 +1,7 @@
 """What `CapsuleLayer` and `ConvCapsule` share: the matrices, and the router behind them."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ from keras import constraints, initializers, ops, regularizers
 from keras_capsnet import activations
 from keras_capsnet.ops.device import may_call_python
 from keras_capsnet.ops.fast.choice import choose_predictions
+from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.vectors import squash, widen
 from keras_capsnet.routers import BY_NAME, Cosine, Dynamic
 from keras_capsnet.routers.layer_router import LayerRouter
@@ -109,42 +111,50 @@ class Routed(keras.layers.Layer):
 
     def iterations(self, u: Tensor) -> Iterations:
         """Route u, which is `(batch, n, d)`. Yield v and c with the parents on axis 0."""
-        return self._iterations(u, self.kernel, self.bias if self.use_bias else None)
-
-    def _iterations(self, u: Tensor, w: Tensor, bias: Tensor | None) -> Iterations:
         # Routing sums thousands of terms: too many for half precision.
-        u_hat = choose_predictions(widen(u), w, self.share_weights)
+        u_hat = self._predictions(widen(u))
+        for v, c in self.procedure.iterate(u_hat, self._rules(self._bias())):
+            yield v, c() if callable(c) else c
 
+    def _predictions(self, u: Tensor) -> Predictions:
+        return choose_predictions(u, self.kernel)
+
+    def _bias(self) -> Tensor | None:
+        return widen(self.bias) if self.use_bias else None
+
+    def _rules(self, bias: Tensor | None) -> Rules:
         def activate(s: Tensor) -> Tensor:
-            return self.activation(s if bias is None else s + widen(bias)[:, None])
+            return self.activation(s if bias is None else s + bias[:, None])
 
-        return self.procedure.iterate(
-            u_hat, Rules(self.num_capsule, self.routings, self.leaky, activate)
-        )
+        return Rules(self.num_capsule, self.routings, self.leaky, activate)
 
-    def _may_fuse(self) -> bool:
-        """Return whether the fused kernel knows this layer's routing, and may run here."""
-        is_known = type(self.procedure) in (Dynamic, Cosine) and self.activation is squash
-        return is_known and self.variable_dtype == "float32" and may_call_python()
+    def _route(self, grid: Tensor, windows: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return the parents of each window, as `(windows, num_capsule, dim_capsule)`.
 
-    def _fused(self, capsules: Tensor, windows: Tensor) -> Tensor:
-        """Route with the fused kernel. Return the parents as `(windows, num_capsule, dim_capsule)`.
-
-        Args:
-            capsules: The capsules at each place, as `(places, types, d)`.
-            windows: The places in each window, counted from 1, or 0 for padding.
+        `windows` turns any grid `(batch, *positions, types, d)` into `(windows, n, d)`.
         """
-        from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.
 
-        def by_stock_ops(u: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-            *_, (v, _) = self._iterations(u, w, bias)
-            return ops.transpose(v, (1, 0, 2))
+        def by_router(u_hat: Predictions, bias: Tensor | None) -> Tensor:
+            *_, (v, _) = self.procedure.iterate(u_hat, self._rules(bias))
+            return v
 
-        sharpness = self.procedure.sharpness if isinstance(self.procedure, Cosine) else 0.0
-        kernel = op.Kernel(self.routings, self.leaky, sharpness, op.thread_count())
-        bias = self.bias if self.use_bias else ops.zeros((self.num_capsule, self.dim_capsule))
-        weights = (widen(self.kernel), widen(bias))
-        v = op.route(kernel, widen(capsules), windows, weights, by_stock_ops)
+        if self.variable_dtype != "float32" or not may_call_python():
+            return self._parents(by_router(self._predictions(widen(windows(grid))), self._bias()))
+        # Numba takes a moment to import.
+        from keras_capsnet.ops.fast.kernel.predictions import FusedPredictions
+
+        u_hat = FusedPredictions(widen(grid), windows, widen(self.kernel))
+        if type(self.procedure) not in (Dynamic, Cosine) or not u_hat.knows(self.activation):
+            return self._parents(by_router(u_hat, self._bias()))
+        v = u_hat.agreed_parents(
+            self.activation,
+            self._bias() if self.use_bias else ops.zeros((self.num_capsule, self.dim_capsule)),
+            by_router,
+            passes=self.routings,
+            leaky=self.leaky,
+            unit_keys=isinstance(self.procedure, Cosine),
+            sharpness=getattr(self.procedure, "sharpness", 1.0),
+        )
         return ops.cast(v, self.compute_dtype)
 
     def _parents(self, v: Tensor) -> Tensor:

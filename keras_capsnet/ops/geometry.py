@@ -26,7 +26,7 @@ class Axis:
     def outputs(self) -> int:
         """The number of kernel positions."""
         reach = self.size if self.padding == "same" else self.size - self.taps + 1
-        return -(-reach // self.stride)
+        return (reach + self.stride - 1) // self.stride
 
     @property
     def before(self) -> int:

@@ -1,7 +1,7 @@
 """Grids of capsules, `(batch, *positions, types, dimension)`: windows over them, and masks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras import ops
@@ -23,12 +23,19 @@ class Window(NamedTuple):
         """Return the window of a layer's arguments, on `rank` axes."""
         return cls(per_axis("kernel_size", size, rank), per_axis("strides", strides, rank), padding)
 
-    def positions(self, sizes: Shape, owner: str) -> Shape:
-        """Return how often the window fits along axes of these `sizes`, or raise if it does not."""
-        positions = tuple(
-            size and Axis(size, taps, stride, self.padding).outputs
+    def counts(self, sizes: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Return how often the window fits along each axis. A size may be a tensor, or `None`."""
+        return tuple(
+            None if size is None else self._count(size, taps, stride)
             for size, taps, stride in zip(sizes, self.taps, self.strides, strict=True)
         )
+
+    def _count(self, size: Tensor, taps: int, stride: int) -> Tensor:
+        return Axis(size, taps, stride, self.padding).outputs
+
+    def positions(self, sizes: Shape, owner: str) -> Shape:
+        """Return the `counts` for a layer's input, or raise if the window does not fit."""
+        positions = self.counts(sizes)
         if any(count is not None and count < 1 for count in positions):
             raise ValueError(
                 f"{owner}'s kernel {self.taps} does not fit on an input of size {tuple(sizes)}. "
@@ -50,12 +57,6 @@ class Window(NamedTuple):
             x = ops.concatenate([x[(*earlier, cut)] for cut in under_each], axis=-1)
         return ops.reshape(x, (*ops.shape(x)[:-1], math.prod(self.taps) * types, dim))
 
-    def places(self, grid: Tensor) -> Tensor:
-        """Number the grid's places from 1, and return those in each window. Padding is 0."""
-        sizes = ops.shape(grid)[:-2]
-        numbers = ops.arange(1, math.prod(sizes) + 1, dtype="int32")
-        return self.contents(ops.reshape(numbers, (*sizes, 1, 1)))[..., 0]
-
     def mask_after(self, mask: Tensor | None) -> Tensor | None:
         """Return the mask `(batch, steps')` of a sequence's windows. Other grids pass on none.
 
@@ -69,6 +70,26 @@ class Window(NamedTuple):
         reach = self.taps if self.padding == "valid" else 1
         gaps = ops.max_pool(gaps, reach, self.strides, data_format="channels_last")
         return ops.equal(gaps[:, :, 0], 0)
+
+
+class TransposedWindow(Window):
+    """A window whose strides enlarge the grid. It slides over the inputs with gaps between them."""
+
+    def _count(self, size: Tensor, taps: int, stride: int) -> Tensor:
+        return size * stride + (max(taps - stride, 0) if self.padding == "valid" else 0)
+
+    def contents(self, grid: Tensor) -> Tensor:
+        x, ends = as_channels(grid), []
+        for axis, (taps, stride) in enumerate(zip(self.taps, self.strides, strict=True), 1):
+            x, overhang = spread(x, axis, stride, ops.zeros_like), max(taps - stride, 0)
+            cut = overhang // 2 if self.padding == "same" else 0
+            ends.append((taps - 1 - cut, cut if self.padding == "same" else overhang))
+        x = ops.pad(x, [(0, 0), *ends, (0, 0)])
+        plain = Window(self.taps, (1,) * len(self.taps), "valid")
+        return plain.contents(ops.reshape(x, (*ops.shape(x)[:-1], *grid.shape[-2:])))
+
+    def mask_after(self, mask: Tensor | None) -> None:
+        return None
 
 
 def _zeros_around(size: Tensor, taps: int, stride: int) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """The ways to route, one to a file. Subclass `Router` for one of your own."""
 
-from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms, Votes
 from keras_capsnet.routers.attention import Attention
 from keras_capsnet.routers.cosine import Cosine
 from keras_capsnet.routers.dynamic import Dynamic
@@ -8,7 +8,18 @@ from keras_capsnet.routers.em import EM
 from keras_capsnet.routers.router import Router, Rules
 from keras_capsnet.routers.self_routing import SelfRouting
 
-__all__ = ["EM", "Attention", "Cosine", "Dynamic", "Predictions", "Router", "Rules", "SelfRouting"]
+__all__ = [
+    "EM",
+    "Attention",
+    "Cosine",
+    "Dynamic",
+    "Predictions",
+    "Router",
+    "Rules",
+    "SelfRouting",
+    "Terms",
+    "Votes",
+]
 
 #: The shortcuts for routers with their default settings.
 BY_NAME: dict[str, type[Router]] = {

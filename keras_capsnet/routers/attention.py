@@ -4,7 +4,7 @@ import math
 
 import keras
 
-from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms
 from keras_capsnet.routers.router import Iterations, Router, Rules
 from keras_capsnet.utils.aliases import Shape
 
@@ -24,5 +24,6 @@ class Attention(Router):
         self.bias = self.add_weight((parents, 1, inputs), "zeros", name="bias")
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        c = rules.softmax(u_hat.agreement(u_hat.total()) / math.sqrt(u_hat.dim)) + self.bias
-        yield rules.activate(u_hat.weighted_sum(c)), c
+        query = u_hat.total() / math.sqrt(u_hat.dim)
+        votes = rules.attend(u_hat, Terms(query, offsets=self.bias))
+        yield rules.activate(votes.sum), votes.couplings

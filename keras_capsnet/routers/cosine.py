@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms
 from keras_capsnet.routers.router import Iterations, Router, Rules
 
 
@@ -30,14 +30,13 @@ class Cosine(Router):
         self.sharpness = float(sharpness)
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        b, c, lengths = 0.0, rules.even, u_hat.lengths()
-        v = rules.activate(c * u_hat.total())
-        yield v, c
+        query, v = 0.0, rules.activate(rules.even * u_hat.total())
+        yield v, rules.even
         for _ in range(rules.routings - 1):
-            b = b + self.sharpness * u_hat.agreement(v) / lengths
-            c = rules.softmax(b)
-            v = rules.activate(u_hat.weighted_sum(c))
-            yield v, c
+            query = query + self.sharpness * v
+            votes = rules.attend(u_hat, Terms(query, unit_keys=True))
+            v = rules.activate(votes.sum)
+            yield v, votes.couplings
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "sharpness": self.sharpness}

@@ -2,7 +2,7 @@
 
 import keras
 
-from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms
 from keras_capsnet.routers.router import Iterations, Router, Rules
 
 
@@ -13,15 +13,14 @@ class Dynamic(Router):
         c(i) = softmax(b(i))        v(j) = squash(Σi c(ij) û(j|i))        b(ij) += û(j|i) · v(j)
 
     `ops/routing.py` has it line for line. Here the first couplings are one number, because the
-    logits start at zero, and the last agreement is left out, because nothing uses it.
+    logits start at zero. The later logits are û(j|i) · Σ v(j), over the earlier iterations.
     """
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        b, c = 0.0, rules.even
-        v = rules.activate(c * u_hat.total())
-        yield v, c
+        query, v = 0.0, rules.activate(rules.even * u_hat.total())
+        yield v, rules.even
         for _ in range(rules.routings - 1):
-            b = b + u_hat.agreement(v)
-            c = rules.softmax(b)
-            v = rules.activate(u_hat.weighted_sum(c))
-            yield v, c
+            query = query + v
+            votes = rules.attend(u_hat, Terms(query))
+            v = rules.activate(votes.sum)
+            yield v, votes.couplings

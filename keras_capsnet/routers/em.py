@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms
 from keras_capsnet.ops.vectors import direction, length
 from keras_capsnet.routers.router import Iterations, Router, Rules
 from keras_capsnet.utils.aliases import Shape
@@ -36,23 +36,23 @@ class EM(Router):
         self.beta_u = self.add_weight((parents, 1, 1), "zeros", name="beta_u")
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        present, lengths = length(u_hat.inputs), u_hat.lengths()
-        share = present / (ops.sum(present, axis=1, keepdims=True) + _LEAST_MASS)
-        c = rules.softmax(ops.zeros_like(lengths))
-        for _ in range(rules.routings):
+        terms = Terms(presence=length, unit_keys=True, unit_values=True)
+        for iteration in range(rules.routings):
             # The M-step. Votes have a length of 1, so their variance follows from their mean.
-            r = c * share
-            mass = ops.sum(r, axis=2, keepdims=True)
-            mean = u_hat.weighted_sum(r / lengths) / (mass + _LEAST_MASS)
+            votes = rules.attend(u_hat, terms)
+            if iteration == 0:  # The couplings are even, so this is Σi a(i).
+                present = votes.mass / rules.even + _LEAST_MASS
+            mass = votes.mass / present
+            mean = votes.sum * (1 / present / (mass + _LEAST_MASS))
             mean_squared = ops.sum(mean * mean, axis=2, keepdims=True)
             variance = 1 - mean_squared + _LEAST_VARIANCE
             spread = u_hat.dim * ops.log(variance) / 2
             logit = self.beta_a - rules.parents * mass * (self.beta_u + spread)
             # Squashing a length of exp(x / 2) gives sigmoid(x). Another activation bends that.
-            yield rules.activate(direction(mean) * ops.exp(ops.minimum(logit, 40.0) / 2)), c
+            v = rules.activate(direction(mean) * ops.exp(ops.minimum(logit, 40.0) / 2))
+            yield v, votes.couplings
 
-            # The E-step.
-            distance = 1 - 2 * u_hat.agreement(mean) / lengths + mean_squared
-            c = rules.softmax(
-                ops.log_sigmoid(logit) - spread - u_hat.dim * distance / (2 * variance)
-            )
+            # The E-step, with |t − μ|² = 1 − 2 t · μ + |μ|².
+            precision = u_hat.dim / variance
+            prior = ops.log_sigmoid(logit) - spread - precision * (1 + mean_squared) / 2
+            terms = terms._replace(query=precision * mean, prior=prior)

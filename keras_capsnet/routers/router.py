@@ -4,17 +4,16 @@ Axes are named j (parent), b (sample), i (input capsule), D (parent dimension) a
 dimension). The softmax runs over the outermost axis j, so that it vectorises.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
-from keras import ops
 
-from keras_capsnet.ops.fast.predictions import Predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms, Votes, softmax
 from keras_capsnet.utils.aliases import Shape, Tensor
 
-#: The parents v as (j, b, D) and the couplings c as (j, b, i), after each iteration.
+#: The parents v as (j, b, D) and the couplings c as (j, b, i), after each iteration. In the
+#: place of c there may be one number, or a function that returns c.
 Iterations = Iterator[tuple[Tensor, Tensor]]
 
 
@@ -35,12 +34,11 @@ class Rules(NamedTuple):
 
     def softmax(self, b: Tensor) -> Tensor:
         """Return the couplings for the logits b."""
-        peak = ops.max(ops.stop_gradient(b), axis=0, initial=0.0 if self.leaky else -math.inf)
-        weights = ops.exp(b - peak)
-        total = ops.sum(weights, axis=0)
-        if self.leaky:
-            total = total + ops.exp(-peak)
-        return weights * (1.0 / total)
+        return softmax(b, self.leaky)
+
+    def attend(self, u_hat: Predictions, terms: Terms) -> Votes:
+        """Take a whole pass: the logits, their softmax and the sum. On a CPU that is one kernel."""
+        return u_hat.attend(terms, self.leaky)
 
 
 class Router(keras.layers.Layer):

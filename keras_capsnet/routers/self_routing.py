@@ -1,10 +1,8 @@
 """Routing that each input decides alone, in one pass."""
 
 import keras
-from keras import ops
 
-from keras_capsnet.ops.fast.predictions import Predictions
-from keras_capsnet.ops.routing import predictions
+from keras_capsnet.ops.fast.predictions import Predictions, Terms
 from keras_capsnet.routers.router import Iterations, Router, Rules
 from keras_capsnet.utils.aliases import Shape
 
@@ -26,6 +24,5 @@ class SelfRouting(Router):
         self.r = self.add_weight((parents, inputs, 1, input_dim), start, name="r")
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        logits = predictions(u_hat.inputs, self.r)[..., 0]  # (b, i, j)
-        c = rules.softmax(ops.transpose(logits, (2, 0, 1)))
-        yield rules.activate(u_hat.weighted_sum(c)), c
+        votes = rules.attend(u_hat, Terms(gate=self.r))
+        yield rules.activate(votes.sum), votes.couplings

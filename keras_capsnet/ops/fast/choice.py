@@ -89,11 +89,11 @@ def _patches_pay(axes: tuple[Axis, Axis], channels: int, filters: int) -> bool:
     return values <= _MAX_PATCH_VALUES and filters >= 128
 
 
-def choose_predictions(u: Tensor, w: Tensor, shared: bool) -> Predictions:
+def choose_predictions(u: Tensor, w: Tensor) -> Predictions:
     """Return the form of the predictions û = W u that routes fastest."""
-    if shared:
-        return SharedPredictions(u, w)
     parents, inputs, dim, _ = w.shape
+    if inputs == 1:
+        return SharedPredictions(u, w)
     if for_converter():
         return MatrixPredictions(u, w)
     if on_gpu_with_xla() and parents * inputs * dim <= _MAX_FORMED_VALUES:

@@ -4,8 +4,11 @@ Axes are named j (parent), b (sample), i (input capsule), D (parent dimension) a
 dimension). The long axis i stays innermost, so that every step vectorises.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 from keras import ops
 
@@ -19,16 +22,70 @@ from keras_capsnet.utils.aliases import Tensor
 _LEAST_LENGTH = 1e-9
 
 
+class Terms(NamedTuple):
+    """What one pass of routing is made of. Each term may be left out.
+
+        c(i) = softmax(key(j|i) · query(j) + prior(j) + gate(ij) · u(i)) + offsets(ij)
+        sum(j) = Σi presence(i) c(ij) value(j|i)        mass(j) = Σi presence(i) c(ij)
+
+    The keys and the values are the predictions û, or their directions.
+    """
+
+    #: As (j, b, D).
+    query: Tensor = None
+    #: As (j, b, 1).
+    prior: Tensor = None
+    #: As (j, i, 1, d).
+    gate: Tensor = None
+    #: As (j, 1, i).
+    offsets: Tensor = None
+    #: A function from capsules (…, d) to their weights (…). Capsules of zeros get none.
+    presence: Callable[[Tensor], Tensor] | None = None
+    unit_keys: bool = False
+    unit_values: bool = False
+
+
+class Votes(NamedTuple):
+    """The result of one pass of routing."""
+
+    #: As (j, b, D).
+    sum: Tensor
+    #: As (j, b, 1), if the pass has a `presence`.
+    mass: Tensor
+    #: Returns c, as (j, b, i). The fused kernel does not store it, so calling this takes time.
+    couplings: Callable[[], Tensor]
+
+
+def softmax(b: Tensor, leaky: bool) -> Tensor:
+    """Return the couplings for the logits b. If `leaky`, one more parent has a logit of zero."""
+    peak = ops.max(ops.stop_gradient(b), axis=0, initial=0.0 if leaky else -math.inf)
+    weights = ops.exp(b - peak)
+    total = ops.sum(weights, axis=0)
+    if leaky:
+        total = total + ops.exp(-peak)
+    return weights * (1.0 / total)
+
+
+def presence_of(u: Tensor, presence: Callable[[Tensor], Tensor]) -> Tensor:
+    """Return `presence(u)`, but 0 for padding and masked capsules."""
+    return presence(u) * ops.sign(ops.max(ops.abs(ops.stop_gradient(u)), axis=-1))
+
+
 class Predictions(ABC):
-    """The prediction vectors û(j|i) = W(ij) u(i), as the three sums that routing takes of them.
+    """The prediction vectors û(j|i) = W(ij) u(i), as the sums that routing takes of them.
 
     Each sum is linear in û, so it can be taken of u and W directly. u is (b, i, d), and w is
     (j, i, D, d), or (j, 1, D, d) if the matrices are shared.
     """
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
-        self.inputs, self.kernel = u, w
+        self._u, self.kernel = u, w
         self.parents, _, self.dim, _ = w.shape
+
+    @property
+    def inputs(self) -> Tensor:
+        """The input capsules u, as (b, i, d)."""
+        return self._u
 
     @abstractmethod
     def total(self) -> Tensor:
@@ -56,6 +113,36 @@ class Predictions(ABC):
             squares = ops.sum(ops.square(ops.einsum("jiDd,bid->ijDb", w, u)), axis=2)
             squares = ops.transpose(squares, (1, 2, 0))
         return scale * ops.sqrt(squares + _LEAST_LENGTH**2) + _LEAST_LENGTH
+
+    def attend(self, terms: Terms, leaky: bool) -> Votes:
+        """Take one pass of routing. Routers call it through `Rules.attend`."""
+        r = c = self.couplings(terms, leaky)
+        mass = None
+        if terms.presence is not None:
+            r = c * presence_of(self.inputs, terms.presence)
+            mass = ops.sum(r, axis=2, keepdims=True)
+        weights = r / self._lengths if terms.unit_values else r
+        return Votes(self.weighted_sum(weights), mass, lambda: c)
+
+    def couplings(self, terms: Terms, leaky: bool) -> Tensor:
+        """Return the couplings of one pass, as (j, b, i)."""
+        logits = []
+        if terms.query is not None:
+            agreement = self.agreement(terms.query)
+            logits.append(agreement / self._lengths if terms.unit_keys else agreement)
+        if terms.gate is not None:
+            logits.append(ops.transpose(predictions(self.inputs, terms.gate)[..., 0], (2, 0, 1)))
+        prior = ops.zeros((self.parents, 1, 1), self.inputs.dtype)
+        if logits:
+            c = softmax(add_all(logits if terms.prior is None else [*logits, terms.prior]), leaky)
+        else:  # All inputs have the same. XLA would take long to fold a constant for each.
+            c = softmax(prior if terms.prior is None else prior + terms.prior, leaky)
+            c = c * ops.ones_like(self.inputs[..., 0])
+        return c if terms.offsets is None else c + terms.offsets
+
+    @cached_property
+    def _lengths(self) -> Tensor:
+        return self.lengths()
 
 
 class FormedPredictions(Predictions):

@@ -72,6 +72,16 @@ def vectors(_: Any, array: Any) -> Any:
     return kind(array), generate
 
 
+@intrinsic
+def flat(_: Any, array: Any) -> Any:
+    """Return the address of a contiguous array, which takes one index and checks nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
 def _on_vectors(function: Any, arity: int, generate: Callable[..., Any]) -> Any:
     """Define `function` on vectors by LLVM code. A number among them is put in every lane."""
 
@@ -138,6 +148,15 @@ _on_vectors(operator.iadd, 2, _instruction("fadd"))
 _on_vectors(operator.sub, 2, _instruction("fsub"))
 _on_vectors(operator.mul, 2, _instruction("fmul"))
 _on_vectors(operator.truediv, 2, _instruction("fdiv"))
+
+
+@inlined
+def inner(x: Vectors, y: Vectors) -> Vector:
+    """Return Σ x(n) y(n), as far as x goes."""
+    total = spread(0)
+    for n in range(len(x)):
+        total += x[n] * y[n]
+    return total
 
 
 @inlined

@@ -28,50 +28,52 @@ def thread_count() -> int:
 
 def route(
     kernel: Kernel,
-    capsules: Tensor,
-    windows: Tensor,
-    weights: tuple[Tensor, Tensor],
-    by_stock_ops: Callable[[Tensor, Tensor, Tensor], Tensor],
-) -> Tensor:
-    """Return the parents of each window. `Kernel` describes the tensors; `weights` are w and bias.
+    places: Tensor,
+    operands: dict[str, Tensor],
+    by_stock_ops: Callable[..., Tensors],
+) -> Tensors:
+    """Return each window's parents and their masses. `arrays.py` describes the tensors.
 
-    `by_stock_ops(u, w, bias)` must compute the same from each window's capsules. It serves where
-    the kernel cannot: for second and forward derivatives, and under XLA.
+    `by_stock_ops(**operands)` must compute the same. It serves where the kernel cannot: for second
+    and forward derivatives, and under XLA.
     """
+    count = len(operands)
 
-    def stock(capsules: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-        u = tf.gather(tf.pad(capsules, ((1, 0), (0, 0), (0, 0))), windows)
-        inputs = windows.shape[1] * capsules.shape[1] if capsules.shape[1] else tf.shape(u)[2]
-        return by_stock_ops(tf.reshape(u, (tf.shape(u)[0], inputs, capsules.shape[2])), w, bias)
+    def named(given: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(operands, given, strict=True))
+
+    def stock(*given: Tensor) -> Tensors:
+        return list(by_stock_ops(**named(given)))
 
     def stock_gradients(*both: Tensor) -> Tensors:
-        *given, d_parents = both
-        return _gradients(stock, given, d_parents)
+        return _gradients(stock, both[:count], list(both[count:]))
+
+    def on_arrays(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda places, *arrays: method(places, named(arrays[:count]), *arrays[count:])
 
     @tf.custom_gradient
     def forward(*given: Tensor) -> Any:
-        parents, sums = _unless_compiled(
-            lambda: _call(kernel.forward, [given[0], windows, *given[1:]], results=2),
-            lambda: [stock(*given), tf.zeros(())],
+        parents, masses, sums = _unless_compiled(
+            lambda: _call(on_arrays(kernel.forward), [places, *given], results=3),
+            lambda: [*stock(*given), tf.zeros(())],
         )
-        parents.set_shape((windows.shape[0], *given[-1].shape))
+        parents.set_shape((places.shape[0], *operands["bias"].shape))
+        masses.set_shape((places.shape[0], parents.shape[1] if "presence" in operands else 0))
 
         @tf.custom_gradient
         def backward(*both: Tensor) -> Any:
-            arguments = [both[0], windows, *both[1:], sums]
             found = _unless_compiled(
-                lambda: _call(kernel.backward, arguments, results=3),
+                lambda: _call(on_arrays(kernel.backward), [places, *both, sums], results=count),
                 lambda: stock_gradients(*both),
             )
             for gradient, tensor in zip(found, given, strict=True):
                 gradient.set_shape(tensor.shape)
             return found, lambda *upstream: _gradients(stock_gradients, both, list(upstream))
 
-        return parents, lambda d_parents: backward(*given, tf.convert_to_tensor(d_parents))
+        return [parents, masses], lambda *d: backward(*given, *map(tf.convert_to_tensor, d))
 
-    if _compat.has_tangents([capsules, *weights]):
-        return stock(capsules, *weights)
-    return forward(capsules, *weights)
+    tensors = [tf.convert_to_tensor(each) for each in operands.values()]
+    return stock(*tensors) if _compat.has_tangents(tensors) else forward(*tensors)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
