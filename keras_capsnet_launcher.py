@@ -6,7 +6,6 @@ module stands outside the package, and holds the package's `__init__` back until
 have been read.
 """
 
-import ctypes
 import gc
 import importlib.util
 import os
@@ -14,22 +13,15 @@ import platform
 import sys
 from collections.abc import Sequence
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-
 
 def tune_for_speed() -> None:
-    """Turn oneDNN on, and set how memory is taken and freed. Call it before TensorFlow loads."""
+    """Make the settings that hold for a whole process. Call it before TensorFlow loads."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Leave room for another command.
     gc.set_threshold(100_000)  # Tracing makes many small objects, and a collection walks them all.
     if platform.machine().lower() in ("x86_64", "amd64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if platform.libc_ver()[0] == "glibc":
-        # By default every large tensor is mapped afresh, and each of its pages faults.
-        mallopt = ctypes.CDLL(None).mallopt
-        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
-            mallopt(option, value)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

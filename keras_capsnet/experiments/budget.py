@@ -156,10 +156,10 @@ class Reproduction:
 def seconds_per_step(flags: dict[str, Any]) -> float:
     """Time a few training steps of a run with these `flags`."""
     job = resolve(Request(**flags, epoch_steps=_TIMED_STEPS + 2))
-    batches = compile_for(job.model, job.data.splits()["train"], job.recipe.schedule)
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs=None: ends.append(time.monotonic())
     )
+    batches = compile_for(job.model, job.data.splits()["train"], job.recipe.schedule, [clock])
     job.model.fit(batches.epoch(job.recipe, 0), shuffle=False, verbose=0, callbacks=[clock])
     return float(np.mean(np.diff(ends[1:])))  # The first steps trace and allocate.

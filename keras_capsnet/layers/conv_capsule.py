@@ -8,6 +8,8 @@ from keras import ops
 
 from keras_capsnet.initializers import stack_initializer
 from keras_capsnet.layers.routed import Routed
+from keras_capsnet.ops.fast.choice import choose_window_predictions
+from keras_capsnet.ops.fast.predictions import Predictions
 from keras_capsnet.ops.grids import Window, without_masked
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
@@ -119,6 +121,9 @@ class ConvCapsule(Routed):
         *_, (v, c) = self.iterations(windows(grid))
         present = windows(without_masked(ops.ones_like(inputs[..., :1]), mask))
         return on_grid(self._parents(v)), on_grid(self._couplings(c, present))
+
+    def _predictions(self, u: Tensor) -> Predictions:
+        return choose_window_predictions(u, self.kernel, self.compute_dtype)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return self._window(inputs.shape).mask_after(previous_mask)

@@ -43,13 +43,15 @@ class FeatureConv1D(keras.layers.Conv1D):
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class FeatureConv3D(keras.layers.Conv3D):
-    """A `Conv3D` that is safe on batches of one sample or none."""
+    """A `Conv3D` that is fast with AVX2, and safe on batches of one sample or none."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "data_format": "channels_last"})
 
     def call(self, inputs: Tensor) -> Tensor:
-        return on_two_or_more(super().call, inputs)
+        if not _is_plain(self):
+            return on_two_or_more(super().call, inputs)
+        return _finish(self, convolve(inputs, self.kernel, self.strides, self.padding))
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import keras
@@ -18,6 +19,7 @@ from keras_capsnet.models import front, head, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.class_weights import has_several_labels, with_sample_weights
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.models.execution import AutomaticSteps, steps_per_call
 from keras_capsnet.models.input_checks import InputChecks
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
 from keras_capsnet.tasks import OneLabel, Task
@@ -58,6 +60,7 @@ class Classifier(_compat.ReplicaSafeModel):
         #: The preset whose optimizer `compile()` gives, or `None` for the paper's.
         self.preset: str | None = None
         self._calibration: Calibration | None = None
+        self._automatic_steps: AutomaticSteps | None = None
 
     @property
     def multi_label(self) -> bool:
@@ -112,7 +115,7 @@ class Classifier(_compat.ReplicaSafeModel):
         metrics: Any = "auto",
         weighted_metrics: Any = None,
         run_eagerly: bool = False,
-        steps_per_execution: int = 1,
+        steps_per_execution: int | str = "auto",
         jit_compile: bool | str = "auto",
         auto_scale_loss: bool = True,
     ) -> None:
@@ -126,11 +129,15 @@ class Classifier(_compat.ReplicaSafeModel):
                 for a `Baseline`. A decoder's reconstruction loss is added to it.
             metrics: By default accuracy, and for a multi-label model also the micro-averaged F1.
                 With several `objects`, the share of samples and of objects that are right.
-            loss_weights, weighted_metrics, run_eagerly, steps_per_execution, jit_compile,
-                auto_scale_loss: As in `keras.Model.compile`.
+            steps_per_execution: By default 1 on a CPU. On a GPU, `fit` takes up to 32 steps in
+                each call, unless a callback of your own follows the batches.
+            loss_weights, weighted_metrics, run_eagerly, jit_compile, auto_scale_loss: As in
+                `keras.Model.compile`.
         """
         if optimizer == "auto":
             optimizer = schedules.default_optimizer(self, self.preset)
+        self._automatic_steps = AutomaticSteps() if steps_per_execution == "auto" else None
+        steps_per_execution = 1 if self._automatic_steps else steps_per_execution
         self._start_tracking()
         super().compile(
             optimizer,
@@ -148,6 +155,12 @@ class Classifier(_compat.ReplicaSafeModel):
 
     def _start_tracking(self) -> None:
         """Make the metrics that log the parts of the loss. An outer model would log them too."""
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = dict(super().get_compile_config() or {})
+        if self._automatic_steps:  # The machine that loads the model chooses again.
+            config.pop("steps_per_execution", None)
+        return config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -203,6 +216,9 @@ class Classifier(_compat.ReplicaSafeModel):
         shuffle: bool = True,
         class_weight: Any = None,
         sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         *args: Any,
         **kwargs: Any,
     ) -> Any:
@@ -214,11 +230,18 @@ class Classifier(_compat.ReplicaSafeModel):
         if self.compiled:
             callbacks = schedules.callbacks_for(self.optimizer, callbacks)
             x = self._adapted_to(x) if not ops.convert_to_numpy(self.optimizer.iterations) else x
-        return super().fit(
-            *(x, y, batch_size, epochs, verbose, callbacks, validation_split, validation_data),
-            *(shuffle, class_weight, sample_weight, *args),
-            **kwargs,
-        )
+        with self._taking(steps_per_call(self, callbacks, (steps_per_epoch, validation_steps))):
+            return super().fit(
+                *(x, y, batch_size, epochs, verbose, callbacks, validation_split, validation_data),
+                *(shuffle, class_weight, sample_weight, initial_epoch, steps_per_epoch),
+                *(validation_steps, *args),
+                **kwargs,
+            )
+
+    def _taking(self, steps: int) -> AbstractContextManager[None]:
+        """Return a block that trains that many steps a call, unless `compile` was given a number."""
+        automatic = self._automatic_steps
+        return automatic.training(self, steps) if automatic else nullcontext()
 
     def _adapted_to(self, x: Any) -> Any:
         """Take the statistics that an untrained model lacks from `fit`'s x, and return that x."""
@@ -240,7 +263,8 @@ class Classifier(_compat.ReplicaSafeModel):
         **kwargs: Any,
     ) -> Any:
         x, class_weight, sample_weight = self._for_training(x, y, class_weight, sample_weight)
-        return super().train_on_batch(x, y, sample_weight, class_weight, *args, **kwargs)
+        with self._taking(1):
+            return super().train_on_batch(x, y, sample_weight, class_weight, *args, **kwargs)
 
     def _for_training(self, x: Any, y: Any, by_class: Any, by_sample: Any) -> tuple[Any, Any, Any]:
         """Return the checked inputs, and the weights of classes and samples for Keras."""

@@ -1,6 +1,7 @@
 """What the back end computes on, and what its kernels must be kept from."""
 
 import logging
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -72,11 +73,23 @@ def has_slow_products() -> bool:
     return may_call_python() and _compat.is_tracing_a_keras_step() and not _compat.has_onednn()
 
 
+def has_bfloat16_gpu() -> bool:
+    """Return whether TensorFlow computes on GPUs that are made for bfloat16: Ampere or later."""
+    import tensorflow as tf
+
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    generations = [each.get("compute_capability", (0,))[0] for each in details]
+    return min(generations, default=0) >= 8
+
+
 def has_fast_bfloat16() -> bool:
     """Return whether TensorFlow computes here on a CPU that has instructions for bfloat16."""
     from llvmlite.binding import get_host_cpu_features
 
     if not (on_tensorflow() and on_cpu() and _compat.has_onednn()):
+        return False
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    if limit.startswith(("SSE", "AVX")) and not any(x in limit for x in ("16", "AMX", "AVX10")):
         return False
     return any(map(get_host_cpu_features().get, ("avx512bf16", "amx-bf16")))
 

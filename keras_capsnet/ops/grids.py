@@ -43,13 +43,17 @@ class Window(NamedTuple):
             )
         return positions
 
+    def padded(self, x: Tensor) -> Tensor:
+        """Return `(batch, *positions, channels)` with the zeros of the padding "same" around it."""
+        sizes = zip(ops.shape(x)[1:-1], self.taps, self.strides, strict=True)
+        return ops.pad(x, [(0, 0), *(_zeros_around(*each) for each in sizes), (0, 0)])
+
     def contents(self, grid: Tensor) -> Tensor:
         """Return the capsules in each window, as `(batch, *positions', window × types, d)`."""
         *_, types, dim = grid.shape
         x = as_channels(grid)
         if self.padding == "same":
-            sizes = zip(ops.shape(x)[1:-1], self.taps, self.strides, strict=True)
-            x = ops.pad(x, [(0, 0), *(_zeros_around(*each) for each in sizes), (0, 0)])
+            x = self.padded(x)
         for axis in reversed(range(len(self.taps))):  # The last axis ends up innermost.
             taps, stride, earlier = self.taps[axis], self.strides[axis], (slice(None),) * (axis + 1)
             # Tap t sees all but the first t pixels and the last taps − 1 − t.

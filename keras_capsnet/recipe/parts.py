@@ -205,7 +205,7 @@ class ModelRecipe:
         kinds.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
         "the precision of training; the stored model and its test are in float32",
         "float32",
-        rule="mixed_bfloat16 in the small presets, if the processor is made for it",
+        rule="mixed_bfloat16 for images on a GPU that is made for it, or in a small preset on such a CPU",
     )
     backbone: str = _flag(
         kinds.NAME_OR_PATH,

@@ -41,15 +41,16 @@ class Tally(keras.callbacks.Callback):
             self._bar.close()
             raise FloatingPointError(f"the loss is {logs['loss']}")
         progress = self.progress
-        progress.step += 1
-        progress.step_in_epoch += 1
+        taken = min(self.model.steps_per_execution, self.batches.steps - progress.step_in_epoch)
+        progress.step += taken
+        progress.step_in_epoch += taken
         before, totals = self._earlier
         samples = self._samples_seen() - before
         for name in filter(logs.__contains__, MEANS):
             progress.totals[name] = totals.get(name, 0) + float(logs[name]) * samples
         self._count_time()
         self._bar.set_postfix_str(_describe(self._with_errors(self._means())), refresh=False)
-        self._bar.update()
+        self._bar.update(taken)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._bar.close()

@@ -17,6 +17,7 @@ from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, copy_of, in_float32
+from keras_capsnet.models.execution import steps_per_call
 from keras_capsnet.recipe import Recipe, ScheduleRecipe
 from keras_capsnet.runs.checkpoints import Checkpoint, Progress, set_last_weights, validation_figure
 from keras_capsnet.runs.folder import Run
@@ -67,7 +68,7 @@ def train(
 ) -> Trained:
     """Train a copy of `model` from `start` to the schedule's end.
 
-    `adapt` may change that copy first. A signal ends it after the current step, with a checkpoint.
+    `adapt` may change that copy first. A signal ends it after Keras's current call, with a checkpoint.
     """
     schedule, progress = recipe.schedule, start.progress
     keras.utils.set_random_seed(schedule.seed)  # For its dropout.
@@ -75,7 +76,7 @@ def train(
         adapt(learner := copy_of(model))
         if (scale := learner.channel_scale) is not None and not scale.is_adapted:
             scale.adapt(splits["train"].chunks())
-        batches = compile_for(learner, splits["train"], schedule)
+        batches = compile_for(learner, splits["train"], schedule, site.callbacks)
     start.restore(learner)
     try:
         weights = _epochs(learner, batches, splits.get("validation"), recipe, site, start)
@@ -89,10 +90,16 @@ def train(
     return Trained(kept, splits, progress)
 
 
-def compile_for(model: Classifier, samples: Samples, schedule: ScheduleRecipe) -> Batches:
-    """Give `model` the optimizer of a run on these training `samples`, and return its batches."""
+def compile_for(
+    model: Classifier, samples: Samples, schedule: ScheduleRecipe, callbacks: Sequence[Any]
+) -> Batches:
+    """Give `model` the optimizer of a run on these training `samples`, and return its batches.
+
+    If any of the `callbacks` follows the batches, it will see each of them.
+    """
     batches = Batches.for_model(model, samples, schedule.batch_size, schedule.epoch_steps)
-    model.compile(schedules.scheduled_optimizer(model, schedule, schedule.epochs * batches.steps))
+    optimizer = schedules.scheduled_optimizer(model, schedule, schedule.epochs * batches.steps)
+    model.compile(optimizer, steps_per_execution=steps_per_call(model, callbacks))
     model.optimizer.build(model.trainable_variables)
     return batches
 

@@ -20,7 +20,7 @@ from keras_capsnet.models import backbones
 from keras_capsnet.models.calibration import FEWEST_SAMPLES
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.ops.device import has_fast_bfloat16
+from keras_capsnet.ops.device import has_bfloat16_gpu, has_fast_bfloat16
 from keras_capsnet.recipe import RECIPES, Recipe, Request
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.recipe.presets import MEASURED
@@ -272,12 +272,23 @@ def _fitted(preset: Recipe, request: Request, kind: str, side: int, division: Di
     is_open = kind != "picture" and not {"epochs", "epoch_steps"} & request.given.keys()
     if is_open and steps < (longer := math.ceil(schedule.min_steps / schedule.epochs)):
         preset, steps = preset.replace(epoch_steps=longer), longer  # There may be just 20 signals.
-    is_ours = not (request.recipe.model.model or request.recipe.model.init_from)
     return preset.replace(
-        precision=preset.model.precision
-        or ("mixed_bfloat16" if is_ours and has_fast_bfloat16() else "float32"),
+        precision=_precision(preset, request, kind),
         batch_size=batch,
         epochs=max(schedule.epochs, min(math.ceil(schedule.min_steps / steps), _MOST_EPOCHS)),
         min_steps=0,
         keep_best=schedule.keep_best or bool(schedule.patience),
     )
+
+
+def _precision(preset: Recipe, request: Request, kind: str) -> str:
+    """Return bfloat16 for our own networks on images, where it is faster.
+
+    A preset with float32 has a reason on a CPU, such as the paper's fast convolution. Measurements
+    and a backbone's features need more than bfloat16's eight bits on any device.
+    """
+    chosen = request.recipe.model
+    if chosen.model or chosen.init_from or chosen.backbone or kind != "picture":
+        return preset.model.precision or "float32"
+    is_faster = has_bfloat16_gpu() or (not preset.model.precision and has_fast_bfloat16())
+    return "mixed_bfloat16" if is_faster else "float32"

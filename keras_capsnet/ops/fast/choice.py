@@ -10,6 +10,7 @@ from keras_capsnet.ops.fast.predictions import (
     PairPredictions,
     Predictions,
     SharedPredictions,
+    WindowPredictions,
 )
 from keras_capsnet.ops.fast.toom_cook import tiling
 from keras_capsnet.ops.geometry import Axis
@@ -99,3 +100,11 @@ def choose_predictions(u: Tensor, w: Tensor) -> Predictions:
     if on_gpu_with_xla() and parents * inputs * dim <= _MAX_FORMED_VALUES:
         return FormedPredictions(u, w)
     return PairPredictions(u, w)
+
+
+def choose_window_predictions(u: Tensor, w: Tensor, compute_dtype: str) -> Predictions:
+    """Return the fastest form for the windows of a layer that computes in `compute_dtype`."""
+    if not on_gpu_with_xla():
+        return choose_predictions(u, w)
+    # float16 could overflow.
+    return WindowPredictions(u, w, "bfloat16" if compute_dtype == "bfloat16" else dtype_of(u))

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from keras import ops
 
-from keras_capsnet.ops.device import exact_products, on_two_or_more
+from keras_capsnet.ops.device import exact_products, on_cpu, on_tensorflow, on_two_or_more
 from keras_capsnet.ops.fast.choice import choose_convolution
 from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
 from keras_capsnet.ops.geometry import Axis, gather_groups
+from keras_capsnet.ops.grids import Window
 from keras_capsnet.ops.vectors import dtype_of
 from keras_capsnet.utils.aliases import Tensor
 
@@ -33,8 +34,7 @@ def convolve(
         row = convolve(ops.expand_dims(x, 1), kernel, (1, *strides), padding, algorithm, finish)
         return ops.squeeze(row, 1)
     if len(strides) == 3:
-        weights, options = ops.cast(kernel, dtype_of(x)), (strides, padding, "channels_last")
-        return finish(on_two_or_more(lambda some: ops.conv(some, weights, *options), x))
+        return finish(_of_volumes(x, kernel, Window(kernel.shape[:3], tuple(strides), padding)))
 
     *taps, _, filters = (1, *kernel.shape)[-4:]
     rows, columns = (Axis(x.shape[i + 1], taps[i], strides[i], padding) for i in (0, 1))
@@ -53,6 +53,15 @@ def convolve(
         y = by(choice.method)()
     y = ops.reshape(finish(y), (rows.outputs, columns.outputs, -1, filters))
     return ops.transpose(y, (2, 0, 1, 3))
+
+
+def _of_volumes(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
+    """With AVX2, oneDNN has a fast gradient only for a 3-D convolution that does not pad."""
+    padding, weights = window.padding, ops.cast(kernel, dtype_of(x))
+    if padding == "same" and max(window.taps) > 1 and on_tensorflow() and on_cpu():
+        x, padding = window.padded(x), "valid"
+    options = (window.strides, padding, "channels_last")
+    return on_two_or_more(lambda some: ops.conv(some, weights, *options), x)
 
 
 def _stock(images: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:

@@ -162,6 +162,28 @@ class FormedPredictions(Predictions):
         return ops.einsum("bijD,jbD->jbi", self.u_hat, v)
 
 
+class WindowPredictions(Predictions):
+    """û itself with the samples innermost, for the many small windows of a grid on a GPU.
+
+    Every sum then runs over an outer axis, so neighbouring threads read neighbouring numbers.
+    The sums wait for memory, so û is stored in `storage`, and only they are in float32.
+    """
+
+    def __init__(self, u: Tensor, w: Tensor, storage: str) -> None:
+        super().__init__(u, w)
+        self.u_hat = widen(ops.einsum("jiDd,bid->ijDb", ops.cast(w, storage), ops.cast(u, storage)))
+
+    def total(self) -> Tensor:
+        return ops.swapaxes(ops.sum(self.u_hat, axis=0), 1, 2)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        by_input = ops.expand_dims(ops.transpose(c, (2, 0, 1)), 2)
+        return ops.swapaxes(ops.sum(by_input * self.u_hat, axis=0), 1, 2)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.transpose(ops.sum(ops.swapaxes(v, 1, 2) * self.u_hat, axis=2), (1, 2, 0))
+
+
 class MatrixPredictions(Predictions):
     """û itself, by matrix products alone.
 

@@ -11,6 +11,7 @@ from keras_capsnet import _compat
 from keras_capsnet.ops.fast.kernel import products
 from keras_capsnet.ops.fast.kernel.arrays import Kernel
 from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.cores import usable_cores
 
 Tensors = Sequence[Tensor]
 
@@ -23,7 +24,7 @@ _UNSAVEABLE = (
 def thread_count() -> int:
     """Return the threads that TensorFlow was told to use, or else the process's cores."""
     told = tf.config.threading.get_intra_op_parallelism_threads()
-    return int(told or numba.config.NUMBA_NUM_THREADS)
+    return int(told or min(numba.config.NUMBA_NUM_THREADS, usable_cores()))
 
 
 def route(

@@ -1,0 +1,75 @@
+"""How many training steps Keras takes in each call from Python.
+
+A GPU finishes a small network's step sooner than Python can start the next one.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+
+from keras_capsnet.ops import device
+
+_MOST_STEPS = 32
+
+# JAX holds a call's batches all at once. Together they get this many values for each sample.
+_MOST_VALUES = 2**19
+
+_BATCH_HOOKS = [
+    f"on_{kind}batch_{moment}" for kind in ("", "train_", "test_") for moment in ("begin", "end")
+]
+
+
+def steps_per_call(model: keras.Model, callbacks: Any, periods: Sequence[int | None] = ()) -> int:
+    """Return the `steps_per_execution` that suits `model` here, and changes no result.
+
+    Keras rounds counts of steps up to whole calls, so the result divides each of `periods`.
+    """
+    shape = model.input_shape[1:]
+    is_shared = getattr(getattr(model, "distribute_strategy", None), "num_replicas_in_sync", 1) > 1
+    listed = list(filter(None, keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))))
+    is_eager = getattr(model, "run_eagerly", False)
+    if not device.on_gpu_with_xla() or None in shape or is_shared or is_eager:
+        return 1
+    if any(map(_follows_each_step, listed)):
+        return 1
+    # Keras's own callbacks allow for several steps, but can act only between two calls.
+    frequencies = [getattr(x, name, 0) for x in listed for name in ("save_freq", "update_freq")]
+    period = math.gcd(*(n for n in (*periods, *frequencies) if isinstance(n, int)))
+    most = min(max(_MOST_VALUES // math.prod(shape), 1), _MOST_STEPS)
+    return max(count for count in range(1, most + 1) if period % count == 0)
+
+
+def _follows_each_step(callback: keras.callbacks.Callback) -> bool:
+    """Return whether `callback` has a hook for batches that is not Keras's own."""
+    modules = (getattr(getattr(callback, hook), "__module__", None) for hook in _BATCH_HOOKS)
+    return not all(str(module).startswith("keras.") for module in modules)
+
+
+class AutomaticSteps:
+    """Chooses `steps_per_execution` anew for each `fit`, and leaves it at 1 for all else.
+
+    Keras builds the number into its functions, so they are kept only while it stays the same.
+    """
+
+    def __init__(self) -> None:
+        self._count, self._test_function = 1, None
+
+    @contextmanager
+    def training(self, model: keras.Model, count: int) -> Iterator[None]:
+        """Have `model` train and validate `count` steps a call, inside the block."""
+        if count != self._count:
+            self._count, self._test_function, model.train_function = count, None, None
+        if count == 1:
+            yield
+            return
+        usual = model.test_function, model.predict_function
+        model.steps_per_execution = count
+        model.test_function, model.predict_function = self._test_function, None
+        try:
+            yield
+        finally:
+            model.steps_per_execution, self._test_function = 1, model.test_function
+            model.test_function, model.predict_function = usual
