@@ -68,9 +68,9 @@ def may_call_python() -> bool:
     return _compat.is_tracing_a_keras_step() or _compat.is_taping()
 
 
-def has_slow_products() -> bool:
-    """Return whether this is a step of `fit` or `predict` in which Eigen would multiply stacks."""
-    return may_call_python() and _compat.is_tracing_a_keras_step() and not _compat.has_onednn()
+def in_keras_step_on_cpu() -> bool:
+    """Return whether this is a step of `fit`, `evaluate` or `predict` that may use the kernels."""
+    return may_call_python() and _compat.is_tracing_a_keras_step()
 
 
 def has_bfloat16_gpu() -> bool:

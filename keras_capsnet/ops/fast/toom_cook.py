@@ -14,17 +14,19 @@ reuse their memory, and the pairs keep both cores busy even without oneDNN.
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from keras import name_scope, ops
 
-from keras_capsnet.ops.device import has_slow_products
+from keras_capsnet import _compat
+from keras_capsnet.ops.device import in_keras_step_on_cpu
 from keras_capsnet.ops.fast.derived import derive
 from keras_capsnet.ops.geometry import Axis, gather_groups
 from keras_capsnet.ops.vectors import add_all, dtype_of, widen
-from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 # Rounding error grows quickly with the points, of which these allow 10. Longer axes are covered
 # with tiles, and longer filters are cut into pieces.
@@ -99,6 +101,9 @@ def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor
     """Convolve x as (H, W, B, C), in float32 or wider. Return (rows, columns, B, filters)."""
     rows, columns = map(tiling, axes)
     pairs, (channels, filters) = _pairs(rows, columns), kernel.shape[-2:]
+    is_suited = dtype_of(kernel) == "float32" and channels % 32 == filters % 32 == 0
+    if is_suited and in_keras_step_on_cpu():
+        return _by_kernels(widen(x), ops.convert_to_tensor(kernel), axes)
     # The scopes name the stages in a profile.
     with name_scope("data_transform"):
         places = [(a.pixels[:, None, :, None], b.pixels[None, :, None, :]) for a, b in pairs]
@@ -108,7 +113,7 @@ def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor
         weights = derive(_KernelTransform(rows, columns), kernel)
     with name_scope("products"):
         products = [
-            _product(ops.reshape(d, (w.shape[0], -1, channels)), w)
+            ops.matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
             for d, w in zip(data, weights, strict=True)
         ]
     with name_scope("output_transform"):
@@ -132,13 +137,42 @@ class _KernelTransform:
         return [ops.reshape(each, (-1, channels, filters)) for each in transformed]
 
 
-def _product(data: Tensor, weights: Tensor) -> Tensor:
-    is_suited = dtype_of(weights) == "float32" and not any(size % 32 for size in weights.shape[1:])
-    if not (is_suited and has_slow_products()):
-        return ops.matmul(data, weights)
+def _by_kernels(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
+    """Take the same four stages, with our own kernels where they are faster than stock ops."""
     from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.
 
-    return op.matmul(data, weights)
+    rows, columns = map(tiling, axes)
+    pairs, (channels, filters) = _pairs(rows, columns), kernel.shape[-2:]
+    sizes, taps, outputs = zip(*((x.size, x.taps, x.outputs) for x in axes), strict=True)
+
+    def linear(shape: Shape, pieces: list[tuple[np.ndarray, ...]]) -> op.Transform:
+        listed = [(a, b, _pixel_numbers(*places, shape)) for a, b, *places in pieces]
+        return op.Transform(math.prod(shape), listed, op.thread_count())
+
+    with name_scope("data_transform"):
+        to_data = linear(sizes, [(a.data, b.data, a.pixels, b.pixels) for a, b in pairs])
+        data = op.transform(to_data, ops.reshape(x, (to_data.pixels, -1)))
+    with name_scope("kernel_transform"):
+        pieces = [(a.kernel, b.kernel, a.taps[:, None], b.taps[:, None]) for a, b in pairs]
+        weights = op.transform(linear(taps, pieces), ops.reshape(kernel, (-1, channels * filters)))
+    with name_scope("products"):
+        matmul, products = ops.matmul if _compat.has_onednn() else op.matmul, []
+        for d, w in zip(data, weights, strict=True):
+            w = ops.reshape(w, (-1, channels, filters))
+            product = matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
+            products.append(ops.reshape(product, (d.shape[0], -1)))
+    with name_scope("output_transform"):
+        tiles = [np.arange(x.tiles * x.outputs).reshape(x.tiles, -1).T for x in (rows, columns)]
+        from_output = linear(outputs, [(a.output.T, b.output.T, *tiles) for a, b in pairs])
+        return ops.reshape(op.transposed(from_output, products), (*outputs, -1, filters))
+
+
+def _pixel_numbers(rows: np.ndarray, columns: np.ndarray, shape: Shape) -> np.ndarray:
+    """Combine each axis's (n, tiles) into (n, n, tiles). A place off the image is −1."""
+    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+    inside = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
+    numbers = np.where(inside, rows * shape[1] + columns, -1)
+    return numbers.reshape(*numbers.shape[:2], -1)
 
 
 def _pairs(rows: Tiling, columns: Tiling) -> list[tuple[Piece, Piece]]:

@@ -13,7 +13,13 @@ from keras_capsnet.ops.fast.kernel import matrices, routing, squashing
 from keras_capsnet.ops.fast.kernel.lanes import LANES, empty
 from keras_capsnet.ops.fast.kernel.matrices import CHUNK
 from keras_capsnet.ops.fast.kernel.routing import Gradients, Problem, Scratch, Slopes
-from keras_capsnet.ops.fast.kernel.threads import Workspace, in_parallel, shares, workspace
+from keras_capsnet.ops.fast.kernel.threads import (
+    Workspace,
+    in_parallel,
+    recycled,
+    shares,
+    workspace,
+)
 
 #: The arrays of a call, by name. It needs `capsules` (places, types, d), the matrices `w`
 #: (j, i or 1, D, d) and a `bias` (j, D). A single pass may also have a `query` (windows, j, D), a
@@ -47,7 +53,7 @@ class Kernel:
         """Return the parents (windows, j, D), their masses, and the sums that `backward` needs."""
         with workspace() as space:
             problem, (count, dim) = self._laid_out(space, places, given), given["bias"].shape
-            sums = empty(len(problem.windows), self.passes, count, dim, LANES)
+            sums = recycled(len(problem.windows), self.passes, count, dim, LANES)
             parents = empty(len(places), count * dim)
             masses = empty(len(places), count if "presence" in given else 0)
             calls = [
@@ -79,7 +85,7 @@ class Kernel:
                 calls.append((part, scratch, _plain(sums[own]), *upstream, slopes, found[-1]))
             in_parallel(routing.backward, calls)
 
-            d_w, runs = empty(*problem.w.shape), shares(inputs, len(parts))
+            d_w, runs = recycled(*problem.w.shape), shares(inputs, len(parts))
             in_parallel(matrices.collect, [(d_ws, run.start, run.stop, d_w) for run in runs])
             totals = {
                 "w": d_w.reshape(count, inputs, dim, -1)[..., : given["w"].shape[-1]],
@@ -189,7 +195,7 @@ def _gradients(
 
 def _added_up(found: list[Gradients], places: int, types: int, d: int) -> dict[str, np.ndarray]:
     """Return the small gradients and those of the places, from the threads' shares of them."""
-    capsules, presence = empty(places, types, d), empty(places, found[0].presence.shape[1])
+    capsules, presence = recycled(places, types, d), empty(places, found[0].presence.shape[1])
     capsules.fill(0)
     presence.fill(0)
     for share in found:

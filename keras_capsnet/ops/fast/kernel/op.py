@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras_capsnet import _compat
 from keras_capsnet.ops.fast.kernel import products
 from keras_capsnet.ops.fast.kernel.arrays import Kernel
+from keras_capsnet.ops.fast.kernel.transforms import Transform
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.cores import usable_cores
 
@@ -95,6 +96,31 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return found, lambda *upstream: _gradients(stock_gradients, [a, b, d], list(upstream))
 
     return tf.custom_gradient(lambda a, b: (multiply(a, b), lambda d: backward(a, b, d)))(a, b)
+
+
+def transform(linear: Transform, image: Tensor) -> Tensors:
+    """Return `linear.forward(image)`. It and its transpose are each other's gradients."""
+
+    @tf.custom_gradient
+    def forward(image: Tensor) -> Any:
+        found = _call(linear.forward, [image], results=len(linear.pieces))
+        for array, (a, b, pixels) in zip(found, linear.pieces, strict=True):
+            array.set_shape((len(a) * len(b) * pixels.shape[-1], image.shape[1]))
+        return found, lambda *upstream: transposed(linear, upstream)
+
+    return forward(image)
+
+
+def transposed(linear: Transform, arrays: Tensors) -> Tensor:
+    """Return `linear.transposed(*arrays)`."""
+
+    @tf.custom_gradient
+    def forward(*arrays: Tensor) -> Any:
+        (image,) = _call(linear.transposed, arrays, results=1)
+        image.set_shape((linear.pixels, arrays[0].shape[1]))
+        return image, lambda upstream: transform(linear, tf.convert_to_tensor(upstream))
+
+    return forward(*map(tf.convert_to_tensor, arrays))
 
 
 def _call(function: Callable[..., Any], tensors: Tensors, results: int) -> Tensors:

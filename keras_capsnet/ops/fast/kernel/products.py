@@ -14,7 +14,7 @@ from keras_capsnet.ops.fast.kernel.lanes import (
     transpose,
     vectors,
 )
-from keras_capsnet.ops.fast.kernel.threads import in_parallel, shares
+from keras_capsnet.ops.fast.kernel.threads import in_parallel, recycled, shares
 
 
 def multiply(a: np.ndarray, b: np.ndarray, turn_a: bool, turn_b: bool, threads: int) -> np.ndarray:
@@ -24,7 +24,7 @@ def multiply(a: np.ndarray, b: np.ndarray, turn_a: bool, turn_b: bool, threads: 
     """
     rows, inner = a.shape[:0:-1] if turn_a else a.shape[1:]
     steps, columns = (1, rows) if turn_a else (inner, 1), b.shape[1 if turn_b else 2]
-    out, left = empty(len(a), rows, columns // LANES, LANES), a.reshape(len(a), rows * inner)
+    out, left = recycled(len(a), rows, columns // LANES, LANES), a.reshape(len(a), rows * inner)
     right = b.reshape(*b.shape[:2], b.shape[2] // LANES, LANES)
     left.flags.writeable = right.flags.writeable = False  # Or Numba would compile for each case.
     calls = [

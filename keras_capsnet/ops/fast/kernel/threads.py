@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ from keras_capsnet.ops.fast.kernel.lanes import empty
 
 # No more working memory than this many numbers is kept after a call.
 _MOST_KEPT = 2**25
+
+# Results that are no longer used, by size. Past this many numbers in all, they are let go.
+_spare: dict[int, list[np.ndarray]] = {}
+_MOST_SPARE = 2**27
 
 
 class Workspace:
@@ -44,6 +49,24 @@ def workspace() -> Iterator[Workspace]:
         yield space
         if len(space.block) < space.used <= _MOST_KEPT:
             space.block = empty(space.used)
+
+
+def recycled(*shape: int) -> np.ndarray:
+    """Return room for a large result. Once nothing uses it, it serves a later one of its size."""
+    size = math.prod(shape)
+    try:
+        block = _spare.get(size, []).pop()
+    except IndexError:
+        block = empty(size)
+    array = np.frombuffer(block.data, "float32")  # Its views keep this array alive.
+    weakref.finalize(array, _keep, block).atexit = False
+    return array.reshape(shape)
+
+
+def _keep(block: np.ndarray) -> None:
+    if sum(size * len(blocks) for size, blocks in list(_spare.items())) > _MOST_SPARE:
+        _spare.clear()
+    _spare.setdefault(block.size, []).append(block)
 
 
 def shares(size: int, count: int) -> list[slice]:
