@@ -32,10 +32,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from keras_capsnet.cli.main import main as run
 
+    def load_package() -> None:
+        gc.disable()  # What is imported stays, so no collection need ever look at it.
+        loader.exec_module(package)
+        gc.freeze()
+        gc.enable()
+
     tune_for_speed()
-    return run(
-        sys.argv[1:] if arguments is None else arguments, lambda: loader.exec_module(package)
-    )
+    return run(sys.argv[1:] if arguments is None else arguments, load_package)
 
 
 if __name__ == "__main__":

@@ -1,184 +1,169 @@
-"""What `speed.py` times. Each function sets one contestant up, in a process of its own.
+"""The layers and networks that `speed.py` times. Each function returns one job.
 
-It returns a function that takes some steps, and returns the seconds of each.
+They import Keras only when they are called, in the process whose environment they need.
 """
 
+import sys
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from race import warmed_up
 
-Timer = Callable[[], list[float]]
-
-BATCH, STEPS = 128, 4
-
-
-def _timer(step: Callable[[], Any]) -> Timer:
-    def seconds() -> float:
-        start = time.perf_counter()
-        step()
-        return time.perf_counter() - start
-
-    return lambda: [seconds() for _ in range(STEPS + 1)][1:]
+Job = Callable[[], Any]
 
 
-def layer_step(kind: str, shape: tuple[int, ...], parents: int, dim: int, stride: int = 1) -> Any:
-    """Return a layer's forward and backward pass, with the gradients of its input and weights.
+def digits(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return that many of the bundled digits, from 0 to 1, and their labels."""
+    package = Path(find_spec("keras_capsnet").origin).parent
+    with np.load(package / "data" / "mnist_sample.npz") as sample:
+        rows = np.arange(count) % len(sample["y_train"])
+        return sample["x_train"][rows, ..., None] / np.float32(255), sample["y_train"][rows]
 
-    `kind` is "kernel", "stock" for our layer without the kernel, or "textbook". A `shape` of three
-    sizes is a batch of lists, and one of five is a batch of grids.
+
+def layer(kind: str, shape: tuple[int, ...], parents: int, dim: int, stride: int = 1) -> Job:
+    """A forward and backward pass over a batch of lists, or of grids in windows of 3×3.
+
+    `kind` is "textbook", a router's name, "own", "exponential" or "transposed".
     """
-    import tensorflow as tf
+    import keras
     import textbook
 
     import keras_capsnet as kc
 
-    u = kc.squash(np.random.default_rng(0).normal(size=shape).astype("float32"))
-    layer = (
-        kc.CapsuleLayer(parents, dim)
-        if len(shape) == 3
-        else kc.ConvCapsule(parents, dim, 3, stride)
-    )
-    layer.build(shape)
-    if kind == "stock":
-        layer._may_fuse = lambda: False
+    options: dict[str, Any] = {"router": kind} if kind in kc.routers.BY_NAME else {}
+    if kind == "exponential":
+        options["activation"] = kc.exponential_squash
+    if kind == "own":
+        sys.path.append(str(Path(__file__).parents[1] / "examples"))
+        from own_router import Sharpened
+
+        options["router"] = Sharpened()
     if kind == "textbook":
-        ours, layer = layer, textbook.ConvRouting(parents, dim, stride)
-        layer.build(shape)
-        layer.set_weights(ours.get_weights())
-        np.testing.assert_allclose(ours(u[:1]), layer(u[:1]), atol=1e-4)
-
-    @tf.function(input_signature=[tf.TensorSpec((None, *shape[1:]))])
-    def step(u: Any) -> Any:
-        with tf.GradientTape() as tape:
-            tape.watch(u)
-            loss = tf.reduce_mean(layer(u) ** 2)
-        return tape.gradient(loss, [u, *layer.trainable_weights])
-
-    step.get_concrete_function()
-    return lambda: step(u)
+        made = textbook.ConvRouting(parents, dim, stride) if len(shape) > 3 else textbook.Routing()
+    elif kind == "transposed":
+        made = kc.ConvCapsuleTranspose(parents, dim, 3, 2, "same")
+    elif len(shape) > 3:
+        made = kc.ConvCapsule(parents, dim, 3, stride, **options)
+    else:
+        made = kc.CapsuleLayer(parents, dim, **options)
+    made.build(shape)
+    u = kc.squash(np.random.default_rng(0).normal(size=shape).astype("float32"))
+    return _with_gradients(made, keras.ops.cast(u, made.compute_dtype))
 
 
-def layer(*arguments: Any) -> Timer:
-    return _timer(layer_step(*arguments))
-
-
-def _digits() -> tuple[np.ndarray, np.ndarray]:
-    """As in most real data, the last batch is short, so the batch size is not a constant."""
-    from importlib.util import find_spec
-    from pathlib import Path
-
-    package = Path(find_spec("keras_capsnet").origin).parent  # PyTorch's process imports no Keras.
-    with np.load(package / "data" / "mnist_sample.npz") as sample:
-        count = BATCH * (STEPS + 1) + 2
-        return sample["x_train"][:count, ..., None], sample["y_train"][:count].astype("int64")
-
-
-def _in_keras(call: Callable[..., Any]) -> Timer:
-    """Time the full batches of `fit` or `predict`, with its input pipeline, without the first."""
+def convolution(algorithm: str, batch: int, side: int, inputs: int, *window: int) -> Job:
+    """A forward and backward pass of a convolution. `window` is its filters, size and stride."""
     import keras
 
-    def timer() -> list[float]:
-        ends: list[float] = []
+    from keras_capsnet.layers.feature_conv import FeatureConv
 
-        class Clock(keras.callbacks.Callback):
-            def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-                ends.append(time.perf_counter())
-
-            on_predict_batch_end = on_train_batch_end
-
-        call(verbose=0, callbacks=[Clock()])
-        return np.diff(ends)[:STEPS].tolist()
-
-    return timer
+    made, shape = FeatureConv(*window, algorithm=algorithm), (batch, side, side, inputs)
+    made.build(shape)
+    return _with_gradients(made, keras.random.uniform(shape))
 
 
-def network(name: str, method: str = "fit", precision: str = "float32") -> Timer:
-    """A preset's network, or "textbook" for the paper's from stock layers, on real digits."""
+def _with_gradients(made: Any, x: Any) -> Job:
+    """The step is compiled as Keras would compile it: with XLA on JAX and on a GPU."""
+    import keras
+
+    if keras.backend.backend() == "jax":
+        import jax
+
+        def loss(x: Any, weights: Any) -> Any:
+            with keras.StatelessScope(zip(made.weights, weights, strict=True)):
+                return (made(x).astype("float32") ** 2).mean()
+
+        step, weights = jax.jit(jax.grad(loss, (0, 1))), [each.value for each in made.weights]
+        return warmed_up(lambda: jax.block_until_ready(step(x, weights)))
+
+    import tensorflow as tf
+
+    def one_step_on_data(x: Any) -> Any:  # Keras's name, by which layers know a step of `fit`.
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_mean(tf.cast(made(x), "float32") ** 2)
+        return tape.gradient(loss, [x, *made.trainable_weights])
+
+    spec, on_gpu = (
+        tf.TensorSpec((None, *x.shape[1:]), x.dtype),
+        tf.config.get_visible_devices("GPU"),
+    )
+    step = tf.function(one_step_on_data, [spec], autograph=False, jit_compile=bool(on_gpu))
+    return warmed_up(lambda: (step(x), tf.test.experimental.sync_devices()))
+
+
+def in_precision(precision: str, prepare: Callable[..., Job], *arguments: Any) -> Job:
+    """Another job of this module, with its layers under a dtype policy."""
+    import keras
+
+    keras.config.set_dtype_policy(precision)
+    try:
+        return prepare(*arguments)
+    finally:
+        keras.config.set_dtype_policy("float32")
+
+
+def classifier(name: str) -> Any:
+    """Return a preset's network, or for "textbook" the paper's from stock layers."""
     import textbook
 
     import keras_capsnet as kc
 
-    pixels, y = _digits()
-    x, one_hot = pixels / np.float32(255), np.eye(10, dtype="float32")[y]
-    if name == "textbook":
-        (trainer, model), data = textbook.build(), ([x, one_hot], [one_hot, x])
-    else:
-        trainer = model = kc.CapsNet.from_preset(name, dtype=precision)
-        model.compile(kc.preset_optimizer(name, model, steps=1000))
-        data = (x, y)
-    if method == "predict":
-        return _in_keras(lambda **options: model.predict(x, BATCH, **options))
-    return _in_keras(lambda **options: trainer.fit(*data, BATCH, shuffle=False, **options))
+    return textbook.build()[1] if name == "textbook" else kc.CapsNet.from_preset(name)
 
 
-def compact_in_pytorch(precision: str) -> Timer:
-    """The network of `compact` in plain eager PyTorch, with AdamW."""
-    import torch
-    from torch import nn
-
-    def block(inputs: int, filters: int, *pooling: nn.Module) -> list[nn.Module]:
-        conv = nn.Conv2d(inputs, filters, 3, padding=1, bias=False)
-        return [conv, *pooling, nn.BatchNorm2d(filters), nn.ReLU()]
-
-    def stage(inputs: int, filters: int) -> list[nn.Module]:
-        return block(inputs, filters, nn.MaxPool2d(2, ceil_mode=True)) + block(filters, filters)
-
-    def squash(s: Any) -> Any:
-        squared = (s * s).sum(-1, keepdim=True)
-        return squared / (1 + squared) * s / torch.sqrt(squared + 1e-9)
-
-    features = nn.Sequential(*stage(1, 32), *stage(32, 64), *stage(64, 128), nn.Conv2d(128, 96, 2))
-    w = nn.Parameter(0.05 * torch.randn(10, 108, 16, 8))
-    hidden = [nn.Linear(160, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
-    decoder = nn.Sequential(*hidden, nn.Linear(128, 784), nn.Sigmoid())
-    optimizer = torch.optim.AdamW([*features.parameters(), w, *decoder.parameters()])
-    pixels, labels = (torch.from_numpy(each[:BATCH]) for each in _digits())
-    x, y = pixels.permute(0, 3, 1, 2) / 255, nn.functional.one_hot(labels, 10).float()
-
-    def step() -> None:
-        halved = torch.autocast("cpu", torch.bfloat16, enabled=precision != "float32")
-        with halved:
-            u = features(x).permute(0, 2, 3, 1).reshape(BATCH, -1, 8)
-        u_hat = torch.einsum("jiDd,bid->bjiD", w, squash(u.float()))  # Ours routes in float32 too.
-        b = torch.zeros(u_hat.shape[:3])
-        for iteration in range(3):
-            v = squash(torch.einsum("bji,bjiD->bjD", b.softmax(1), u_hat))
-            if iteration < 2:
-                b = b + torch.einsum("bjD,bjiD->bji", v, u_hat)
-        lengths = v.norm(dim=-1)
-        margin = y * (0.9 - lengths).relu() ** 2 + 0.5 * (1 - y) * (lengths - 0.1).relu() ** 2
-        with halved:
-            drawn = decoder((v * y[..., None]).flatten(1))
-        optimizer.zero_grad()
-        ((margin.sum() + 0.01 * ((drawn.float() - x.flatten(1)) ** 2).sum()) / BATCH).backward()
-        optimizer.step()
-
-    return _timer(step)
-
-
-def peak_megabytes(*arguments: Any) -> float:
-    """Return how far three steps of a layer raise the process's peak memory."""
-    import resource
+def fit(name: str, batch: int, steps: int) -> Job:
+    """A step of `fit` on arrays, from an epoch of `steps`. The batch's size is not a constant."""
+    import keras
+    import textbook
 
     import keras_capsnet as kc
 
-    kc.CapsuleLayer(1, 1)(np.ones((1, 1, 1), "float32"))  # Loading the kernel is not counted.
-    step, before = layer_step(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    for _ in range(3):
-        step()
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    x, y = digits(batch * (steps + 1) + 2)
+    if name == "textbook":
+        one_hot = np.eye(10, dtype="float32")[y]
+        model, x, y = textbook.build()[0], [x, one_hot], [one_hot, x]
+    else:
+        model = classifier(name)
+        model.compile(kc.preset_optimizer(name, model, steps=1000))
+
+    def job() -> float:
+        times: list[float] = []
+        clock = keras.callbacks.LambdaCallback(*[lambda *_: times.append(time.perf_counter())] * 2)
+        model.fit(x, y, batch, verbose=0, callbacks=[clock], steps_per_epoch=steps)
+        return (times[1] - times[0]) / steps
+
+    return warmed_up(job)
 
 
-def seconds_to_start() -> float:
-    """Return what the first use of the kernel takes, with importing Numba, in both directions."""
-    import keras_capsnet  # noqa: F401
+def predict(name: str, count: int) -> Job:
+    """A whole call of `predict`."""
+    model, (x, _) = classifier(name), digits(count)
+    return warmed_up(lambda: model.predict(x, 128, verbose=0))
 
-    start = time.perf_counter()
-    from keras_capsnet.ops.fast.kernel.arrays import Kernel
 
-    kernel, one = Kernel(3, False, 0.0, 1), np.ones((1, 1, 1, 1), "float32")
-    given = (one[0], np.ones((1, 1), "int32"), one, one[0, 0])
-    kernel.backward(*given, *kernel.forward(*given))
-    return time.perf_counter() - start
+def call(name: str, count: int) -> Job:
+    """A direct call of the model."""
+    import keras
+
+    model, (x, _) = classifier(name), digits(count)
+    return warmed_up(lambda: keras.ops.convert_to_numpy(model(x)))
+
+
+def preset_step(name: str, batch: int, patch: tuple[int, ...] = ()) -> Job:
+    """A training step of a preset on random numbers, or of the segmenter on such a `patch`."""
+    from keras_capsnet.models.u_nets import capsule_u_net
+
+    model = capsule_u_net(patch, 3) if patch else classifier(name)
+    x = np.random.default_rng(0).random((batch, *(patch or model.input_shape[1:])), "float32")
+    y: Any = (x[..., 0] > 0.5).astype("int32") if patch else np.arange(batch) % 2
+    if model.objects == 2:
+        y = {"classes": np.tile([0, 1], (batch, 1)), "parts": np.stack([x, x], axis=1)}
+    if model.channel_scale is not None:
+        model.channel_scale.adapt([x])
+    model.compile()
+    return warmed_up(lambda: model.train_on_batch(x, y))

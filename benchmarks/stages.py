@@ -78,7 +78,11 @@ def training_step(preset: str, batch: int) -> Any:
         y = {"classes": y, "parts": tf.stack([x] * model.objects, axis=1)}
     model.train_on_batch(x, y)
     data = keras.tree.map_structure(tf.Variable, (x, y))  # Constants would be folded.
-    step = tf.function(lambda: model.train_step(keras.tree.map_structure(tf.identity, data)))
+
+    def one_step_on_data() -> Any:  # Keras's name for it, by which the layers know a step of `fit`.
+        return model.train_step(keras.tree.map_structure(tf.identity, data))
+
+    step = tf.function(one_step_on_data, autograph=False)
     step()
     return step.get_concrete_function()
 

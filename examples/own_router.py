@@ -13,13 +13,13 @@ class Sharpened(kc.routers.Router):
         self.sharpness = self.add_weight(shape=(), initializer=keras.initializers.Constant(10))
 
     def iterate(self, u_hat, rules):
-        logits, v = 0.0, rules.activate(rules.even * u_hat.total())
+        query, v = 0.0, rules.activate(rules.even * u_hat.total())
         yield v, rules.even
         for _ in range(rules.routings - 1):
-            logits += self.sharpness * u_hat.agreement(v)
-            c = rules.softmax(logits)
-            v = rules.activate(u_hat.weighted_sum(c))
-            yield v, c
+            query += self.sharpness * v
+            votes = rules.attend(u_hat, kc.routers.Terms(query))
+            v = rules.activate(votes.sum)
+            yield v, votes.couplings
 
 
 def build(input_shape, num_classes):

@@ -168,6 +168,22 @@ def without_onnx_reshaping() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def light_numba_optimisation() -> Iterator[None]:
+    """Have Numba compile as with -O1. It has no such option for one function.
+
+    Our kernels are vectorised by hand. They run as fast that way, and compile in half the time.
+    """
+    from numba import config
+
+    usual = config.OPT
+    config.OPT = type(usual)(1)
+    try:
+        yield
+    finally:
+        config.OPT = usual
+
+
 def disable_tfds_bucket() -> None:
     """Stop TFDS from asking a cloud bucket about each data set. Offline, it retries for minutes."""
     from tensorflow_datasets.core.utils import gcs_utils

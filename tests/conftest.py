@@ -7,8 +7,10 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-# The tests run on the CPU, whatever the machine has.
-os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+# The tests run on the CPU, whatever the machine has, unless they are asked for the GPU.
+if not os.environ.get("KERAS_CAPSNET_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Several processes share it.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 # Tracing graphs makes many small objects, and each collection walks all of TensorFlow's.
@@ -20,6 +22,28 @@ def seeded():
     import keras
 
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Have the package make a GPU's choices: on the real one if asked to, and else on the CPU."""
+    import tensorflow as tf
+
+    if os.environ.get("KERAS_CAPSNET_TEST_GPU"):
+        assert tf.config.get_visible_devices("GPU"), "TensorFlow sees no GPU."
+        tf.config.experimental.enable_tensor_float_32_execution(False)  # For the tolerances.
+        return
+    card = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    details = {"compute_capability": (9, 0)}
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda *_: [card])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker("gpu")
 
 
 @pytest.fixture

@@ -25,13 +25,14 @@ class Placed(Samples):
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pictures, labels = super().read(rows)
-        _, height, width, channels = pictures.shape
-        canvases = np.zeros((len(rows), height + MARGIN, width + MARGIN, channels), "uint8")
-        for canvas, picture, row in zip(canvases, pictures, rows, strict=True):
-            rng = np.random.default_rng((*self.seed, int(row)))
-            shown = _transformed(picture, _random_matrix(rng)) if self.distort else picture
-            _place_ink(canvas, shown, rng.random(2))
-        return canvases, labels
+        size = tuple(side + MARGIN for side in pictures.shape[1:3])
+        rngs = [np.random.default_rng((*self.seed, int(row))) for row in rows]
+        if self.distort:
+            matrices = map(_random_matrix, rngs)
+            pictures = np.stack(list(map(_transformed, pictures, matrices)))
+        where = np.reshape([rng.random(2) for rng in rngs], (-1, 2))
+        corners = [_corners(pictures, axis, size[axis], where[:, axis]) for axis in (0, 1)]
+        return pasted(pictures, np.stack(corners, axis=1), size), labels
 
 
 def affnist_like(images: Any, seed: int = 0) -> np.ndarray:
@@ -65,17 +66,17 @@ def _transformed(picture: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.stack(planes, axis=-1)
 
 
-def paste(canvas: np.ndarray, picture: np.ndarray, top: int, left: int) -> None:
-    """Copy `picture` onto `canvas`, and lose whatever falls outside."""
-    visible = picture[max(-top, 0) :, max(-left, 0) :]
-    target = canvas[max(top, 0) :, max(left, 0) :][: len(visible), : visible.shape[1]]
-    target[...] = visible[: len(target), : target.shape[1]]
+def pasted(pictures: np.ndarray, corners: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Return each picture on a black canvas, with its top left corner there. The rest is lost."""
+    before = corners.max(axis=0, initial=0)
+    after = np.maximum(size - corners.min(axis=0, initial=0) - pictures.shape[1:3], 0)
+    padded = np.pad(pictures, [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    views = np.lib.stride_tricks.sliding_window_view(padded, size, axis=(1, 2))
+    return np.moveaxis(views[(np.arange(len(pictures)), *(before - corners).T)], 1, -1).copy()
 
 
-def _place_ink(canvas: np.ndarray, picture: np.ndarray, where: np.ndarray) -> None:
-    """Paste what is not black. `where` is from 0 to 1 on each axis, from one edge to the other."""
-    rows, columns = (np.flatnonzero(picture.any(axis=other)) for other in ((1, 2), (0, 2)))
-    if len(rows):
-        ink = picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        room = np.subtract(canvas.shape[:2], ink.shape[:2])
-        paste(canvas, ink, *(where * (room + 1)).astype(int))
+def _corners(pictures: np.ndarray, axis: int, side: int, where: np.ndarray) -> np.ndarray:
+    """Return where each picture begins, if its ink lies `where` from 0 to 1 along a canvas."""
+    has_ink = pictures.any(axis=(2 - axis, 3))
+    first, last = has_ink.argmax(axis=1), has_ink.shape[1] - has_ink[:, ::-1].argmax(axis=1)
+    return np.asarray((where * (side - (last - first) + 1)).astype(int) - first)

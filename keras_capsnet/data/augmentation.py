@@ -1,5 +1,6 @@
 """Augmentation, in `keras.ops`. Its random numbers are drawn first, so a run can be replayed."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -56,16 +57,19 @@ def shift(images: Tensor, offsets: Tensor, reflect: bool = False) -> Tensor:
 
     What comes in at the edges is black, or the image's mirror image.
     """
-    _, height, width, channels = images.shape
-    rows = ops.arange(height, dtype="int32")[None, :, None] - offsets[:, 0, None, None]
-    columns = ops.arange(width, dtype="int32")[None, None, :] - offsets[:, 1, None, None]
-    if reflect:
-        rows, columns = _folded(rows, height), _folded(columns, width)
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    sample = ops.arange(ops.shape(images)[0], dtype="int32")[:, None, None]
-    index = ops.where(inside, (sample * height + rows) * width + columns, 0)
-    taken = ops.take(ops.reshape(images, (-1, channels)), index, axis=0)
-    return taken * ops.cast(inside[..., None], images.dtype)
+
+    def moved_down(x: Tensor, by: Tensor) -> Tensor:
+        """Whole rows are taken, which is several times faster than single pixels."""
+        _, size, *row_shape = x.shape
+        rows = ops.arange(size, dtype="int32") - by[:, None]
+        rows = _folded(rows, size) if reflect else rows
+        first = size * ops.arange(ops.shape(x)[0], dtype="int32")[:, None]
+        listed = ops.pad(ops.reshape(x, (-1, math.prod(row_shape))), ((1, 0), (0, 0)))
+        taken = ops.take(listed, ops.where((rows >= 0) & (rows < size), 1 + first + rows, 0), 0)
+        return ops.reshape(taken, (-1, size, *row_shape))
+
+    turned = ops.swapaxes(moved_down(images, offsets[:, 0]), 1, 2)
+    return ops.swapaxes(moved_down(turned, offsets[:, 1]), 1, 2)
 
 
 def _folded(places: Tensor, size: int) -> Tensor:

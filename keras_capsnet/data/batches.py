@@ -13,9 +13,13 @@ from keras_capsnet.data.fitting import centre, in_range
 from keras_capsnet.data.measured import augmentation as measured
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.input_checks import SUITED
+from keras_capsnet.ops.device import on_cpu
 from keras_capsnet.ops.labels import has_parts
 from keras_capsnet.recipe import AugmentRecipe, Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
+from keras_capsnet.utils.cores import usable_cores
+
+_MOST_THREADS = 8
 
 
 def without_autotuning(dataset: Any) -> Any:
@@ -151,7 +155,10 @@ class Batches:
         options.experimental_optimization.apply_default_optimizations = False  # None would apply.
         read = self._traced[changes]
         batches = tf.data.Dataset.from_tensor_slices(draws).batch(self.batch_size)
-        batches = without_autotuning(batches.map(read).prefetch(2).with_options(options))
+        # One core prepares batches faster than a CPU trains on them, but not than a GPU does.
+        threads = None if on_cpu() else min(usable_cores(), _MOST_THREADS)
+        batches = batches.map(read, threads)
+        batches = without_autotuning(batches.prefetch(2).with_options(options))
         if self.is_for_model:
             SUITED.add(batches)
         return batches

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 _SIDE = 16
+_SLAB = 128
 _LUMA = np.array([0.299, 0.587, 0.114], "float32")
 
 # Sketches have a length of 1, and these are distances between them. `benchmarks/copies.py` counts
@@ -55,7 +56,8 @@ class Marks(NamedTuple):
     def of(cls, pictures: np.ndarray, encoding: str = "") -> "Marks":
         """Return the marks of uint8 pictures at their own size: (n, height, width, channels)."""
         (source,) = digests_of([f"{pictures.shape[1:3]} {encoding}".encode()])
-        energies = np.einsum("nhwc,nhwc->n", pictures, pictures, dtype="uint64")
+        squares = (np.square(slab, dtype="uint16") for _, slab in _slabs(pictures))
+        energies = np.sum([x.sum(1, "uint32").sum(1, "uint64") for x in squares], axis=0)
         return cls(
             digests_of(pictures), _sketches(pictures), np.full(len(pictures), source), energies
         )
@@ -81,12 +83,20 @@ def digests_of(items: np.ndarray | Sequence[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(c).digest()[:8] for c in contents), "<u8")
 
 
+def _slabs(pictures: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield some rows at a time, as (n, rows, width × channels). A photo may be huge."""
+    count, height, width, channels = pictures.shape
+    rows = pictures.reshape(count, height, width * channels)
+    for top in range(0, height, _SLAB):
+        yield slice(top, top + _SLAB), rows[:, top : top + _SLAB]
+
+
 def _sketches(pictures: np.ndarray) -> np.ndarray:
-    _, height, width, channels = pictures.shape
+    count, height, width, channels = pictures.shape
     luma = _LUMA if channels == 3 else np.full(channels, 1 / channels, "float32")
-    slabs = (pictures[:, top : top + 256] for top in range(0, height, 256))  # A photo may be huge.
-    across = [np.einsum("nhwc,c->nhw", slab, luma) @ _cosines(width).T for slab in slabs]
-    spectra = _cosines(height) @ np.concatenate(across, axis=1)
+    parts = (_cosines(height)[:, rows] @ slab.astype("float32") for rows, slab in _slabs(pictures))
+    down = np.reshape(sum(parts), (-1, channels)) @ luma
+    spectra = down.reshape(count, _SIDE, width) @ _cosines(width).T
     # Weighing by frequency makes the edges count, which look-alikes do not share.
     spectra *= np.hypot(*np.indices((_SIDE, _SIDE))) ** 0.5
     # A picture without contrast is all zeros, and near nothing.
@@ -94,7 +104,7 @@ def _sketches(pictures: np.ndarray) -> np.ndarray:
     return np.rint(127 * spectra / peaks).astype("int8")
 
 
-@lru_cache(256)
+@lru_cache(1024)
 def _cosines(size: int) -> np.ndarray:
     """Return the first rows of the cosine transform, as far as `size` pixels have them."""
     waves = np.arange(_SIDE)[:, None]

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsnet.data.affine import paste
+from keras_capsnet.data.affine import pasted
 from keras_capsnet.data.samples import Samples, as_samples
 from keras_capsnet.utils.arguments import positive_int
 
@@ -43,15 +43,15 @@ class Pairs(Samples):
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Return the overlaps, and as targets the class and the picture of each digit alone."""
-        _, height, width, channels = self.digits.pictures.shape
-        parts = np.zeros((len(rows), 2, height + MARGIN, width + MARGIN, channels), "uint8")
-        classes = np.zeros((len(rows), 2), "int32")
-        for i, row in enumerate(rows):
-            number, first = divmod(int(row), len(self.digits))
-            pair, corners = (drawn[first] for drawn in self._pass(number))
-            pictures, classes[i] = self.digits.read(pair)
-            for canvas, picture, corner in zip(parts[i], pictures, corners, strict=True):
-                paste(canvas, picture, *corner)
+        numbers, firsts = np.divmod(rows, len(self.digits))
+        pairs, corners = np.empty((len(rows), 2), int), np.empty((len(rows), 2, 2), int)
+        for number in np.unique(numbers):
+            own = numbers == number
+            pairs[own], corners[own] = (drawn[firsts[own]] for drawn in self._pass(int(number)))
+        pictures, classes = self.digits.read(pairs.ravel())
+        size = tuple(side + MARGIN for side in pictures.shape[1:3])
+        parts = pasted(pictures, corners.reshape(-1, 2), size)
+        parts, classes = parts.reshape(len(rows), 2, *parts.shape[1:]), classes.reshape(-1, 2)
         overlaps = np.minimum(parts.sum(axis=1, dtype="uint16"), 255).astype("uint8")
         return overlaps, {"classes": classes, "parts": parts}
 

@@ -1,9 +1,9 @@
 """Bringing every picture to the model's size, once, before training starts."""
 
 import itertools
-import os
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -31,13 +31,17 @@ from keras_capsnet.errors import UserError, refuse_unless_skipped, refuse_unusab
 from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.recipe import AugmentRecipe, Recipe
 from keras_capsnet.utils.aliases import Shape, Tensor
+from keras_capsnet.utils.cores import single_threaded_blas, usable_cores
 from keras_capsnet.utils.progress import progress_bar
 
 Result = TypeVar("Result")
 
-# Each thread holds one picture at full size.
-_THREADS = min(os.cpu_count() or 1, 8)
+# Each thread holds one picture at full size, and more would wait for Python's lock.
+_THREADS = min(usable_cores(), 8)
 _BATCH = 128
+
+# A call of TensorFlow costs as much as resizing a photo. So it gets this many, if they are small.
+_BLOCKS_A_CALL, _VALUES_A_CALL = 16, 2**22
 
 
 class Decoded(NamedTuple):
@@ -69,8 +73,10 @@ def decode(dataset: Dataset, contract: InputContract, skip_unreadable: bool = Fa
     shape, store = contract.picture_shape, PictureStore(contract.picture_shape)
     marks, problems, is_readable = [], [], np.ones(len(dataset.labels), bool)
 
-    def fitted_and_marked(block: Block) -> tuple[np.ndarray, Marks]:
-        return _fitted(block, contract), Marks.of(*block)
+    def fitted_and_marked(blocks: list[Block]) -> list[tuple[np.ndarray, Marks]]:
+        return list(
+            zip(_fitted(blocks, contract), itertools.starmap(Marks.of, blocks), strict=True)
+        )
 
     with progress_bar("Reading the pictures", len(dataset.labels), "picture") as bar:
         for found in _each_block(dataset.pictures, contract.depth, fitted_and_marked):
@@ -114,7 +120,7 @@ def _decode_cases(
     marks, problems, is_readable = [], [], np.ones(len(dataset.labels), bool)
 
     def one_by_one() -> Iterator[Block | UserError]:
-        for block in _each_block(dataset.pictures, contract.depth, lambda x: x, threads=1):
+        for block in _each_block(dataset.pictures, contract.depth, list, threads=1, at_once=1):
             if isinstance(block, UserError):
                 yield block
             else:
@@ -190,41 +196,82 @@ def input_batches(
 
 
 def _each_block(
-    pictures: Pictures, depth: Depth, work: Callable[[Block], Result], threads: int = _THREADS
+    pictures: Pictures,
+    depth: Depth,
+    work: Callable[[list[Block]], list[Result]],
+    threads: int = _THREADS,
+    at_once: int = _BLOCKS_A_CALL,
 ) -> Iterator[Result | UserError]:
-    """Yield `work(block)` in order, from several threads, or why a picture cannot be read."""
+    """Yield in order what `work` makes of each block, or why a picture cannot be read."""
 
-    def attempt(load: Callable[[], Block]) -> Result | UserError:
-        try:
-            block = load()
-        except UserError as error:
-            return error
-        return work(block)
+    def attempt(loads: list[Callable[[], Block]]) -> list[Result | UserError]:
+        found: list[Result | UserError] = []
+        waiting: list[Block] = []
+        for load in loads:
+            errors = []
+            try:
+                waiting.append(load())
+            except UserError as error:
+                errors.append(error)
+            if errors or sum(block.pixels.size for block in waiting) > _VALUES_A_CALL:
+                found += [*work(waiting), *errors]
+                waiting = []
+        return [*found, *work(waiting)]
 
     loads = pictures.blocks(depth)
-    with ThreadPoolExecutor(threads) as pool:
-        while some_loads := list(itertools.islice(loads, 4 * threads)):
-            yield from pool.map(attempt, some_loads)
+    pending: deque[Future[list[Result | UserError]]] = deque()
+    with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
+        while some := list(itertools.islice(loads, at_once)):
+            pending.append(pool.submit(attempt, some))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        for each in pending:
+            yield from each.result()
 
 
-def _fitted(block: Block, contract: InputContract) -> np.ndarray:
-    pixels, shape = block.pixels, contract.picture_shape
+def _fitted(blocks: list[Block], contract: InputContract) -> list[np.ndarray]:
+    """Return each block's pixels in the contract's `picture_shape`."""
+    found = [_as_they_are(block.pixels, contract) for block in blocks]
+    others = [block.pixels for block, x in zip(blocks, found, strict=True) if x is None]
+    fitted = iter(_resized(others, contract) if others else ())
+    return [next(fitted) if x is None else x for x in found]
+
+
+def _as_they_are(pixels: np.ndarray, contract: InputContract) -> np.ndarray | None:
+    """Return pixels that need no resizing in the contract's channels, and `None` for others."""
+    shape = contract.picture_shape
     if pixels.shape[1:] == shape and not contract.ink_side:
         return pixels
     if (*pixels.shape[1:], 3) == (*shape[:2], 1, shape[2]) and not contract.ink_side:
         return np.repeat(pixels, 3, axis=-1)
     if len(shape) != 3 or None in shape or {shape[-1], pixels.shape[-1]} - {1, 3}:
         raise UserError(f"Only grey and RGB pictures can be fitted to a model's input {shape}.")
-    return np.asarray(_fitting(contract)(pixels))
+    return None
+
+
+def _resized(arrays: list[np.ndarray], contract: InputContract) -> list[np.ndarray]:
+    counts = [len(each) for each in arrays]
+    shapes = np.repeat([each.shape[1:] for each in arrays], counts, axis=0).astype("int64")
+    values = np.concatenate(arrays, axis=None) if len(arrays) > 1 else arrays[0].ravel()
+    return np.split(np.asarray(_fitting(contract)(values, shapes)), np.cumsum(counts)[:-1])
 
 
 @lru_cache(16)
 def _fitting(contract: InputContract) -> Any:
-    def fit_all(pictures: Tensor) -> Tensor:
-        with tf.device("CPU"):
-            return tf.map_fn(partial(fit_picture, contract=contract), pictures)
+    """Return a function of pictures that lie end to end, and of their shapes."""
 
-    return tf.function(fit_all, [tf.TensorSpec((None,) * 4, tf.uint8)], autograph=False)
+    def fit_all(values: Tensor, shapes: Tensor) -> Tensor:
+        def fit(number: Tensor) -> Tensor:
+            own = tf.slice(values, [starts[number]], [sizes[number]])
+            return fit_picture(tf.reshape(own, shapes[number]), contract)
+
+        with tf.device("CPU"):
+            sizes = tf.reduce_prod(shapes, axis=1)
+            starts = tf.cumsum(sizes, exclusive=True)
+            return tf.map_fn(fit, tf.range(tf.size(sizes)), fn_output_signature=tf.uint8)
+
+    signature = [tf.TensorSpec([None], tf.uint8), tf.TensorSpec([None, 3], tf.int64)]
+    return tf.function(fit_all, signature, autograph=False)
 
 
 def staged(splits: Mapping[str, Samples], recipe: Recipe, classes: int) -> dict[str, Samples]:

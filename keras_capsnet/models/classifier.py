@@ -239,7 +239,7 @@ class Classifier(_compat.ReplicaSafeModel):
             )
 
     def _taking(self, steps: int) -> AbstractContextManager[None]:
-        """Return a block that trains that many steps a call, unless `compile` was given a number."""
+        """Return a block that takes that many steps a call, unless `compile` got a number."""
         automatic = self._automatic_steps
         return automatic.training(self, steps) if automatic else nullcontext()
 

@@ -205,7 +205,7 @@ class ModelRecipe:
         kinds.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
         "the precision of training; the stored model and its test are in float32",
         "float32",
-        rule="mixed_bfloat16 for images on a GPU that is made for it, or in a small preset on such a CPU",
+        rule="mixed_bfloat16 for images, where the GPU or the CPU is faster with it",
     )
     backbone: str = _flag(
         kinds.NAME_OR_PATH,

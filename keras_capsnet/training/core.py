@@ -68,7 +68,7 @@ def train(
 ) -> Trained:
     """Train a copy of `model` from `start` to the schedule's end.
 
-    `adapt` may change that copy first. A signal ends it after Keras's current call, with a checkpoint.
+    `adapt` may change that copy first. A signal ends it between two steps, with a checkpoint.
     """
     schedule, progress = recipe.schedule, start.progress
     keras.utils.set_random_seed(schedule.seed)  # For its dropout.

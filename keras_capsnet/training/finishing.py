@@ -1,6 +1,7 @@
 """What a run writes after its last step: the calibrated model, its export, report and metrics."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from keras_capsnet.export.saved_model import export_saved_model
 from keras_capsnet.models.calibration import ENOUGH_SAMPLES, FEWEST_SAMPLES
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.segmenter import Segmenter
+from keras_capsnet.runs.checkpoints import Progress
 from keras_capsnet.runs.folder import Run
 from keras_capsnet.training.core import Trained
 from keras_capsnet.training.features import seconds_spent
@@ -62,13 +64,28 @@ def finish(
     run.write_history(progress.history)
     run.write_model(model)
     write_predictions(run.predictions_file, model, *tested[:2], division.folds, probabilities)
-    version = _export(model, run) if exports else None
-    facts = split_facts(division, job.recipe.data)
+    with ThreadPoolExecutor(1, "export") as exporter:
+        # The export is traced and checked on the CPU, which takes seconds. Nothing here needs it.
+        export = exporter.submit(_export, model, run) if exports else None
+        metrics = _metrics(run, job, model, progress, tested)
+        metrics |= {"calibrated_on": calibrated_on, "notes": [*job.data.notes(), *doubts]}
+        if not job.recipe.schedule.no_report:
+            report_run(run.report_file, run, model, *tested[:2], metrics["test"], metrics=metrics)
+    version = export and export.result()
+    run.write_metrics(
+        metrics | {"saved_model": version and version.relative_to(run.path).as_posix()}
+    )
+
+
+def _metrics(
+    run: Run, job: Job, model: Classifier, progress: Progress, tested: Tested
+) -> dict[str, Any]:
+    facts = split_facts(job.data.division, job.recipe.data)
     # With folds, the model that is kept has been trained on every sample.
     facts |= {} if job.recipe.data.folds else reconstruction_figures(model, tested.samples)
     evaluation = {**model_figures(model, tested.scores, tested.samples), **facts}
     kept = progress.best_epoch() if job.recipe.schedule.keep_best else len(progress.history)
-    metrics = {
+    return {
         "test_accuracy": evaluation["accuracy"],
         "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
         **facts,
@@ -78,15 +95,9 @@ def finish(
         "frozen_epochs": progress.frozen_epochs,
         "kept_epoch": kept,
         "steps": progress.step,
-        "calibrated_on": calibrated_on,
-        "notes": [*job.data.notes(), *doubts],
         **tested.figures,
-        "saved_model": version and version.relative_to(run.path).as_posix(),
         "test": evaluation,
     }
-    if not job.recipe.schedule.no_report:
-        report_run(run.report_file, run, model, *tested[:2], evaluation, metrics=metrics)
-    run.write_metrics(metrics)
 
 
 def _export(model: Classifier, run: Run) -> Path | None:

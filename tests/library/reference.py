@@ -44,7 +44,7 @@ def primary_capsules(x, kernel, bias, dim, strides, padding="valid"):
     return squash(s.reshape(len(x), -1, dim))
 
 
-def route(u, w, bias=0.0, routings=3, leaky=False):
+def route(u, w, bias=0.0, routings=3, leaky=False, squash=squash):
     """Procedure 1, one sample at a time. Return the parents and the last couplings."""
     u, w = np.asarray(u, "float64"), np.asarray(w, "float64")
     parents, couplings = [], []
@@ -64,7 +64,7 @@ def softmax(b, leaky=False):
     return np.exp(b) / (np.exp(b).sum(axis=1, keepdims=True) + leaky)
 
 
-def cosine_routing(u, u_hat, bias, routings, leaky):
+def cosine_routing(u, u_hat, bias, routings, leaky, squash=squash):
     b = np.zeros(u_hat.shape[:2])
     for _ in range(routings):
         c = softmax(b, leaky)

@@ -1,8 +1,13 @@
-"""What a GPU would change, tried on the CPU: XLA around the whole step, and the messages."""
+"""What other machines change: XLA around the whole step, AVX2, and the messages."""
+
+import os
+import subprocess
+import sys
 
 import keras
 import numpy as np
 import pytest
+import reference
 import tensorflow as tf
 import tiny
 
@@ -81,3 +86,35 @@ def test_a_short_batch_survives_the_graph_optimiser(batch, axes, is_known, rng):
     spec = tf.TensorSpec((batch if is_known else None, *x.shape[1:]))
     expected, inner = layer(x)[:batch], tf.function(lambda x: layer(x), [spec])
     np.testing.assert_allclose(tf.function(lambda x: inner(x))(x[:batch]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (4, 2), ((1, 2, 3), (2, 1, 3))])
+def test_a_volume_is_padded_as_keras_pads_it(taps, stride, rng):
+    x, layer = (
+        rng.normal(size=(2, 5, 6, 7, 2)).astype("float32"),
+        FeatureConv3D(3, taps, stride, "same"),
+    )
+    layer.build(x.shape)
+    expected = reference.convolve(x, layer.kernel, stride, "same")
+    any_size = tf.function(lambda x: layer(x), [tf.TensorSpec((None, None, None, None, 2))])
+    assert max(reference.relative_error(y, expected) for y in (layer(x), any_size(x))) < 1e-5
+
+
+@pytest.mark.long
+def test_volumes_get_no_reference_kernel_with_avx2():
+    program = """
+import numpy as np, keras_capsnet as kc
+from keras_capsnet.ops.device import has_fast_bfloat16
+assert not has_fast_bfloat16()
+model = kc.CapsNet.from_preset("volume", routings=1)
+model.compile()
+model.train_on_batch(np.ones((2, 32, 32, 32, 1), "float32"), np.arange(2))
+"""
+    limits = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    log = subprocess.check_output(
+        [sys.executable, "-c", program], env=os.environ | limits, text=True
+    )
+    kernels = [line for line in log.splitlines() if ",exec,cpu,convolution," in line]
+    if "AVX2" not in log:
+        pytest.skip("This processor has no AVX2.")
+    assert kernels and not [line for line in kernels if ",ref" in line]

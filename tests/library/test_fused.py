@@ -28,9 +28,9 @@ def test_fused_adam_takes_the_steps_of_adam(rng, options):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("gpu", [False, True])
-def test_every_fast_form_has_the_gradients_of_procedure_1(rng, monkeypatch, shared, gpu):
-    monkeypatch.setattr(choice, "on_gpu_with_xla", lambda: gpu)
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_every_fast_form_has_the_gradients_of_procedure_1(rng, monkeypatch, shared, on_gpu):
+    monkeypatch.setattr(choice, "on_gpu_with_xla", lambda: on_gpu)
     layer = kc.CapsuleLayer(8, 4, share_weights=shared)
     u = tf.constant(rng.normal(0, 0.3, (2, 1024, 3)), "float32")
     upstream = rng.normal(size=(2, 8, 4)).astype("float32")

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import types
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,7 @@ from reference import relative_error
 
 import keras_capsnet as kc
 from keras_capsnet import _compat
-from keras_capsnet.ops.fast.kernel import arrays, compiling, op
+from keras_capsnet.ops.fast.kernel import arrays, compiling, op, threads, transforms
 
 
 @pytest.fixture
@@ -54,6 +55,8 @@ def assert_matches(layer, u, truth, rng, **options):
     for which, found in enumerate(tape.gradient(v, [x, *layer.weights], tf.constant(upstream))):
         found = np.asarray(found, "float64")
         for direction in (found, rng.normal(size=found.shape)):
+            if not direction.any():  # A term that cancels, such as a prior of one parent.
+                continue
             step = 1e-6 * direction / np.linalg.norm(direction)
             above, below = (
                 truth(*arrays[:which], arrays[which] + each, *arrays[which + 1 :])
@@ -98,6 +101,100 @@ def test_a_grid_of_any_size(seed, calls, three_threads):
     assert calls == ["forward", "backward"]
 
 
+@pytest.mark.parametrize("seed", range(18))
+def test_the_other_routers_take_its_passes(seed, calls, three_threads, monkeypatch):
+    monkeypatch.setattr(kc.routers.em, "_LEAST_MASS", 1e-12)  # The equations have no such floor.
+    rng, router = np.random.default_rng(seed), ("self", "attention", "em")[seed % 3]
+    batch, inputs, d, parents, dim = map(int, rng.integers([1, 2, 2, 2, 2], [40, 12, 20, 6, 12]))
+    shared, leaky = (rng.random(2) < 0.4).tolist()
+    layer = kc.CapsuleLayer(parents, dim, 3, shared, leaky=leaky, router=router)
+
+    def truth(u, w, *own):
+        return reference.route_by(router, u, w, 0.0, *own, leaky=leaky)[0]
+
+    assert_matches(layer, rng.normal(0, 0.6 / np.sqrt(d), (batch, inputs, d)), truth, rng)
+    passes = {"self": 1, "attention": 2, "em": 3}[router]
+    assert calls == ["forward"] * passes + ["backward"] * passes
+
+
+@pytest.mark.parametrize("scale", [1e-4, 0.05, 1, 5])
+def test_it_knows_the_exponential_squash(scale, calls, rng):
+    layer = kc.CapsuleLayer(3, 5, activation=kc.exponential_squash)
+
+    def truth(u, w):
+        return reference.route(u, w, squash=reference.exponential_squash)[0]
+
+    u = rng.normal(0, 0.3 * scale, (20, 6, 4))
+    assert_matches(layer, u, truth, rng)
+    assert calls == ["forward", "backward"]
+
+
+class WithTerms(kc.routers.Router):
+    """One pass with the chosen terms, each of which has weights."""
+
+    def __init__(self, chosen):
+        super().__init__()
+        self.chosen = chosen
+
+    def build(self, shape):
+        j, i, dim, d = shape
+        shapes = {"query": (j, 1, dim), "prior": (j, 1, 1), "gate": (j, i, 1, d)}
+        shapes |= {"offsets": (j, 1, i), "presence": (d,)}
+        self.own = {name: self.add_weight(x) for name, x in shapes.items() if name in self.chosen}
+
+    def iterate(self, u_hat, rules):
+        terms = dict.fromkeys(self.chosen, True) | dict(self.own)
+        if "presence" in terms:
+            terms["presence"] = lambda u: tf.sigmoid(tf.reduce_sum(u * self.own["presence"], -1))
+        votes = rules.attend(u_hat, kc.routers.Terms(**terms))
+        yield votes.sum + (votes.mass if "presence" in terms else 0), votes.couplings
+
+
+def pass_in_float64(chosen, leaky, u, w, *weights):
+    named = [x for x in ("query", "prior", "gate", "offsets", "presence") if x in chosen]
+    own, u_hat = dict(zip(named, weights, strict=True)), np.einsum("jiDd,bid->jbiD", w, u)
+    unit = u_hat / (reference.length(u_hat)[..., None] + 1e-300)
+    keys, values = (unit if x in chosen else u_hat for x in ("unit_keys", "unit_values"))
+    b = (keys * own["query"][:, None]).sum(-1) if "query" in own else 0 * u_hat[..., 0]
+    b = b + own.get("prior", 0) + ((own["gate"][:, None, :, 0] * u).sum(-1) if "gate" in own else 0)
+    r = np.exp(b) / (np.exp(b).sum(axis=0) + leaky) + own.get("offsets", 0)
+    if "presence" in own:
+        r, values = r * u.any(axis=-1) / (1 + np.exp(-u @ own["presence"])), values + 1
+    return (r[..., None] * values).sum(axis=2).swapaxes(0, 1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("where", [nullcontext, kc.stock_ops])
+def test_a_pass_with_any_terms(seed, where, calls, three_threads):
+    rng = np.random.default_rng(seed)
+    chosen = [name for name in kc.routers.Terms._fields if rng.random() < 0.55]
+    batch, steps, types, d, parents, dim = map(int, rng.integers(2, [5, 12, 4, 11, 5, 7]))
+    layer = kc.ConvCapsule(
+        parents, dim, 3, padding="same", router=WithTerms(chosen), leaky=seed % 2
+    )
+
+    def truth(grid, *weights):
+        padded = np.pad(grid, ((0, 0), (1, 1), (0, 0), (0, 0)))
+        u = np.stack([padded[:, tap : tap + steps] for tap in range(3)], axis=2)
+        v = pass_in_float64(chosen, seed % 2, u.reshape(batch * steps, -1, d), *weights)
+        return v.reshape(batch, steps, parents, dim)
+
+    with where():
+        assert_matches(layer, rng.normal(0, 0.5, (batch, steps, types, d)), truth, rng)
+    assert calls == (["forward", "backward"] if where is nullcontext else [])
+
+
+@pytest.mark.parametrize("router", ["dynamic", "self", "attention", "em"])
+@pytest.mark.parametrize(("taps", "stride"), [(2, 2), (3, 2), (2, 3)])
+def test_the_transposed_layer_skips_its_gaps(router, taps, stride, grid, three_threads):
+    layer = kc.ConvCapsuleTranspose(3, 5, taps, stride, router=router, use_bias=True)
+    layer.build(grid.shape)
+    tiny.randomize(layer)
+    stock = gradients(layer, grid, return_couplings=True)
+    for found, expected in zip(gradients(layer, grid), stock, strict=True):
+        assert relative_error(found, expected) < 1e-4
+
+
 def gradients(layer, u, **options):
     with tf.GradientTape() as tape:
         tape.watch(u)
@@ -127,8 +224,10 @@ def test_an_empty_batch_has_gradients_of_zero(make, grid):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
-def test_second_derivatives_take_the_stock_ops(wrap, grid):
-    layer = kc.ConvCapsule(4, 5, 3, padding="same", use_bias=True)
+@pytest.mark.parametrize("router", ["dynamic", WithTerms])
+def test_second_derivatives_take_the_stock_ops(wrap, router, grid):
+    router = router if router == "dynamic" else router(kc.routers.Terms._fields)
+    layer = kc.ConvCapsule(4, 5, 3, padding="same", use_bias=router == "dynamic", router=router)
     layer.build(grid.shape)
 
     def penalty_gradients(u, **options):
@@ -165,17 +264,26 @@ def halved(s):
     return kc.squash(s) / 2
 
 
-def test_xla_and_other_routers_do_not_get_it(grid, calls):
-    class Own(kc.routers.Dynamic):
-        pass
-
+def test_xla_and_float64_do_not_get_it(grid, calls):
     layer = kc.CapsuleLayer(3, 4)
     layer.build(grid.shape)
     inner = tf.function(lambda u: gradients(layer, u))
     tf.function(lambda u: inner(u), jit_compile=True)(grid)
-    for options in ({"router": Own()}, {"activation": halved}, {"dtype": "float64"}):
-        kc.CapsuleLayer(3, 4, **options)(grid)
+    kc.CapsuleLayer(3, 4, dtype="float64")(grid)
     assert calls == []
+
+
+def test_a_subclass_and_another_squash_get_it_pass_by_pass(grid, calls):
+    class Halved(kc.routers.Dynamic):
+        def iterate(self, u_hat, rules):
+            yield from super().iterate(u_hat, rules._replace(activate=halved))
+
+    for options in ({"router": Halved()}, {"activation": halved}):
+        layer = kc.CapsuleLayer(3, 4, **options)
+        v, u = layer(grid), np.reshape(grid, (5, -1, 4))
+        expected, _ = reference.route(u, layer.kernel, squash=lambda s: reference.squash(s) / 2)
+        assert relative_error(v, expected) < 1e-4
+    assert calls == ["forward"] * 6
 
 
 def test_a_function_that_has_run_can_still_be_compiled(grid):
@@ -284,6 +392,38 @@ def test_products_of_stacks_and_their_derivatives(rows, rng, three_threads):
     pairs = zip(derivatives(op.matmul, "float32"), derivatives(tf.matmul, "float64"), strict=True)
     for found, expected in pairs:
         np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max(initial=0))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_step_takes_toom_cook_in_the_kernels(seed, monkeypatch, three_threads):
+    rng, rank = np.random.default_rng(seed), 1 + (seed > 0)
+    taps, strides = rng.integers(1, [[10], [4]], (2, rank)).tolist()
+    x = rng.normal(size=(3, *(taps + rng.integers(0, 16, rank)), 32)).astype("float32")
+    used = mock.Mock(wraps=transforms.in_parallel)
+    monkeypatch.setattr(transforms, "in_parallel", used)
+    monkeypatch.setattr(transforms, "_WORK_OF_A_THREAD", 1)
+    results = []
+    for algorithm in ("direct", "fast"):
+        keras.utils.set_random_seed(0)
+        primary = kc.PrimaryCap(8, 4, taps, strides, ("same", "valid")[seed % 2], algorithm)
+        model = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Dense(32), primary])
+        model.compile(keras.optimizers.SGD(1.0), "mse")
+        before = model.get_weights()
+        model.train_on_batch(x, np.ones((3, *model.output_shape[1:]), "float32"))
+        results.append([a - b for a, b in zip(model.get_weights(), before, strict=True)])
+        assert used.called == (algorithm == "fast")
+    for expected, found in zip(*results, strict=True):
+        assert relative_error(found, expected) < 1e-3  # A small step is rounded with its weight.
+
+
+def test_a_result_is_recycled_only_when_nothing_uses_it():
+    first = threads.recycled(7, 11)
+    address, view = first.ctypes.data, first[2:].T
+    del first
+    other = threads.recycled(7, 11)
+    assert other.ctypes.data != address
+    del view
+    assert threads.recycled(11, 7).ctypes.data == address
 
 
 def test_without_onednn_a_step_takes_our_products(rng, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 
+from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.ops.fast.kernel.lanes import OPTIONS
 from keras_capsnet.utils.atomic import replacing
@@ -26,9 +27,10 @@ def compiled(function: Callable[..., None], *arguments: Any) -> Callable[..., No
 
 @cache
 def _compiled(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., None]:
-    with suppress(RuntimeError, OSError):  # No folder is writable, or the disk is full.
-        return _through_the_cache(function, signature)
-    return numba.njit(signature, **OPTIONS)(function)
+    with _compat.light_numba_optimisation():
+        with suppress(RuntimeError, OSError):  # No folder is writable, or the disk is full.
+            return _through_the_cache(function, signature)
+        return numba.njit(signature, **OPTIONS)(function)
 
 
 def _through_the_cache(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:

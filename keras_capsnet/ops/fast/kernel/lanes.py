@@ -74,7 +74,10 @@ def vectors(_: Any, array: Any) -> Any:
 
 @intrinsic
 def flat(_: Any, array: Any) -> Any:
-    """Return the address of a contiguous array, which takes one index and checks nothing."""
+    """Return the address of a contiguous array, which takes one index and checks nothing.
+
+    An array of vectors must begin on a cache line, as those of `empty` do.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return context.make_array(array)(context, builder, arguments[0]).data

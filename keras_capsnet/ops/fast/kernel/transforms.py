@@ -125,10 +125,8 @@ def _transform(
                     line = _line(halfway, second.sources[q], n)
                     for p, row in enumerate(second.targets[tile, q]):
                         if row >= 0:
-                            y, total = (
-                                flat(vectors(target)[row]),
-                                _dot(flat(second.matrix[p]), line),
-                            )
+                            y = flat(vectors(target)[row])
+                            total = _dot(flat(second.matrix[p]), line)
                             y[start + n] = y[start + n] + total if adds[tile, q, p] else total
 
 
@@ -137,7 +135,7 @@ def _line(x: np.ndarray, rows: np.ndarray, n: int) -> Any:
     """Return the n-th vector of each of ten rows."""
 
     def at(k: int) -> Vector:
-        return flat(vectors(x))[rows[k] * x.shape[1] + n] if rows[k] >= 0 else spread(0)
+        return vectors(x)[rows[k], np.uint64(n)] if rows[k] >= 0 else spread(0)
 
     return at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7), at(8), at(9)
 

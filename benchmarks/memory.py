@@ -1,23 +1,27 @@
-"""Measure how the time and the peak memory of `train` and `inspect` grow. Linux only.
+"""Measure how the peak memory of `train`, `inspect` and a layer grows. Linux only.
 
-    python benchmarks/scaling.py steps             the paper's network, 1 and 10 epochs
-    python benchmarks/scaling.py photos FOLDER     folders of 4,000 and 40,000 photos
-    python benchmarks/scaling.py backbone FOLDER   400 and 4,000 photos under ResNet-18
-    python benchmarks/scaling.py inspect FOLDER    `inspect` on 4,000 and 40,000 photos
-    python benchmarks/scaling.py recordings        100 and 1,000 long signals, cut into windows
+    python benchmarks/memory.py steps             the paper's network, 1 and 10 epochs
+    python benchmarks/memory.py photos FOLDER     folders of 4,000 and 40,000 photos
+    python benchmarks/memory.py backbone FOLDER   400 and 4,000 photos under ResNet-18
+    python benchmarks/memory.py inspect FOLDER    `inspect` on 4,000 and 40,000 photos
+    python benchmarks/memory.py recordings        100 and 1,000 long signals, cut into windows
+    python benchmarks/memory.py layer             `ConvCapsule` and the textbook's, on two grids
 
 The large folders are made of links to the photos in FOLDER's class folders.
 """
 
-import itertools
 import os
+import resource
 import subprocess
 import sys
 import tempfile
-import time
+from contextlib import closing
 from pathlib import Path
 
+import contestants
 import numpy as np
+from commands import COMMAND, link_photos
+from race import Entry, Track
 
 PHOTOS = {
     # A small model, so that the data's share of the memory shows.
@@ -32,21 +36,28 @@ def training(run: Path, *flags: object) -> list[object]:
 
 
 def measure(title: str, arguments: list[object]) -> None:
-    command = [sys.executable, "-m", "keras_capsnet_launcher", *arguments]
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{title}: the command failed")
-    print(f"{title}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
+    print(f"{title}: {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
 
 
-def link_photos(source: Path, target: Path, count: int) -> Path:
-    photos = itertools.cycle(sorted(source.resolve().glob("*/*.jpg")))
-    for number, photo in zip(range(count), photos, strict=False):
-        (target / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        (target / photo.parent.name / f"{number}.jpg").symlink_to(photo)
-    return target
+def rise_of_peak(kind: str, side: int) -> contestants.Job:
+    """Return a job that tells how many megabytes a layer's steps have added to the peak."""
+    contestants.layer(kind, (2, 3, 3, 8, 8), 8, 8)  # Importing and compiling are not counted.
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    contestants.layer(kind, (32, side, side, 8, 8), 8, 8)
+    rise = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return lambda: rise
+
+
+def measure_layers() -> None:
+    for side in (12, 38):
+        for kind in ("textbook", "dynamic"):
+            with closing(Track()) as track:
+                (rise,) = track.race([Entry(rise_of_peak, (kind, side))], rounds=1)
+            print(f"{side}×{side}, {kind}: {rise:,.0f} MB")
 
 
 def write_noise(target: Path, count: int) -> Path:
@@ -59,6 +70,9 @@ def write_noise(target: Path, count: int) -> Path:
 def main(what: str, source: str = "") -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
+        if what == "layer":
+            measure_layers()
+            return
         if what == "steps":
             for epochs in (1, 10):
                 measure(f"{epochs} epochs", training(scratch / f"run{epochs}", "--epochs", epochs))
