@@ -283,8 +283,23 @@ class Classifier(_compat.ReplicaSafeModel):
         return super().test_on_batch(self._check_data(x, y), y, *args, **kwargs)
 
     @functools.wraps(keras.Model.predict)
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(self._check_data(x), *args, **kwargs)
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        x = self._check_data(x)
+        is_one_batch = isinstance(x, np.ndarray) and x.ndim and 0 < len(x) <= (batch_size or 32)
+        if not is_one_batch or steps is not None or callbacks or replicas.is_distributed(self):
+            return super().predict(x, batch_size, verbose, steps, callbacks)
+        # Keras's input pipeline would take ten times as long as one sample does.
+        bar = keras.utils.Progbar(1, verbose=1 if verbose == "auto" else verbose)
+        scores = super().predict_on_batch(x)
+        bar.update(1)
+        return scores
 
     def predict_on_batch(self, x: Any) -> Any:
         return super().predict_on_batch(self._check_data(x))

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from keras_capsnet.models import replicas
 from keras_capsnet.ops import device
 
 _MOST_STEPS = 32
@@ -28,10 +29,9 @@ def steps_per_call(model: keras.Model, callbacks: Any, periods: Sequence[int | N
     Keras rounds counts of steps up to whole calls, so the result divides each of `periods`.
     """
     shape = model.input_shape[1:]
-    is_shared = getattr(getattr(model, "distribute_strategy", None), "num_replicas_in_sync", 1) > 1
     listed = list(filter(None, keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))))
     is_eager = getattr(model, "run_eagerly", False)
-    if not device.on_gpu_with_xla() or None in shape or is_shared or is_eager:
+    if not device.on_gpu_with_xla() or None in shape or replicas.is_distributed(model) or is_eager:
         return 1
     if any(map(_follows_each_step, listed)):
         return 1

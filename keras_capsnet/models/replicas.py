@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_capsnet.errors import UserError
@@ -23,6 +24,13 @@ def count() -> int:
     """Return the number of replicas, by which Keras divides each replica's loss."""
     strategy = _strategy()
     return 1 if strategy is None else int(strategy.num_replicas_in_sync)
+
+
+def is_distributed(model: keras.Model) -> bool:
+    """Return whether `model` divides its batches among devices, on any back end."""
+    strategy = getattr(model, "distribute_strategy", None)  # TensorFlow's models have one.
+    is_mirrored = strategy is not None and strategy.num_replicas_in_sync > 1
+    return is_mirrored or keras.distribution.distribution() is not None
 
 
 def require_one_for_float16(replicas: int) -> None:

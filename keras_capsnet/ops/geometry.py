@@ -50,9 +50,9 @@ def gather_groups(x: Tensor, places: Sequence[tuple[np.ndarray, np.ndarray]]) ->
         groups.append(np.where(inside, rows * width + columns, off_image).ravel())
     index, pixels = np.concatenate(groups), ops.reshape(x, (height * width, -1))
 
-    is_reordering = np.array_equal(np.unique(index), np.sort(index)) and off_image not in index
-    if is_reordering and off_image <= _MAX_UNSTACKED and on_tensorflow():
-        each = ops.unstack(pixels)  # One copy each way, where a gather's gradient takes three.
+    is_short = len(index) <= off_image <= _MAX_UNSTACKED
+    if is_short and on_tensorflow() and len(set(index.tolist()) - {off_image}) == len(index):
+        each = ops.unstack(pixels)  # A reordering: one copy each way, where a gather takes three.
         return [ops.stack([each[i] for i in group]) for group in groups]
     if off_image in index:
         pixels = ops.pad(pixels, ((0, 1), (0, 0)))
