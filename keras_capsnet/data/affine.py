@@ -77,6 +77,6 @@ def pasted(pictures: np.ndarray, corners: np.ndarray, size: tuple[int, ...]) -> 
 
 def _corners(pictures: np.ndarray, axis: int, side: int, where: np.ndarray) -> np.ndarray:
     """Return where each picture begins, if its ink lies `where` from 0 to 1 along a canvas."""
-    has_ink = pictures.any(axis=(2 - axis, 3))
+    has_ink = pictures.max(axis=(2 - axis, 3)) > 0
     first, last = has_ink.argmax(axis=1), has_ink.shape[1] - has_ink[:, ::-1].argmax(axis=1)
     return np.asarray((where * (side - (last - first) + 1)).astype(int) - first)

@@ -15,6 +15,7 @@ reuse their memory, and the pairs keep both cores busy even without oneDNN.
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -145,8 +146,8 @@ def _by_kernels(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     pairs, (channels, filters) = _pairs(rows, columns), kernel.shape[-2:]
     sizes, taps, outputs = zip(*((x.size, x.taps, x.outputs) for x in axes), strict=True)
 
-    def linear(shape: Shape, pieces: list[tuple[np.ndarray, ...]]) -> op.Transform:
-        listed = [(a, b, _pixel_numbers(*places, shape)) for a, b, *places in pieces]
+    def linear(shape: Shape, pieces: Sequence[tuple[np.ndarray, ...]]) -> op.Transform:
+        listed = [(a, b, _pixel_numbers(down, across, shape)) for a, b, down, across in pieces]
         return op.Transform(math.prod(shape), listed, op.thread_count())
 
     with name_scope("data_transform"):

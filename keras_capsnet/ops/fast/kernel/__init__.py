@@ -1,6 +1,7 @@
-"""Routing as one fused kernel, for TensorFlow on a CPU.
+"""Fused kernels, for TensorFlow on a CPU.
 
-`routing.py` has the arithmetic, on the vectors of `lanes.py`, and `arrays.py` lays its data out.
-`compiling.py` compiles it once and keeps it on disk, `threads.py` runs it on all cores, and `op.py`
-joins it to TensorFlow. `products.py` is a second, small kernel, for the primary convolution.
+`routing.py` has a pass of routing, on the vectors of `lanes.py`. `arrays.py` lays its data out, and
+`predictions.py` offers it to the routers. `transforms.py` and `products.py` are two small kernels
+for Toom-Cook's convolution. `compiling.py` compiles each once and keeps it on disk, `threads.py`
+runs it on all cores, and `op.py` joins it to TensorFlow.
 """
