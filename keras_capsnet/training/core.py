@@ -91,7 +91,7 @@ def train(
 
 
 def compile_for(
-    model: Classifier, samples: Samples, schedule: ScheduleRecipe, callbacks: Sequence[Any]
+    model: Classifier, samples: Samples, schedule: ScheduleRecipe, callbacks: Sequence[Any] = ()
 ) -> Batches:
     """Give `model` the optimizer of a run on these training `samples`, and return its batches.
 

@@ -288,6 +288,8 @@ def _precision(preset: Recipe, request: Request, kind: str) -> str:
     and a backbone's features need more than bfloat16's eight bits on any device.
     """
     chosen = request.recipe.model
+    if request.repeats and preset.model.precision:
+        return preset.model.precision  # The user's own recipe.
     if chosen.model or chosen.init_from or chosen.backbone or kind != "picture":
         return preset.model.precision or "float32"
     is_faster = has_bfloat16_gpu() or (not preset.model.precision and has_fast_bfloat16())

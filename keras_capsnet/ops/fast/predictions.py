@@ -68,7 +68,7 @@ def softmax(b: Tensor, leaky: bool) -> Tensor:
 
 def presence_of(u: Tensor, presence: Callable[[Tensor], Tensor]) -> Tensor:
     """Return `presence(u)`, but 0 for padding and masked capsules."""
-    return presence(u) * ops.sign(ops.max(ops.abs(ops.stop_gradient(u)), axis=-1))
+    return presence(u) * ops.sign(ops.max(ops.abs(ops.stop_gradient(u)), axis=-1, initial=0.0))
 
 
 class Predictions(ABC):
