@@ -35,15 +35,15 @@ def steps_per_call(model: keras.Model, callbacks: Any, periods: Sequence[int | N
         return 1
     if any(map(_follows_each_step, listed)):
         return 1
-    # Keras's own callbacks allow for several steps, but can act only between two calls.
-    frequencies = [getattr(x, name, 0) for x in listed for name in ("save_freq", "update_freq")]
-    period = math.gcd(*(n for n in (*periods, *frequencies) if isinstance(n, int)))
+    period = math.gcd(*filter(None, periods))
     most = min(max(_MOST_VALUES // math.prod(shape), 1), _MOST_STEPS)
     return max(count for count in range(1, most + 1) if period % count == 0)
 
 
 def _follows_each_step(callback: keras.callbacks.Callback) -> bool:
-    """Return whether `callback` has a hook for batches that is not Keras's own."""
+    """Return whether `callback` counts batches, or has a hook for them that is not Keras's own."""
+    if any(isinstance(getattr(callback, name, None), int) for name in ("save_freq", "update_freq")):
+        return True
     modules = (getattr(getattr(callback, hook), "__module__", None) for hook in _BATCH_HOOKS)
     return not all(str(module).startswith("keras.") for module in modules)
 

@@ -54,7 +54,7 @@ def test_what_limits_the_steps_of_a_call(gpu, tmp_path):
     model, callbacks = compiled(), keras.callbacks
     assert steps_per_call(model, [callbacks.TerminateOnNaN(), callbacks.EarlyStopping()]) == 32
     assert (
-        steps_per_call(model, [callbacks.ModelCheckpoint(tmp_path / "a.keras", save_freq=50)]) == 25
+        steps_per_call(model, [callbacks.ModelCheckpoint(tmp_path / "a.keras", save_freq=50)]) == 1
     )
     assert steps_per_call(model, None, (60, 45)) == 15
     assert steps_per_call(compiled(run_eagerly=True), None) == 1

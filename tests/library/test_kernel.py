@@ -493,3 +493,30 @@ def test_it_runs_after_the_main_thread_has_ended(three_threads, monkeypatch, rng
     expected = layer(x)
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
     np.testing.assert_array_equal(layer(x), expected)
+
+
+def routed_with(terms, **options):
+    class Once(kc.routers.Router):
+        def iterate(self, u_hat, rules):
+            votes = rules.attend(u_hat, terms)
+            yield rules.activate(votes.sum), votes.couplings
+
+    return kc.CapsuleLayer(3, 5, router=Once(), **options)
+
+
+def test_a_presence_of_another_shape_is_refused():
+    terms = kc.routers.Terms(presence=lambda u: keras.ops.sum(u * u, -1, keepdims=True))
+    with pytest.raises(ValueError, match="one weight for each capsule"):
+        routed_with(terms)(np.ones((1, 1152, 8), "float32"))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("query", ()), ("offsets", (3, 1, 7)), ("gate", (3, 7, 1, 4))]
+)
+def test_the_kernel_and_stock_ops_take_the_same_terms(name, shape, rng):
+    term = tf.constant(rng.normal(size=shape), "float32")
+    layer = routed_with(kc.routers.Terms(**{name: term}), share_weights=True)
+    u = rng.normal(size=(2, 7, 4)).astype("float32")
+    with kc.stock_ops():
+        expected = layer(u)
+    np.testing.assert_allclose(layer(u), expected, atol=1e-5)

@@ -18,7 +18,7 @@ from keras_capsnet.ops.vectors import dtype_of
 from keras_capsnet.utils.aliases import Tensor
 
 # What it costs to transform one number, in multiply-adds of a large matrix product.
-# `benchmarks/convolution.py` shows how well they predict the winner.
+# `benchmarks/speed.py convolutions` shows how well they predict the winner.
 _KERNEL_COST = 70
 _DATA_COST = 120
 

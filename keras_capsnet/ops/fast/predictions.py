@@ -39,7 +39,8 @@ class Terms(NamedTuple):
     gate: Tensor = None
     #: As (j, 1, i).
     offsets: Tensor = None
-    #: A function from capsules (…, d) to their weights (…). Capsules of zeros get none.
+    #: A function from capsules (…, d) to their weights (…), each by itself.
+    #: Capsules of zeros get none.
     presence: Callable[[Tensor], Tensor] | None = None
     unit_keys: bool = False
     unit_values: bool = False
@@ -68,7 +69,13 @@ def softmax(b: Tensor, leaky: bool) -> Tensor:
 
 def presence_of(u: Tensor, presence: Callable[[Tensor], Tensor]) -> Tensor:
     """Return `presence(u)`, but 0 for padding and masked capsules."""
-    return presence(u) * ops.sign(ops.max(ops.abs(ops.stop_gradient(u)), axis=-1, initial=0.0))
+    weights = presence(u)
+    if tuple(weights.shape[1:]) != tuple(u.shape[1:-1]):
+        raise ValueError(
+            f"`presence` must return one weight for each capsule, as {tuple(u.shape[:-1])}. "
+            f"It returned {tuple(weights.shape)}."
+        )
+    return weights * ops.sign(ops.max(ops.abs(ops.stop_gradient(u)), axis=-1, initial=0.0))
 
 
 class Predictions(ABC):
@@ -128,7 +135,8 @@ class Predictions(ABC):
         """Return the couplings of one pass, as (j, b, i)."""
         logits = []
         if terms.query is not None:
-            agreement = self.agreement(terms.query)
+            shape = (self.parents, ops.shape(self.inputs)[0], self.dim)
+            agreement = self.agreement(terms.query + ops.zeros(shape, self.inputs.dtype))
             logits.append(agreement / self._lengths if terms.unit_keys else agreement)
         if terms.gate is not None:
             logits.append(ops.transpose(predictions(self.inputs, terms.gate)[..., 0], (2, 0, 1)))

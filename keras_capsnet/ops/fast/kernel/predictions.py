@@ -54,6 +54,9 @@ class FusedPredictions(Predictions):
         return _swapped(mean) * self.parents
 
     def attend(self, terms: Terms, leaky: bool) -> Votes:
+        counts = (_size(terms.gate, -3), _size(terms.offsets, -1))
+        if self.kernel.shape[1] == 1 and counts != (1, 1):  # The kernel would share those too.
+            return self._stock.attend(terms, leaky)
         operands = self._operands(terms)
 
         def by_stock_ops(u_hat: Predictions, **given: Tensor) -> list[Tensor]:
@@ -141,6 +144,12 @@ class FusedPredictions(Predictions):
         types, taps = by_place.shape[1], self._places.shape[1]
         inputs = taps * (types or tf.shape(by_place)[1])
         return tf.reshape(taken, (tf.shape(taken)[0], inputs, by_place.shape[2]))
+
+
+def _size(term: Tensor, axis: int) -> int | None:
+    """Return the size of a term's axis, or 1 if it has no such axis."""
+    shape = getattr(term, "shape", ())
+    return shape[axis] if len(shape) >= -axis else 1
 
 
 def _swapped(x: Tensor) -> Tensor:

@@ -64,9 +64,11 @@ def recycled(*shape: int) -> np.ndarray:
 
 
 def _keep(block: np.ndarray) -> None:
-    if sum(size * len(blocks) for size, blocks in list(_spare.items())) > _MOST_SPARE:
+    kept = sum(size * len(blocks) for size, blocks in list(_spare.items()))
+    if kept + block.size > _MOST_SPARE:
         _spare.clear()
-    _spare.setdefault(block.size, []).append(block)
+    if block.size <= _MOST_SPARE:
+        _spare.setdefault(block.size, []).append(block)
 
 
 def shares(size: int, count: int) -> list[slice]:
