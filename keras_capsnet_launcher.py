@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     loader = spec.loader
     package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 
-    from keras_capsnet.cli.main import main as run
+    from keras_capsnet.trainer.cli.main import main as run
 
     def load_package() -> None:
         gc.disable()  # What is imported stays, so no collection need ever look at it.

@@ -14,11 +14,11 @@ import tracemalloc
 import numpy as np
 from PIL import Image, ImageDraw
 
-from keras_capsnet.data.copies import Marks, near_copies
-from keras_capsnet.data.opening import open_dataset
-from keras_capsnet.data.pictures import PictureArray
 from keras_capsnet.models.contract import Depth
 from keras_capsnet.recipe import DataRecipe
+from keras_capsnet.trainer.data.duplicates import Marks, near_copies
+from keras_capsnet.trainer.data.opening import open_dataset
+from keras_capsnet.trainer.data.pictures import PictureArray
 
 
 def marks_of(pictures):

@@ -20,7 +20,7 @@ from PIL import Image  # noqa: E402
 from sklearn.datasets import load_sample_image  # noqa: E402
 
 import keras_capsnet as kc  # noqa: E402
-from keras_capsnet.evaluation.explaining import METHODS  # noqa: E402
+from keras_capsnet.saliency import METHODS  # noqa: E402
 
 
 def planted(x: np.ndarray, side: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ import numpy as np
 from exports import FORMATS
 
 import keras_capsnet as kc
-from keras_capsnet.runs.loading import load_model
+from keras_capsnet.trainer.runs.loading import load_model
 
 
 def main() -> None:

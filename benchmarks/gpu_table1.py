@@ -17,8 +17,8 @@ import numpy as np
 from on_device import DeviceLoop
 
 import keras_capsnet as kc
-from keras_capsnet.experiments.table import EXPERIMENTS, FULL_STEPS
-from keras_capsnet.recipe import FLAGS
+from keras_capsnet.trainer.experiments.table import EXPERIMENTS, FULL_STEPS
+from keras_capsnet.trainer.request import FLAGS
 
 ROWS = EXPERIMENTS["table1"].rows
 STAGES = 50

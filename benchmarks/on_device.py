@@ -14,7 +14,7 @@ import jax
 import keras
 import numpy as np
 
-from keras_capsnet.data.augmentation import shift
+from keras_capsnet.preprocessing.image_augmentation import shift
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.atomic import replacing
 

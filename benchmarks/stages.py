@@ -28,7 +28,7 @@ import tensorflow as tf  # noqa: E402
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace  # noqa: E402
 
 import keras_capsnet as kc  # noqa: E402
-from keras_capsnet.cli.tables import table  # noqa: E402
+from keras_capsnet.trainer.cli.tables import table  # noqa: E402
 
 STEPS = 5
 

@@ -16,7 +16,7 @@ from keras_capsnet_launcher import tune_for_speed
 tune_for_speed()
 
 import keras_capsnet as kc  # noqa: E402
-from keras_capsnet.cli.tables import describe_comparison  # noqa: E402
+from keras_capsnet.trainer.cli.tables import describe_comparison  # noqa: E402
 
 
 def split_of(view: dict[str, str], are_objects_new: bool) -> str:

@@ -1,17 +1,6 @@
 """Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
 
 from keras_capsnet import routers
-from keras_capsnet.api import (
-    compare,
-    inspect_dataset,
-    load_dataset,
-    load_images,
-    open_run,
-    preset_optimizer,
-    train,
-)
-from keras_capsnet.estimator import CapsuleClassifier
-from keras_capsnet.evaluation.explaining import explain
 from keras_capsnet.export.litert import export_litert
 from keras_capsnet.export.onnx import export_onnx
 from keras_capsnet.export.saved_model import export_saved_model
@@ -32,6 +21,17 @@ from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.device import stock_ops
 from keras_capsnet.ops.filters import feature_map
 from keras_capsnet.ops.vectors import exponential_squash, squash
+from keras_capsnet.saliency import explain
+from keras_capsnet.trainer.api import (
+    compare,
+    inspect_dataset,
+    load_dataset,
+    load_images,
+    open_run,
+    preset_optimizer,
+    train,
+)
+from keras_capsnet.trainer.estimator import CapsuleClassifier
 from keras_capsnet.version import __version__ as __version__
 
 __all__ = [

@@ -78,7 +78,7 @@ def examples():
 
 
 def commands():
-    from keras_capsnet.cli.parser import build_parser
+    from keras_capsnet.trainer.cli.parser import build_parser
 
     parser = build_parser()
     (group,) = (each for each in parser._actions if isinstance(each, argparse._SubParsersAction))

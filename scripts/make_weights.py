@@ -15,16 +15,16 @@ from pathlib import Path
 import numpy as np
 
 import keras_capsnet as kc
-from keras_capsnet.data.batches import Batches
-from keras_capsnet.data.copies import digests_of
-from keras_capsnet.data.opening import open_dataset
-from keras_capsnet.data.preparing import decode, staged
-from keras_capsnet.data.samples import Samples
-from keras_capsnet.evaluation.held_out import held_out_results
+from keras_capsnet.data.samples import Samples, digests_of
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.shipped import SHIPPED
-from keras_capsnet.recipe import DataRecipe, Request
+from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.data.opening import open_dataset
+from keras_capsnet.trainer.data.preparing import decode, staged
+from keras_capsnet.trainer.evaluation.held_out import held_out_results
+from keras_capsnet.trainer.request import Request
 
 FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"
 

@@ -62,7 +62,7 @@ def digits():
 @pytest.fixture
 def data_settings():
     """Make the recipe that `Batches.epoch` takes. Only the given augmentation is on."""
-    from keras_capsnet.recipe import Request
+    from keras_capsnet.trainer.request import Request
 
     unused = {"preset": "mnist", "image_size": 1, "channels": 1, "batch_size": 1, "shift": 0}
     return lambda **flags: Request(**{**unused, **flags}).recipe

@@ -14,7 +14,7 @@ TIMEOUT = 600
 
 if "forkserver" in multiprocessing.get_all_start_methods():
     _context = multiprocessing.get_context("forkserver")
-    _context.set_forkserver_preload(["keras_capsnet.cli.commands"])
+    _context.set_forkserver_preload(["keras_capsnet.trainer.cli.commands"])
 else:  # Windows, where each process imports TensorFlow afresh.
     _context = multiprocessing.get_context("spawn")
 

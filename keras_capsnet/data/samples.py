@@ -1,11 +1,11 @@
 """Samples at the model's size, as batches read them."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from keras_capsnet.data.copies import digests_of
 from keras_capsnet.recipe import AugmentRecipe
 from keras_capsnet.utils.aliases import Shape
 
@@ -118,3 +118,9 @@ def as_samples(images: Any, labels: Any) -> Samples:
             f"Received: {labels.dtype} of shape {labels.shape}"
         )
     return Samples(images if images.ndim == 4 else images[..., None], labels)
+
+
+def digests_of(items: np.ndarray | Sequence[bytes]) -> np.ndarray:
+    """Return a number for each picture or text, which only an equal one shares."""
+    contents = (item if isinstance(item, bytes) else item.tobytes() for item in items)
+    return np.frombuffer(b"".join(hashlib.sha256(c).digest()[:8] for c in contents), "<u8")

@@ -32,8 +32,8 @@ def converter_input(model: Classifier) -> Iterator[str]:
     """Lend a SavedModel of the scores alone, with stock convolutions and each weight once."""
     import tensorflow as tf
 
-    from keras_capsnet.data.fitting import as_measured
     from keras_capsnet.export.plain_graph import save_plain
+    from keras_capsnet.preprocessing.fitting import as_measured
 
     @tf.function(autograph=False)
     def scores(images: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_capsnet.data.fitting import opaque, upright
 from keras_capsnet.export.bmp import decode_bmp
 from keras_capsnet.export.gif import decode_gif
 from keras_capsnet.export.image_file import MAX_FILE_BYTES, ImageFile, checked
 from keras_capsnet.export.orientation import jpeg_orientation, png_orientation
 from keras_capsnet.models.contract import Depth
+from keras_capsnet.preprocessing.fitting import opaque, upright
 from keras_capsnet.utils.aliases import Tensor
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_capsnet.data.fitting import ORIENTATION
+from keras_capsnet.preprocessing.fitting import ORIENTATION
 from keras_capsnet.utils.aliases import Tensor
 
 # A PNG of the largest size has about 12,000 chunks.

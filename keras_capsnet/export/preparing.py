@@ -100,7 +100,7 @@ def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return `count` random inputs that the model accepts, and its scores for them on a CPU."""
     import tensorflow as tf
 
-    from keras_capsnet.data.fitting import as_measured
+    from keras_capsnet.preprocessing.fitting import as_measured
 
     low, high = model.value_range or (0, 2)  # As tokens, these are 0 and 1.
     for open_size in _OPEN_SIZES:

@@ -7,8 +7,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_capsnet.data.fitting import as_inputs, as_measured, fit_picture
-from keras_capsnet.data.masks.files import values_of
 from keras_capsnet.export.decoding import decode_picture
 from keras_capsnet.export.image_file import checked
 from keras_capsnet.export.preparing import for_any_cpu
@@ -18,6 +16,8 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.input_checks import SLACK
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.vectors import length
+from keras_capsnet.preprocessing.fitting import as_inputs, as_measured, fit_picture
+from keras_capsnet.preprocessing.formats.masks import values_of
 from keras_capsnet.utils.aliases import Tensor
 
 _CHUNK = 128

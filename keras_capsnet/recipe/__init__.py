@@ -9,10 +9,8 @@ from keras_capsnet.recipe.parts import (
     ScheduleRecipe,
 )
 from keras_capsnet.recipe.presets import PRESETS, RECIPES
-from keras_capsnet.recipe.request import FLAGS, Request
 
 __all__ = [
-    "FLAGS",
     "PAPER_WEIGHT",
     "PRESETS",
     "RECIPES",
@@ -20,6 +18,5 @@ __all__ = [
     "DataRecipe",
     "ModelRecipe",
     "Recipe",
-    "Request",
     "ScheduleRecipe",
 ]

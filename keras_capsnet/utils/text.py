@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 Rows = Sequence[Sequence[str]]
@@ -47,3 +48,8 @@ def as_latex(rows: Rows) -> str:
 
 def _one_line(cell: str) -> str:
     return " ".join(cell.split())
+
+
+def clean_name(name: str) -> str:
+    """Return a name as it reads: macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name).strip()

@@ -8,8 +8,8 @@ import pytest
 from forked import Forked
 from PIL import Image
 
-from keras_capsnet.cli.main import main
-from keras_capsnet.training import finishing
+from keras_capsnet.trainer.cli.main import main
+from keras_capsnet.trainer.training import finishing
 
 TINY = ["--conv-filters", "8", "--primary-types", "2", "--no-report"]
 

@@ -13,14 +13,14 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsnet as kc
-from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import backbones, head
-from keras_capsnet.recipe import Request
-from keras_capsnet.runs.folder import Run
-from keras_capsnet.training import core, features
-from keras_capsnet.training.resolve import resolve
+from keras_capsnet.trainer.cli.main import main
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.training import core, features
+from keras_capsnet.trainer.training.resolve import resolve
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 SMALL = ["--routings", 1, "--epochs", 3, "--batch-size", 16, "--no-report"]

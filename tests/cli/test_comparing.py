@@ -13,8 +13,8 @@ from sklearn import metrics
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.experiments import robustness
 from keras_capsnet.intervals import paired_difference
+from keras_capsnet.trainer.experiments import robustness
 from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
 
 SMALL = {"conv_filters": 4, "primary_types": 2, "epochs": 1, "epoch_steps": 25, "batch_size": 16}

@@ -11,11 +11,12 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.evaluation.held_out import held_out
-from keras_capsnet.experiments import budget, table
-from keras_capsnet.recipe import PRESETS, Request
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.recipe import PRESETS
 from keras_capsnet.schedules import scheduled_optimizer
+from keras_capsnet.trainer.evaluation.held_out import held_out
+from keras_capsnet.trainer.experiments import budget, table
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.runs.folder import Run
 
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import keras_capsnet as kc
-from keras_capsnet.recipe import Request
-from keras_capsnet.runs.checkpoints import Checkpoints
-from keras_capsnet.runs.folder import Run
-from keras_capsnet.training import core
-from keras_capsnet.training.resolve import resolve
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.runs.checkpoints import Checkpoints
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.training import core
+from keras_capsnet.trainer.training.resolve import resolve
 
 
 def test_a_run_of_several_steps_a_call_stops_and_resumes(

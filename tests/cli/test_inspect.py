@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.trainer.runs.folder import Run
 
 
 def test_inspect_shows_what_train_then_reads(cli, tiny, write_digit_folders, tmp_path):

@@ -10,8 +10,8 @@ from drawn import scene
 from PIL import Image
 
 import keras_capsnet as kc
-from keras_capsnet.cli.main import main
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.trainer.cli.main import main
+from keras_capsnet.trainer.runs.folder import Run
 
 # A model that learns sixty pictures by heart in moments.
 BY_HEART = ["--preset", "mnist", "--conv-filters", 16, "--primary-types", 4, "--no-decoder"]
@@ -44,7 +44,9 @@ def base(tmp_path_factory):
     root = tmp_path_factory.mktemp("base")
     flags = ["--dataset", write_scenes(root / "data", 0), "--out", root / "run", *BY_HEART]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("keras_capsnet.training.finishing.export_saved_model", lambda *_: None)
+        patch.setattr(
+            "keras_capsnet.trainer.training.finishing.export_saved_model", lambda *_: None
+        )
         assert main(["train", *map(str, flags)]) == 0
     run = Run(root / "run")
     assert run.history["accuracy"][-1] > 0.9  # So a leak would show.

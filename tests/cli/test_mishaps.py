@@ -16,10 +16,10 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsnet as kc
-from keras_capsnet.data import picture_files
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.preprocessing.formats import images as picture_files
 from keras_capsnet.tasks import OneLabel
-from keras_capsnet.training import job, memory
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.training import job, memory
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import tensorflow as tf
 from drawn import on_paper, turned_file
 
 import keras_capsnet as kc
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.trainer.runs.folder import Run
 
 QUICK = ["--epochs", 1, "--epoch-steps", 30, "--no-report", "--no-decoder", "--routings", 1]
 QUICK += ["--conv-filters", 4, "--primary-types", 2, "--learning-rate", 0.005]

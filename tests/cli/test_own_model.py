@@ -12,7 +12,7 @@ from keras import layers
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.trainer.runs.folder import Run
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_network.py"
 

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_capsnet.cli.main import main
-from keras_capsnet.runs.folder import Run
-from keras_capsnet.training import finishing
+from keras_capsnet.trainer.cli.main import main
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.training import finishing
 
 #: How often the kill test kills. Set the variable for a longer trial.
 KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 2))
@@ -245,7 +245,8 @@ def test_nothing_is_written_through_a_link(cli, flags, unbroken, tmp_path, name)
 
 def test_opening_a_run_downloads_nothing(cli, unbroken, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "keras_capsnet.data.readers.catalog._download", mock.Mock(side_effect=AssertionError)
+        "keras_capsnet.trainer.data.readers.catalog._download",
+        mock.Mock(side_effect=AssertionError),
     )
     run = Run(shutil.copytree(unbroken, tmp_path / "run"))
     config = json.loads(run.config_file.read_text())

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import keras_capsnet as kc
-from keras_capsnet.cli.parser import build_parser, in_flags
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import FLAGS, PRESETS, Request
-from keras_capsnet.training.core import compile_for
-from keras_capsnet.training.resolve import resolve
+from keras_capsnet.recipe import PRESETS
+from keras_capsnet.trainer.cli.parser import build_parser, in_flags
+from keras_capsnet.trainer.request import FLAGS, Request
+from keras_capsnet.trainer.training.core import compile_for
+from keras_capsnet.trainer.training.resolve import resolve
 
 
 def train_help(capsys, flag="--help-all"):

@@ -6,9 +6,9 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.recipe import Request
-from keras_capsnet.runs.folder import Run
-from keras_capsnet.training.resolve import resolve
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.training.resolve import resolve
 
 
 @pytest.mark.exports
@@ -117,7 +117,9 @@ def test_bfloat16_is_for_training_only_and_outlasts_a_resume(
     flags = ["--dataset", small_digits, "--conv-filters", 2, "--primary-types", 1, "--no-report"]
     flags += ["--image-size", 8, "--epoch-steps", 1, "--out", tmp_path, "--resume", "--epochs"]
     for epochs, is_fast in ((1, True), (2, False)):
-        monkeypatch.setattr("keras_capsnet.training.data.has_fast_bfloat16", lambda f=is_fast: f)
+        monkeypatch.setattr(
+            "keras_capsnet.trainer.training.data.has_fast_bfloat16", lambda f=is_fast: f
+        )
         assert "in mixed_bfloat16" in cli("train", *flags, epochs).err
     run = Run(tmp_path)
     assert {layer.compute_dtype for layer in run.model._flatten_layers()} == {"float32"}

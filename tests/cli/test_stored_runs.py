@@ -11,7 +11,7 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import PRESETS
-from keras_capsnet.runs.folder import Run
+from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.version import RUN_FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

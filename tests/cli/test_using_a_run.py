@@ -11,9 +11,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_capsnet.cli.tables import describe
 from keras_capsnet.errors import NotExportable
 from keras_capsnet.tasks import OneLabel, SeveralLabels
+from keras_capsnet.trainer.cli.tables import describe
 from keras_capsnet.utils.text import as_text
 
 
@@ -156,7 +156,7 @@ def test_a_run_that_cannot_be_exported_keeps_its_figures(
     cli, tiny, small_digits, tmp_path, monkeypatch, error
 ):
     refusal = mock.Mock(side_effect=error("It uses PyFunc."))
-    monkeypatch.setattr("keras_capsnet.training.finishing.export_saved_model", refusal)
+    monkeypatch.setattr("keras_capsnet.trainer.training.finishing.export_saved_model", refusal)
     flags = ["--dataset", small_digits, "--out", tmp_path / "run", "--epochs", 1, "--routings", 1]
     result = cli("train", *tiny, "--preset", "mnist", *flags)
     assert "no SavedModel. It uses PyFunc." in result.err

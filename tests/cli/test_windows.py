@@ -12,9 +12,9 @@ import forked
 import psutil
 import pytest
 
-from keras_capsnet.cli import messages
-from keras_capsnet.training import job, memory
-from keras_capsnet.training.cluster import Cluster
+from keras_capsnet.trainer.cli import messages
+from keras_capsnet.trainer.training import job, memory
+from keras_capsnet.trainer.training.cluster import Cluster
 
 
 @pytest.fixture

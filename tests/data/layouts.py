@@ -11,11 +11,11 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
-from keras_capsnet.data.opening import open_dataset, requested
-from keras_capsnet.data.preparing import decode
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.recipe import Request
-from keras_capsnet.training.data import prepare
+from keras_capsnet.trainer.data.opening import open_dataset, requested
+from keras_capsnet.trainer.data.preparing import decode
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.training.data import prepare
 
 NAMES = ["cat", "dog", "fox"]
 Row = namedtuple("Row", "id name c i")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from layouts import Writer, opened
 
-from keras_capsnet.data.readers import archives
 from keras_capsnet.errors import UserError
+from keras_capsnet.trainer.data.readers import archives
 
 
 def packed(path, *names):

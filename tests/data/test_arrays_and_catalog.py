@@ -7,8 +7,8 @@ import pytest
 import requests
 from layouts import divided, opened, pixels_of
 
-from keras_capsnet.data.readers import catalog
 from keras_capsnet.errors import UserError
+from keras_capsnet.trainer.data.readers import catalog
 
 X = np.random.default_rng(0).integers(0, 256, (6, 5, 4), "uint8")
 Y = np.array([0, 1, 2, 0, 1, 2], "uint8")

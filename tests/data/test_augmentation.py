@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from keras_capsnet.data import augmentation
-from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.layers.standardize import Standardize
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import image_augmentation as augmentation
+from keras_capsnet.trainer.data.batches import Batches
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_a_cut_out_is_a_square_of_the_mean_colour(images):
 
 @pytest.mark.parametrize("flags", [{"contrast": 0.5}, {"brightness": 0.2}, {"cut_out": 2}])
 def test_each_changes_an_epoch_that_can_start_anywhere(flags, images, data_settings):
-    batches = Batches(Samples(images.astype("uint8"), np.arange(6)), 2, (0, 1), (3, 5))
+    batches = Batches(Samples(images.astype("uint8"), np.arange(6)), 2, InputContract((3, 5, 1)))
 
     def epoch(first_step, **flags):
         return np.concatenate([x for x, _ in batches.epoch(data_settings(**flags), 0, first_step)])

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from keras_capsnet.data import augmentation
-from keras_capsnet.data.batches import Batches, balancing_weights
 from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import image_augmentation as augmentation
+from keras_capsnet.trainer.data.batches import Batches, balancing_weights
 
 
 def numbered(labels):
@@ -34,7 +35,11 @@ def test_warp_against_scipy(rng):
 def test_a_warp_keeps_the_ends_of_a_long_picture_in_it(axes, data_settings):
     lines = np.zeros((100, 8, 64, 1), "uint8")
     lines[:, 3:5] = 255
-    batches = Batches(Samples(lines.transpose(0, *axes, 3), np.zeros(100, int)), 100, (0, 1))
+    batches = Batches(
+        Samples(lines.transpose(0, *axes, 3), np.zeros(100, int)),
+        100,
+        InputContract((None, None, 1)),
+    )
     ((warped, _),) = batches.epoch(data_settings(warp=0.15), 0).as_numpy_iterator()
     reached = warped.any(axis=(0, axes[1], 3))
     assert reached[2:6].all()
@@ -43,7 +48,9 @@ def test_a_warp_keeps_the_ends_of_a_long_picture_in_it(axes, data_settings):
 
 def test_a_warped_epoch_can_start_anywhere(rng, data_settings):
     batches = Batches(
-        Samples(rng.integers(256, size=(6, 4, 4, 1), dtype="uint8"), np.arange(6)), 2, None
+        Samples(rng.integers(256, size=(6, 4, 4, 1), dtype="uint8"), np.arange(6)),
+        2,
+        InputContract((4, 4, 1)),
     )
 
     def epoch(first_step, warp):
@@ -63,7 +70,9 @@ def test_flip(rng):
 
 def test_an_epoch_shows_each_sample_once_and_can_start_anywhere(data_settings):
     labels = np.arange(23)
-    batches = Batches(Samples(numbered(labels), labels), 5, (0, 255))
+    batches = Batches(
+        Samples(numbered(labels), labels), 5, InputContract((None, None, 1), (0, 255))
+    )
 
     def epoch(number, first_step=0):
         found = batches.epoch(data_settings(shift=1), number, first_step).as_numpy_iterator()
@@ -79,7 +88,7 @@ def test_an_epoch_shows_each_sample_once_and_can_start_anywhere(data_settings):
 
 def test_no_epoch_ends_by_waiting_for_the_autotuner(data_settings):
     labels = np.arange(4)
-    batches = Batches(Samples(numbered(labels), labels), 2, None)
+    batches = Batches(Samples(numbered(labels), labels), 2, InputContract((None, None, 1)))
     assert batches.epoch(data_settings(), 0).options().autotune.enabled is False
     assert batches.in_order().options().autotune.enabled is False
 
@@ -87,6 +96,6 @@ def test_no_epoch_ends_by_waiting_for_the_autotuner(data_settings):
 def test_class_weights_balance_the_classes_and_follow_their_samples(data_settings):
     labels = np.array([0, 0, 0, 1])
     np.testing.assert_allclose(balancing_weights(labels), [2 / 3, 2 / 3, 2 / 3, 2], rtol=1e-6)
-    batches = Batches(Samples(numbered(labels), labels), 4, None)
+    batches = Batches(Samples(numbered(labels), labels), 4, InputContract((None, None, 1)))
     ((_, y, weights),) = batches.epoch(data_settings(class_weights=True), 0)
     np.testing.assert_allclose(weights, np.where(y, 2, 2 / 3), rtol=1e-6)

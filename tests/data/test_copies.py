@@ -7,7 +7,7 @@ import pytest
 from drawn import scene
 from PIL import Image, ImageDraw
 
-from keras_capsnet.data.copies import Marks, near_copies, originals
+from keras_capsnet.trainer.data.duplicates import Marks, near_copies, originals
 
 
 def as_jpeg(image, quality):

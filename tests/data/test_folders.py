@@ -3,8 +3,8 @@ import pytest
 from layouts import divided, files_in, opened, pixels_of
 from PIL import Image
 
-from keras_capsnet.data.splits import TEST
 from keras_capsnet.errors import UserError
+from keras_capsnet.trainer.data.splits import TEST
 
 
 def write(root, names, size=(8, 6), mode="L"):

@@ -10,11 +10,11 @@ from layouts import NAMES, Writer, hot, opened, pixels_of, third
 from PIL import Image
 
 import keras_capsnet as kc
-from keras_capsnet.data.layout import Layout
-from keras_capsnet.data.opening import open_dataset
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth
 from keras_capsnet.recipe import DataRecipe
+from keras_capsnet.trainer.data.layout import Layout
+from keras_capsnet.trainer.data.opening import open_dataset
 
 NUMBERS, ALL, TWO = ["0", "1", "2"], {"train": 30}, {"train": 30, "test": 30}
 THREE, THIRDS = {**TWO, "validation": 30}, {"train": 18, "validation": 6, "test": 6}
@@ -933,7 +933,7 @@ def test_affnist_has_each_digit_once(write):
 
 
 def test_heic_is_read_or_names_its_decoder(tmp_path):
-    from keras_capsnet.data.picture_files import read_picture
+    from keras_capsnet.preprocessing.formats.images import read_picture
 
     if "HEIF" in Image.OPEN:
         Image.new("RGB", (16, 16), "red").save(tmp_path / "a.heic")

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_capsnet.data.masks.cases import Case, Cases, Patches
-from keras_capsnet.data.opening import requested
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import AugmentRecipe, Request
-from keras_capsnet.training.data import prepare
+from keras_capsnet.recipe import AugmentRecipe
+from keras_capsnet.trainer.data.masks.cases import Case, Cases, Patches
+from keras_capsnet.trainer.data.opening import requested
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.training.data import prepare
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(256, size=(10, 24, 32), dtype="uint8")

@@ -9,15 +9,17 @@ import tifffile
 from scipy.io import wavfile
 
 import keras_capsnet as kc
-from keras_capsnet.data.fitting import fit_measurements
-from keras_capsnet.data.measured import augmentation, formats
-from keras_capsnet.data.measured.decoding import measured_batches
-from keras_capsnet.data.measured.recording_tables import recording_in
-from keras_capsnet.data.opening import requested
-from keras_capsnet.data.splits import TEST, TRAIN, VALIDATION
 from keras_capsnet.errors import UserError
-from keras_capsnet.recipe import AugmentRecipe, Request
-from keras_capsnet.training.data import prepare
+from keras_capsnet.preprocessing import array_augmentation as augmentation
+from keras_capsnet.preprocessing import formats
+from keras_capsnet.preprocessing.fitting import fit_measurements
+from keras_capsnet.preprocessing.formats.recordings import recording_in
+from keras_capsnet.recipe import AugmentRecipe
+from keras_capsnet.trainer.data.measured.decoding import measured_batches
+from keras_capsnet.trainer.data.opening import requested
+from keras_capsnet.trainer.data.splits import TEST, TRAIN, VALIDATION
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.training.data import prepare
 
 RNG = np.random.default_rng(0)
 Y = np.repeat([1, 2], 6)

@@ -7,12 +7,12 @@ import numpy as np
 import old_data
 import pytest
 
-from keras_capsnet.data.groups import TrainedOn
-from keras_capsnet.data.preparing import decode
-from keras_capsnet.data.splits import TEST, TRAIN
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.runs.migrations import old_dataset, old_division
+from keras_capsnet.trainer.data.groups import TrainedOn
+from keras_capsnet.trainer.data.preparing import decode
+from keras_capsnet.trainer.data.splits import TEST, TRAIN
+from keras_capsnet.trainer.runs.migrations import old_dataset, old_division
 
 #: What release 0.2 made of each data set.
 STORED = json.loads((Path(__file__).parents[1] / "fixtures/splits_of_format_2.json").read_text())

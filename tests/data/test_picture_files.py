@@ -9,12 +9,13 @@ import tensorflow as tf
 from drawn import turned_file
 from PIL import Image
 
-from keras_capsnet.data import picture_files
-from keras_capsnet.data.fitting import fit_picture
-from keras_capsnet.data.picture_files import is_sample
-from keras_capsnet.data.walking import walk
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth, InputContract
+from keras_capsnet.preprocessing.fitting import fit_picture
+from keras_capsnet.preprocessing.formats import images as picture_files
+from keras_capsnet.trainer.data.pictures import PictureFiles
+from keras_capsnet.trainer.data.sample_files import is_sample
+from keras_capsnet.trainer.data.walking import walk
 
 # Eight flat blocks of 16×16: few enough colours for a palette, and kind to JPEG.
 COLOUR = np.random.default_rng(0).integers(0, 256, (2, 4, 3), "uint8").repeat(16, 0).repeat(16, 1)
@@ -112,7 +113,7 @@ def test_the_depth_is_found_and_every_level_is_kept(tmp_path, name, bits):
             tf.io.encode_png(deep).numpy() if name == "rgb.png" else tiff(deep, 2, "zip" in name)
         )
         (tmp_path / name).write_bytes(content)
-    assert picture_files.PictureFiles(tmp_path, [name]).depth(None) == Depth(bits)
+    assert PictureFiles(tmp_path, [name]).depth(None) == Depth(bits)
     np.testing.assert_array_equal(read_picture(tmp_path / name, bits), expected)
 
 

@@ -6,11 +6,12 @@ import scipy.io
 from layouts import opened
 
 from keras_capsnet.data.affine import Placed, _transformed, affnist_like
-from keras_capsnet.data.batches import Batches
 from keras_capsnet.data.multimnist import MultiMNIST, Pairs
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
-from keras_capsnet.experiments.reproduce import open_affnist
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.experiments.reproduce import open_affnist
 
 
 @pytest.fixture(scope="module")
@@ -121,8 +122,8 @@ def test_short_epochs_continue_through_the_passes(data_settings):
         return np.concatenate([y for epoch in data for _, y in epoch.as_numpy_iterator()])
 
     whole, short = (
-        stream(Batches(samples, 4, None), range(3)),
-        Batches(samples, 3, None, epoch_steps=2),
+        stream(Batches(samples, 4, InputContract((None, None, 1))), range(3)),
+        Batches(samples, 3, InputContract((None, None, 1)), epoch_steps=2),
     )
     np.testing.assert_array_equal(stream(short, range(5)), whole)
     np.testing.assert_array_equal(stream(short, [1], first=1), whole[9:12])
@@ -130,7 +131,11 @@ def test_short_epochs_continue_through_the_passes(data_settings):
 
 def test_patches_are_random_in_training_and_central_in_testing(data_settings):
     picture = 1 + np.arange(64, dtype="uint8").reshape(8, 8, 1)
-    batches = Batches(Samples(np.stack([picture] * 300), np.zeros(300, int)), 300, (0, 255), (4, 4))
+    batches = Batches(
+        Samples(np.stack([picture] * 300), np.zeros(300, int)),
+        300,
+        InputContract((4, 4, 1), (0, 255)),
+    )
     np.testing.assert_allclose(next(iter(batches.in_order()))[0][0], picture[2:6, 2:6], atol=1e-4)
     patches = np.rint(next(iter(batches.epoch(data_settings(shift=2), 0)))[0])
     every = {picture[top : top + 4, left : left + 4].tobytes() for top, left in np.ndindex(5, 5)}

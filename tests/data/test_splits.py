@@ -8,9 +8,9 @@ from drawn import scene
 from layouts import divided, files_in
 from PIL import Image
 
-from keras_capsnet.data.dataset import ROLES
-from keras_capsnet.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
 from keras_capsnet.errors import UserError
+from keras_capsnet.trainer.data.dataset import ROLES
+from keras_capsnet.trainer.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from sklearn import metrics
 
 from keras_capsnet import report
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.evaluation.figures import calibration_error, model_figures
 from keras_capsnet.intervals import accuracy_interval
 from keras_capsnet.models.calibration import Calibration
+from keras_capsnet.trainer.evaluation.figures import calibration_error, model_figures
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

@@ -15,7 +15,7 @@ import keras_capsnet as kc
 from keras_capsnet import _compat
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv3D
 from keras_capsnet.ops import device
-from keras_capsnet.training import cluster
+from keras_capsnet.trainer.training import cluster
 
 SMALL = {"input_shape": tiny.SHAPE, "num_classes": 3, "conv_filters": 4, "primary_types": 2}
 MODELS = {

@@ -9,10 +9,10 @@ from scipy import ndimage
 import keras_capsnet as kc
 from keras_capsnet.data.multimnist import MultiMNIST
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.evaluation.figures import reconstruction_figures
 from keras_capsnet.models import shipped
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.report.capsules import perturbed, separation_tiles, visible_dimensions
+from keras_capsnet.trainer.evaluation.figures import reconstruction_figures
 
 TINY = {"conv_filters": 4, "primary_types": 2, "decoder_widths": (8,)}
 

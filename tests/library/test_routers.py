@@ -12,7 +12,7 @@ from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
 from keras_capsnet import routers
-from keras_capsnet.report.findings import routing_effect
+from keras_capsnet.trainer.report.findings import routing_effect
 from keras_capsnet.utils.arguments import ROUTERS
 
 NEW = ROUTERS[1:]

@@ -8,12 +8,12 @@ from scipy import stats
 from sklearn.metrics import f1_score, jaccard_score
 
 import keras_capsnet as kc
-from keras_capsnet.evaluation.masks import pixel_counts
 from keras_capsnet.intervals import mean_interval
 from keras_capsnet.losses import pixel_loss
 from keras_capsnet.models import segmenter
 from keras_capsnet.models.u_nets import capsule_u_net, plain_u_net
 from keras_capsnet.tasks import PixelLabels, overlaps
+from keras_capsnet.trainer.evaluation.masks import pixel_counts
 
 
 @pytest.mark.parametrize("padding", ["same", "valid"])

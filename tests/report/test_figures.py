@@ -8,7 +8,7 @@ import keras_capsnet as kc
 from keras_capsnet import report
 from keras_capsnet.report.couplings import coupling_shares
 from keras_capsnet.report.drawing import NotApplicable
-from keras_capsnet.report.findings import (
+from keras_capsnet.trainer.report.findings import (
     RoutingEffect,
     commonest_confusions,
     readable_matrix,

@@ -10,7 +10,7 @@ import pytest
 from pages import assert_fits_a_phone, figure_texts, words
 
 import keras_capsnet as kc
-from keras_capsnet.training import finishing
+from keras_capsnet.trainer.training import finishing
 
 pytestmark = pytest.mark.long
 

@@ -10,11 +10,11 @@ import pytest
 from pages import assert_fits_a_phone, figure_texts, figures, words
 
 import keras_capsnet as kc
-from keras_capsnet.cli.main import main
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.evaluation.figures import model_figures, predict_scores
-from keras_capsnet.report.page import Evaluated, Origin, write_report
-from keras_capsnet.training import finishing
+from keras_capsnet.trainer.cli.main import main
+from keras_capsnet.trainer.evaluation.figures import model_figures, predict_scores
+from keras_capsnet.trainer.report.page import Evaluated, Origin, write_report
+from keras_capsnet.trainer.training import finishing
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
 

@@ -1,0 +1,1 @@
+"""Reading one file: an image, an array, a recording or a mask."""

@@ -1,0 +1,72 @@
+"""Reading the arrays of `.npz`, `.npy`, `.mat` and IDX files."""
+
+import gzip
+import math
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from keras_capsnet.errors import UserError
+
+#: Returns the array at a [file, name].
+Load = Callable[[Sequence[str]], np.ndarray]
+
+
+def loader(place: Path) -> Load:
+    """Return a function that loads arrays from the files at `place`."""
+
+    def load(address: Sequence[str]) -> np.ndarray:
+        path, name = Path(os.path.normpath(place / address[0])), address[1]
+        with _reading(path, name or "the array"), path.open("rb") as file:
+            if path.suffix.lower() == ".mat":
+                name, _, field = name.partition(".")
+                found = scipy.io.loadmat(file, variable_names=[name])[name]
+                return np.asarray(found[field][0, 0] if field else found)
+            if path.suffix.lower() in (".npy", ".npz"):
+                found = np.load(file, allow_pickle=False)
+                return np.asarray(found[name] if name else found)
+            return _idx(file.read())
+
+    return load
+
+
+def names_in(path: Path) -> list[str]:
+    """Return the names of a file's arrays. One that is alone in its file has an empty one."""
+    with _reading(path, "the arrays"):
+        if path.suffix.lower() == ".mat":
+            return [name for name, *_ in scipy.io.whosmat(path)]
+        if path.suffix.lower() == ".npz":
+            return [entry.name.removesuffix(".npy") for entry in zipfile.Path(path).iterdir()]
+    return [""]
+
+
+@contextmanager
+def _reading(path: Path, what: str) -> Iterator[None]:
+    """Turn whatever goes wrong with a file of arrays into one message."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except NotImplementedError:
+        raise UserError(
+            f"{path} is from MATLAB 7.3. Save it with -v7: save(file, '-v7')."
+        ) from None
+    except Exception as error:  # Damage shows as errors of zlib, struct, NumPy or SciPy.
+        raise UserError(f"Cannot read {what} in {path}, which may be damaged: {error}") from None
+
+
+def _idx(content: bytes) -> np.ndarray:
+    if content.startswith(b"\x1f\x8b"):  # Browsers unpack a download and keep its name.
+        content = gzip.decompress(content)
+    if len(content) < 4 or content[:3] != b"\0\0\x08":
+        raise ValueError("it does not start as an IDX file of bytes does")
+    shape = np.frombuffer(content, ">u4", content[3], offset=4).tolist()
+    values = np.frombuffer(content, "uint8", offset=4 + 4 * len(shape))
+    if values.size != math.prod(shape):
+        raise ValueError(f"it has {values.size:,} of {math.prod(shape):,} values")
+    return values.reshape(shape)

@@ -1,0 +1,98 @@
+"""Reading one recording from a text file: a row for each step, a column for each channel."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_capsnet.preprocessing.formats.text import GROUP, NUMBER, as_number, is_missing
+
+#: Names, in lower case and without punctuation, that no channel has. A label would be a leak.
+NO_CHANNEL = re.compile(
+    r"(elapsed)?time.*|date.*|sec(onds)?|index|idx|sample|step|unnamed.*|"
+    r"|(label|class|target|activity|fault|gesture)s?(id|name)?"
+)
+
+# These may be times or, like a temperature, not.
+_MAY_BE_TIME = re.compile(r"t|ts|tms|ms|s|frame|epoch")
+
+
+def recording_in(text: str) -> tuple[np.ndarray, list[str], str]:
+    """Return the values as (steps, channels), the channels' headings, and any subject's name."""
+    rows = _rows(text)
+    width = Counter(len(cells) for _, cells in rows[-20:]).most_common(1)[0][0] if rows else 0
+    is_numeric = [any(_is_number(c[i : i + 1]) for _, c in rows[-3:]) for i in range(width)]
+    columns = np.flatnonzero(is_numeric).tolist()
+
+    def is_data(cells: list[str]) -> bool:
+        own = [cells[i] for i in columns if i < len(cells) and not is_missing(cells[i])]
+        is_heading = cells in (numbers := [*map(str, range(width))], ["", *numbers[:-1]])
+        return (
+            len(cells) == width and bool(own) and all(map(NUMBER.fullmatch, own)) and not is_heading
+        )
+
+    if (first := next((i for i, (_, cells) in enumerate(rows) if is_data(cells)), None)) is None:
+        raise ValueError("it holds no numbers")
+    names, rows = _headings([cells for _, cells in rows[:first]], width), rows[first:]
+    groups = [i for i, name in enumerate(names) if GROUP.fullmatch(name)]
+    columns = [
+        i for i in columns if i not in groups and not (names and NO_CHANNEL.fullmatch(names[i]))
+    ]
+
+    def numbers(line: int, cells: list[str]) -> list[float]:
+        try:
+            if any(map(str.strip, cells[width:])):
+                raise ValueError("it has more cells than the others")
+            return [as_number(cells[i] if i < len(cells) else "") for i in columns]
+        except ValueError as error:
+            raise ValueError(f"line {line} is no row of numbers ({error})") from None
+
+    x = np.array([numbers(*row) for row in rows])
+    if len(x) > x.shape[1] > 1 and _is_clock(x[:, 0], names[columns[0]] if names else ""):
+        x, columns = x[:, 1:], columns[1:]
+    subjects = {cells[groups[0]].casefold() for _, cells in rows if groups and cells[groups[0] :]}
+    if len(subjects := subjects - {""}) > 1:
+        raise ValueError(f"it holds several values of {names[groups[0]]}. Save each as a file")
+    return x, [names[i] for i in columns if names], min(subjects, default="")
+
+
+def _rows(text: str) -> list[tuple[int, list[str]]]:
+    """Return each line's number and cells. A few empty lines among the values are missing ones."""
+    lines = list(enumerate((line.lstrip("#% ") for line in text.rstrip().splitlines()), 1))
+    filled = [(number, line) for number, line in lines if line.strip()]
+    mark = next((mark for mark in "\t;," if filled and mark in filled[-1][1]), "")
+    # One column of 0,05 and 1,5 is not two.
+    if all(re.fullmatch(r"-?\d+(,\d+)?", line) for _, line in filled[1:]):
+        mark = "" if re.search(r"(?m),0\d|^-0,|\A[^,\d]+$", text) else mark
+    if mark:
+        cells = ((number, next(csv.reader([line], delimiter=mark))) for number, line in filled)
+        rows = [(number, [cell.strip() for cell in own]) for number, own in cells]
+        while rows and not any(rows[-1][1]):
+            rows.pop()
+        return rows
+    is_column = filled and len(filled[-1][1].split()) == 1 and len(filled) > 0.7 * len(lines)
+    return [(number, line.split()) for number, line in (lines if is_column else filled)]
+
+
+def _headings(above: Sequence[list[str]], width: int) -> list[str]:
+    """Return the names of the columns, if any. A title may stand above them, and units below."""
+    words = [[re.sub(r"[\W_]", "", cell).casefold() for cell in cells] for cells in above]
+    # R writes no heading above its column of row names.
+    full = [[""] * (width - len(x)) + x for x in words if len(x) in (width, width - 1) and any(x)]
+    full = [x for x in full if sum(map(bool, x)) >= width - 1]
+    known = [x for x in full if any(NO_CHANNEL.fullmatch(name) for name in x if name)]
+    whole = [x for x in full if all(x) and not any(name.isdecimal() for name in x)]
+    return (known or whole[-1:] or full[-1:] or [[]])[0]
+
+
+def _is_number(cell: Sequence[str]) -> bool:
+    return any(map(NUMBER.fullmatch, cell))
+
+
+def _is_clock(column: np.ndarray, name: str) -> bool:
+    steps = np.diff(column[np.isfinite(column)])
+    if _MAY_BE_TIME.fullmatch(name):
+        return bool((steps >= 0).all() and steps.any())
+    return bool(len(steps) and steps.min() > 0 and np.median(steps) < 1.1 * steps.min())

@@ -1,0 +1,1 @@
+"""All that `keras-capsnet` does with data and runs. The library never imports this."""

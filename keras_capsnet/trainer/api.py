@@ -1,0 +1,197 @@
+"""What the command line does, as functions.
+
+Each imports its own machinery, so that the package still loads without TensorFlow.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.recipe import RECIPES, Recipe
+from keras_capsnet.schedules import scheduled_optimizer
+from keras_capsnet.trainer.request import DATA_FLAGS, Request
+from keras_capsnet.utils.aliases import Shape
+from keras_capsnet.utils.arguments import one_of, positive_int, require_known
+
+if TYPE_CHECKING:
+    from keras_capsnet.trainer.runs.folder import Run
+
+AnyPath = str | os.PathLike[str]
+
+
+def train(
+    dataset: AnyPath | tuple[Any, ...] | None = None,
+    *,
+    out: AnyPath | None = None,
+    resume: bool = False,
+    callbacks: Sequence[Any] = (),
+    recipe: Recipe | None = None,
+    **flags: Any,
+) -> "Run":
+    """Train, test and export a model as `keras-capsnet train` does, and return the run.
+
+    Args:
+        dataset: A path or a name, as on the command line. By default, the bundled digits.
+            Or arrays, as for `load_dataset`. The run does not store them.
+        out: The run folder. By default, a new one in runs/.
+        resume: Whether to continue from the last checkpoint in `out`.
+        callbacks: Keras callbacks. They see each fold, and the last model, as one training.
+        recipe: The `recipe` of another run, to repeat it. Flags replace its fields.
+        **flags: The command's other flags, such as `epochs=3` or `no_report=True`. `model` may be
+            a function that builds a model from `input_shape` and `num_classes`.
+
+    Returns:
+        The run, with its `model`, `metrics`, `history` and `path`.
+    """
+    from keras_capsnet.trainer.training import job
+
+    request = Request(recipe, dataset=dataset, **flags)
+    run = job.run_for(request, Path(out) if out else None, resume)
+    job.train(request, run, resume, callbacks)
+    return run
+
+
+def compare(
+    dataset: AnyPath | tuple[Any, ...] | None = None,
+    *,
+    runs: Sequence["AnyPath | Run"] = (),
+    out: AnyPath | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Compare capsules with their rivals, as `keras-capsnet compare` does.
+
+    Args:
+        dataset: As for `train`. The capsule model and each rival are trained on it.
+        runs: In the place of that, finished runs. The others are compared with the first.
+        out: The folder for the runs, the page and the tables. The same call goes on there.
+        **flags: Those of `train`.
+
+    Returns:
+        What comparison.json holds. Its `models` have a `name`, `parameters`, `seconds` and
+        `accuracy`, and all but the first a `difference_interval` and a `conclusion`.
+    """
+    from keras_capsnet.trainer.experiments.compare import compare as compared
+
+    paths = [Path(x).expanduser() if isinstance(x, str | os.PathLike) else x.path for x in runs]
+    return compared(Request(dataset=dataset, **flags), paths, Path(out) if out else None)[0]
+
+
+def open_run(path: AnyPath) -> "Run":
+    """Return a stored run, with its `model`, `metrics` and `history`."""
+    from keras_capsnet.trainer.runs.folder import Run
+
+    run = Run(Path(path).expanduser())
+    _ = run.config  # Raises if this is no run.
+    return run
+
+
+def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any) -> dict[str, Any]:
+    """Return how `train` would read a data set, as `keras-capsnet inspect` shows it.
+
+    Args:
+        path: A path or a name, as for `train`.
+        sheet: A .png file to write, with some images of each class.
+        **flags: The data flags of `train`, such as `label_column="diagnosis"`.
+    """
+    from keras_capsnet.trainer.training import inspection
+
+    require_known("inspect_dataset", flags, DATA_FLAGS)
+    return inspection.inspect(Request(dataset=path, **flags), Path(sheet) if sheet else None)
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    """Splits as `tf.data.Dataset`s of (inputs, labels), ready for `model.fit`.
+
+    Pixels run from 0 to 1. Signals, bands and volumes keep their values.
+    """
+
+    #: Shuffled and augmented afresh in every epoch.
+    train: Any
+    #: `None` if nothing was held out.
+    validation: Any
+    test: Any
+    class_names: list[str]
+    input_shape: Shape
+    multi_label: bool
+    #: The number of samples that are in no split, by reason.
+    left_out: dict[str, int]
+
+
+def load_dataset(path: Any, **flags: Any) -> LoadedData:
+    """Read, split, resize and augment a data set as `train` does.
+
+    Args:
+        path: A path or a name, as for `train`. Or arrays in memory: `(x, y)`, or
+            `((x_train, y_train), (x_test, y_test))` as `keras.datasets` returns them.
+        **flags: The data flags of `train`, such as `image_size=64` or `batch_size=16`.
+            `preset="compact"` prepares and augments the images as that preset does.
+    """
+    from keras_capsnet.trainer.data.batches import Batches
+    from keras_capsnet.trainer.data.opening import requested
+    from keras_capsnet.trainer.training.data import prepare
+
+    require_known("load_dataset", flags, DATA_FLAGS)
+    if flags.get("folds"):
+        raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
+    request = Request(dataset=path, **flags)
+    if (dataset := requested(request)).masks:
+        raise UserError("`load_dataset` gives no masks. Pass your network to `train`, as `model`.")
+    data = prepare(request, dataset)
+    recipe, samples = data.recipe, data.splits()
+
+    *size, channels = samples["train"].picture_shape
+    size = [side - recipe.data.crop for side in size]
+    contract = replace(data.contract, shape=(*size, channels))
+    batches = {
+        split: Batches(each, recipe.schedule.batch_size, contract, recipe.schedule.epoch_steps)
+        for split, each in samples.items()
+    }
+    return LoadedData(
+        train=batches["train"].every_epoch(recipe),
+        validation=batches["validation"].in_order() if "validation" in batches else None,
+        test=batches["test"].in_order(),
+        class_names=dataset.class_names,
+        input_shape=(*size, channels),
+        multi_label=samples["train"].labels.ndim == 2,
+        left_out=data.division.left_out,
+    )
+
+
+def load_images(model: Classifier, files: Sequence[AnyPath], bit_depth: int | None = None) -> Any:
+    """Return files as one array of the model's inputs, prepared as `predict` does it.
+
+    A recording gives a row for each of its windows. The model's exports take the same array.
+
+    Args:
+        model: A `CapsNet` or a `Baseline`. Its `contract` says how to prepare an image.
+        files: The paths of the images.
+        bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
+    """
+    from keras_capsnet.trainer.data.pictures import PictureFiles
+    from keras_capsnet.trainer.data.preparing import input_batches
+
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    contract = model.contract.with_bit_depth(Request(bit_depth=bit_depth).get("bit_depth"))
+    batches = input_batches(PictureFiles(Path(), list(map(str, paths))), contract)
+    return np.concatenate([x for _, x in batches] or [np.zeros((0, *contract.shape), "float32")])
+
+
+def preset_optimizer(name: str, model: Classifier, steps: int) -> Any:
+    """Return the optimizer with which `train` would give `model` that many `steps` of a preset.
+
+    Example:
+
+    >>> model = kc.CapsNet.from_preset("compact")
+    >>> model.compile(kc.preset_optimizer("compact", model, steps=1000))
+    >>> model.optimizer.weight_decay
+    0.05
+    """
+    schedule = RECIPES[one_of("name", name, list(RECIPES))].schedule
+    return scheduled_optimizer(model, schedule, positive_int("steps", steps))

@@ -1,0 +1,265 @@
+"""What each command calls, and what it prints. A command is the function of the same name."""
+
+import json
+import logging
+import math
+import platform
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_capsnet import _compat
+from keras_capsnet.errors import UserError
+from keras_capsnet.export.litert import export_litert
+from keras_capsnet.export.onnx import export_onnx
+from keras_capsnet.export.preparing import exportable
+from keras_capsnet.export.saved_model import export_saved_model
+from keras_capsnet.layers.feature_conv import FeatureConv
+from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier, class_names, copy_of
+from keras_capsnet.models.segmenter import Segmenter
+from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.trainer.cli import tables
+from keras_capsnet.trainer.cli.parser import in_flags
+from keras_capsnet.trainer.evaluation.held_out import held_out_results
+from keras_capsnet.trainer.evaluation.masks import write_masks
+from keras_capsnet.trainer.evaluation.prediction import find_samples, inputs_of, write_maps
+from keras_capsnet.trainer.evaluation.reporting import report_run, write_demo
+from keras_capsnet.trainer.experiments import compare as comparing
+from keras_capsnet.trainer.experiments.budget import Reproduction
+from keras_capsnet.trainer.experiments.reproduce import open_affnist, reproduce_all
+from keras_capsnet.trainer.request import FLAGS, Request
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.runs.loading import load_any_model, load_model
+from keras_capsnet.trainer.training import inspection, job, memory, own_model
+from keras_capsnet.trainer.training.cluster import is_chief, worker_count
+from keras_capsnet.trainer.training.signals import stopping_on_sigterm
+from keras_capsnet.utils.text import csv_line
+
+log = logging.getLogger(__name__)
+
+_FILE_FORMATS = {".onnx": "onnx", ".tflite": "litert"}
+_LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
+
+
+def run_command(options: Namespace) -> None:
+    """Run the command that `options` name, with the settings among them as its request."""
+    request = Request(**{name: value for name, value in vars(options).items() if name in FLAGS})
+    if options.command not in ("train", "compare") and request.get("model"):
+        own_model.imported(request.get("model"))
+    try:
+        globals()[options.command](options, request)
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        raise UserError(f"Out of memory. {memory.REMEDY}") from None
+
+
+def inspect(options: Namespace, request: Request) -> None:
+    found = inspection.inspect(request, options.sheet)
+    found["warnings"] = list(map(in_flags, found["warnings"]))
+    print(_json(found) if options.json else tables.describe_data(found))
+
+
+def train(options: Namespace, request: Request) -> None:
+    run = job.run_for(request, options.out, options.resume)
+    quoted = f'"{run.path}"' if platform.system() == "Windows" else shlex.quote(str(run.path))
+    to_resume = f"keras-capsnet train --out {quoted} --resume"
+    try:
+        with stopping_on_sigterm():
+            job.train(request, run, options.resume)
+    except KeyboardInterrupt:
+        log.info(f"Stopped. To continue:\n  {to_resume}" if run.is_occupied() else "Stopped.")
+        raise
+    except _LOST_WORKER as error:
+        raise UserError(
+            f"Lost touch with a worker ({error.message.splitlines()[0]}). "
+            f"To continue, start every worker with: {to_resume}"
+        ) from None
+    if is_chief():
+        print(tables.describe_run(run))
+        if run.recipe.data.dataset == SAMPLE:
+            log.info("That was a sample. For all of MNIST: keras-capsnet train --dataset mnist")
+
+
+def evaluate(options: Namespace, request: Request) -> None:
+    models = [load_model(path) for path in options.runs]
+    if len({tuple(class_names(model)) for model in models}) > 1:
+        raise UserError("The runs of an ensemble must have the same classes, in the same order.")
+    if len({model.task for model in models}) > 1:
+        raise UserError("The runs of an ensemble must find the same number of objects a picture.")
+    *_, found = held_out_results(options.runs, models, request, options.distort)
+    print(_json(found) if options.json else tables.describe(found))
+
+
+def predict(options: Namespace, request: Request) -> None:
+    model = load_model(options.run)
+    files = find_samples(options.inputs, model.contract)
+    model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
+    if isinstance(model, Segmenter) != bool(options.to):
+        raise UserError(
+            "Only a segmenter takes `to`."
+            if options.to
+            else "Give a folder for the masks, as `to`."
+        )
+    if isinstance(model, Segmenter):
+        _print_row(["file", "mask"])
+        for file, mask in write_masks(model, files, options.inputs, options.to):
+            _print_row([file, str(mask)])
+        return
+    names = class_names(model)
+    is_calibrated = options.all_scores and model.calibration is not None
+    header = ["file", "label", "score"]
+    header += [f"score_{name}" for name in names] if options.all_scores else []
+    if is_calibrated:
+        header += ["probability", *(f"probability_{name}" for name in names), "unfamiliar"]
+    _print_row(header)
+    for batch, inputs in inputs_of(model, files):
+        found = model.assess(inputs)
+        present = np.asarray(model.present(found["scores"]))
+        for row, file in enumerate(batch):
+            scores = [f"{score:.4f}" for score in found["scores"][row]]
+            ranked = np.argsort(-found["scores"][row], kind="stable")
+            for i in list(ranked[present[row, ranked]]) or [None]:  # A row for each label.
+                cells = [file, "", ""] if i is None else [file, names[i], scores[i]]
+                cells += scores if options.all_scores else []
+                if is_calibrated:
+                    chances = [f"{chance:.4f}" for chance in found["probabilities"][row]]
+                    cells += ["" if i is None else chances[i], *chances]
+                    cells += [str(found["unfamiliar"][row]).lower()]
+                _print_row(cells)
+
+
+def _print_row(cells: Iterable[str]) -> None:
+    print(csv_line(cells))
+
+
+def explain(options: Namespace, request: Request) -> None:
+    model = load_model(options.run)
+    if isinstance(model, Segmenter):
+        raise UserError("A segmenter's answer is a map already. `predict` writes it.")
+    _print_row(["file", "label", "map"])
+    for row in write_maps(model, find_samples(options.inputs, model.contract), options.to):
+        _print_row(row)
+
+
+def compare(options: Namespace, request: Request) -> None:
+    with _resumable():
+        results, out = comparing.compare(request, options.runs, options.out)
+    print(_json(results) if options.json else tables.describe_comparison(results, out))
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        with stopping_on_sigterm():
+            yield
+    except KeyboardInterrupt:
+        log.info("Stopped. The same command continues from here.")
+        raise
+
+
+def _json(results: Mapping[str, Any]) -> str:
+    return json.dumps(results, ensure_ascii=False)
+
+
+def export(options: Namespace, request: Request) -> None:
+    named = None if options.to.is_dir() else _FILE_FORMATS.get(options.to.suffix.lower())
+    form = options.format or named or ("litert" if options.quantize else "saved_model")
+    if named not in (None, form):
+        raise UserError(f"--to names a file for {named}, but --format is {form}.")
+    if options.quantize and form != "litert":
+        raise UserError("--quantize belongs to --format litert.")
+    if (ends := options.value_range) and not -math.inf < ends[0] < ends[1] < math.inf:
+        raise UserError("--value-range takes the lowest value, and then a higher one.")
+    if options.algorithm:
+        model = _with_algorithm(load_model(options.run), options.algorithm)
+    else:
+        model = load_any_model(options.run)
+
+    if options.bit_depth:
+        model = exportable(model, value_range=options.value_range)
+        model.contract = model.contract.with_bit_depth(options.bit_depth)
+
+    to, given = options.to, {"value_range": options.value_range}
+    match form:
+        case "litert":
+            to = export_litert(
+                model, to if named else to / "model.tflite", options.quantize, **given
+            )
+        case "onnx":
+            to = export_onnx(model, to if named else to / "model.onnx", **given)
+        case _:
+            to = export_saved_model(model, to, **given)
+    print(to)
+
+
+def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
+    """Return a copy in which every convolution that has a choice computes in that way."""
+    features = model.primary_capsules.input if isinstance(model, CapsNet) else model.input
+    if algorithm == "fast" and None in features.shape[1:]:
+        raise UserError(
+            "--algorithm fast needs inputs of one size. This model takes auto or direct."
+        )
+    if isinstance(model, CapsNet):
+        return copy_of(model, algorithm=algorithm)
+    for layer in _compat.all_layers(copy := copy_of(model)):
+        if isinstance(layer, PrimaryCap | FeatureConv):
+            layer.algorithm = algorithm
+    return copy
+
+
+def report(options: Namespace, request: Request) -> None:
+    model, is_run = load_model(options.run), options.run.is_dir()
+    run = Run.holding(options.run) or Run(options.run)
+    if is_run and options.dataset and not options.to:
+        raise UserError("With --dataset, give --to FILE, so that the run keeps its own report.")
+    beside = options.run.parent / f"{options.run.stem.replace(':', '-')}.html"
+    path = options.to or (run.report_file if is_run else beside)
+    _require_html(path)
+    results = held_out_results([options.run], [model], request)
+    report_run(path, run, model, *results, other_data=options.dataset)
+    print(path)
+
+
+def demo(options: Namespace, request: Request) -> None:
+    _require_html(options.to)
+    write_demo(options.to)
+    print(options.to)
+
+
+def _require_html(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--to must name an .html file, not {path}.")
+
+
+def reproduce(options: Namespace, request: Request) -> None:
+    if worker_count() > 1:
+        raise UserError("reproduce runs on one machine. Unset TF_CONFIG, or use train.")
+    if options.affnist and options.experiment != "affnist":
+        raise UserError("--affnist belongs to the experiment affnist.")
+    name, budget = options.experiment, options.budget
+    folder = options.out or Path("runs", f"{name}-{f'{budget:g}min' if budget else 'full'}")
+    reproduction = Reproduction(
+        name, folder, request, budget, options.rows, options.seeds, options.members
+    )
+    affnist = open_affnist(options.affnist) if options.affnist else None
+    reproduction.time_rows()
+
+    estimate = (
+        f"{reproduction.run_count} run(s) in {folder}: about "
+        f"{tables.duration(reproduction.seconds_left())} of training, and then testing."
+        f"{'' if budget else ' --budget MINUTES shortens it.'}"
+    )
+    if options.estimate:
+        print(estimate)
+        return
+    log.info(estimate)
+    with _resumable():
+        results = reproduce_all(reproduction, affnist)
+    print(_json(results) if options.json else tables.describe_experiment(results))

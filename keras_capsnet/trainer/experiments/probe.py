@@ -1,0 +1,41 @@
+"""The linear probe: the least that can be learned on a backbone's features."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from keras_capsnet.trainer.data.splits import TEST, TRAIN
+from keras_capsnet.trainer.evaluation.predictions import write_predictions
+from keras_capsnet.trainer.training.features import frozen_features
+from keras_capsnet.trainer.training.resolve import Job
+
+
+class Probe:
+    """A logistic regression for each test of a job, with scikit-learn's default penalty."""
+
+    def __init__(self, job: Job, folder: Path, predictions: Path) -> None:
+        """Learn from the features in `folder`, and write the tests' `predictions`."""
+        division, samples, model = job.data.division, job.data.decoded.samples, job.model
+        features, self._model = frozen_features(model, samples, folder).pictures, model
+        scores, self._fitted = np.zeros((len(samples), model.num_classes), "float32"), []
+        for test, roles in enumerate(division.roles[: job.recipe.data.folds or 1]):
+            regression: Any = LogisticRegression(max_iter=1000)
+            regression = OneVsRestClassifier(regression) if model.multi_label else regression
+            self._fitted.append(make_pipeline(StandardScaler(), regression))
+            self._fitted[test].fit(features[roles == TRAIN], samples.labels[roles == TRAIN])
+            scores[roles == TEST] = self.scores(features[roles == TEST], test)
+        tested = division.test_samples(samples)
+        write_predictions(predictions, model, tested, scores[division.tested], division.folds)
+        outputs = 1 if model.num_classes == 2 and not model.multi_label else model.num_classes
+        self.parameters = (features.shape[1] + 1) * outputs
+
+    def scores(self, features: np.ndarray, test: int = 0) -> np.ndarray:
+        """Return one test's scores. A class that its training samples lacked gets zero."""
+        scores = np.zeros((len(features), self._model.num_classes), "float32")
+        scores[:, self._fitted[test].classes_] = self._fitted[test].predict_proba(features)
+        return scores

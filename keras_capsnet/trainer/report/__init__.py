@@ -1,0 +1,1 @@
+"""The pages that a run and a comparison write. `keras_capsnet.report` draws their plots."""

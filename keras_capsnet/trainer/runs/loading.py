@@ -1,0 +1,37 @@
+"""The model at a path: of a run folder, a `.keras` file, or a name such as compact:mnist."""
+
+from pathlib import Path
+
+import keras
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.trainer.runs.files import read_model
+from keras_capsnet.trainer.runs.folder import Run
+
+
+def load_model(path: Path) -> Classifier:
+    """Load a model of this package."""
+    model = load_any_model(path)
+    if not isinstance(model, Classifier):
+        raise UserError(f"{path} holds a {type(model).__name__}, not a CapsNet or a CapsuleModel.")
+    return model
+
+
+def load_any_model(path: Path) -> keras.Model:
+    """As `load_model`, but a `.keras` file may hold any Keras model."""
+    if not path.exists():
+        if str(path) in SHIPPED:
+            preset, weights = SHIPPED[str(path)]
+            return CapsNet.from_preset(preset, weights=weights)
+        hint = f" The package has {', '.join(SHIPPED)}." if ":" in path.name else ""
+        raise UserError(f"{path} does not exist.{hint}")
+    is_unzipped = (path / "model.weights.h5").is_file()
+    if path.is_dir() and not is_unzipped:
+        return Run(path).model
+    if path.suffix != ".keras" and not is_unzipped:
+        raise UserError(f"{path} is neither a run folder nor a .keras file.")
+    run = Run.holding(path)
+    return run.read_model() if run and run.model_file.name == path.name else read_model(path)

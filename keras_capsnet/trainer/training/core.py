@@ -1,0 +1,183 @@
+"""The core: train one model on given splits, with checkpoints on the way.
+
+Cross-validation (`folds.py`) and transfer from a backbone (`transfer.py`) call it from outside.
+"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsnet import schedules
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.classifier import Classifier, copy_of, in_float32
+from keras_capsnet.models.execution import steps_per_call
+from keras_capsnet.recipe import Recipe, ScheduleRecipe
+from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.runs.checkpoints import (
+    Checkpoint,
+    Progress,
+    set_last_weights,
+    validation_figure,
+)
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.training.callbacks import MEANS, Checkpointing, Guests, Tally
+from keras_capsnet.trainer.training.cluster import Cluster
+from keras_capsnet.trainer.training.signals import Interruption, Stopped
+
+log = logging.getLogger(__name__)
+
+Splits = Mapping[str, Samples]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a model trains: the folder of its checkpoints, its devices, and who looks on."""
+
+    run: Run
+    cluster: Cluster
+    callbacks: Sequence[Any] = ()
+
+    def last_checkpoint(self) -> Checkpoint:
+        """Return the state to go on from. It is empty if training has not begun."""
+        checkpoint = self.run.checkpoints.latest() or Checkpoint()
+        if len(set(self.cluster.gather(step := checkpoint.progress.step))) > 1:
+            raise UserError(
+                f"The workers see different checkpoints. They must all share {self.run.path}."
+            )
+        if step:
+            log.info(f"Resuming from step {step:,}.")
+        return checkpoint
+
+
+class Trained(NamedTuple):
+    """An uncompiled model with the weights to keep, and the splits as that model reads them."""
+
+    model: Classifier
+    splits: Splits
+    progress: Progress
+
+
+def train(
+    model: Classifier,
+    splits: Splits,
+    recipe: Recipe,
+    site: Site,
+    start: Checkpoint,
+    adapt: Callable[[Classifier], None] = lambda model: None,
+) -> Trained:
+    """Train a copy of `model` from `start` to the schedule's end.
+
+    `adapt` may change that copy first. A signal ends it between two steps, with a checkpoint.
+    """
+    schedule, progress = recipe.schedule, start.progress
+    keras.utils.set_random_seed(schedule.seed)  # For its dropout.
+    with site.cluster.strategy.scope():
+        adapt(learner := copy_of(model))
+        if (scale := learner.channel_scale) is not None and not scale.is_adapted:
+            scale.adapt(splits["train"].chunks())
+        batches = compile_for(learner, splits["train"], schedule, site.callbacks)
+    start.restore(learner)
+    try:
+        weights = _epochs(learner, batches, splits.get("validation"), recipe, site, start)
+    except FloatingPointError as error:
+        raise UserError(
+            f"Training diverged at step {progress.step + 1:,}: {error}. Any checkpoints in "
+            f"{site.run.path} are from before that. Start a new run with a lower `learning_rate`."
+        ) from None
+    kept = in_float32(model)  # The chief can use this copy without the other workers.
+    set_last_weights(kept, weights)
+    return Trained(kept, splits, progress)
+
+
+def compile_for(
+    model: Classifier, samples: Samples, schedule: ScheduleRecipe, callbacks: Sequence[Any] = ()
+) -> Batches:
+    """Give `model` the optimizer of a run on these training `samples`, and return its batches.
+
+    If any of the `callbacks` follows the batches, it will see each of them.
+    """
+    batches = Batches.for_model(model, samples, schedule.batch_size, schedule.epoch_steps)
+    optimizer = schedules.scheduled_optimizer(model, schedule, schedule.epochs * batches.steps)
+    model.compile(optimizer, steps_per_execution=steps_per_call(model, callbacks))
+    model.optimizer.build(model.trainable_variables)
+    return batches
+
+
+def _epochs(
+    model: Classifier,
+    batches: Batches,
+    validation: Samples | None,
+    recipe: Recipe,
+    site: Site,
+    start: Checkpoint,
+) -> list[np.ndarray]:
+    """Call `fit` once an epoch, so that any can start in its middle. Return the weights to keep."""
+    schedule, progress, cluster = recipe.schedule, start.progress, site.cluster
+    epochs = progress.frozen_epochs + schedule.epochs
+    held_out = validation and Batches.for_model(model, validation, schedule.batch_size).in_order()
+    schedules.callbacks_for(model.optimizer, list(site.callbacks))  # Raises if one cannot work.
+
+    tally = Tally(progress, batches, epochs, cluster.replicas)
+    guests = Guests(site.callbacks, model, progress, epochs=epochs, steps=batches.steps)
+    interruption = Interruption(cluster)
+    saving = Checkpointing(
+        site.run if cluster.is_chief else None, progress, schedule.checkpoint_minutes
+    )
+    saving.best = start.best
+    callbacks = keras.callbacks.CallbackList([tally, guests, interruption, saving], model=model)
+
+    guests.list.on_train_begin()
+    with interruption.listening():
+        while not (guests.want_to_stop or _is_done(progress, schedule)):
+            guests.list.on_epoch_begin(epoch := len(progress.history))
+            if progress.step_in_epoch < batches.steps:
+                data = batches.epoch(recipe, epoch, progress.step_in_epoch)
+                model.fit(data, shuffle=False, verbose=0, callbacks=callbacks.callbacks)
+            figures = {} if interruption.number else _validate(model, held_out, interruption)
+            if not interruption.number:
+                figures = tally.close_epoch(figures)
+                if schedule.keep_best and progress.best_epoch() == epoch + 1:
+                    saving.best = model.get_weights()
+                if schedule.tensorboard and cluster.is_chief:
+                    _write_summaries(site.run, progress.step, figures)
+                guests.close_epoch()
+            saving.save()
+            if interruption.agree():
+                raise Stopped(interruption.number)
+    guests.list.on_train_end(dict(progress.history[-1]))
+    return saving.best or list(model.get_weights())
+
+
+def _is_done(progress: Progress, schedule: ScheduleRecipe) -> bool:
+    """Return whether the epochs or the patience are used up, or the accuracy is reached."""
+    epoch, first = len(progress.history), progress.frozen_epochs
+    if epoch >= first + schedule.epochs:
+        return True
+    if progress.step_in_epoch or epoch == first:
+        return False  # An epoch is half done, or this stage has not finished one yet.
+    if schedule.stop_at and validation_figure(progress.history[-1]) >= schedule.stop_at:
+        return True
+    return (
+        bool(schedule.patience) and epoch - max(progress.best_epoch(), first) >= schedule.patience
+    )
+
+
+def _validate(model: Classifier, batches: Any, stop: Interruption) -> dict[str, float]:
+    if batches is None:
+        return {}
+    logs = model.evaluate(batches, verbose=0, callbacks=[stop], return_dict=True)
+    return {f"val_{name}": logs[name] for name in (*MEANS, "f1") if name in logs}
+
+
+def _write_summaries(run: Run, step: int, figures: Mapping[str, float]) -> None:
+    writer = tf.summary.create_file_writer(str(run.path / "tensorboard"))
+    with writer.as_default(step):
+        for name, value in figures.items():
+            tf.summary.scalar(name, value)
+    writer.close()
