@@ -22,7 +22,7 @@ def cell(x, types, strides, routings):
 
 
 def shared_decoder(input_shape, num_classes):
-    """Draws the one capsule that is not masked, without knowing whose it is."""
+    """Decodes the one capsule that is not masked, without knowing whose it is."""
     return keras.Sequential(
         [
             layers.Reshape((num_classes, 16)),

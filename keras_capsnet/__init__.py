@@ -1,38 +1,61 @@
-"""Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules"."""
+"""Capsule networks for Keras 3: Sabour, Frosst and Hinton, "Dynamic Routing Between Capsules".
+
+Importing the package registers every class that a `.keras` file may hold. Exports, explanations
+and the trainer are imported when they are first used.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
 from keras_capsnet import routers
-from keras_capsnet.export.litert import export_litert
-from keras_capsnet.export.onnx import export_onnx
-from keras_capsnet.export.saved_model import export_saved_model
-from keras_capsnet.layers import join  # noqa: F401  Loading a model needs its layers registered.
-from keras_capsnet.layers.capsule_layer import CapsuleLayer
-from keras_capsnet.layers.channel_scale import ChannelScale
-from keras_capsnet.layers.conv_capsule import ConvCapsule
-from keras_capsnet.layers.conv_capsule_transpose import ConvCapsuleTranspose
+from keras_capsnet.layers.capsule_layer import CapsuleLayer, Length, Mask
+from keras_capsnet.layers.conv_capsule import ConvCapsule, ConvCapsuleTranspose
 from keras_capsnet.layers.depthwise_cap import DepthwiseCap
-from keras_capsnet.layers.length import Length
-from keras_capsnet.layers.mask import Mask
+from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.losses import MarginLoss, margin_loss
 from keras_capsnet.models.baseline import Baseline
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.device import stock_ops
-from keras_capsnet.ops.filters import feature_map
+from keras_capsnet.ops.routing import dynamic_routing
 from keras_capsnet.ops.vectors import exponential_squash, squash
-from keras_capsnet.saliency import explain
-from keras_capsnet.trainer.api import (
-    compare,
-    inspect_dataset,
-    load_dataset,
-    load_images,
-    open_run,
-    preset_optimizer,
-    train,
-)
-from keras_capsnet.trainer.estimator import CapsuleClassifier
 from keras_capsnet.version import __version__ as __version__
+
+if TYPE_CHECKING:  # For editors and the manual.
+    from keras_capsnet.export.litert import export_litert
+    from keras_capsnet.export.onnx import export_onnx
+    from keras_capsnet.export.saved_model import export_saved_model
+    from keras_capsnet.ops.filters import feature_map
+    from keras_capsnet.saliency import explain
+    from keras_capsnet.trainer.api import (
+        compare,
+        inspect_dataset,
+        load_dataset,
+        load_images,
+        open_run,
+        preset_optimizer,
+        train,
+    )
+    from keras_capsnet.trainer.estimator import CapsuleClassifier
+
+# The module of each name that is imported on first use.
+_LAZY = {
+    "export_litert": "export.litert",
+    "export_onnx": "export.onnx",
+    "export_saved_model": "export.saved_model",
+    "feature_map": "ops.filters",
+    "explain": "saliency",
+    "compare": "trainer.api",
+    "inspect_dataset": "trainer.api",
+    "load_dataset": "trainer.api",
+    "load_images": "trainer.api",
+    "open_run": "trainer.api",
+    "preset_optimizer": "trainer.api",
+    "train": "trainer.api",
+    "CapsuleClassifier": "trainer.estimator",
+}
 
 __all__ = [
     "Baseline",
@@ -50,6 +73,7 @@ __all__ = [
     "PrimaryCap",
     "Segmenter",
     "compare",
+    "dynamic_routing",
     "explain",
     "exponential_squash",
     "export_litert",
@@ -67,3 +91,16 @@ __all__ = [
     "stock_ops",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a name of `_LAZY`, or a module such as `report`."""
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LAZY]

@@ -1,4 +1,4 @@
-"""The margin loss: equation 4 of the paper."""
+"""The paper's margin loss and reconstruction loss, and the losses of the plain networks."""
 
 from typing import Any
 

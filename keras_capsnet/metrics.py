@@ -102,10 +102,19 @@ class OnLabelRows(keras.metrics.Metric):
 
 
 _NEED_ROWS = (
-    *("AUC", "F1Score", "FBetaScore", "Precision", "Recall"),
-    *("TruePositives", "TrueNegatives", "FalsePositives", "FalseNegatives"),
-    *("PrecisionAtRecall", "RecallAtPrecision"),
-    *("SensitivityAtSpecificity", "SpecificityAtSensitivity"),
+    "AUC",
+    "F1Score",
+    "FBetaScore",
+    "Precision",
+    "Recall",
+    "TruePositives",
+    "TrueNegatives",
+    "FalsePositives",
+    "FalseNegatives",
+    "PrecisionAtRecall",
+    "RecallAtPrecision",
+    "SensitivityAtSpecificity",
+    "SpecificityAtSensitivity",
 )
 
 

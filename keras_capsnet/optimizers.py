@@ -106,7 +106,8 @@ def _orthogonalized(matrix: Tensor) -> Tensor:
     """Return `matrix` with its singular values moved to about 1, by Newton–Schulz iteration."""
     if matrix.shape[0] < matrix.shape[1]:
         return ops.transpose(_orthogonalized(ops.transpose(matrix)))
-    (a, b, c), x = _QUINTIC, matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12)
+    a, b, c = _QUINTIC
+    x = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12)
     for _ in range(5):
         gram = ops.matmul(ops.transpose(x), x)
         x = a * x + ops.matmul(x, b * gram + c * ops.matmul(gram, gram))

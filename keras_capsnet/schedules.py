@@ -1,10 +1,13 @@
 """How the learning rate starts and falls, and the optimizer that a recipe asks for."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 from keras import ops
+from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 from keras.optimizers.schedules import CosineDecay, ExponentialDecay, LearningRateSchedule
 
 from keras_capsnet import _compat
@@ -12,8 +15,10 @@ from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.optimizers import ConvMuon, FusedAdam
-from keras_capsnet.recipe import RECIPES, ScheduleRecipe
 from keras_capsnet.utils.aliases import Tensor
+
+if TYPE_CHECKING:
+    from keras_capsnet.recipe import ScheduleRecipe
 
 _PAPER_RATE = 1e-3
 _PAPER_PERIOD = 2000
@@ -29,7 +34,7 @@ def starting_rate(model: keras.Model) -> float:
     """Return the paper's rate, or less if a parent capsule sums more values than the paper's do.
 
     Adam's first steps move every weight by the whole rate, so they move a parent's input in
-    proportion to the values routed to it. With few classes or large pictures, that would carry
+    proportion to the values routed to it. With few classes or large images, that would carry
     every length to 1, where squashing leaves no gradient, and the model would stay at chance.
     """
     most = _PAPER_VALUES_A_PARENT
@@ -53,37 +58,51 @@ def shortened_period(steps: int) -> float:
     return steps / _PERIODS
 
 
-def learning_rates(schedule: ScheduleRecipe, rate: float, steps: int, objects: int) -> Any:
+def learning_rates(
+    rate: float,
+    decay: str,
+    warm_up: float,
+    objects: int,
+    steps: int,
+    decay_steps: float | None = None,
+) -> LearningRateSchedule:
     """Return the learning rate of each step, for a run of `steps`, or 0 if that is unknown.
 
     The authors multiply by 0.96 every 2,000 steps, or 20,000 for overlapping digits. A run that
     outlasts one such period decays fast enough to settle by its end.
     """
-    if schedule.decay == "paper" or schedule.decay_steps:
-        period: float = _PAPER_PERIOD * (10 if objects > 1 else 1)
-        period = min(period, shortened_period(steps)) if steps > _PAPER_PERIOD else period
-        return ExponentialDecay(rate, schedule.decay_steps or period, 0.96)
+    if decay == "paper" or decay_steps:
+        period: float = 10 * _PAPER_PERIOD if objects > 1 else _PAPER_PERIOD
+        if steps > _PAPER_PERIOD:
+            period = min(period, shortened_period(steps))
+        return ExponentialDecay(rate, decay_steps or period, 0.96)
     if not steps:
         return CosineDecay(rate, 1, alpha=1.0)  # It stays at its top.
-    if climb := math.floor(schedule.warm_up * steps):
-        return CosineDecay(0.0, steps - climb, warmup_target=rate, warmup_steps=climb)
-    return CosineDecay(rate, steps)
+    warm_up_steps = math.floor(warm_up * steps)
+    if not warm_up_steps:
+        return CosineDecay(rate, steps)
+    return CosineDecay(0.0, steps - warm_up_steps, warmup_target=rate, warmup_steps=warm_up_steps)
 
 
 def scheduled_optimizer(model: keras.Model, schedule: ScheduleRecipe, steps: int) -> Any:
     """Return the optimizer for a run of `steps`."""
-    rate, objects = highest_rate(model, schedule), getattr(model, "objects", 1)
-    return _optimizer(model, schedule, learning_rates(schedule, rate, steps, objects))
+    rate = highest_rate(model, schedule)
+    objects = getattr(model, "objects", 1)
+    rates = learning_rates(
+        rate, schedule.decay, schedule.warm_up, objects, steps, schedule.decay_steps
+    )
+    return _optimizer(model, schedule, rates)
 
 
 def default_optimizer(model: keras.Model, preset: str | None) -> Any:
     """Return the optimizer of `compile()`: a preset's, or else the paper's."""
+    from keras_capsnet.recipe import RECIPES, ScheduleRecipe
+
     if preset not in RECIPES:
         return scheduled_optimizer(model, ScheduleRecipe(), steps=0)
     schedule = RECIPES[preset].schedule
-    rates = PresetRates(
-        highest_rate(model, schedule), schedule.decay, schedule.warm_up, model.objects
-    )
+    rate = highest_rate(model, schedule)
+    rates = PresetRates(rate, schedule.decay, schedule.warm_up, model.objects)
     return _optimizer(model, schedule, rates)
 
 
@@ -104,9 +123,7 @@ class PresetRates(LearningRateSchedule):
     ) -> None:
         self._config = {"rate": rate, "decay": decay, "warm_up": warm_up, "objects": objects}
         self._start = start
-        self._rates = learning_rates(
-            ScheduleRecipe(decay=decay, warm_up=warm_up), rate, steps, objects
-        )
+        self._rates = learning_rates(rate, decay, warm_up, objects, steps)
 
     def __call__(self, step: Tensor) -> Tensor:
         return self._rates(ops.cast(step, "float32") - self._start)
@@ -120,10 +137,13 @@ class _SpanningFit(keras.callbacks.Callback):
 
     def __init__(self, optimizer: keras.Optimizer, config: dict[str, Any]) -> None:
         super().__init__()
-        self.optimizer, self.config, self.has_begun = optimizer, config, False
+        self.optimizer = optimizer
+        self.config = config
+        self.has_begun = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if not self.has_begun and (steps := self.params["steps"]):
+        steps = self.params["steps"]
+        if steps and not self.has_begun:
             start = int(self.optimizer.iterations.numpy()) - epoch * steps
             self._use(PresetRates(**self.config, start=start, steps=self.params["epochs"] * steps))
         self.has_begun = True
@@ -136,22 +156,28 @@ class _SpanningFit(keras.callbacks.Callback):
         self.model.make_train_function(force=True)
 
 
+def callback_list(callbacks: Any) -> list[keras.callbacks.Callback]:
+    """Return `fit`'s callbacks as a list. They may be `None`, nested or a `CallbackList`."""
+    return list(filter(None, keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))))
+
+
 def callbacks_for(optimizer: Any, callbacks: Any) -> Any:
     """Return `fit`'s callbacks, with any that the optimizer's schedule needs.
 
     Raise now if one of them would later try to set a learning rate that follows a schedule.
     """
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    if not isinstance(rates := optimizer.get_config()["learning_rate"], dict):
+    rates = optimizer.get_config()["learning_rate"]
+    if not isinstance(rates, dict):
         return callbacks
-    listed = list(filter(None, keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))))
-    setters = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
-    if setter := next((each for each in listed if isinstance(each, setters)), None):
-        raise ValueError(
-            f"{type(setter).__name__} sets the learning rate, but the optimizer's rate "
-            "follows a schedule, as that of `compile()` does by default. Compile with a plain "
-            "learning rate: `model.compile(keras.optimizers.Adam(0.001))`."
-        )
+    listed = callback_list(callbacks)
+    for callback in listed:
+        if isinstance(callback, ReduceLROnPlateau | LearningRateScheduler):
+            raise ValueError(
+                f"{type(callback).__name__} sets the learning rate, but the optimizer's rate "
+                "follows a schedule, as that of `compile()` does by default. Compile with a plain "
+                "learning rate: `model.compile(keras.optimizers.Adam(0.001))`."
+            )
     if rates["class_name"] != PresetRates.__name__:
         return callbacks
     return [_SpanningFit(optimizer, rates["config"]), *listed]

@@ -15,7 +15,7 @@ from keras import ops
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.intervals import accuracy_interval, mean_interval
-from keras_capsnet.losses import MarginLoss, pixel_loss, sigmoid_entropy, softmax_entropy
+from keras_capsnet.losses import pixel_loss, sigmoid_entropy, softmax_entropy
 from keras_capsnet.metrics import THRESHOLD, CapsuleAccuracy, Dice, ObjectAccuracy
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.arguments import positive_int
@@ -41,10 +41,6 @@ class Task(ABC):
     headline: ClassVar[str] = "accuracy"
     #: How many objects the decoder reconstructs, each by itself.
     objects: int = 1
-
-    def capsule_loss(self) -> Any:
-        """Return the loss on capsule lengths."""
-        return MarginLoss()
 
     def plain_loss(self) -> Any:
         """Return the loss of a network that ends in `activation`."""

@@ -1,4 +1,4 @@
-"""Capsules connected by routing."""
+"""Capsules connected by routing, and the two layers that read them: `Length` and `Mask`."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from keras_capsnet.initializers import TYPICAL_INPUTS, RoutingNormal
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.device import advise_on_onednn
 from keras_capsnet.ops.grids import as_list, count_of, without_masked
-from keras_capsnet.ops.vectors import squash
+from keras_capsnet.ops.labels import as_multi_hot
+from keras_capsnet.ops.vectors import length, squash
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 
@@ -20,7 +21,7 @@ class CapsuleLayer(Routed):
         û(j|i) = W(ij) u(i)        v(j) = squash(Σi c(ij) û(j|i))
 
     The couplings c(ij) of input i sum to 1 over the parents j, and grow where û(j|i) agrees
-    with v(j). Gradients flow through every iteration. `ops/routing.py` spells out the procedure.
+    with v(j). Gradients flow through every iteration. `kc.dynamic_routing` is that procedure.
 
     The input is `(batch, n, d)`, or a grid `(batch, *positions, types, d)`, which counts as the
     list of all its capsules. The output is `(batch, num_capsule, dim_capsule)`. With
@@ -99,7 +100,8 @@ class CapsuleLayer(Routed):
                 "CapsuleLayer expects (batch, capsules, dimension) with a known dimension, such "
                 f"as the output of PrimaryCap. Received: input shape {tuple(input_shape)}"
             )
-        inputs, input_dim = count_of(input_shape), input_shape[-1]
+        inputs = count_of(input_shape)
+        input_dim = input_shape[-1]
         if inputs is None and not self.share_weights:
             raise ValueError(
                 "CapsuleLayer has one matrix for each input capsule, so their number must be "
@@ -145,20 +147,83 @@ class CapsuleLayer(Routed):
         return {**super().get_config(), "share_weights": self.share_weights}
 
 
-class Couplings(keras.layers.Layer):
-    """Returns the couplings of a layer that is already in a graph.
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class Length(keras.layers.Layer):
+    """The length of each capsule: how sure it is that its entity is present.
 
-    A functional model cannot call that layer again with `return_couplings=True`, because Keras
-    expects every symbolic call of a layer to return as many tensors as the first.
+    Maps `(..., capsules, dimension)` to `(..., capsules)`. The output is float32 under half
+    precision too, as a loss needs it. Values and gradients are finite at zero.
+
+    Example:
+
+    >>> v = np.array([[[0.3, 0.4], [0.0, 0.0]]], "float32")
+    >>> keras.ops.convert_to_numpy(kc.Length()(v)).round(3)
+    array([[0.5, 0. ]], dtype=float32)
     """
 
-    def __init__(self, layer: CapsuleLayer, **kwargs: Any) -> None:
-        super().__init__(**{"dtype": layer.dtype_policy, **kwargs})
-        self.layer = layer
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.supports_masking = True
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.layer(inputs, mask=mask, return_couplings=True)[1]
+    def call(self, inputs: Tensor) -> Tensor:
+        return length(inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[:2], self.layer.num_capsule)
+        return tuple(input_shape[:-1])
+
+    def compute_output_spec(self, inputs: Tensor) -> Tensor:
+        dtype = "float64" if self.compute_dtype == "float64" else "float32"
+        return keras.KerasTensor(self.compute_output_shape(inputs.shape), dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        # Keras's automatic config fails if `dtype` was given as a policy object.
+        return dict(super().get_config())
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class Mask(keras.layers.Layer):
+    """Zeroes all capsules but the chosen ones, and flattens the result.
+
+    `Mask()(v)` keeps the longest capsule. `Mask()([v, y])` keeps the labelled ones, for integer,
+    one-hot or multi-hot `y`. Maps `(batch, num, dim)` to `(batch, num * dim)`.
+
+    Example:
+
+    >>> v = np.array([[[1.0, 2.0], [3.0, 4.0]]], "float32")
+    >>> keras.ops.convert_to_numpy(kc.Mask()(v))
+    array([[0., 0., 3., 4.]], dtype=float32)
+    >>> keras.ops.convert_to_numpy(kc.Mask()([v, np.array([0])]))
+    array([[1., 2., 0., 0.]], dtype=float32)
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        # Half precision would round class ids that arrive as floats.
+        super().__init__(**{**kwargs, "autocast": False})
+
+    def build(self, input_shape: Shape) -> None:
+        self.compute_output_shape(input_shape)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if isinstance(inputs, list | tuple):
+            v, labels = inputs
+        else:
+            v = inputs
+            labels = ops.argmax(length(v), axis=-1)
+        _, num, dim = v.shape
+        keep = ops.expand_dims(as_multi_hot(labels, num, self.compute_dtype), -1)
+        return ops.reshape(ops.cast(v, self.compute_dtype) * keep, (-1, num * dim))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        with_labels = isinstance(input_shape[0], list | tuple)
+        shape = tuple(input_shape[0] if with_labels else input_shape)
+        if len(shape) != 3 or None in shape[1:]:
+            raise ValueError(
+                "Mask expects (batch, capsules, dimension) with known sizes, alone or as "
+                f"[capsules, labels]. Received: input shape {input_shape}"
+            )
+        batch, num, dim = shape
+        return (batch, num * dim)
+
+    def get_config(self) -> dict[str, Any]:
+        # Keras's automatic config fails if `dtype` was given as a policy object.
+        return dict(super().get_config())

@@ -10,7 +10,7 @@ from keras_capsnet.initializers import stack_initializer
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.ops.fast.choice import choose_window_predictions
 from keras_capsnet.ops.fast.predictions import Predictions
-from keras_capsnet.ops.grids import Window, without_masked
+from keras_capsnet.ops.grids import TransposedWindow, Window, without_masked
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.utils.aliases import Shape, Sizes, Tensor
 from keras_capsnet.utils.arguments import one_of, positive_ints
@@ -105,7 +105,8 @@ class ConvCapsule(Routed):
         training: bool | None = None,
     ) -> Tensor:
         self.compute_output_shape(inputs.shape)  # Raises if the kernel does not fit.
-        window, grid = self._window(inputs.shape), without_masked(inputs, mask)
+        window = self._window(inputs.shape)
+        grid = without_masked(inputs, mask)
         batch, *sizes, _, _ = ops.shape(inputs)
         positions = (batch, *window.counts(sizes))
 
@@ -157,3 +158,31 @@ class ConvCapsule(Routed):
             "strides": self.strides,
             "padding": self.padding,
         }
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class ConvCapsuleTranspose(ConvCapsule):
+    """A `ConvCapsule` whose `strides` enlarge the grid, as those of `Conv2DTranspose` do.
+
+    It takes the same arguments. Each input capsule predicts the parents in a window of the larger
+    grid, and each position there routes the predictions that reach it. With `padding="same"`, each
+    axis grows by its stride. It passes on no mask.
+
+    Example:
+
+    >>> grid = np.ones((2, 4, 5, 6, 8), "float32")
+    >>> tuple(kc.ConvCapsuleTranspose(3, 8, kernel_size=2, strides=2)(grid).shape)
+    (2, 8, 10, 3, 8)
+    """
+
+    window_type = TransposedWindow
+
+    def build(self, input_shape: Shape) -> None:
+        window = self._window(input_shape)
+        *_, types, input_dim = input_shape
+        inputs = math.prod(window.taps) * types
+        reaching = max(inputs // math.prod(window.strides), types)
+        initializer = stack_initializer(self.num_capsule, reaching)
+        initializer.inputs = reaching
+        self._build_for(inputs, input_dim, initializer)
+        self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={-2: types, -1: input_dim})

@@ -1,4 +1,4 @@
-"""Keras's convolutions and pooling, made fast and safe for use in front of the capsules."""
+"""Keras's convolutions and pooling, made fast and safe for use below the capsules."""
 
 from typing import Any
 
@@ -60,6 +60,13 @@ class FeaturePool(keras.layers.MaxPooling2D):
 
     def call(self, inputs: Tensor) -> Tensor:
         return on_two_or_more(super().call, inputs)
+
+
+def feature_conv(rank: int, *args: Any, algorithm: str = "auto", **kwargs: Any) -> keras.Layer:
+    """Return a convolution over one, two or three axes. Only images have a choice of algorithm."""
+    if rank == 2:
+        return FeatureConv(*args, algorithm=algorithm, **kwargs)
+    return {1: FeatureConv1D, 3: FeatureConv3D}[rank](*args, **kwargs)
 
 
 def _is_plain(conv: keras.Layer) -> bool:

@@ -1,4 +1,7 @@
-"""What `CapsuleLayer` and `ConvCapsule` share: the matrices, and the router behind them."""
+"""The way from `CapsuleLayer` and `ConvCapsule` to a router, and to its fastest form.
+
+With the default router, all of it computes what `ops/routing.py` does.
+"""
 
 import weakref
 from collections.abc import Callable
@@ -60,12 +63,17 @@ class Routed(keras.layers.Layer):
         self.kernel_constraint = constraints.get(kernel_constraint)
         self.bias_constraint = constraints.get(bias_constraint)
         self.supports_masking = True
-        own = {"use_bias": use_bias, "leaky": leaky, "activation": self.activation is not squash}
-        if is_plain_layer(router) and (name := next(filter(own.get, own), None)):
-            raise ValueError(
-                f"A plain layer returns the finished parents, so `{name}` would have no "
-                f"effect. Turn it off, and build it into {type(router).__name__}."
-            )
+        options = {
+            "use_bias": use_bias,
+            "leaky": leaky,
+            "activation": self.activation is not squash,
+        }
+        for name, is_set in options.items():
+            if is_set and is_plain_layer(router):
+                raise ValueError(
+                    f"A plain layer returns the finished parents, so `{name}` would have no "
+                    f"effect. Turn it off, and build it into {type(router).__name__}."
+                )
 
     def _build_for(self, inputs: int | None, input_dim: int, default_initializer: Any) -> None:
         """Make the weights for a list of that many `inputs`."""
@@ -90,7 +98,7 @@ class Routed(keras.layers.Layer):
         self.procedure = self._built_router(None if self.share_weights else inputs)
 
     def _built_router(self, inputs: int | None) -> Router:
-        given, dtype = self.router, "float64" if self.dtype == "float64" else "float32"
+        given = self.router
         if given in _TAKEN:
             raise ValueError(
                 f"This {type(given).__name__} has weights, and already routes in another layer. "
@@ -98,11 +106,11 @@ class Routed(keras.layers.Layer):
             )
         if isinstance(given, str):
             router = BY_NAME[given](name="router")
+        elif isinstance(given, Router):
+            router = given
         else:
-            router = (
-                given if isinstance(given, Router) else LayerRouter(given, inputs, name="router")
-            )
-        router.dtype_policy = dtype
+            router = LayerRouter(given, inputs, name="router")
+        router.dtype_policy = "float64" if self.dtype == "float64" else "float32"
         if not router.built:
             router.build(self.kernel.shape)
         if router.weights and not isinstance(given, str):
@@ -187,7 +195,8 @@ class Routed(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Routed":
-        if isinstance(router := config.get("router"), dict):
+        router = config.get("router")
+        if isinstance(router, dict):
             config = {**config, "router": keras.saving.deserialize_keras_object(router)}
         return cls(**config)
 
@@ -197,7 +206,7 @@ def is_plain_layer(router: str | keras.Layer) -> bool:
     return not isinstance(router, str | Router)
 
 
-def another(router: str | keras.Layer) -> str | keras.Layer:
+def copy_router(router: str | keras.Layer) -> str | keras.Layer:
     """Return a router like `router`, with weights of its own."""
     return router if isinstance(router, str) else type(router).from_config(router.get_config())
 

@@ -1,4 +1,4 @@
-"""Pretrained networks as backbones: from plain pictures to one vector of features."""
+"""Pretrained networks as backbones: from plain images to one vector of features."""
 
 import difflib
 import importlib.util
@@ -16,6 +16,8 @@ import numpy as np
 
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.head import NAME
+from keras_capsnet.models.head import pretrained_in as pretrained_in
 from keras_capsnet.models.normalisation import (
     NORMALISATIONS,
     Normalisation,
@@ -26,13 +28,11 @@ from keras_capsnet.utils.aliases import Shape, Tensor
 
 log = logging.getLogger(__name__)
 
-#: The name of the backbones that are made here.
-NAME = "pretrained"
 
-#: The side of the pictures for a network that takes any size. Most were trained on it.
+#: The side of the images for a network that takes any size. Most were trained on it.
 USUAL_SIDE = 224
 
-# Without dropout, capsules learn a few hundred pictures' features by heart. Narrow features get
+# Without dropout, capsules learn a few hundred images' features by heart. Narrow features get
 # less of it, so that enough are left.
 _DROPOUT, _KEPT_FEATURES = 0.7, 100
 
@@ -67,33 +67,28 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
         network, normalisation = _from_hub(source, size, pixels)
     scale, offset, is_bgr = NORMALISATIONS.get(pixels, normalisation)
 
-    x = images = keras.Input(_picture_shape(source, network, size))
+    x = images = keras.Input(_image_shape(source, network, size))
     if images.shape[-1] == 1 and (is_bgr or np.ndim(scale)):
-        raise UserError(
-            f"{source} takes grey pictures, and `backbone_pixels={pixels!r}` is for RGB."
-        )
+        raise UserError(f"{source} takes grey images, and `backbone_pixels={pixels!r}` is for RGB.")
     x = keras.ops.flip(x, -1) if is_bgr else x
     x = keras.layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(x)
-    if isinstance(named := getattr(network, "input", None), dict):
+    named = getattr(network, "input", None)
+    if isinstance(named, dict):
         x = dict.fromkeys(named, x)
     try:
         output = network(x)
     except Exception as error:  # A user's layer may raise anything.
         raise UserError(
-            f"{source} cannot be called on pictures of {images.shape[1]}×{images.shape[2]}. Try "
+            f"{source} cannot be called on images of {images.shape[1]}×{images.shape[2]}. Try "
             f"another `image_size`. {error}"
         ) from None
     features = _pooled(source, output, images.shape[1:3])
     standard = keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-12)
-    dropout = keras.layers.Dropout(max(min(1 - _KEPT_FEATURES / features.shape[-1], _DROPOUT), 0.0))
+    rate = np.clip(1 - _KEPT_FEATURES / features.shape[-1], 0, _DROPOUT)
+    dropout = keras.layers.Dropout(float(rate))
     backbone = keras.Model(images, dropout(standard(features)), name=NAME)
     backbone.trainable = False
     return backbone
-
-
-def pretrained_in(model: keras.Model) -> keras.Model | None:
-    """Return the one of a model's own layers that `load_backbone` made, if it has one."""
-    return next((layer for layer in model.layers if layer.name == NAME), None)
 
 
 def _own_shape(source: str, network: keras.Model) -> Shape:
@@ -101,22 +96,22 @@ def _own_shape(source: str, network: keras.Model) -> Shape:
     shapes = [tuple(each.shape[1:]) for each in inputs]
     if any("token_ids" in each.name for each in inputs):
         raise UserError(
-            f"{source} takes text, and this backbone must take pictures alone. For text, build an "
+            f"{source} takes text, and this backbone must take images alone. For text, build an "
             "encoder on it in Python, and give that to kc.CapsuleModel."
         )
     if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][-1] not in (1, 3):
         raise UserError(
             f"{source} takes inputs of the shape {shapes or 'unknown'}. A backbone must take one "
-            "picture, as (height, width, 3) or (height, width, 1). Choose a network for pictures."
+            "picture, as (height, width, 3) or (height, width, 1). Choose a network for images."
         )
     return shapes[0]
 
 
-def _picture_shape(source: str, network: keras.Model, size: Shape | None) -> Shape:
+def _image_shape(source: str, network: keras.Model, size: Shape | None) -> Shape:
     *own, channels = _own_shape(source, network)
     height, width = size or [side or USUAL_SIDE for side in own]
     if own[0] not in (None, height) or own[1] not in (None, width):
-        raise UserError(f"{source} takes pictures of {own[0]}×{own[1]} only: drop `image_size`.")
+        raise UserError(f"{source} takes images of {own[0]}×{own[1]} only: drop `image_size`.")
     return height, width, channels
 
 
@@ -135,22 +130,22 @@ def _pooled(source: str, output: Any, size: Shape) -> Tensor:
         )
     if len(features.shape) == 4:
         return keras.layers.GlobalAveragePooling2D("channels_last")(features)
-    if len(features.shape) == 3:
-        tokens = features.shape[1] or 0
-        class_tokens = (1, 2, 5)  # Alone, or with a distillation token or four registers.
-        has_class_token = any(_is_grid(tokens - n, size) for n in class_tokens)
-        has_class_token &= not _is_grid(tokens, size)
-        if has_class_token:
-            return features[:, 0]
-        return keras.layers.GlobalAveragePooling1D("channels_last")(features)
-    return features
+    if len(features.shape) == 2:
+        return features
+    if _has_class_token(features.shape[1] or 0, size):
+        return features[:, 0]
+    return keras.layers.GlobalAveragePooling1D("channels_last")(features)
+
+
+def _has_class_token(tokens: int, size: Shape) -> bool:
+    """A class token comes alone, with a distillation token, or with four registers."""
+    return not _is_grid(tokens, size) and any(_is_grid(tokens - n, size) for n in (1, 2, 5))
 
 
 def _is_grid(tokens: int, size: Shape) -> bool:
-    """Return whether square patches of some side would cut a picture into that many tokens."""
-    return (
-        any((size[0] // side) * (size[1] // side) == tokens for side in _PATCH_SIDES) and tokens > 0
-    )
+    """Return whether square patches of some side would cut an image into that many tokens."""
+    patches = [(size[0] // side) * (size[1] // side) for side in _PATCH_SIDES]
+    return tokens > 0 and tokens in patches
 
 
 def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
@@ -166,7 +161,8 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
     if pixels != "auto":
         return network, NORMALISATIONS[pixels]
     scaling = (x for x in _compat.leaves(network) if not type(x).__name__.startswith(_KEEP_SCALE))
-    first, build = next(scaling, None), _family(network)
+    first = next(scaling, None)
+    build = _family(network)
     if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.1:
         way, normalisation = "from 0 to 255", NORMALISATIONS["bytes"]
     elif build:
@@ -223,7 +219,8 @@ def _family(layer: keras.Layer) -> Callable[..., keras.Model] | None:
     """Return the function of `keras.applications` that a model is named after."""
     if not isinstance(layer, keras.Model):
         return None
-    name, builders = re.sub("[-_]", "", layer.name.lower()), _applications()
+    name = re.sub("[-_]", "", layer.name.lower())
+    builders = _applications()
     return builders.get(max(filter(name.startswith, builders), key=len, default=""))
 
 
@@ -246,7 +243,8 @@ def _from_applications(name: str, size: Shape | None) -> tuple[keras.Model, Norm
     return network, of_application(build)
 
 
-def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model, Normalisation]:
+def _hub_loader(preset: str) -> Callable[..., keras.Model]:
+    """Return KerasHub's `from_preset`, or raise if it cannot know `preset`."""
     close = difflib.get_close_matches(preset.lower(), _applications(), 1, cutoff=0.8)
     hint = f"Did you mean {_applications()[close[0]].__name__}? " if close else ""
     try:
@@ -260,7 +258,11 @@ def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model
         "://" in preset or Path(preset).is_dir() or preset in keras_hub.models.Backbone.presets
     ):
         raise UserError(f"There is no backbone {preset!r}. {hint}{_SOURCES}")
-    load = keras_hub.models.Backbone.from_preset
+    return keras_hub.models.Backbone.from_preset
+
+
+def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model, Normalisation]:
+    load = _hub_loader(preset)
     try:
         with keras.StatelessScope(initialize_variables=False):
             outline = load(preset, load_weights=False)
@@ -276,7 +278,8 @@ def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model
                 "connection, or say it with `backbone_pixels`."
             ) from None
         stated, normalisation = None, None
-    if not (normalisation := NORMALISATIONS.get(pixels, normalisation)):
+    normalisation = NORMALISATIONS.get(pixels, normalisation)
+    if normalisation is None:
         raise UserError(
             f"{preset} does not say how to normalise pixels. Say it with `backbone_pixels`: most "
             "networks take imagenet."
@@ -294,7 +297,7 @@ def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model
             f"Some transformers take only their own size, {own[0]}×{own[1]}: drop `image_size`."
         )
         raise UserError(
-            f"Cannot load {preset} for pictures of {size[0]}×{size[1]}: {_reason(error)}\n"
+            f"Cannot load {preset} for images of {size[0]}×{size[1]}: {_reason(error)}\n"
             + (_CHECK_SOURCE if size == own or _is_offline(error) else remedy)
         ) from None
     _require_storable(preset, network)

@@ -1,22 +1,17 @@
 """A network without capsules, with all that a run needs of a model."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from keras_capsnet.models import backbones, cnns, sizing
-from keras_capsnet.models.architectures import preset_network
-from keras_capsnet.models.capsule_model import CapsuleModel
-from keras_capsnet.models.classifier import Classifier, argument_names, graph_of
-from keras_capsnet.models.front import unit_scaling
-from keras_capsnet.models.migrations import migrated_baseline
-from keras_capsnet.models.stack import Stack
+from keras_capsnet.models import head, sizing
+from keras_capsnet.models.capsnet import CapsuleModel, preset_network
+from keras_capsnet.models.classifier import Classifier, graph_of
 from keras_capsnet.tasks import task_for
 from keras_capsnet.utils import arguments
-from keras_capsnet.utils.aliases import Shape, Tensor
+from keras_capsnet.utils.aliases import Arguments, Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
@@ -58,39 +53,59 @@ class Baseline(Classifier):
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        arguments.require_known("Baseline", kwargs, argument_names(Baseline))
-        bounds, preset, like = arguments.bounds(value_range), None, None
+        from keras_capsnet.models.cnns import without_capsules
+        from keras_capsnet.models.paper_cnns import PAPER_CNNS, paper_cnn
+
+        arguments.require_keywords(Baseline, kwargs)
+        bounds = arguments.bounds(value_range)
+        preset = None
         if isinstance(network, str):
-            preset, sizes = network, {"input_shape": input_shape, "num_classes": num_classes}
-            given: dict[str, Any] = {name: size for name, size in sizes.items() if size is not None}
-            given.update(algorithm=algorithm, max_parameters=max_parameters, dtype=dtype)
-            given.update(value_range=bounds, multi_label=multi_label)
-            given.update({"objects": objects} if objects != 1 else {})
-            if preset in cnns.PAPER_CNNS:
-                network, objects = _paper_cnn(preset, **given)
+            preset = network
+            sizes = {
+                "input_shape": input_shape,
+                "num_classes": num_classes,
+                "objects": None if objects == 1 else objects,
+            }
+            given: Arguments = {name: size for name, size in sizes.items() if size is not None}
+            given.update(
+                algorithm=algorithm,
+                max_parameters=max_parameters,
+                value_range=bounds,
+                multi_label=multi_label,
+                dtype=dtype,
+            )
+            if preset in PAPER_CNNS:
+                network, objects = paper_cnn(preset, **given)
             else:
                 network = preset_network(preset, decoder=False, **given)
+
         task = task_for(multi_label, objects)
+        contract = None
         if isinstance(network, CapsuleModel):
-            like, network = network, cnns.without_capsules(network)
-            task, dtype, preset = like.task, like.dtype_policy, like.preset or preset
-            class_names = like.class_names if class_names is None else class_names
+            task = network.task
+            dtype = network.dtype_policy
+            contract = network.contract
+            preset = network.preset or preset
+            if class_names is None:
+                class_names = network.class_names
+            network = without_capsules(network)
 
         inputs, scores = graph_of("network", network, "(batch, classes)")
         scores = as_probabilities(network, scores, task.activation)
         super().__init__(inputs, scores, task, bounds, class_names, dtype, **kwargs)
-        self.contract, self.preset = like.contract if like else self.contract, preset
+        self.contract = contract or self.contract
+        self.preset = preset
 
     @property
     def backbone(self) -> keras.Layer | None:
         """The pretrained network below the other layers, if there is one."""
-        return backbones.pretrained_in(self)
+        return head.pretrained_in(self)
 
-    def on_features(self, front: keras.Layer, shape: Shape) -> "Baseline":
-        """Return a copy of all that follows the backbone, behind `front`."""
+    def on_features(self, first: keras.Layer, shape: Shape) -> "Baseline":
+        """Return a copy of all that follows the backbone, behind the layer `first`."""
         after = self.layers[self.layers.index(self.backbone) + 1 :]
         copies = [type(layer).from_config(layer.get_config()) for layer in after]
-        network = keras.Sequential([keras.Input(shape), front, *copies])
+        network = keras.Sequential([keras.Input(shape), first, *copies])
         return self.from_config({**self._shared_config(), "network": network, "value_range": None})
 
     def get_config(self) -> dict[str, Any]:
@@ -103,26 +118,13 @@ class Baseline(Classifier):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Baseline":
+        from keras_capsnet.models.migrations import migrated_baseline
+
         config = migrated_baseline(config)
         frame = config.pop("crop_from", None)
         model = super().from_config(config, custom_objects)
         model.contract = dataclasses.replace(model.contract, crop_from=frame and tuple(frame))
         return model
-
-
-def _paper_cnn(
-    preset: str, input_shape: Shape | None = None, num_classes: int = 10, **given: Any
-) -> tuple[keras.Model, int]:
-    """Return one of the paper's CNNs, and the number of objects that it finds."""
-    add_layers, usual_shape, usual_objects = cnns.PAPER_CNNS[preset]
-    objects = given.get("objects", usual_objects)
-    stack = Stack(arguments.picture_shape(input_shape or usual_shape), given["dtype"])
-    stack.add(*unit_scaling(given["value_range"], given["dtype"]))
-    algorithm = arguments.one_of("algorithm", given["algorithm"], arguments.ALGORITHMS)
-    add_layers(stack, functools.partial(stack.conv, activation="relu", algorithm=algorithm))
-    classes = arguments.positive_int("num_classes", num_classes)
-    task = task_for(given["multi_label"], objects)
-    return cnns.finished(stack, classes, task, given["max_parameters"]), objects
 
 
 def as_probabilities(network: keras.Model, scores: Tensor, activation: str) -> Tensor:

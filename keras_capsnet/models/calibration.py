@@ -37,7 +37,7 @@ class Calibration:
     multi_label: bool
     #: a, b, c and d.
     weights: tuple[float, ...]
-    #: An input is unfamiliar if the model is less sure of it than this, or draws it worse.
+    #: An input is unfamiliar if the model is less sure of it than this, or reconstructs it worse.
     least_sureness: float
     most_error: float
     #: The summed size of the model's weights when it was fitted. Older files do not have it.

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,23 +12,19 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat, schedules
-from keras_capsnet.layers.channel_scale import ChannelScale
+from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.metrics import for_any_labels
-from keras_capsnet.models import front, head, replicas
+from keras_capsnet.models import head, replicas
 from keras_capsnet.models.calibration import Calibration
-from keras_capsnet.models.class_weights import has_several_labels, with_sample_weights
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.execution import AutomaticSteps, steps_per_call
-from keras_capsnet.models.input_checks import InputChecks
+from keras_capsnet.models.input_checks import InputChecks, first_batches
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
 from keras_capsnet.tasks import OneLabel, Task
 from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.version import MODEL_FORMAT
 
 Model = TypeVar("Model", bound="Classifier")
-
-# The arguments of the subclasses that may be layers.
-_PARTS = ("network", "labeller", "encoder", "backbone", "router", "decoder", "augmentation")
 
 
 class Classifier(_compat.ReplicaSafeModel):
@@ -50,12 +45,13 @@ class Classifier(_compat.ReplicaSafeModel):
         self.num_classes = int(scores.shape[-1])
         #: One label, several labels or several objects.
         self.task = task or OneLabel()
-        if (objects := self.task.objects) > self.num_classes:
+        if self.objects > self.num_classes:
             raise ValueError(
-                f"`objects` cannot exceed the {self.num_classes} classes. Received: {objects=}"
+                f"`objects` cannot exceed the {self.num_classes} classes. "
+                f"Received: objects={self.objects}"
             )
         self.class_names = class_names
-        #: How picture files become inputs. It is saved and exported with the model.
+        #: How image files become inputs. It is saved and exported with the model.
         self.contract = InputContract(tuple(inputs.shape[1:]), value_range)
         #: The preset whose optimizer `compile()` gives, or `None` for the paper's.
         self.preset: str | None = None
@@ -93,7 +89,7 @@ class Classifier(_compat.ReplicaSafeModel):
 
     @property
     def picture_shape(self) -> Shape:
-        """The shape to which picture files are resized."""
+        """The shape to which image files are resized."""
         return self.contract.picture_shape
 
     @property
@@ -145,7 +141,10 @@ class Classifier(_compat.ReplicaSafeModel):
             loss_weights,
             for_any_labels(self.task.metrics() if metrics == "auto" else metrics),
             for_any_labels(weighted_metrics),
-            *(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss),
+            run_eagerly,
+            steps_per_execution,
+            jit_compile,
+            auto_scale_loss,
         )
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             replicas.require_one_for_float16(replicas.count())
@@ -175,20 +174,20 @@ class Classifier(_compat.ReplicaSafeModel):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        """Return the whole loss of a batch: the compiled one, any penalties and reconstruction."""
+        """Return the loss of a batch."""
+        loss = self._compiled_loss(x, y, y_pred, sample_weight, training)
+        return replicas.weigh_by_share(loss, y_pred) if training else loss
+
+    def _compiled_loss(
+        self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor, training: bool
+    ) -> Tensor:
+        """Return the loss that `compile` set, with the penalties of any regularizers."""
         if y is None:
             raise ValueError("Training and evaluation need labels: pass (x, y).")
         if not self.compiled:
             raise ValueError("Call `compile()` first: it sets the loss.")
         labels = labels_of(y, self.num_classes)
-        loss = super().compute_loss(x, labels, y_pred, sample_weight, training)
-        loss = self._with_other_losses(loss, x, y, y_pred, sample_weight, training)
-        return replicas.weigh_by_share(loss, ops.shape(y_pred)[0]) if training else loss
-
-    def _with_other_losses(
-        self, loss: Tensor, x: Tensor, y: Tensor, lengths: Tensor, weights: Tensor, training: bool
-    ) -> Tensor:
-        return loss
+        return super().compute_loss(x, labels, y_pred, sample_weight, training)
 
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
@@ -229,12 +228,25 @@ class Classifier(_compat.ReplicaSafeModel):
             validation_data = self._check_data(validation_data)
         if self.compiled:
             callbacks = schedules.callbacks_for(self.optimizer, callbacks)
-            x = self._adapted_to(x) if not ops.convert_to_numpy(self.optimizer.iterations) else x
+            if not ops.convert_to_numpy(self.optimizer.iterations):
+                x = self._adapted_to(x)
         with self._taking(steps_per_call(self, callbacks, (steps_per_epoch, validation_steps))):
             return super().fit(
-                *(x, y, batch_size, epochs, verbose, callbacks, validation_split, validation_data),
-                *(shuffle, class_weight, sample_weight, initial_epoch, steps_per_epoch),
-                *(validation_steps, *args),
+                x,
+                y,
+                batch_size,
+                epochs,
+                verbose,
+                callbacks,
+                validation_split,
+                validation_data,
+                shuffle,
+                class_weight,
+                sample_weight,
+                initial_epoch,
+                steps_per_epoch,
+                validation_steps,
+                *args,
                 **kwargs,
             )
 
@@ -245,11 +257,12 @@ class Classifier(_compat.ReplicaSafeModel):
 
     def _adapted_to(self, x: Any) -> Any:
         """Take the statistics that an untrained model lacks from `fit`'s x, and return that x."""
-        if (scale := self.channel_scale) is not None and not scale.is_adapted:
-            x, batches = head.first_batches(x)
+        scale = self.channel_scale
+        if scale is not None and not scale.is_adapted:
+            x, batches = first_batches(x)
             scale.adapt(batches)
-        if self.preset == "backbone" and head.is_blank(self):
-            x, batches = head.first_batches(x)
+        if head.lacks_statistics(self):
+            x, batches = first_batches(x)
             head.standardize_on(self, batches)
         return x
 
@@ -268,6 +281,8 @@ class Classifier(_compat.ReplicaSafeModel):
 
     def _for_training(self, x: Any, y: Any, by_class: Any, by_sample: Any) -> tuple[Any, Any, Any]:
         """Return the checked inputs, and the weights of classes and samples for Keras."""
+        from keras_capsnet.models.class_weights import has_several_labels, with_sample_weights
+
         x = self._check_data(x, y)
         if by_class and (self.multi_label or has_several_labels(y)):
             x, by_sample = with_sample_weights(x, y, by_class, by_sample, self.num_classes)
@@ -330,15 +345,11 @@ class Classifier(_compat.ReplicaSafeModel):
             x: Inputs, as for `predict`. Or batches of (inputs, labels), without `y`.
             y: Integer, one-hot or multi-hot labels.
         """
-        if y is None:
-            if not isinstance(x, Iterable) or hasattr(x, "shape"):
-                raise ValueError(
-                    "Calibration needs labels: pass (x, y), or batches that hold both."
-                )
-            parts = [(*self._evidence(batch[0]), self._truth(batch[1])) for batch in x]
-            scores, errors, truth = map(np.concatenate, zip(*parts, strict=True))
-        else:
-            (scores, errors), truth = self._evidence(x), self._truth(y)
+        if y is None and (not isinstance(x, Iterable) or hasattr(x, "shape")):
+            raise ValueError("Calibration needs labels: pass (x, y), or batches that hold both.")
+        batches = x if y is None else [(x, y)]
+        parts = [(*self._evidence(batch[0]), self._truth(batch[1])) for batch in batches]
+        scores, errors, truth = map(np.concatenate, zip(*parts, strict=True))
         self.calibration = Calibration.fit(scores, errors, truth, self.multi_label)
 
     def probabilities(self, x: Any) -> np.ndarray:
@@ -355,13 +366,14 @@ class Classifier(_compat.ReplicaSafeModel):
         """Return `scores` and, if calibrated, `probabilities` and `unfamiliar`, in one pass."""
         scores, errors = self._evidence(x)
         found = {"scores": scores}
-        if calibration := self.calibration:
+        calibration = self.calibration
+        if calibration:
             found["probabilities"] = calibration.probabilities(scores)
             found["unfamiliar"] = calibration.unfamiliar(scores, errors)
         return {name: ops.convert_to_numpy(values) for name, values in found.items()}
 
     def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
-        """Return each input's reconstruction error, which is 0 for a model that cannot draw."""
+        """Return each input's reconstruction error, which is 0 for a model without a decoder."""
         return ops.zeros_like(scores[:, 0])
 
     def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -381,7 +393,7 @@ class Classifier(_compat.ReplicaSafeModel):
     # Saving.
 
     def _dense_layers(self) -> list[keras.Layer]:
-        """Return the layers among which `quantize` may have changed some, outside a backbone."""
+        """Return the layers among which `quantize` may have changed some."""
         return list(self.layers)
 
     def _shared_config(self) -> dict[str, Any]:
@@ -390,6 +402,12 @@ class Classifier(_compat.ReplicaSafeModel):
             str(number): layer.dtype_policy.name
             for number, layer in enumerate(self._dense_layers())
             if layer.quantization_mode
+        }
+        calibration = self.calibration
+        optional = {
+            "preset": self.preset,
+            "quantized": quantized,
+            "calibration": calibration and dataclasses.asdict(calibration),
         }
         return {
             "value_range": self.value_range,
@@ -400,41 +418,40 @@ class Classifier(_compat.ReplicaSafeModel):
             "name": self.name,
             "contract": self.contract.get_config(),
             "format_version": MODEL_FORMAT,
-            **({"preset": self.preset} if self.preset else {}),
-            **({"quantized": quantized} if quantized else {}),
-            **({"calibration": dataclasses.asdict(fitted)} if (fitted := self.calibration) else {}),
+            **{name: value for name, value in optional.items() if value},
         }
 
     @classmethod
     def from_config(cls: type[Model], config: dict[str, Any], custom_objects: Any = None) -> Model:
         config = dict(config)
-        quantized, calibration = config.pop("quantized", {}), config.pop("calibration", None)
         if config.pop("format_version", 1) > MODEL_FORMAT:
             raise ValueError("This model was saved by a newer keras_capsnet. Upgrade to load it.")
-        contract, preset = config.pop("contract", {}), config.pop("preset", None)
-        for name in filter(lambda name: isinstance(config.get(name), dict), _PARTS):
-            config[name] = keras.saving.deserialize_keras_object(config[name], custom_objects)
-            head.refreeze(config[name])
+        contract = config.pop("contract", {})
+        preset = config.pop("preset", None)
+        calibration = config.pop("calibration", None)
+        quantized = config.pop("quantized", {})
+        for name, value in config.items():
+            if isinstance(value, dict) and name not in ("activation", "dtype"):  # A layer.
+                config[name] = keras.saving.deserialize_keras_object(value, custom_objects)
+                head.refreeze(config[name])
+
         model = cls(**config)
-        model.contract, model.preset = model.contract.with_config(contract), preset
+        model.contract = model.contract.with_config(contract)
+        model.preset = preset
         model._calibration = calibration and Calibration(**calibration)  # Weights come later.
         for number, policy in quantized.items():
-            if not (layer := model._dense_layers()[int(number)]).quantization_mode:
+            layer = model._dense_layers()[int(number)]
+            if not layer.quantization_mode:
                 layer.dtype_policy = policy
         return model
-
-
-def argument_names(kind: type[Classifier]) -> list[str]:
-    """Return the keywords that a model's constructor names. Keras would ignore a misspelt one."""
-    return [*inspect.signature(kind.__init__).parameters, "name", "trainable"]
 
 
 def graph_of(role: str, network: Any, returns: str) -> tuple[Tensor, Tensor]:
     """Return the symbolic input and output of a user's model, which `returns` a shape like that."""
     if not isinstance(network, keras.Model):
         raise ValueError(f"`{role}` must be a Keras model. Received: {network!r}")
-    if inputs := getattr(network, "inputs", None):
-        outputs = network.outputs
+    if getattr(network, "inputs", None):
+        inputs, outputs = network.inputs, network.outputs
     elif shape := (network.get_build_config() or {}).get("input_shape"):  # A subclassed model.
         inputs = [keras.Input(shape[1:])]
         outputs = keras.tree.flatten(network(inputs[0]))
@@ -443,11 +460,8 @@ def graph_of(role: str, network: Any, returns: str) -> tuple[Tensor, Tensor]:
             f"`{role}` does not know its input's shape. Begin it with a `keras.Input`."
         )
     shapes = [tuple(each.shape) for each in outputs]
-    if (
-        len(inputs) > 1
-        or [len(x) for x in shapes] != [returns.count(",") + 1]
-        or None in shapes[0][1:]
-    ):
+    rank = len(returns.split(","))
+    if len(inputs) > 1 or len(shapes) != 1 or len(shapes[0]) != rank or None in shapes[0][1:]:
         raise ValueError(
             f"`{role}` must take one input, and return {returns}. Received: a model of "
             f"{len(inputs)} input(s) that returns {', '.join(map(str, shapes))}"
@@ -471,4 +485,19 @@ def in_float32(model: Model) -> Model:
     """Return an uncompiled copy, which computes in float32 if `model` has mixed precision."""
     if not any(layer.dtype_policy.name.startswith("mixed") for layer in _compat.all_layers(model)):
         return copy_of(model)
-    return copy_of(model, **{**front.with_dtype(model.get_config(), "float32"), "dtype": "float32"})
+    return copy_of(model, **{**with_dtype(model.get_config(), "float32"), "dtype": "float32"})
+
+
+def with_dtype(config: Any, dtype: Any) -> Any:
+    """Return the config of a model or a layer, with every layer set to the policy `dtype`."""
+    if isinstance(config, list):
+        return [with_dtype(item, dtype) for item in config]
+    if not isinstance(config, dict):
+        return config
+    config = {key: with_dtype(value, dtype) for key, value in config.items()}
+    policy = keras.dtype_policies.get(dtype)
+    if "trainable" in config and "dtype" in config:  # A layer.
+        config["dtype"] = policy.name
+    elif "batch_shape" in config and keras.backend.is_float_dtype(config["dtype"]):  # An input.
+        config["dtype"] = policy.variable_dtype
+    return config

@@ -1,4 +1,4 @@
-"""The plain CNNs that capsules are compared with: the paper's, and one for any capsule network."""
+"""The plain CNN of the same size as any capsule network."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -12,49 +12,10 @@ from keras_capsnet.layers.depthwise_cap import DepthwiseCap
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models import sizing
-from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import copy_of
+from keras_capsnet.models.paper_cnns import PAPER_CNNS as PAPER_CNNS
 from keras_capsnet.models.stack import Stack
-from keras_capsnet.tasks import Task
-
-# The paper's. It gives no rate of dropout. Of the affNIST network it gives only the pooling, the
-# dropout, and a size like that of the capsule network.
-
-
-def _mnist(stack: Stack, conv: Callable[..., Stack]) -> None:
-    for filters in (256, 256, 128):
-        conv(filters, 5)
-    stack.flatten().dense(328).dense(192).dropout(0.5)
-
-
-def _multimnist(stack: Stack, conv: Callable[..., Stack]) -> None:
-    conv(512, 9).pool()
-    conv(256, 5).pool()
-    stack.flatten().dense(1024)
-
-
-def _affnist(stack: Stack, conv: Callable[..., Stack]) -> None:
-    conv(64, 5).pool()
-    conv(128, 5).pool()
-    stack.flatten().dense(1024).dropout(0.5)
-
-
-#: For each preset that has a CNN in the paper: its layers, its input, and its objects.
-PAPER_CNNS = {
-    "mnist": (_mnist, (28, 28, 1), 1),
-    "multimnist": (_multimnist, (36, 36, 1), 2),
-    "affnist": (_affnist, (40, 40, 1), 1),
-}
-
-
-def finished(stack: Stack, classes: int, task: Task, max_parameters: int | None) -> keras.Model:
-    """Return a stack as a model that ends in the classes' probabilities."""
-    layers = [*stack.layers, _classes(classes, task)]
-    x = images = keras.Input(stack.shape, name="images")
-    sizing.require_within(max_parameters, layers, images.shape)
-    for layer in layers:
-        x = layer(x)
-    return keras.Model(images, x)
 
 
 def without_capsules(model: CapsuleModel) -> keras.Model:
@@ -70,7 +31,29 @@ def without_capsules(model: CapsuleModel) -> keras.Model:
             "a head start. Pass an untrained one."
         )
     copy = copy_of(model)
-    capsules = [layer for layer in copy.layers if _holds_capsules(layer)]
+    capsules = _capsule_layers(copy)
+    x = keras.tree.flatten(capsules[0].input)[0]
+    if isinstance(capsules[0], Routed):  # The user's own layers have made capsules already.
+        *positions, types, dim = x.shape[1:]
+        merged = [size or -1 for size in positions] + [types * dim] if positions else [-1, dim]
+        x = keras.layers.Reshape(merged, dtype=model.dtype_policy)(x)
+
+    def plain(width: int) -> Stack:
+        stack = _in_place_of(capsules, Stack(x.shape[1:], model.dtype_policy), width)
+        return stack.classify(model.num_classes, model.task.activation)
+
+    wanted = copy.encoder().count_params() - keras.Model(copy.input, x).count_params()
+    width = nearest(lambda width: sizing.parameters(plain(width).layers, x.shape), wanted)
+    network = keras.Model(copy.input, plain(width)(x))
+    if copy.augmentation is None:
+        return network
+    images = keras.Input(copy.input_shape[1:], name="images")
+    return keras.Model(images, network(copy.augmentation(images)))
+
+
+def _capsule_layers(model: CapsuleModel) -> list[keras.Layer]:
+    """Return a model's capsule layers, or raise unless they are one chain of its own layers."""
+    capsules = [layer for layer in model.layers if _holds_capsules(layer)]
     if not capsules or not all(isinstance(each, PrimaryCap | Routed) for each in capsules):
         raise ValueError(
             "A baseline replaces the capsule layers, so they must be the encoder's own layers, and "
@@ -80,25 +63,7 @@ def without_capsules(model: CapsuleModel) -> keras.Model:
         raise ValueError(
             "A baseline replaces one chain of capsule layers, and not several branches."
         )
-    x = keras.tree.flatten(capsules[0].input)[0]
-    if isinstance(capsules[0], Routed):  # The user's own layers have made capsules already.
-        *positions, types, dim = x.shape[1:]
-        merged = [size or -1 for size in positions] + [types * dim] if positions else [-1, dim]
-        x = keras.layers.Reshape(merged, dtype=model.dtype_policy)(x)
-
-    def layers(width: int) -> list[keras.Layer]:
-        stack = _in_place_of(capsules, Stack(x.shape[1:], model.dtype_policy), width)
-        return [*stack.layers, _classes(model.num_classes, model.task)]
-
-    wanted = copy.encoder().count_params() - keras.Model(copy.input, x).count_params()
-    shape = x.shape
-    for layer in layers(nearest(lambda width: sizing.parameters(layers(width), shape), wanted)):
-        x = layer(x)
-    network = keras.Model(copy.input, x)
-    if copy.augmentation is None:
-        return network
-    images = keras.Input(copy.input_shape[1:], name="images")
-    return keras.Model(images, network(copy.augmentation(images)))
+    return capsules
 
 
 def _holds_capsules(layer: keras.Layer) -> bool:
@@ -108,7 +73,8 @@ def _holds_capsules(layer: keras.Layer) -> bool:
 def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
     """Add plain layers for all but the class capsules. The first of them is that wide."""
     # A full convolution in its place would use up the parameters on two or three filters.
-    if isinstance(lowest := capsules[0], DepthwiseCap) and capsules[1:]:
+    lowest = capsules[0]
+    if isinstance(lowest, DepthwiseCap) and capsules[1:]:
         stack.depthwise_block(lowest.kernel_size, lowest.strides, lowest.padding)
         capsules = capsules[1:]
     sliding = [each for each in capsules if not isinstance(each, CapsuleLayer)]
@@ -116,9 +82,10 @@ def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
     dense = listed[:-1] if sliding or listed[:-1] else listed
     first = _values([*sliding, *dense][0])
     for each in sliding:
-        options = {"padding": each.padding, "algorithm": getattr(each, "algorithm", "auto")}
+        filters = max(width * _values(each) // first, 1)
+        algorithm = getattr(each, "algorithm", "auto")
         stack.block(
-            max(width * _values(each) // first, 1), each.kernel_size, each.strides, **options
+            filters, each.kernel_size, each.strides, padding=each.padding, algorithm=algorithm
         )
     if not listed or listed[0].share_weights:  # Such capsules do not know their positions either.
         stack.average()
@@ -138,7 +105,3 @@ def nearest(count: Callable[[int], int], wanted: int) -> int:
     """Return the width whose `count`, which rises with it, is nearest to `wanted`."""
     above = bisect.bisect_left(range(wanted + 1), wanted, lo=1, key=count)
     return min({max(above - 1, 1), above}, key=lambda width: abs(count(width) - wanted))
-
-
-def _classes(count: int, task: Task) -> keras.Layer:
-    return keras.layers.Dense(count, task.activation, dtype="float32")

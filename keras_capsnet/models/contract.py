@@ -1,6 +1,6 @@
-"""What a model expects of its input, stored in the model. Every route prepares pictures from it.
+"""What a model expects of its input, stored in the model. Every route prepares images from it.
 
-This module only describes. `data/fitting.py` carries a contract out.
+This module only describes. `preprocessing/` carries a contract out.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from keras_capsnet.utils.aliases import Shape
 #: Values up to this multiple of white are clipped. Higher ones are of another depth.
 HEADROOM = 1.25
 
-# The share of its picture's side that a lone digit has in MNIST.
+# The share of its image's side that a lone digit has in MNIST.
 _INK_SHARE = 20 / 28
 
 # A model's own arguments give these fields, so its config does not repeat them.
@@ -52,7 +52,7 @@ class Depth:
         """Why values outside `peaks` are refused."""
         if self.bits:
             return f"white is {self.white:,} in {self.bits} bits"
-        return "the model has seen only 8 bits, so it cannot tell dark pictures from a lower depth"
+        return "the model has seen only 8 bits, so it cannot tell dark images from a lower depth"
 
     def grey_levels(self) -> np.ndarray:
         """Return the 8-bit value of each 16-bit one."""
@@ -65,7 +65,7 @@ class Depth:
 class InputContract:
     """How a file or a stored array becomes a model's input.
 
-    A picture is turned upright and brought to 8 bits by `depth`. It is then fitted to
+    An image is turned upright and brought to 8 bits by `depth`. It is then fitted to
     `picture_shape`, cropped about its centre to `shape`, and scaled to `value_range`.
     Other kinds keep their values. They are cut into any windows, and fitted to `shape`.
     """
@@ -74,16 +74,16 @@ class InputContract:
     shape: Shape
     #: The input's black and white, or `None` for signals and tokens.
     value_range: tuple[float, float] | None = (0, 1)
-    #: The size to which pictures are resized, if the input is only their centre.
+    #: The size to which images are resized, if the input is only their centre.
     crop_from: Shape | None = None
-    #: If given, a picture of another size than the input is resized to this, on a black canvas.
+    #: If given, an image of another size than the input is resized to this, on a black canvas.
     object_size: Shape | None = None
     #: If given, ink is lifted off its paper, and fitted white on black to a square of this side.
     ink_side: int | None = None
     depth: Depth = Depth()
-    #: "picture", or one of the measurements: "signal", "bands" for a picture of any, or "volume".
+    #: "picture", for a grey or RGB image. Or an array: "signal", "bands" or "volume".
     kind: str = "picture"
-    #: Whether the measurements in training had several sizes. Exports then take any.
+    #: Whether the arrays in training had several sizes. Exports then take any.
     varies: bool = False
     #: Whether each sample's channels get a mean of 0 and a variance of 1, here and in exports.
     standardizes: bool = False
@@ -105,14 +105,14 @@ class InputContract:
 
     @property
     def picture_shape(self) -> Shape:
-        """The shape to which pictures are fitted. The input is its centre, or all of it."""
+        """The shape to which images are fitted. The input is its centre, or all of it."""
         return (*(self.crop_from or self.shape[:-1]), self.shape[-1])
 
     @property
     def takes_files(self) -> bool:
-        """Whether the input is a grey or RGB picture, of a known size and range."""
-        is_picture = len(self.shape) == 3 and None not in self.shape and self.shape[2] in (1, 3)
-        return is_picture and self.value_range is not None
+        """Whether the input is a grey or RGB image, of a known size and range."""
+        is_image = len(self.shape) == 3 and None not in self.shape and self.shape[2] in (1, 3)
+        return is_image and self.value_range is not None
 
     def for_objects(self, size: Shape) -> "InputContract":
         """Return the contract of the lone objects of which this one's scenes are made."""

@@ -12,6 +12,7 @@ import keras
 
 from keras_capsnet.models import replicas
 from keras_capsnet.ops import device
+from keras_capsnet.schedules import callback_list
 
 _MOST_STEPS = 32
 
@@ -29,7 +30,7 @@ def steps_per_call(model: keras.Model, callbacks: Any, periods: Sequence[int | N
     Keras rounds counts of steps up to whole calls, so the result divides each of `periods`.
     """
     shape = model.input_shape[1:]
-    listed = list(filter(None, keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))))
+    listed = callback_list(callbacks)
     is_eager = getattr(model, "run_eagerly", False)
     if not device.on_gpu_with_xla() or None in shape or replicas.is_distributed(model) or is_eager:
         return 1
@@ -55,13 +56,15 @@ class AutomaticSteps:
     """
 
     def __init__(self) -> None:
-        self._count, self._test_function = 1, None
+        self._count = 1
+        self._test_function = None
 
     @contextmanager
     def training(self, model: keras.Model, count: int) -> Iterator[None]:
         """Have `model` train and validate `count` steps a call, inside the block."""
         if count != self._count:
-            self._count, self._test_function, model.train_function = count, None, None
+            self._count = count
+            self._test_function = model.train_function = None
         if count == 1:
             yield
             return
@@ -71,5 +74,6 @@ class AutomaticSteps:
         try:
             yield
         finally:
-            model.steps_per_execution, self._test_function = 1, model.test_function
+            model.steps_per_execution = 1
+            self._test_function = model.test_function
             model.test_function, model.predict_function = usual

@@ -3,6 +3,7 @@
 They run beside the model and not in it, because compiled graphs drop assertions.
 """
 
+import itertools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ _OVERSHOOT = 0.25
 
 # A `value_range` that reaches this high is meant for unscaled pixels.
 _WIDE_RANGE = 100
+
+# The batches from which statistics are taken. A stream may never end.
+_FIRST_BATCHES = 64
 
 
 @dataclass(frozen=True)
@@ -61,25 +65,31 @@ class InputChecks:
             self._check_batch((y["parts"], None if classes is None else classes.ravel()))
         pixels, labels = _as_array(x), _as_array(y)
         if pixels is not None:
-            self._check_shape(pixels.shape[1:])
-        if pixels is not None and self.value_range is not None:
-            lowest, highest = float(pixels.min()), float(pixels.max())
-            if not self._within(lowest, highest, SLACK):
-                remedy = self._pixel_remedy(self._within(lowest, highest, _OVERSHOOT))
-                raise ValueError(f"The input has values from {lowest:g} to {highest:g}. {remedy}")
-            if self._expects_bytes() and pixels.dtype.kind == "f" and _is_unit(lowest, highest):
-                raise UserError(self._unit_remedy())
+            self._check_pixels(pixels)
         if labels is not None:
-            if labels.dtype.kind not in "biuf":
-                raise ValueError(f"The labels are not numbers. {self._label_remedy(False)}")
-            remedy = self._label_remedy(labels.dtype.kind == "f")
-            lowest, highest = self.lowest_label, self._highest_label(labels.shape)
-            if not lowest <= labels.min() <= labels.max() <= highest:
-                found = f"The labels run from {labels.min():g} to {labels.max():g}."
-                raise ValueError(f"{found} {remedy}")
-            if not self._are_rows(labels.shape) and (labels % 1).any():
-                raise ValueError(f"The labels are not whole numbers. {remedy}")
+            self._check_labels(labels)
         return batch
+
+    def _check_pixels(self, pixels: np.ndarray) -> None:
+        self._check_shape(pixels.shape[1:])
+        if self.value_range is None:
+            return
+        lowest, highest = float(pixels.min()), float(pixels.max())
+        if not self._within(lowest, highest, SLACK):
+            remedy = self._pixel_remedy(self._within(lowest, highest, _OVERSHOOT))
+            raise ValueError(f"The input has values from {lowest:g} to {highest:g}. {remedy}")
+        if self._expects_bytes() and pixels.dtype.kind == "f" and _is_unit(lowest, highest):
+            raise UserError(self._unit_remedy())
+
+    def _check_labels(self, labels: np.ndarray) -> None:
+        remedy = self._label_remedy(labels.dtype.kind == "f")
+        if labels.dtype.kind not in "biuf":
+            raise ValueError(f"The labels are not numbers. {remedy}")
+        lowest, highest = labels.min(), labels.max()
+        if not self.lowest_label <= lowest <= highest <= self._highest_label(labels.shape):
+            raise ValueError(f"The labels run from {lowest:g} to {highest:g}. {remedy}")
+        if not self._are_rows(labels.shape) and (labels % 1).any():
+            raise ValueError(f"The labels are not whole numbers. {remedy}")
 
     def _assert_in_graph(self, *batch: Any) -> Any:
         import tensorflow as tf
@@ -97,7 +107,8 @@ class InputChecks:
         if tf.is_tensor(x) and x.shape.rank:
             self._check_shape(tuple(x.shape[1:]))
         if tf.is_tensor(x) and self.value_range is not None:
-            x32, (lowest, highest) = tf.cast(x, "float32"), ends(x)
+            x32 = tf.cast(x, "float32")
+            lowest, highest = ends(x)
             is_near = self._within(lowest, highest, _OVERSHOOT)
             remedy = tf.where(is_near, self._pixel_remedy(True), self._pixel_remedy(False))
             require(tf.reduce_all(self._within(x32, x32, SLACK)), lowest, highest, remedy)
@@ -125,14 +136,16 @@ class InputChecks:
         return 1 if self._are_rows(shape) else max(self.num_classes - 1, 1)
 
     def _label_remedy(self, are_real: bool) -> str:
-        head = (
-            " To predict real values, put a Dense head on `model.encoder()`: see "
-            '"Predicting numbers" in docs/guides/python.md.'
-        )
-        return (
+        remedy = (
             f"A model with num_classes={self.num_classes} takes class numbers from 0 to "
-            f"{self.num_classes - 1}, or one-hot or multi-hot rows of 0 and 1.{head * are_real}"
+            f"{self.num_classes - 1}, or one-hot or multi-hot rows of 0 and 1."
         )
+        if are_real:
+            remedy += (
+                " To predict real values, put a Dense head on `model.encoder()`: see "
+                '"Predicting numbers" in docs/guides/python.md.'
+            )
+        return remedy
 
     def _within(self, lowest: Any, highest: Any, slack: float) -> Any:
         low, high = self.value_range or (0, 1)
@@ -158,7 +171,7 @@ class InputChecks:
 
     def _unit_remedy(self) -> str:
         return (
-            f"No input value is over 1. {self._built_with()} It sees such pictures as black, and "
+            f"No input value is over 1. {self._built_with()} It sees such images as black, and "
             "cannot learn from them. Leave the pixels unscaled, or use value_range=(0, 1)."
         )
 
@@ -185,3 +198,15 @@ def _as_array(value: Any) -> np.ndarray | None:
     else:
         return None
     return array if array.size else None
+
+
+def first_batches(x: Any) -> tuple[Any, list[np.ndarray]]:
+    """Return what to use in the place of `fit`'s x, and all its inputs, or a stream's first."""
+    if hasattr(x, "shape"):
+        return x, [np.asarray(x[start : start + 32]) for start in range(0, len(x), 32)]
+    ahead = x
+    if isinstance(x, Iterator):  # It must get back what is taken from it.
+        whole, ahead = itertools.tee(x)
+        x = (batch for batch in whole)
+    batches = itertools.islice(ahead, _FIRST_BATCHES)
+    return x, [np.asarray(keras.utils.unpack_x_y_sample_weight(each)[0]) for each in batches]

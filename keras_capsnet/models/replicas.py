@@ -39,7 +39,7 @@ def require_one_for_float16(replicas: int) -> None:
         raise UserError("mixed_float16 trains on one device only. On several, use mixed_bfloat16.")
 
 
-def weigh_by_share(loss: Tensor, samples: Tensor) -> Tensor:
+def weigh_by_share(loss: Tensor, batch: Tensor) -> Tensor:
     """Scale the gradient of a replica's mean loss by its share of the whole batch.
 
     Keras counts every replica alike, which is wrong when a batch does not divide evenly. The
@@ -52,7 +52,7 @@ def weigh_by_share(loss: Tensor, samples: Tensor) -> Tensor:
     context = tf.distribute.get_replica_context()
     if context is None:
         return loss
-    own = ops.cast(samples, loss.dtype)
+    own = ops.cast(ops.shape(batch)[0], loss.dtype)
     weight = count() * own / context.all_reduce("SUM", own)
     return loss + (weight - 1) * (loss - ops.stop_gradient(loss))
 

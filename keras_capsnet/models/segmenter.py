@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_capsnet.models.baseline import as_probabilities
-from keras_capsnet.models.classifier import Classifier, argument_names
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.input_checks import InputChecks
 from keras_capsnet.tasks import PixelLabels
 from keras_capsnet.utils import arguments
@@ -51,8 +51,9 @@ class Segmenter(Classifier):
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        arguments.require_known("Segmenter", kwargs, argument_names(Segmenter))
-        inputs, outputs = (getattr(labeller, name, None) or [] for name in ("inputs", "outputs"))
+        arguments.require_keywords(Segmenter, kwargs)
+        inputs = getattr(labeller, "inputs", None) or []
+        outputs = getattr(labeller, "outputs", None) or []
         sizes = {tuple(each.shape[1:-1]) for each in (*inputs, *outputs)}
         if not len(inputs) == len(outputs) == len(sizes) == 1 or len(inputs[0].shape) not in (4, 5):
             raise ValueError(
@@ -62,14 +63,16 @@ class Segmenter(Classifier):
         scores = as_probabilities(labeller, outputs[0], "softmax")
         bounds = arguments.bounds(value_range)
         super().__init__(inputs[0], scores, PixelLabels(), bounds, class_names, dtype, **kwargs)
-        self.margin, self.palette = int(margin), tuple(palette)
+        self.margin = int(margin)
+        self.palette = tuple(palette)
 
     def segment(self, x: np.ndarray) -> np.ndarray:
         """Return the class of each pixel of one input, which may be of any size.
 
         A large input is taken a tile at a time. uint8 pixels are scaled to the `value_range`.
         """
-        classes, sizes = np.empty(x.shape[:-1], "int16"), self.input_shape[1:-1]
+        classes = np.empty(x.shape[:-1], "int16")
+        sizes = self.input_shape[1:-1]
         cuts = [self._cuts(x.shape[i], fixed, len(sizes)) for i, fixed in enumerate(sizes)]
         for each in itertools.product(*cuts):
             seen, kept, within = zip(*each, strict=True)

@@ -19,7 +19,7 @@ class Shipped(NamedTuple):
 
     @property
     def note(self) -> dict[str, Any]:
-        """What it was trained on and with which flags, its contract, and its figures."""
+        """What it was trained on and with which flags, its contract, and its metrics."""
         return dict(json.loads(self.file("json").read_bytes()))
 
     @property
@@ -64,7 +64,8 @@ def load_into(
     usual: Callable[[], Any],
 ) -> None:
     """Give a preset's `model` the weights `name`, if its `overrides` leave it the `usual` one."""
-    if (shipped := Shipped(preset, name)) not in SHIPPED.values():
+    source = Shipped(preset, name)
+    if source not in SHIPPED.values():
         known = " and ".join(f"from_preset({p!r}, weights={w!r})" for p, w in SHIPPED.values())
         raise ValueError(
             f"The package has weights only for {known}. Received: {preset!r}, {name!r}"
@@ -76,8 +77,8 @@ def load_into(
                 f"The weights {name!r} do not suit `{key}={overrides[key]!r}`. "
                 f"{_REMEDIES.get(key, 'Leave that argument out.')}"
             )
-    with shipped.file("npz").open("rb") as file, np.load(file) as archive:
+    with source.file("npz").open("rb") as file, np.load(file) as archive:
         model.set_weights(list(archive.values())[: len(model.weights)])  # The decoder's are last.
-    model.contract = model.contract.with_config(shipped.note["contract"])
+    model.contract = model.contract.with_config(source.note["contract"])
     if "routings" not in overrides:  # Other iterations give other scores.
-        model.calibration = Calibration(**shipped.note["calibration"])
+        model.calibration = Calibration(**source.note["calibration"])

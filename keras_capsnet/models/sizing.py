@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.primary_cap import PrimaryCap
-from keras_capsnet.utils.aliases import Shape, Sizes
-from keras_capsnet.utils.arguments import input_sizes, per_axis
+from keras_capsnet.utils.aliases import Shape
 
 #: The default limit of a model's parameters.
 MAX_PARAMETERS = 250_000_000
@@ -18,46 +16,31 @@ MAX_PARAMETERS = 250_000_000
 # Each parameter needs a weight, a gradient and Adam's two averages, in float32.
 _BYTES_A_PARAMETER = 16
 
-# A first size beyond this is taken for a number of samples.
-_MAX_DEPTH = 1024
+# The paper's decoder has 1,024 weights for each value that it reconstructs. This limit caps that
+# layer at 8.4 million weights.
+_MAX_DECODED_VALUES = 8192
 
 
-def checked_shape(given: Any, has_backbone: bool, may_vary: bool) -> Shape:
-    """Return an `input_shape`, unless it is a batch of pictures: one, very many, or any number."""
-    expected = "(height, width, channels), (steps, channels) or (depth, height, width, channels)"
-    ranks = range(1, 6) if has_backbone else (2, 3, 4)
-    input_shape = input_sizes(given, ranks, f"{expected}, without the batch")
-    is_batch = not may_vary if (depth := input_shape[0]) is None else not 1 < depth <= _MAX_DEPTH
-    if len(input_shape) == 4 and is_batch and not has_backbone:
+def decoded_shape(input_shape: Shape) -> Shape:
+    """Return the shape at which an input is reconstructed. A large one is then interpolated."""
+    if None in input_shape:
         raise ValueError(
-            "`input_shape` must be given without the batch. Four sizes are read as (depth, "
-            f"height, width, channels), of 2 to {_MAX_DEPTH:,} slices. Received: {input_shape=}"
+            "The decoder reconstructs inputs of one size. Pass `decoder=False` for inputs of "
+            f"varying size. Received: input_shape={input_shape}"
         )
-    return input_shape
-
-
-def require_room(input_shape: Shape, kernel: Sizes, stride: Sizes, primary_kernel: Sizes) -> None:
-    """Raise unless the first and the primary convolution both fit on an input without padding."""
-    sizes = input_shape[:-1]
-    given = {
-        "conv_kernel_size": kernel,
-        "conv_strides": stride,
-        "primary_kernel_size": primary_kernel,
-    }
-    axes = zip(*(per_axis(name, value, len(sizes)) for name, value in given.items()), strict=True)
-    smallest = [(second - 1) * step + first for first, step, second in axes]
-    if any(size and size < least for size, least in zip(sizes, smallest, strict=True)):
-        raise ValueError(
-            f"An input of shape {input_shape} is too small: the smallest that these kernels fit "
-            f"is {'×'.join(map(str, smallest))}, with the channels as the last axis. "
-            'Resize or pad the input, pass `padding="same"`, or choose a smaller '
-            "`conv_kernel_size` and `primary_kernel_size`."
-        )
+    *sizes, channels = input_shape
+    while math.prod(sizes) * channels > _MAX_DECODED_VALUES and max(sizes, default=1) > 1:
+        sizes = [math.ceil(size / 2) for size in sizes]
+    return (*sizes, channels)
 
 
 def require_within(limit: int | None, layers: Sequence[keras.Layer], shape: Shape) -> None:
     """Raise if a chain of unbuilt `layers` on a batch of `shape` would exceed `limit` weights."""
-    total, cause, remedy = parameters(layers, shape), "", "Use smaller images"
+    total = parameters(layers, shape)
+    if limit is None or total <= limit:
+        return
+    cause = ""
+    remedy = "Use smaller images"
     for layer in layers:
         shape = layer.compute_output_shape(shape)
         if isinstance(layer, PrimaryCap):
@@ -66,19 +49,19 @@ def require_within(limit: int | None, layers: Sequence[keras.Layer], shape: Shap
                 ", larger `conv_strides` or `primary_strides`, fewer `primary_types`, a "
                 "`backbone` that downsamples, or `share_weights=True`"
             )
-    if limit is not None and total > limit:
-        raise ValueError(
-            f"{cause}The model would have {total:,} parameters, and need "
-            f"{_BYTES_A_PARAMETER * total / 1e9:.1f} GB for weights, gradients and Adam alone. "
-            f"The limit is max_parameters={limit:,}. {remedy}; or raise `max_parameters`."
-        )
+    raise ValueError(
+        f"{cause}The model would have {total:,} parameters, and need "
+        f"{_BYTES_A_PARAMETER * total / 1e9:.1f} GB for weights, gradients and Adam alone. "
+        f"The limit is max_parameters={limit:,}. {remedy}; or raise `max_parameters`."
+    )
 
 
 def parameters(layers: Sequence[keras.Layer], shape: Shape) -> int:
     """Return how many weights a chain of unbuilt `layers` will have, on a batch of `shape`."""
     total = 0
     for layer in layers:
-        total, shape = total + _parameters(layer, shape), layer.compute_output_shape(shape)
+        total += _parameters(layer, shape)
+        shape = layer.compute_output_shape(shape)
     return total
 
 

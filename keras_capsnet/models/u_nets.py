@@ -12,11 +12,10 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.layers.channel_scale import ChannelScale
-from keras_capsnet.layers.conv_capsule import ConvCapsule
-from keras_capsnet.layers.conv_capsule_transpose import ConvCapsuleTranspose
-from keras_capsnet.layers.join import AsChannels, Join
+from keras_capsnet.layers.conv_capsule import ConvCapsule, ConvCapsuleTranspose
+from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.layers.primary_cap import PrimaryCap
+from keras_capsnet.layers.reshaping import AsChannels, Join
 from keras_capsnet.models.cnns import nearest
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.models.stack import Stack
@@ -60,7 +59,8 @@ def plain_u_net(patch: Shape, classes: int, parameters: int, **options: Any) -> 
 
     # The size is a square function of the width, so three trials tell it.
     one, two, three = (built(width).count_params() for width in (1, 2, 3))
-    rise, bend = two - one, three - 2 * two + one
+    rise = two - one
+    bend = three - 2 * two + one
     width = nearest(lambda w: one + (w - 1) * rise + (w - 1) * (w - 2) // 2 * bend, parameters)
     return built(width)
 
@@ -88,12 +88,10 @@ def _u_net(
     for skip in reversed(skips):
         x = Join(2, dtype=dtype)([_block(x, dtype, skip.shape[-1], 1), skip])
         x = _block(x, dtype, skip.shape[-1])
-    (last,) = Stack(patch, dtype).conv(classes, 1, algorithm="direct").layers
-    network = keras.Model(images, last(x))
+    scores = Stack(patch, dtype).conv(classes, 1)(x)
+    network = keras.Model(images, scores)
     return Segmenter(network, margin=8 * 2**levels, value_range=value_range, dtype=dtype, **options)
 
 
 def _block(x: Tensor, dtype: Any, filters: int, kernel: int = 3, stride: int = 1) -> Tensor:
-    for layer in Stack(x.shape[1:], dtype).block(filters, kernel, stride).layers:
-        x = layer(x)
-    return x
+    return Stack(x.shape[1:], dtype).block(filters, kernel, stride)(x)

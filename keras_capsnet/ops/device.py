@@ -156,7 +156,8 @@ def on_two_or_more(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     import tensorflow as tf
 
     # On a batch that needs no filling, these two ops and their gradients copy nothing.
-    batch, others = tf.shape(x)[0], len(x.shape) - 1
+    batch = tf.shape(x)[0]
+    others = len(x.shape) - 1
     filled = tf.pad(x, [(0, tf.maximum(2 - batch, 0)), *[(0, 0)] * others])
     # oneDNN would fuse the padding into the kernel, and lose it. An op between them prevents that.
     y = kernel(tf.ensure_shape(filled, (None, *x.shape[1:])))

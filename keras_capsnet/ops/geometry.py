@@ -1,4 +1,4 @@
-"""Places in a picture: where a kernel sits, the pixels under it, and where the ink is."""
+"""Places in an image: where a kernel sits, the pixels under it, and where the ink is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,11 +44,13 @@ def gather_groups(x: Tensor, places: Sequence[tuple[np.ndarray, np.ndarray]]) ->
     Rows and columns broadcast against each other. A position off the image gives zeros.
     """
     height, width = x.shape[:2]
-    off_image, groups = height * width, []
+    off_image = height * width
+    groups = []
     for rows, columns in places:
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         groups.append(np.where(inside, rows * width + columns, off_image).ravel())
-    index, pixels = np.concatenate(groups), ops.reshape(x, (height * width, -1))
+    index = np.concatenate(groups)
+    pixels = ops.reshape(x, (height * width, -1))
 
     is_short = len(index) <= off_image <= _MAX_UNSTACKED
     if is_short and on_tensorflow() and len(set(index.tolist()) - {off_image}) == len(index):
@@ -61,14 +63,14 @@ def gather_groups(x: Tensor, places: Sequence[tuple[np.ndarray, np.ndarray]]) ->
     return list(ops.split(taken, ends)) if ends else [taken]
 
 
-def moved_onto(centred: Tensor, pictures: Tensor) -> Tensor:
-    """Move each `centred` picture, by whole pixels, to the centre of mass of one of `pictures`.
+def moved_onto(centred: Tensor, images: Tensor) -> Tensor:
+    """Move each `centred` image, by whole pixels, to the centre of mass of one of `images`.
 
     Both are (B, H, W, C) and bright on black. What leaves the frame is lost.
     """
 
     def mover(other_axis: int) -> Tensor:
-        ink = ops.sum(pictures, axis=(other_axis, 3)) + 1e-6
+        ink = ops.sum(images, axis=(other_axis, 3)) + 1e-6
         places = np.arange(ink.shape[1], dtype="float32")
         centre = ops.sum(ink * places, axis=1) / ops.sum(ink, axis=1)
         offset = ops.reshape(ops.round(centre - len(places) // 2), (-1, 1, 1))

@@ -26,10 +26,10 @@ def as_multi_hot(labels: Tensor, num_classes: int, dtype: str, axes: int = 1) ->
         return ops.cast(
             ops.equal(ops.cast(ids, "int32"), ops.arange(num_classes, dtype="int32")), dtype
         )
-    front = "batch," + " size," * (axes - 1)
+    sizes = "batch," + " size," * (axes - 1)
     raise ValueError(
-        f"Labels must be integers of shape ({front}), or one-hot or multi-hot rows of shape "
-        f"({front} {num_classes}). Received: labels of shape {shape}"
+        f"Labels must be integers of shape ({sizes}), or one-hot or multi-hot rows of shape "
+        f"({sizes} {num_classes}). Received: labels of shape {shape}"
     )
 
 
@@ -53,7 +53,7 @@ def labelled_pixels(labels: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def has_parts(y: Any) -> bool:
-    """Return whether the targets name each object of a sample, and picture it alone.
+    """Return whether the targets name each object of a sample, and show it alone.
 
     Such targets are `{"classes": (batch, objects), "parts": (batch, objects, *input_shape)}`.
     """

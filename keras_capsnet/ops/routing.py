@@ -1,13 +1,14 @@
 """Routing by agreement, line for line as Procedure 1 of the paper prints it.
 
-Input capsules are counted by i and their parents by j. `routers/dynamic.py` gives the same results
-without forming û, and is tested against this module.
+Input capsules are counted by i and their parents by j. `CapsuleLayer` gives the same results
+faster, without forming û, and is tested against this module.
 """
 
 from keras import ops
 
 from keras_capsnet.ops.vectors import squash
 from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.arguments import positive_int
 
 
 def predictions(u: Tensor, w: Tensor) -> Tensor:
@@ -26,9 +27,11 @@ def predictions(u: Tensor, w: Tensor) -> Tensor:
 
 
 def dynamic_routing(
-    u_hat: Tensor, iterations: int, bias: Tensor = 0.0, leaky: bool = False
+    u_hat: Tensor, iterations: int = 3, bias: Tensor = 0.0, leaky: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Send each input to the parents that agree with its predictions.
+    """Procedure 1 of the paper: send each input to the parents that agree with its predictions.
+
+    This is the plain form, to read, to copy and to change. `CapsuleLayer` runs a faster one.
 
     Args:
         u_hat: The predictions û, `(batch, inputs, parents, D)`.
@@ -38,7 +41,19 @@ def dynamic_routing(
 
     Returns:
         The parents v as `(batch, parents, D)`, and the couplings c as `(batch, inputs, parents)`.
+
+    Example:
+
+    >>> u_hat = np.ones((1, 4, 2, 8), "float32")  # Four inputs agree on the first parent,
+    >>> u_hat[0, :2, 1] *= -1  # and disagree on the second.
+    >>> v, c = kc.dynamic_routing(u_hat, iterations=3)
+    >>> keras.ops.convert_to_numpy(kc.Length()(v)).round(2)
+    array([[0.99, 0.  ]], dtype=float32)
     """
+    positive_int("iterations", iterations)
+    if len(u_hat.shape) != 4:
+        raise ValueError(f"`u_hat` must be (batch, inputs, parents, D). Received: {u_hat.shape}")
+
     b = ops.zeros_like(u_hat[..., 0])  # 2: b(ij) ← 0
     for _ in range(iterations):  # 3: for r iterations do
         c = _leaky_softmax(b) if leaky else ops.softmax(b)  # 4: c(i) ← softmax(b(i))

@@ -1,4 +1,4 @@
-"""The presets. Each is a recipe for the function of its name in `models/architectures.py`.
+"""The presets. Each is a recipe for the network of its name in `models/presets.py`.
 
 A run stores its whole recipe, so retuning a preset changes new runs only.
 """
@@ -19,7 +19,7 @@ _PLACED = {"image_size": [28, 28], "scene": "placed", "shift": 0}
 # A shift of half the crop makes the patches random.
 _CIFAR10 = _PAPER.replace(dataset="cifar10", image_size=[32, 32], crop=8, shift=4, flip=True)
 
-#: The preset for each kind of measurement.
+#: The preset for each kind of array.
 MEASURED = {
     "signal": _MEASURED.replace(shift=None, warp=0.08, contrast=0.1, min_steps=500),
     "bands": _MEASURED.replace(shift=0, flip=True, rate_factor=10, min_steps=600),

@@ -30,8 +30,9 @@ class Cosine(Router):
         self.sharpness = float(sharpness)
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        query, v = 0.0, rules.activate(rules.even * u_hat.total())
+        v = rules.activate(rules.even * u_hat.total())
         yield v, rules.even
+        query = 0.0
         for _ in range(rules.routings - 1):
             query = query + self.sharpness * v
             votes = rules.attend(u_hat, Terms(query, unit_keys=True))

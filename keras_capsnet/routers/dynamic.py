@@ -17,8 +17,9 @@ class Dynamic(Router):
     """
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        query, v = 0.0, rules.activate(rules.even * u_hat.total())
+        v = rules.activate(rules.even * u_hat.total())
         yield v, rules.even
+        query = 0.0
         for _ in range(rules.routings - 1):
             query = query + v
             votes = rules.attend(u_hat, Terms(query))

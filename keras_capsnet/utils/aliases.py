@@ -11,3 +11,6 @@ Shape: TypeAlias = tuple[Any, ...]
 
 #: A kernel's size or stride: one integer, or one for each axis.
 Sizes = int | Sequence[int]
+
+#: The keyword arguments of a constructor.
+Arguments: TypeAlias = dict[str, Any]

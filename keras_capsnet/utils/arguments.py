@@ -1,6 +1,7 @@
 """Checks of constructor arguments, with one wording for their errors."""
 
 import difflib
+import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from numbers import Integral
@@ -24,6 +25,12 @@ def require_known(owner: str, given: Iterable[str], known: Collection[str]) -> N
             close = difflib.get_close_matches(name, known, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise TypeError(f"{owner} has no argument {name!r}.{hint}")
+
+
+def require_keywords(model: type, kwargs: Iterable[str]) -> None:
+    """Raise for a keyword that a model's constructor does not name. Keras would ignore it."""
+    known = [*inspect.signature(vars(model)["__init__"]).parameters, "name", "trainable"]
+    require_known(model.__name__, kwargs, known)
 
 
 def positive_int(name: str, value: Any) -> int:
@@ -65,7 +72,8 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
 
 def listed(name: str, value: Any, expected: str, length: int | None = None) -> tuple[int, ...]:
     """Return `value` as a tuple of positive integers. `expected` describes it in the error."""
-    if not isinstance(value, Iterable) or length not in (None, len(values := tuple(value))):
+    values = tuple(value) if isinstance(value, Iterable) else None
+    if values is None or length not in (None, len(values)):
         raise ValueError(f"`{name}` must be {expected}. Received: {name}={value!r}")
     return tuple(positive_int(name, item) for item in values)
 
@@ -79,8 +87,8 @@ def input_sizes(value: Any, ranks: Collection[int], expected: str) -> tuple[Any,
 
 
 def picture_shape(value: Any) -> tuple[Any, ...]:
-    """Return an `input_shape` that must be that of a picture."""
-    return input_sizes(value, [3], "(height, width, channels), with 1 channel for grey pictures")
+    """Return an `input_shape` that must be that of an image."""
+    return input_sizes(value, [3], "(height, width, channels), with 1 channel for grey images")
 
 
 def bounds(value_range: Any) -> tuple[float, float] | None:

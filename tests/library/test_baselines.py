@@ -10,7 +10,7 @@ from keras import layers
 
 import keras_capsnet as kc
 from keras_capsnet.layers.routed import Routed
-from keras_capsnet.models.cnns import PAPER_CNNS
+from keras_capsnet.models.paper_cnns import PAPER_CNNS
 from keras_capsnet.recipe import PRESETS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -62,6 +62,7 @@ def test_it_has_the_size_and_the_inputs_of_the_capsules(name, rng, tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(set(PRESETS) - set(PAPER_CNNS)))
+@pytest.mark.usefixtures("zero_weights")
 def test_no_preset_gives_its_cnn_a_bottleneck(name):
     assert kc.Baseline(name).layers[-1].input.shape[-1] >= 32
 
@@ -82,6 +83,7 @@ def test_a_baseline_of_format_1_gives_its_scores():
 @pytest.mark.parametrize(
     ("name", "side", "size"), [("compact", 28, 197_562), ("affine", 40, 183_162)]
 )
+@pytest.mark.usefixtures("zero_weights")
 def test_a_baseline_that_stored_only_its_name_keeps_its_shape(name, side, size):
     config = {"experiment": name, "input_shape": [side, side, 1], "num_classes": 10}
     config.update(value_range=[0, 1], algorithm="auto", dtype="float32", format_version=1)

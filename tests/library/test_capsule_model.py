@@ -28,12 +28,12 @@ class Subclassed(keras.Model):
         return self.inner(x)
 
 
-def loss_by_hand(capsules, drawing, x, y):
+def loss_by_hand(capsules, decoder, x, y):
     lengths, present = np.linalg.norm(capsules, axis=-1), tiny.one_hot(y)
     margin = present * np.maximum(0.9 - lengths, 0) ** 2
     margin += 0.5 * (1 - present) * np.maximum(lengths - 0.1, 0) ** 2
-    drawn = tiny.array(drawing((capsules * present[..., None]).reshape(len(x), -1)))
-    return np.mean(margin.sum(axis=1) + 0.1 * np.square(drawn - x).sum(axis=(1, 2, 3)))
+    decoded = tiny.array(decoder((capsules * present[..., None]).reshape(len(x), -1)))
+    return np.mean(margin.sum(axis=1) + 0.1 * np.square(decoded - x).sum(axis=(1, 2, 3)))
 
 
 @pytest.mark.parametrize("make", [encoder, Subclassed])

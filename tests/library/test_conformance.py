@@ -14,9 +14,9 @@ from reference import relative_error
 
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers, schedules
-from keras_capsnet.layers import feature_conv, length, shared_norm, standardize
-from keras_capsnet.layers.join import AsChannels, Join
-from keras_capsnet.layers.slopes import Slopes
+from keras_capsnet.layers import feature_conv, normalization
+from keras_capsnet.layers.reshaping import AsChannels, Join, Slopes
+from keras_capsnet.models.capsnet import Readout
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -72,12 +72,12 @@ CASES = {
     ),
     "length": Case(kc.Length, (6, 2)),
     "mask": Case(kc.Mask, (6, 2)),
-    "readout": Case(length.Readout, (6, 2)),
+    "readout": Case(Readout, (6, 2)),
     "conv": Case(feature_conv.FeatureConv, (7, 6, 2), {"filters": 3, "kernel_size": (3, 3)}),
     "conv-1d": Case(feature_conv.FeatureConv1D, (7, 2), {"filters": 3, "kernel_size": (3,)}),
     "conv-3d": Case(feature_conv.FeatureConv3D, (3, 3, 3, 2), {"filters": 3, "kernel_size": 2}),
     "pool": Case(feature_conv.FeaturePool, (7, 6, 2)),
-    "norm": Case(shared_norm.SharedNorm, (7, 6, 2), {"momentum": 0.9}),
+    "norm": Case(normalization.SharedNorm, (7, 6, 2), {"momentum": 0.9}),
     "channel-scale": Case(kc.ChannelScale, (7, 2)),
     "transposed": Case(
         kc.ConvCapsuleTranspose,
@@ -86,7 +86,7 @@ CASES = {
     ),
     "as-channels": Case(AsChannels, (3, 2, 2, 4)),
     "slopes": Case(Slopes, (7, 2), {"fold": 2}),
-    "standardize": Case(standardize.Standardize, (7, 6, 2), {"span": 255.0}),
+    "standardize": Case(normalization.Standardize, (7, 6, 2), {"span": 255.0}),
 }
 
 
@@ -134,7 +134,7 @@ def test_every_registered_class_is_listed():
     ours = {item for name, item in registered.items() if name.startswith("keras_capsnet>")}
     classes = {item for item in ours if isinstance(item, type)}
     assert classes == {case.layer for case in CASES.values()} | set(OTHERS)
-    public = {c for c in map(vars(kc).get, kc.__all__) if isinstance(c, type)}
+    public = {c for c in (getattr(kc, name) for name in kc.__all__) if isinstance(c, type)}
     assert public - classes == {kc.CapsuleClassifier}  # That one is scikit-learn's kind.
 
 

@@ -1,5 +1,7 @@
 """Efficient-CapsNet against its equations, in float64."""
 
+import doctest
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from reference import relative_error
 from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
+from keras_capsnet.models import efficient_capsnet
 
 
 def exact_capsules(x, weights):
@@ -26,6 +29,7 @@ def exact_capsules(x, weights):
     return np.array([reference.attention_routing(None, each, *rules)[0] for each in u_hat])
 
 
+@pytest.mark.usefixtures("zero_weights")
 def test_it_has_the_published_size():
     model = kc.CapsNet.from_preset("efficient")
     assert sum(np.prod(each.shape) for each in model.encoder().trainable_weights) == 161_824
@@ -42,6 +46,15 @@ def test_the_whole_network_follows_the_equations_and_reloads(shape, rng, tmp_pat
     assert relative_error(model.encode(x), exact_capsules(x, model.get_weights())) < TOLERANCE
     model.save(tmp_path / "model.keras")
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(x), model(x))
+
+
+def test_the_network_at_the_top_of_its_file_is_the_presets(rng):
+    names = {"kc": kc, "np": np, "keras": keras}
+    exec(doctest.script_from_examples(efficient_capsnet.__doc__), names)
+    model = kc.CapsNet.from_preset("efficient", decoder=False)
+    names["encoder"].set_weights(model.get_weights())
+    x = rng.random((2, 28, 28, 1), "float32")
+    assert relative_error(names["encoder"](x), model.encoder()(x)) < TOLERANCE
 
 
 def test_the_gradients_of_its_routing(rng):

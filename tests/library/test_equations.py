@@ -12,7 +12,7 @@ from reference import finite_differences, relative_error
 
 import keras_capsnet as kc
 from keras_capsnet.metrics import CapsuleAccuracy
-from keras_capsnet.ops.routing import dynamic_routing, predictions
+from keras_capsnet.ops.routing import predictions
 
 TOLERANCE = 1e-4
 FLAGS = list(itertools.product([False, True], repeat=3))
@@ -84,7 +84,7 @@ def test_routing(routings, share_weights, use_bias, leaky, rng):
     assert relative_error(v, expected_v) < TOLERANCE
     assert relative_error(c, expected_c) < TOLERANCE
 
-    printed = dynamic_routing(predictions(u, weights[0]), routings, *weights[1:], leaky=leaky)
+    printed = kc.dynamic_routing(predictions(u, weights[0]), routings, *weights[1:], leaky=leaky)
     for found, exact, fast in zip(printed, (expected_v, expected_c), (v, c), strict=True):
         assert max(relative_error(found, exact), relative_error(fast, found)) < TOLERANCE
 
@@ -96,6 +96,28 @@ def test_gradients_through_routing(share_weights, use_bias, leaky, rng):
     layer.build(u.shape)
     tiny.randomize(layer)
     assert_gradients_match(layer, u, lambda *arrays: reference.route(*arrays, leaky=leaky)[0])
+
+
+def test_procedure_1_as_a_router_trains_as_the_fast_form_does():
+    class Plain(keras.layers.Layer):
+        def call(self, predictions, presence):
+            return kc.dynamic_routing(predictions)
+
+    trained = []
+    for router in ("dynamic", Plain()):
+        model = tiny.model(router=router, decoder=False)
+        tiny.randomize(model)
+        model.compile(keras.optimizers.SGD(1.0), run_eagerly=True)
+        model.train_on_batch(*tiny.data())
+        trained.append(model.get_weights())
+    assert max(map(relative_error, *trained)) < TOLERANCE
+
+
+def test_procedure_1_explains_its_arguments():
+    with pytest.raises(ValueError, match="iterations=0"):
+        kc.dynamic_routing(np.ones((1, 2, 3, 4), "float32"), 0)
+    with pytest.raises(ValueError, match=r"\(batch, inputs, parents, D\)"):
+        kc.dynamic_routing(np.ones((1, 2, 4), "float32"))
 
 
 @pytest.mark.parametrize("margins", [(0.9, 0.1, 0.5), (0.7, 0.3, 2.0)])
@@ -117,11 +139,11 @@ def test_the_whole_model(algorithm):
     model = tiny.model(algorithm=algorithm)
     weights = tiny.randomize(model)
     v, c = reference.encode(weights, x, 2)
-    drawn = reference.decode(weights, v, present).reshape(x.shape)
+    decoded = reference.decode(weights, v, present).reshape(x.shape)
     assert relative_error(model(x), reference.length(v)) < TOLERANCE
     assert relative_error(model.encode(x), v) < TOLERANCE
     assert relative_error(model.couplings(x), c) < TOLERANCE
-    assert relative_error(model.reconstruct(x, y), drawn) < TOLERANCE
+    assert relative_error(model.reconstruct(x, y), decoded) < TOLERANCE
 
     # One step of plain gradient descent, at a rate that lifts small gradients above rounding.
     model.compile(keras.optimizers.SGD(1024.0))

@@ -20,7 +20,7 @@ def test_flags_survive_cloning():
 
 
 @pytest.mark.long
-def test_a_search_over_a_pipeline_of_pictures(digits):
+def test_a_search_over_a_pipeline_of_images(digits):
     x, y = (array[digits[1] < 2][:120] for array in digits[:2])
     y = np.array(["zero", "one"])[y]
     model = kc.CapsuleClassifier(conv_filters=4, primary_types=2, epochs=1, batch_size=16)
@@ -39,7 +39,7 @@ def linear(shape, classes):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float64"])
-def test_a_dark_picture_gets_the_same_answer_alone(dtype, rng):
+def test_a_dark_image_gets_the_same_answer_alone(dtype, rng):
     x = rng.integers(256, size=(20, 8, 8, 3)).astype(dtype)
     model = kc.CapsuleClassifier(model=linear, epochs=1, epoch_steps=2).fit(x, np.arange(20) % 2)
     x[0] = x[0] > 127

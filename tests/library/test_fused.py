@@ -8,7 +8,7 @@ from reference import relative_error
 
 import keras_capsnet as kc
 from keras_capsnet.ops.fast import choice
-from keras_capsnet.ops.routing import dynamic_routing, predictions
+from keras_capsnet.ops.routing import predictions
 from keras_capsnet.optimizers import FusedAdam
 
 
@@ -37,6 +37,6 @@ def test_every_fast_form_has_the_gradients_of_procedure_1(rng, monkeypatch, shar
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(u)
         fast = layer(u, return_couplings=True)[0] * upstream
-        printed = dynamic_routing(predictions(u, layer.kernel), 3)[0] * upstream
+        printed = kc.dynamic_routing(predictions(u, layer.kernel), 3)[0] * upstream
     for source in (u, layer.kernel):
         assert relative_error(tape.gradient(fast, source), tape.gradient(printed, source)) < 1e-4

@@ -12,7 +12,6 @@ from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
 from keras_capsnet.metrics import CapsuleAccuracy
-from keras_capsnet.models import decoder
 from keras_capsnet.utils.arguments import ROUTERS
 
 
@@ -142,8 +141,8 @@ def test_a_capsnet_of_volumes(tmp_path):
     )
 
 
-def test_a_large_volume_is_drawn_small_and_interpolated(rng):
-    dense, *layers = decoder.decoder_layers([], (24, 20, 18, 2), True, False, None)
+def test_a_large_volume_is_reconstructed_small_and_interpolated(rng):
+    dense, *layers = tiny.model((24, 20, 18, 2), conv_strides=4, decoder_widths=[]).decoder.layers
     assert dense.units == 12 * 10 * 9 * 2
     small = rng.random((1, 12, 10, 9, 2), "float32")
     expected = ndimage.zoom(small, (1, 2, 2, 2, 1), order=1, mode="nearest", grid_mode=True)

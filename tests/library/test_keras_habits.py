@@ -14,7 +14,11 @@ import tiny
 import keras_capsnet as kc
 from keras_capsnet import _compat
 from keras_capsnet.layers.feature_conv import FeatureConv, FeatureConv1D
-from keras_capsnet.routers import Router
+
+
+def small_baseline():
+    sizes = {"input_shape": tiny.SHAPE, "num_classes": 3, "conv_filters": 2, "primary_types": 2}
+    return kc.Baseline(kc.CapsNet.from_preset("compact", decoder=False, **sizes))
 
 
 def reloaded(model, folder):
@@ -44,6 +48,13 @@ def test_help_shows_real_signatures(method):
     assert list(ours.parameters) == list(stock.parameters)
 
 
+def test_capsnet_names_and_documents_every_argument():
+    named = set(inspect.signature(kc.CapsNet.__init__).parameters) - {"self"}
+    stored = set(tiny.model().get_config()) - {"name", "contract", "format_version", "frozen"}
+    assert named == {*stored, "kwargs"}
+    assert [name for name in named if not re.search(rf"\b{name}[:,]", kc.CapsNet.__doc__)] == []
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_clones_and_models_of_its_layers_work(compiled, tmp_path):
     model, (x, y) = tiny.model(), tiny.data()
@@ -60,7 +71,7 @@ def test_clones_and_models_of_its_layers_work(compiled, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["int8", "float8"])
-@pytest.mark.parametrize("build", [tiny.model, lambda: kc.Baseline("compact", tiny.SHAPE, 3)])
+@pytest.mark.parametrize("build", [tiny.model, small_baseline])
 def test_a_quantized_model_survives_saving(build, mode, tmp_path):
     model, (x, _) = build(), tiny.data()
     with warnings.catch_warnings():
@@ -191,7 +202,9 @@ def test_new_classes_in_another_dtype_change_the_whole_model(dtype):
     model = kc.CapsNet.from_preset("compact", input_shape=(8, 8, 1), conv_filters=2)
     new = model.with_new_classes(3, dtype=dtype)
     layers = [x for x in _compat.all_layers(new) if not isinstance(x, keras.layers.InputLayer)]
-    layers = [x for x in layers if not isinstance(x, keras.Model | Router)]  # Those stay wide.
+    layers = [
+        x for x in layers if not isinstance(x, keras.Model | kc.routers.Router)
+    ]  # Those stay wide.
     assert {layer.dtype_policy.name for layer in layers} == {dtype}
     np.testing.assert_allclose(new.get_weights()[0], model.get_weights()[0])
 

@@ -100,6 +100,7 @@ def test_no_seed_stays_at_chance_on_colour_photos(rng):
 @pytest.mark.parametrize(
     ("size", "classes", "rate"), [(28, 10, 1e-3), (28, 26, 1e-3), (28, 2, 2e-4), (40, 10, 2.5e-4)]
 )
+@pytest.mark.usefixtures("zero_weights")
 def test_the_rate_falls_with_the_values_routed_to_a_class(size, classes, rate):
     model = kc.CapsNet((size, size, 1), classes, conv_filters=1, decoder=False)
     model.compile()

@@ -49,14 +49,14 @@ def test_couplings_are_a_method():
     np.testing.assert_allclose(c.sum(axis=2), 1, rtol=1e-5)
 
 
-def test_decode_draws_from_the_labelled_or_the_longest_capsule(rng):
+def test_decode_reconstructs_from_the_labelled_or_the_longest_capsule(rng):
     model, capsules = tiny.model(), rng.normal(size=(2, 3, 4))
     longest = np.linalg.norm(capsules, axis=-1).argmax(axis=1)
-    drawn = model.decode(capsules, None)
-    assert drawn.shape == (2, *tiny.SHAPE)
+    decoded = model.decode(capsules, None)
+    assert decoded.shape == (2, *tiny.SHAPE)
     for labels in (longest, longest.tolist(), tiny.one_hot(longest)):
-        np.testing.assert_array_equal(model.decode(capsules, labels), drawn)
-    assert not np.allclose(model.decode(capsules, (longest + 1) % 3), drawn)
+        np.testing.assert_array_equal(model.decode(capsules, labels), decoded)
+    assert not np.allclose(model.decode(capsules, (longest + 1) % 3), decoded)
     with pytest.raises(ValueError, match=r"\(samples, 3, 4\)"):
         model.decode(capsules[0], longest)
     with pytest.raises(ValueError, match="from 0 to 2"):

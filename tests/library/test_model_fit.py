@@ -194,7 +194,7 @@ def test_bad_pixels_and_labels_name_the_remedy(source):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_pictures_of_another_size_are_refused_before_any_step(source):
+def test_images_of_another_size_are_refused_before_any_step(source):
     x, y = tiny.data(8)
     with pytest.raises(ValueError, match="takes inputs of shape"):
         eager_model().evaluate(**SOURCES[source](x[:, 1:], y), verbose=0)
@@ -250,11 +250,11 @@ def test_the_classic_graph_from_bare_layers():
     images, labels = keras.Input(tiny.SHAPE), keras.Input((3,))
     features = keras.layers.Conv2D(4, 3, activation="relu")(images)
     v = kc.CapsuleLayer(3, 4)(kc.PrimaryCap(2, 2, 3)(features))
-    drawn = kc.Mask()([v, labels])
-    for width, activation in ((512, "relu"), (1024, "relu"), (100, "sigmoid")):
-        drawn = keras.layers.Dense(width, activation)(drawn)
+    decoded = kc.Mask()([v, labels])
+    for width, activation in ((16, "relu"), (32, "relu"), (100, "sigmoid")):
+        decoded = keras.layers.Dense(width, activation)(decoded)
     classic = keras.Model(
-        [images, labels], [kc.Length()(v), keras.layers.Reshape(tiny.SHAPE)(drawn)]
+        [images, labels], [kc.Length()(v), keras.layers.Reshape(tiny.SHAPE)(decoded)]
     )
     classic.compile("sgd", [kc.margin_loss, "mse"], loss_weights=[1, 0.0005 * 100])
     tiny.randomize(classic)

@@ -118,6 +118,6 @@ def test_weights_from_capsnet_keras_load(tmp_path):
     model = tiny.model()
     model.load_weights(tmp_path / "trained_model.h5")
     v, _ = reference.encode(weights, x, 2)
-    drawn = reference.decode(weights, v, tiny.one_hot(y)).reshape(x.shape)
+    decoded = reference.decode(weights, v, tiny.one_hot(y)).reshape(x.shape)
     assert relative_error(model(x), reference.length(v)) < 1e-4
-    assert relative_error(model.reconstruct(x, y), drawn) < 1e-4
+    assert relative_error(model.reconstruct(x, y), decoded) < 1e-4

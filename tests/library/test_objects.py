@@ -1,4 +1,4 @@
-"""Several objects in one picture, each drawn from its own capsule."""
+"""Several objects in one image, each decoded from its own capsule."""
 
 import keras
 import numpy as np
@@ -22,8 +22,8 @@ def test_each_reconstruction_is_compared_with_its_own_part(overlaps):
     model.compile()
     logs = model.evaluate(x, y, batch_size=4, verbose=0, return_dict=True)
 
-    drawn = np.stack([model.reconstruct(x, column) for column in y["classes"].T], axis=1)
-    error = 0.5 * np.square(drawn.astype("float64") - y["parts"]).sum() / len(x)
+    decoded = np.stack([model.reconstruct(x, column) for column in y["classes"].T], axis=1)
+    error = 0.5 * np.square(decoded.astype("float64") - y["parts"]).sum() / len(x)
     lengths, truth = model.predict(x, verbose=0), np.eye(3)[y["classes"]].sum(axis=1)
     margin = truth * (0.9 - lengths).clip(0) ** 2 + 0.5 * (1 - truth) * (lengths - 0.1).clip(0) ** 2
     found = np.take_along_axis(truth, np.argsort(-lengths)[:, :2], axis=1)

@@ -4,8 +4,15 @@ import pytest
 import tiny
 
 import keras_capsnet as kc
+from keras_capsnet.models.presets import NETWORKS
+from keras_capsnet.recipe import PRESETS
 
 
+def test_every_preset_has_a_network():
+    assert set(NETWORKS) == set(PRESETS)
+
+
+@pytest.mark.usefixtures("zero_weights")
 def test_mnist_is_the_papers_network():
     assert kc.CapsNet.from_preset("mnist").count_params() == 8_215_568
     assert kc.CapsNet.from_preset("mnist", decoder=False).count_params() == 6_804_224
@@ -16,7 +23,7 @@ def dense(*widths):
 
 
 @pytest.mark.parametrize(
-    ("name", "picture", "patch", "parameters"),
+    ("name", "image", "patch", "parameters"),
     [
         ("multimnist", 36, 36, 11_361_808),
         ("affnist", 40, 40, 5_329_664 + 12**2 * 32 * 1280 + dense(160, 512, 1024, 1600)),
@@ -31,13 +38,15 @@ def dense(*widths):
         ),
     ],
 )
-def test_the_papers_other_networks(name, picture, patch, parameters):
+@pytest.mark.usefixtures("zero_weights")
+def test_the_papers_other_networks(name, image, patch, parameters):
     model = kc.CapsNet.from_preset(name)
-    assert (model.picture_shape[0], model.input_shape[1]) == (picture, patch)
+    assert (model.picture_shape[0], model.input_shape[1]) == (image, patch)
     assert model.count_params() == parameters
     assert model.get_layer("class_capsules").leaky == name.startswith("cifar10")
 
 
+@pytest.mark.usefixtures("zero_weights")
 def test_the_baselines_have_the_papers_sizes():
     assert kc.Baseline("mnist").count_params() == 35_445_522
     assert kc.Baseline("multimnist").count_params() == 24_563_978
@@ -110,6 +119,7 @@ def test_an_unknown_preset_lists_the_known():
         ("toys", 16, 148_432),
     ],
 )
+@pytest.mark.usefixtures("zero_weights")
 def test_the_small_presets_and_their_cnns(name, capsules, parameters):
     model, cnn = kc.CapsNet.from_preset(name), kc.Baseline(name)
     assert model.get_layer("primary_capsules").output.shape[1] == capsules
@@ -123,6 +133,7 @@ def test_the_small_presets_and_their_cnns(name, capsules, parameters):
 @pytest.mark.parametrize(
     "shape", [(1, 3, 1), (8, 8, 1), (12, 64, 1), (32, 32, 3), (33, 20, 1), (224, 224, 3)]
 )
+@pytest.mark.usefixtures("zero_weights")
 def test_compact_keeps_few_capsules_at_any_size(shape):
     model = kc.CapsNet.from_preset("compact", input_shape=shape, conv_filters=2)
     assert model.get_layer("primary_capsules").output.shape[1] <= 3**2 * 12

@@ -11,7 +11,6 @@ from scipy import special
 from test_equations import TOLERANCE, assert_gradients_match
 
 import keras_capsnet as kc
-from keras_capsnet import routers
 from keras_capsnet.trainer.report.findings import routing_effect
 from keras_capsnet.utils.arguments import ROUTERS
 
@@ -50,7 +49,7 @@ def gentle(s):
 
 
 def test_the_command_line_knows_every_router():
-    assert tuple(routers.BY_NAME) == ROUTERS
+    assert tuple(kc.routers.BY_NAME) == ROUTERS
 
 
 @pytest.mark.parametrize("router", NEW)
@@ -117,7 +116,7 @@ def test_a_built_layer_follows_its_attributes(router, rng):
 @pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16", "float64"])
 @pytest.mark.parametrize(
     ("name", "make"),
-    [*((name, kind) for name, kind in routers.BY_NAME.items()), ("dynamic", Scaled)],
+    [*((name, kind) for name, kind in kc.routers.BY_NAME.items()), ("dynamic", Scaled)],
 )
 def test_an_object_routes_as_its_name_does(name, make, dtype, rng):
     u = rng.normal(size=(2, 5, 3))
@@ -133,7 +132,7 @@ def test_an_object_routes_as_its_name_does(name, make, dtype, rng):
 
 
 def test_the_sharpness_of_cosine_routing(rng):
-    u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, 2, router=routers.Cosine(9))
+    u, layer = rng.normal(size=(2, 5, 3)), kc.CapsuleLayer(3, 4, 2, router=kc.routers.Cosine(9))
     layer = kc.CapsuleLayer.from_config(layer.get_config())
     _, c = layer(u, return_couplings=True)
     u_hat = np.einsum("jiDd,bid->bijD", layer.get_weights()[0], u)
@@ -142,7 +141,7 @@ def test_the_sharpness_of_cosine_routing(rng):
     assert relative_error(c, special.softmax(logits, axis=-1)) < TOLERANCE
 
 
-@pytest.mark.parametrize("make", [Weighted, routers.EM])
+@pytest.mark.parametrize("make", [Weighted, kc.routers.EM])
 def test_a_router_with_weights_serves_one_layer(make):
     router, u = make(), keras.Input((5, 2))
     kc.CapsuleLayer(3, 4, router=router)(u)
@@ -164,7 +163,7 @@ def test_a_capsnet_trains_saves_and_shows_its_router(router, tmp_path):
     x, y = tiny.data()
     chosen = router if isinstance(router, str) else router()
     model = tiny.model(router=chosen, activation=gentle, hidden_capsules=[(4, 3)])
-    before = model.get_weights()
+    before = tiny.randomize(model)
     model.compile("adam", run_eagerly=True)
     model.train_on_batch(x, y)
     assert all((old != new).any() for old, new in zip(before, model.get_weights(), strict=True))

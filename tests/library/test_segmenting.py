@@ -1,19 +1,14 @@
-"""The transposed capsules, the segmenter's tiles, its loss and its figures."""
+"""The transposed capsules, the segmenter's tiles, and its loss."""
 
 import keras
 import numpy as np
 import pytest
 from reference import relative_error
-from scipy import stats
-from sklearn.metrics import f1_score, jaccard_score
 
 import keras_capsnet as kc
-from keras_capsnet.intervals import mean_interval
 from keras_capsnet.losses import pixel_loss
 from keras_capsnet.models import segmenter
 from keras_capsnet.models.u_nets import capsule_u_net, plain_u_net
-from keras_capsnet.tasks import PixelLabels, overlaps
-from keras_capsnet.trainer.evaluation.masks import pixel_counts
 
 
 @pytest.mark.parametrize("padding", ["same", "valid"])
@@ -65,6 +60,7 @@ def test_a_model_of_one_size_segments_any(rng):
     np.testing.assert_array_equal(model.segment(x), x[..., 0] > 127)
 
 
+@pytest.mark.usefixtures("zero_weights")
 def test_the_plain_u_net_is_as_large():
     wanted = capsule_u_net((64, 64, 3), 2).count_params()
     assert plain_u_net((64, 64, 3), 2, wanted).count_params() == pytest.approx(wanted, rel=0.03)
@@ -76,29 +72,3 @@ def test_the_loss_passes_over_ignored_pixels(rng):
     dice = (2 * (truth * p).sum(0) + 1) / ((truth + p).sum(0) + 1)
     expected = -np.log((truth * p).sum(1)).mean() + 1 - dice[1:].mean()
     assert float(pixel_loss(y, scores.astype("float32"))) == pytest.approx(expected, rel=1e-4)
-
-
-def test_dice_and_iou_are_those_of_scikit_learn(rng):
-    """Class 2 is only answered, 3 only true, and 4 neither."""
-    truths, answers = rng.choice([-1, 0, 1, 3], (4, 50)), rng.choice([0, 1, 2], (4, 50))
-    truths[0], answers[0] = 0, 0
-    counts = np.array([pixel_counts(*pair, 5) for pair in zip(truths, answers, strict=True)])
-    options = {"labels": range(5), "average": None}
-    pairs = [(t[t >= 0], a[t >= 0]) for t, a in zip(truths, answers, strict=True)]
-    dice = np.array([f1_score(*pair, **options, zero_division=np.nan) for pair in pairs])
-    iou = np.array([jaccard_score(*pair, **options, zero_division=0) for pair in pairs])
-    np.testing.assert_allclose(overlaps(counts)["dice"], dice)
-    np.testing.assert_allclose(overlaps(counts)["iou"], np.where(np.isnan(dice), np.nan, iou))
-    figures = PixelLabels().figures(counts, truths, list("abcde"), np.arange(len(counts)))
-    assert figures["dice"] == pytest.approx(np.nanmean(dice[:, 1:4], axis=0).mean())
-    unlabelled_zero = PixelLabels().figures(counts, truths, list("12345"), np.arange(len(counts)))
-    assert unlabelled_zero["dice"] == pytest.approx(np.nanmean(dice[:, :4], axis=0).mean())
-    assert figures["classes"][4]["dice"] is None
-
-
-def test_the_interval_is_students_and_counts_groups_once(rng):
-    values = rng.uniform(0.6, 0.9, 12)
-    expected = stats.t.interval(0.95, 11, values.mean(), stats.sem(values))
-    assert mean_interval(values[:, None], np.arange(12)) == pytest.approx(expected)
-    assert mean_interval(values.repeat(5)[:, None], np.arange(60) // 5) == pytest.approx(expected)
-    assert mean_interval(values[:, None], np.zeros(12)) is None

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_capsnet.layers.shared_norm import SharedNorm
+from keras_capsnet.layers.normalization import SharedNorm
 
 
 def trained(norm, x, y):

@@ -14,6 +14,7 @@ SETTINGS = {
     "primary_dim": 2,
     "primary_kernel_size": 3,
     "capsule_dim": 4,
+    "decoder_widths": (16, 32),
 }
 
 

@@ -57,7 +57,8 @@ def convolve(
 
 def _of_volumes(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
     """With AVX2, oneDNN has a fast gradient only for a 3-D convolution that does not pad."""
-    padding, weights = window.padding, ops.cast(kernel, dtype_of(x))
+    padding = window.padding
+    weights = ops.cast(kernel, dtype_of(x))
     if padding == "same" and max(window.taps) > 1 and on_tensorflow() and on_cpu():
         x, padding = window.padded(x), "valid"
     options = (window.strides, padding, "channels_last")

@@ -1,4 +1,4 @@
-"""Reconstructions: the trained digit model, and decoders that start dark or draw in the middle."""
+"""Reconstructions: the trained digit model, and decoders that start dark or are centred."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def model():
     return kc.CapsNet.from_preset("compact", weights="mnist")
 
 
-def test_the_trained_model_reads_and_draws_digits_that_it_has_not_seen(model, digits):
+def test_the_trained_model_reads_and_reconstructs_digits_that_it_has_not_seen(model, digits):
     x, y = digits[2:]
     assert np.mean(model.predict(x, verbose=0).argmax(axis=1) == y) >= 0.99
     error = np.square(model.reconstruct(x, y) - x).sum(axis=(1, 2, 3)).mean()
@@ -40,12 +40,12 @@ def test_the_model_of_pairs_reads_and_separates_digits_that_it_has_not_seen(digi
     longest = np.argsort(model.predict(x, verbose=0), axis=1)[:, -2:]
     assert np.mean((np.sort(longest) == np.sort(y["classes"])).all(axis=1)) > 0.94
 
-    drawn = model.reconstruct(x, y["classes"][:, 0])
-    own, other = (np.square(drawn - y["parts"][:, i]).sum(axis=(1, 2, 3)) for i in (0, 1))
+    decoded = model.reconstruct(x, y["classes"][:, 0])
+    own, other = (np.square(decoded - y["parts"][:, i]).sum(axis=(1, 2, 3)) for i in (0, 1))
     assert own.mean() < 20
     assert np.mean(own < other) > 0.98
 
-    # The second picture is given classes other than the model's answer.
+    # The second image is given classes other than the model's answer.
     claimed = np.eye(10, dtype=bool)[(longest[:2] + [[0], [1]]) % 10].any(axis=1)
     titles = separation_tiles(model, x[:2], claimed).columns
     assert [title.endswith("wrong") for title in titles] == [False, True]
@@ -95,18 +95,18 @@ def test_a_centred_digit_moves_back_to_its_place(digits, rng):
     assert np.isfinite(moved_onto(centred, np.zeros_like(placed))).all()
 
 
-def test_a_centred_decoder_learns_and_shows_the_same_drawing(digits):
+def test_a_centred_decoder_learns_and_shows_the_same_reconstruction(digits):
     model = kc.CapsNet((28, 28, 1), 10, centred_decoder=True, value_range=(0, 255), **TINY)
     x, y = 255 * np.roll(digits[0][:4], (3, -2), (1, 2)), digits[1][:4]
-    middle, drawn = model.decode(model.encode(x), y), model.reconstruct(x, y)
+    middle, decoded = model.decode(model.encode(x), y), model.reconstruct(x, y)
     for i in range(4):
         offset = np.round(np.subtract(ndimage.center_of_mass(x[i]), (14, 14, 0)))
-        np.testing.assert_allclose(drawn[i], ndimage.shift(middle[i], offset, order=0), atol=1e-3)
+        np.testing.assert_allclose(decoded[i], ndimage.shift(middle[i], offset, order=0), atol=1e-3)
     model.compile()
     logged = model.test_on_batch(x, y, return_dict=True)["reconstruction_loss"]
-    assert logged == pytest.approx(0.0005 * np.square((drawn - x) / 255).sum() / 4, 1e-4)
+    assert logged == pytest.approx(0.0005 * np.square((decoded - x) / 255).sum() / 4, 1e-4)
 
 
-def test_a_high_weight_falls_as_pictures_grow():
+def test_a_high_weight_falls_as_images_grow():
     model = kc.CapsNet.from_preset("compact", input_shape=(56, 28, 1), **TINY)
     assert model.reconstruction_weight == pytest.approx(0.005)

@@ -1,0 +1,50 @@
+"""The network of each preset. `recipe/presets.py` has its data, augmentation and schedule."""
+
+from collections.abc import Callable
+
+from keras_capsnet.models import efficient_capsnet, paper_variants, small_networks
+from keras_capsnet.recipe import PRESETS
+from keras_capsnet.utils.aliases import Arguments
+from keras_capsnet.utils.arguments import one_of, picture_shape, positive_int
+
+#: Each takes the arguments of `CapsNet` that the caller has set, and returns the preset's own.
+NETWORKS: dict[str, Callable[..., Arguments]] = {
+    "mnist": paper_variants.mnist,
+    "multimnist": paper_variants.multimnist,
+    "affnist": paper_variants.affnist,
+    "cifar10": paper_variants.cifar10,
+    "cifar10-authors": paper_variants.cifar10_authors,
+    "smallnorb": paper_variants.smallnorb,
+    "svhn": paper_variants.svhn,
+    "efficient": efficient_capsnet.efficient,
+    "digits": small_networks.digits,
+    "compact": small_networks.compact,
+    "affine": small_networks.affine,
+    "overlap": small_networks.overlap,
+    "deep": small_networks.deep,
+    "toys": small_networks.toys,
+    "photos": small_networks.photos,
+    "signal": small_networks.signal,
+    "bands": small_networks.bands,
+    "volume": small_networks.volume,
+}
+
+
+def preset_arguments(name: str, overrides: Arguments) -> Arguments:
+    """Return the arguments of `CapsNet` for a preset. The caller's `overrides` win."""
+    network = NETWORKS[one_of("name", name, list(NETWORKS))]
+    if "conv_filters" in overrides:  # A stem needs it before `CapsNet` can check it.
+        overrides["conv_filters"] = positive_int("conv_filters", overrides["conv_filters"])
+    own = network(**overrides)
+    for argument in ("conv_kernel_size", "conv_strides"):
+        if argument in overrides and "backbone" in own:
+            raise ValueError(
+                f"`{argument}` is for the paper's first convolution, and this preset has a stem in "
+                "its place. Leave it out."
+            )
+
+    crop = PRESETS[name].data.crop
+    if crop:
+        size = picture_shape(overrides.get("input_shape", own["input_shape"]))[:2]
+        own["crop_from"] = [side + crop for side in size] if all(size) else None
+    return {"num_classes": 10, **own, **overrides}
