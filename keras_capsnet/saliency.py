@@ -1,4 +1,4 @@
-"""Maps of what spoke for a model's answer. `benchmarks/explaining.py` chose between the methods."""
+"""Saliency maps. `benchmarks/explaining.py` chose between the methods."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -24,15 +24,15 @@ _CELLS = {1: 16, 2: 7, 3: 5}
 _BATCH, _STEPS = 16, 8
 
 #: From a batch's scores to how far each favours the answer over the others, as log odds.
-Lead = Callable[[Tensor], Tensor]
-#: From a model, one input and its lead to a map, of any sign and scale.
-Method = Callable[[keras.Model, np.ndarray, Lead], np.ndarray]
+LogOdds = Callable[[Tensor], Tensor]
+#: From a model, one input and its log odds to a map, of any sign and scale.
+Method = Callable[[keras.Model, np.ndarray, LogOdds], np.ndarray]
 
 
 def explain(
     model: keras.Model, x: Any, labels: Any = None, method: str | None = None
 ) -> np.ndarray:
-    """Return a map for each sample of what spoke for the answer.
+    """Return a saliency map for each sample: which parts of it count most for the answer.
 
     Args:
         model: Any Keras classifier of signals, images or volumes. Unless its last layer is a
@@ -58,11 +58,15 @@ def explain(
     scores = np.asarray(model.predict(x, verbose=0))
     if scores.ndim != 2:
         raise UserError("Only a model with one score for each class can be explained.")
-    are_logits, is_single = _gives_logits(model), scores.shape[1] == 1
-    answers = scores[:, 0] > (0 if are_logits else 0.5) if is_single else scores.argmax(axis=1)
-    labels = _checked_labels(answers if labels is None else labels, len(x), max(scores.shape[1], 2))
+    are_logits = _gives_logits(model)
+    is_single = scores.shape[1] == 1
+    if labels is None and is_single:
+        labels = scores[:, 0] > (0 if are_logits else 0.5)
+    elif labels is None:
+        labels = scores.argmax(axis=1)
+    labels = _checked_labels(labels, len(x), max(scores.shape[1], 2))
 
-    def lead(label: int, found: Tensor) -> Tensor:
+    def log_odds(label: int, found: Tensor) -> Tensor:
         found = ops.cast(found, "float32")
         if is_single or getattr(model, "multi_label", False):  # The class stands by itself.
             own = found[:, 0 if is_single else label]
@@ -73,15 +77,20 @@ def explain(
         return logs[:, label] - ops.logsumexp(others, axis=1)
 
     method = method or ("integrated_gradients" if _has_smooth_gradients(model) else "occlusion")
-    credit = METHODS[one_of("method", method, list(METHODS))]
-    maps = (credit(model, each, partial(lead, n)) for each, n in zip(x, labels, strict=True))
-    return np.array([each.clip(0) / max(each.max(), 1e-30) for each in maps], "float32")
+    attribute = METHODS[one_of("method", method, list(METHODS))]
+    maps = []
+    for sample, label in zip(x, labels, strict=True):
+        credit = attribute(model, sample, partial(log_odds, label))
+        maps.append(credit.clip(0) / max(credit.max(), 1e-30))
+    return np.array(maps, "float32")
 
 
 def _checked_inputs(model: keras.Model, x: Any) -> np.ndarray:
     """Return a batch with its axis of channels, which `predict` lets one leave out."""
-    x, takes = np.asarray(x, "float32"), getattr(model, "input_shape", [None])
-    x = x[..., None] if x.ndim == len(takes) - 1 and takes[-1] == 1 else x
+    x = np.asarray(x, "float32")
+    shape = getattr(model, "input_shape", [None])
+    if x.ndim == len(shape) - 1 and shape[-1] == 1:
+        x = x[..., None]
     if x.ndim - 2 not in _CELLS or not x.size:
         raise UserError(f"Expected a batch of signals, images or volumes. Received: {x.shape}")
     if not np.isfinite(x).all():
@@ -112,24 +121,26 @@ def _is_transformers(layer: keras.Layer) -> bool:
     return "Attention" in type(layer).__name__ and not isinstance(layer, Router)
 
 
-def integrated_gradients(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
-    """Credit each value with its share of the lead, on the way from a flat input to this one."""
+def integrated_gradients(model: keras.Model, x: np.ndarray, log_odds: LogOdds) -> np.ndarray:
+    """Credit each value with its share of the log odds, on the path from a flat input."""
     import tensorflow as tf
     from scipy import ndimage
 
     flat = x.mean(axis=tuple(range(x.ndim - 1)))
     shares = (np.arange(_STEPS, dtype="float32") + 0.5) / _STEPS
+    path = tf.constant(flat + np.multiply.outer(shares, x - flat))
     with tf.GradientTape() as tape:
-        tape.watch(path := tf.constant(flat + np.multiply.outer(shares, x - flat)))
-        found = lead(model(path, training=False))
-    if (gradients := tape.gradient(found, path)) is None:
-        return occlusion(model, x, lead)
+        tape.watch(path)
+        found = log_odds(model(path, training=False))
+    gradients = tape.gradient(found, path)
+    if gradients is None:
+        return occlusion(model, x, log_odds)
     credit = (gradients.numpy().mean(axis=0) * (x - flat)).sum(axis=-1)
     return np.asarray(ndimage.gaussian_filter(credit, np.divide(credit.shape, 24)))
 
 
-def occlusion(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
-    """Blur one part after another, and credit each with the lead that is lost."""
+def occlusion(model: keras.Model, x: np.ndarray, log_odds: LogOdds) -> np.ndarray:
+    """Blur one part after another, and credit each with the log odds that are lost."""
     from scipy import ndimage
 
     size = x.shape[:-1]
@@ -137,19 +148,18 @@ def occlusion(model: keras.Model, x: np.ndarray, lead: Lead) -> np.ndarray:
     parts = list(itertools.product(*map(_spans, size, cells)))
     blurred = ndimage.gaussian_filter(x, (*np.divide(size, cells), 0))
 
-    def without(part: tuple[slice, ...]) -> np.ndarray:
-        (hidden := x.copy())[part] = blurred[part]
-        return hidden
+    def odds_of(batch: np.ndarray) -> np.ndarray:
+        return np.asarray(ops.convert_to_numpy(log_odds(model.predict_on_batch(batch))))
 
-    def leads(batch: Any) -> np.ndarray:
-        return np.asarray(ops.convert_to_numpy(lead(model.predict_on_batch(np.stack(list(batch))))))
-
-    batches = (
-        map(without, parts[start : start + _BATCH]) for start in range(0, len(parts), _BATCH)
-    )
-    total, losses = np.zeros(size), leads([x]) - np.concatenate(list(map(leads, batches)))
-    for part, lost in zip(parts, losses, strict=True):
-        total[part] += lost
+    (unhidden,) = odds_of(x[None])
+    total = np.zeros(size)
+    for start in range(0, len(parts), _BATCH):
+        hidden = parts[start : start + _BATCH]
+        batch = np.repeat(x[None], len(hidden), axis=0)
+        for sample, part in zip(batch, hidden, strict=True):
+            sample[part] = blurred[part]
+        for part, left in zip(hidden, odds_of(batch), strict=True):
+            total[part] += unhidden - left
     return np.asarray(ndimage.gaussian_filter(total, np.divide(size, cells) / 2))
 
 

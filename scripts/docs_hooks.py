@@ -33,6 +33,8 @@ PLACES = {
     "examples": "examples.md",
     **{f"examples/{path.name}": f"examples.md#{path.stem}py" for path in EXAMPLES},
 }
+#: The presets whose shift depends on the size of the samples.
+RELATIVE_SHIFTS = {"photos": "an eighth of the side", "signal": "3% of the length"}
 LINK = re.compile(r'(\]\(|src=")(?!\w+:)([^)"#\s]+)(#[^)"\s]*)?')
 
 
@@ -66,7 +68,7 @@ def tutorial():
     notebook = json.loads((ROOT / "docs/tutorial.ipynb").read_text(encoding="utf-8"))
     cells = [(cell["cell_type"], "".join(cell["source"])) for cell in notebook["cells"]]
     parts = [fenced("python", text) if kind == "code" else text for kind, text in cells]
-    parts.insert(1, '<a href="tutorial.ipynb" download>Download it</a> to see its figures.')
+    parts.insert(1, '<a href="tutorial.ipynb" download>Download it</a> to see its plots.')
     return "\n\n".join(parts)
 
 
@@ -104,7 +106,8 @@ def presets():
     for name, preset in PRESETS.items():
         model, schedule = preset_network(name), preset.schedule
         changes = [f"{key} {value}" for key, value in vars(preset.augment).items() if value]
-        changes += ["shift by an eighth"] * (preset.augment.shift is None)
+        if preset.augment.shift is None:
+            changes.append(f"shift by {RELATIVE_SHIFTS[name]}")
         decay = "exponential decay" if schedule.decay == "paper" else "a cosine"
         training = (
             f"{schedule.epochs} epochs of {schedule.optimizer.title()}, learning rate "

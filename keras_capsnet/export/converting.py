@@ -28,37 +28,26 @@ def file_path(path: str | os.PathLike[str], suffix: str) -> Path:
 
 
 @contextmanager
-def converter_input(model: Classifier) -> Iterator[str]:
-    """Lend a SavedModel of the scores alone, with stock convolutions and each weight once."""
-    import tensorflow as tf
-
+def converter_input(model: Classifier) -> Iterator[tuple[str, Any]]:
+    """Lend a SavedModel with stock convolutions and each weight once, and its one function."""
     from keras_capsnet.export.plain_graph import save_plain
-    from keras_capsnet.preprocessing.fitting import as_measured
-
-    @tf.function(autograph=False)
-    def scores(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = model(as_measured(images, model.contract), training=False)
-        outputs = {"class_id": tf.argmax(found, -1, tf.int32), "scores": found}
-        return {name: outputs[name] for name in output_names(model)}
+    from keras_capsnet.export.signatures import trace_scores
 
     with tracing_for("converter"):
-        shape = (None, *model.contract.exported_shape)
-        traced = scores.get_concrete_function(tf.TensorSpec(shape, name="images"))
+        function = trace_scores(model)
     with tempfile.TemporaryDirectory() as folder:
         with writing_to(tempfile.gettempdir()):
-            save_plain({"serving_default": traced}, Path(folder), for_server=False)
-        yield folder
-
-
-def output_names(model: Classifier) -> list[str]:
-    """Return a converted file's outputs, in its order. A segmenter's has each pixel's class."""
-    return ["class_id", "scores"] if len(model.output_shape) > 2 else ["scores"]
+            save_plain({"serving_default": function}, Path(folder), for_server=False)
+        yield folder, function
 
 
 def metadata(model: Classifier) -> dict[str, str]:
     """Return what a client must know beside the graph, each as JSON."""
-    facts: dict[str, Any] = {"class_names": class_names(model), "value_range": model.value_range}
-    facts["input_contract"] = dataclasses.asdict(model.contract)
+    facts = {
+        "class_names": class_names(model),
+        "value_range": model.value_range,
+        "input_contract": dataclasses.asdict(model.contract),
+    }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
 
 

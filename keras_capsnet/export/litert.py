@@ -46,7 +46,8 @@ def export_litert(
     ...     kc.export_litert(model, f"{folder}/digits.tflite", quantize=True).name
     'digits.tflite'
     """
-    path, model = file_path(path, ".tflite"), exportable(model, class_names, value_range)
+    path = file_path(path, ".tflite")
+    model = exportable(model, class_names, value_range)
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
@@ -68,7 +69,7 @@ def _convert(model: Classifier, quantize: bool = False) -> bytes:
     import tensorflow as tf
     from tensorflow.lite.python.convert_phase import ConverterError
 
-    with converter_input(model) as folder:
+    with converter_input(model) as (folder, _):
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []

@@ -15,7 +15,6 @@ from keras_capsnet.export.converting import (
     converter_input,
     file_path,
     metadata,
-    output_names,
     write_checked,
 )
 from keras_capsnet.export.preparing import exportable
@@ -49,7 +48,8 @@ def export_onnx(
     ...     kc.export_onnx(model, f"{folder}/digits.onnx").name
     'digits.onnx'
     """
-    path, model = file_path(path, ".onnx"), exportable(model, class_names, value_range)
+    path = file_path(path, ".onnx")
+    model = exportable(model, class_names, value_range)
     try:
         import onnx
         import onnxruntime
@@ -72,26 +72,25 @@ def _convert(model: Classifier) -> Any:
     import onnx
     import tf2onnx
 
-    with converter_input(model) as folder:
+    with converter_input(model) as (folder, function):
         graph, inputs, outputs = tf2onnx.tf_loader.from_saved_model(
             folder, None, None, tag="serve", signatures=["serving_default"]
         )
     handlers: dict[str, Any] = {"Erfc": (_erfc, [])}
-    has_open_sizes = None in model.contract.exported_shape
+    names = ["images", *sorted(function.structured_outputs)]
+    has_open_sizes = not function.inputs[0].shape[1:].is_fully_defined()
     with _compat.without_onnx_reshaping() if has_open_sizes else nullcontext():
         converted, _ = tf2onnx.convert.from_graph_def(
             graph,
             input_names=inputs,
             output_names=outputs,
-            tensors_to_rename={
-                inputs[0]: "images",
-                **dict(zip(outputs, output_names(model), strict=True)),
-            },
+            tensors_to_rename=dict(zip([inputs[0], *outputs], names, strict=True)),
             opset=_OPSET,
             custom_op_handlers=handlers,
         )
     used = {node.op_type for node in converted.graph.node if not node.domain}
-    if lacking := sorted(op for op in used if not onnx.defs.has(op)):
+    lacking = sorted(op for op in used if not onnx.defs.has(op))
+    if lacking:
         raise NotExportable(
             f"ONNX has no op for this model's {', '.join(lacking)}. Export a SavedModel instead."
         )

@@ -47,7 +47,8 @@ def _nodes(graph: Any) -> Iterator[Any]:
 def require_server_ops(signatures: dict[str, Any]) -> None:
     """Raise if concrete functions hold an op that a stock CPU server cannot run."""
     graphs = [function.graph.as_graph_def() for function in signatures.values()]
-    if lacking := {op for graph in graphs for op in _lacking_ops(graph)}:
+    lacking = {op for graph in graphs for op in _lacking_ops(graph)}
+    if lacking:
         raise NotExportable(
             f"The model uses {', '.join(sorted(lacking))}, which a stock CPU server cannot run. "
             "Nothing was written. Build the model from other layers, or from `keras.ops`."

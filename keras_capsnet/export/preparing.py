@@ -100,23 +100,23 @@ def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return `count` random inputs that the model accepts, and its scores for them on a CPU."""
     import tensorflow as tf
 
-    from keras_capsnet.preprocessing.fitting import as_measured
+    from keras_capsnet.preprocessing import preprocessor_for
 
-    low, high = model.value_range or (0, 2)  # As tokens, these are 0 and 1.
+    preprocessor = preprocessor_for(model.contract)
     for open_size in _OPEN_SIZES:
-        shape = [size or open_size for size in model.input_shape[1:]]
-        inputs = np.random.default_rng(0).uniform(low, high, (count, *shape)).astype("float32")
+        request = preprocessor.random_request(count, open_size)
         try:
             with tf.device("CPU"), tracing_for("cpu"):
                 # XLA, which Keras uses for grouped convolutions, cannot read a GPU's variables.
                 on_cpu = [(weight, tf.identity(weight.value)) for weight in model.weights]
                 with keras.StatelessScope(on_cpu):
-                    taken = as_measured(inputs, model.contract)
-                    return inputs, np.asarray(model(taken, training=False))
+                    scores = model(preprocessor.from_request(request), training=False)
+            return request, np.asarray(scores)
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             if None not in model.input_shape[1:]:
                 raise UserError(
-                    f"The model fails on trial inputs from {low:g} to {high:g}. Is that its range?"
+                    f"The model fails on trial inputs from {request.min():.2g} to "
+                    f"{request.max():.2g}. Is that its range?"
                 ) from error
             refusal = error
     raise UserError(

@@ -1,5 +1,6 @@
 """Export for TF Serving."""
 
+import dataclasses
 import functools
 import logging
 import os
@@ -57,13 +58,15 @@ def export_saved_model(
     from keras_capsnet.export.precomputed import PrecomputedStore
     from keras_capsnet.export.signatures import trace_signatures
     from keras_capsnet.export.warmup import write_warmup
+    from keras_capsnet.preprocessing import preprocessor_for
 
     store = PrecomputedStore()
     with derived_from(store), tracing_for("cpu"):
         signatures = trace_signatures(model)
     require_server_ops(signatures)
     inputs, expected = trial(model, 2)
-    if model.value_range is None and len(model.contract.shape) == 3 and not model.channel_scale:
+    with_range = preprocessor_for(dataclasses.replace(model.contract, value_range=(0, 1)))
+    if with_range.file_decoder() and not model.value_range and not model.channel_scale:
         log.warning(
             "Without a `value_range`, the export takes no image files: it has no `encoded`."
         )

@@ -55,6 +55,5 @@ def write_warmup(version_dir: Path, signatures: dict[str, Any], images: np.ndarr
                 "model_spec": {"signature_name": name},
                 "inputs": [{"key": spec.name, "value": tensor.SerializeToString()}],
             }
-            writer.write(
-                prediction_log_class()(predict_log={"request": request}).SerializeToString()
-            )
+            record = prediction_log_class()(predict_log={"request": request})
+            writer.write(record.SerializeToString())

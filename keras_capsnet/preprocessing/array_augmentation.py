@@ -1,4 +1,4 @@
-"""Augmentation of measurements. As for pictures, its random numbers are drawn first."""
+"""Augmentation of signals, bands and volumes. As for images, its random numbers come first."""
 
 from collections.abc import Mapping
 
@@ -26,18 +26,24 @@ def draw(
 
 def varied(augment: AugmentRecipe, x: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
     """Stretch, mirror and shift a batch along each axis, scale it, and blank a part of it."""
-    shape, axes = x.shape, list(range(1, len(x.shape) - 1))
-    each = (-1, *[1] * (len(shape) - 1))
+    shape = x.shape
+    axes = list(range(1, len(shape) - 1))
+    per_sample = (-1, *[1] * (len(shape) - 1))
     if augment.flip and len(axes) == 2 and shape[1] == shape[2]:  # With that, all eight turns.
-        x = tf.where(tf.reshape(draws["is_transposed"], each), tf.transpose(x, (0, 2, 1, 3)), x)
-    for axis in axes if augment.shift or augment.warp or augment.flip else ():
-        middle = (shape[axis] - 1) / 2
-        own = {k: v[:, axis - 1, None] for k, v in draws.items() if len(v.shape) == 2}
-        slope = own["stretches"] * (own["signs"] if augment.flip else 1.0)
-        places = middle + (tf.range(shape[axis], dtype="float32") - middle) * slope - own["offsets"]
-        x = _sampled(x, tf.clip_by_value(places, 0, shape[axis] - 1), axis, bool(augment.warp))
+        is_transposed = tf.reshape(draws["is_transposed"], per_sample)
+        x = tf.where(is_transposed, tf.transpose(x, (0, 2, 1, 3)), x)
+    if augment.shift or augment.warp or augment.flip:
+        slopes = draws["stretches"] * (draws["signs"] if augment.flip else 1.0)
+        for axis in axes:
+            middle = (shape[axis] - 1) / 2
+            steps = tf.range(shape[axis], dtype="float32") - middle
+            places = (
+                middle + steps * slopes[:, axis - 1, None] - draws["offsets"][:, axis - 1, None]
+            )
+            x = _sampled(x, tf.clip_by_value(places, 0, shape[axis] - 1), axis, bool(augment.warp))
     if augment.contrast or augment.cut_out:
-        mean, gain = tf.reduce_mean(x, axes, keepdims=True), tf.reshape(draws["gains"], each)
+        mean = tf.reduce_mean(x, axes, keepdims=True)
+        gain = tf.reshape(draws["gains"], per_sample)
         x = mean + (x - mean) * gain * _outside_hole(shape, draws["holes"], augment.cut_out)
     return tf.ensure_shape(x, shape)
 

@@ -16,7 +16,7 @@ _FEW_LEVELS = 16
 
 
 class Block(NamedTuple):
-    """Upright, opaque uint8 pictures at their own size, as (n, height, width, channels)."""
+    """Upright, opaque uint8 images at their own size, as (n, height, width, channels)."""
 
     pixels: np.ndarray
     #: How their file was compressed, if they had one.
@@ -26,7 +26,8 @@ class Block(NamedTuple):
 def depth_of_arrays(arrays: Sequence[np.ndarray], known: Depth | None = None) -> Depth:
     """Return how to read the values of some images. A `known` depth holds if they suit it."""
     highs = [float(x.max()) for x in arrays]
-    low, high = float(np.min([x.min() for x in arrays])), float(np.max(highs))
+    high = float(np.max(highs))
+    low = float(np.min([x.min() for x in arrays]))
     are_floats = any(x.dtype.kind == "f" for x in arrays)
     if are_floats and min(highs) <= 1 + _SLACK < high:
         raise UserError(f"The images of one split end at 1, but those of another at {high:g}.")
@@ -76,9 +77,13 @@ def _is_whole(x: np.ndarray) -> bool:
 
 def _depth_of(low: float, high: float, is_whole: bool) -> Depth:
     """Return the narrowest of the usual ranges that holds the values."""
-    ranges = [(0, 1 / 255)] if high > 0 else []  # They were divided by 255 twice.
-    ranges += [(0, 1), (-1, 1), *([(0, 255)] if high > _FEW_LEVELS else [])]
-    ranges += [(0, high)] if is_whole and high <= _FEW_LEVELS else []
+    ranges: list[tuple[float, float]] = [(0, 1), (-1, 1)]
+    if high > 0:
+        ranges.insert(0, (0, 1 / 255))  # They were divided by 255 twice.
+    if high > _FEW_LEVELS:
+        ranges.append((0, 255))
+    elif is_whole:
+        ranges.append((0, high))
     for black, white in ranges:
         slack = _SLACK * (white - black)
         if black - slack <= low and high <= white + slack:
@@ -87,7 +92,7 @@ def _depth_of(low: float, high: float, is_whole: bool) -> Depth:
         return Depth(bits_for(high))
     raise UserError(
         f"The images run from {low:g} to {high:g}. Scale them to the range 0 to 1, or 0 to 255. "
-        "To keep them as they are, pass `kind=picture` or `kind=signal`."
+        "To keep them as they are, pass `kind=image` or `kind=signal`."
     )
 
 

@@ -13,7 +13,7 @@ from keras_capsnet.utils.aliases import Shape, Tensor
 def draw(
     augment: AugmentRecipe, rng: np.random.Generator, count: int, shape: Shape
 ) -> dict[str, np.ndarray]:
-    """Return the random numbers for `count` pictures of `shape`.
+    """Return the random numbers for `count` images of `shape`.
 
     Stored runs resume with the same numbers, so a new kind must be drawn last.
     """
@@ -22,7 +22,7 @@ def draw(
         "flipped": rng.random(count) < 0.5,
     }
     if augment.warp and len(shape) == 3:
-        # A shear must not tilt the ends of a long picture out of it.
+        # A shear must not tilt the ends of a long image out of it.
         limits = np.minimum([[1, shape[1] / shape[0]], [shape[0] / shape[1], 1]], 1)
         changes = rng.uniform(-augment.warp, augment.warp, (count, 2, 2)) * limits
         draws["matrix"] = (np.eye(2) + changes).astype("float32")
@@ -35,7 +35,7 @@ def draw(
 
 
 def moved(augment: AugmentRecipe, images: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
-    """Apply the changes that come before a patch is cut from the picture."""
+    """Apply the changes that come before a patch is cut from the image."""
     if augment.warp:
         images = warp(images, draws["matrix"], augment.reflect)
     if augment.flip:
@@ -106,8 +106,8 @@ def relight(images: Tensor, contrasts: Tensor, brightnesses: Tensor) -> Tensor:
     would show through a model's standardisation.
     """
     means = ops.mean(images, axis=(1, 2), keepdims=True)
-    contrasts, brightnesses = (ops.reshape(a, (-1, 1, 1, 1)) for a in (contrasts, brightnesses))
-    images = (images - means) * contrasts + means + brightnesses
+    images = (images - means) * contrasts[:, None, None, None] + means
+    images = images + brightnesses[:, None, None, None]
     low = ops.min(images, axis=(1, 2, 3), keepdims=True, initial=0.0)
     high = ops.max(images, axis=(1, 2, 3), keepdims=True, initial=255.0)
     return (images - low) * (255 / (high - low))
@@ -121,9 +121,8 @@ def cut_out(images: Tensor, places: Tensor, side: int) -> Tensor:
 
     def covered(axis: int) -> Tensor:
         size = images.shape[axis + 1]
-        into = (
-            ops.arange(size, dtype="float32") - ops.floor(places[:, axis, None] * size) + side // 2
-        )
+        start = ops.floor(places[:, axis, None] * size) - side // 2
+        into = ops.arange(size, dtype="float32") - start
         return (into >= 0) & (into < side)
 
     hole = covered(0)[:, :, None, None] & covered(1)[:, None, :, None]

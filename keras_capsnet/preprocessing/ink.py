@@ -1,4 +1,4 @@
-"""From a photo of writing to a picture like MNIST's: white on black, fitted and centred."""
+"""From a photo of writing to an image like MNIST's: white on black, fitted and centred."""
 
 import tensorflow as tf
 
@@ -17,7 +17,8 @@ _FAINTEST = 0.05
 def lifted_ink(pixels: Tensor, side: int, size: Shape) -> Tensor:
     """Return the ink in a square of `side`, with its centre of mass in the middle of `size`."""
     photo = tf.image.resize(pixels, _fitting(pixels, _SIDE), antialias=True)
-    ink = _cropped(_without_specks(_ink(tf.reduce_mean(photo, axis=-1, keepdims=True))))
+    grey = tf.reduce_mean(photo, axis=-1, keepdims=True)
+    ink = _cropped(_without_specks(_ink(grey)))
     ink = tf.image.resize(ink, _fitting(ink, side), antialias=True)
     ink = tf.minimum(tf.math.divide_no_nan(ink, _FULL * tf.reduce_max(ink)), 1)  # A thin pen too.
 
@@ -31,9 +32,9 @@ def lifted_ink(pixels: Tensor, side: int, size: Shape) -> Tensor:
     return 255 * tf.image.pad_to_bounding_box(ink, offset(0), offset(1), *size)
 
 
-def _fitting(picture: Tensor, side: int) -> Tensor:
-    """Return the size that has the picture's proportions, and `side` for its longer side."""
-    size = tf.cast(tf.shape(picture)[:2], "float32")
+def _fitting(image: Tensor, side: int) -> Tensor:
+    """Return the size that has the image's proportions, and `side` for its longer side."""
+    size = tf.cast(tf.shape(image)[:2], "float32")
     return tf.maximum(tf.cast(tf.round(size * side / tf.reduce_max(size)), "int32"), 1)
 
 
@@ -53,16 +54,15 @@ def _ink(grey: Tensor) -> Tensor:
 
 def _is_bright_on_dark(grey: Tensor) -> Tensor:
     """Go by the ground if most of it is clearly black or white, and else by the strokes."""
-    is_black, is_white = (
-        tf.reduce_mean(tf.cast(x, "float32")) > 0.5 for x in (grey < 48, grey > 160)
-    )
+    is_black = tf.reduce_mean(tf.cast(grey < 48, "float32")) > 0.5
+    is_white = tf.reduce_mean(tf.cast(grey > 160, "float32")) > 0.5
     detail = grey - _pooled(tf.nn.avg_pool2d, grey, _WINDOW // 2, "SAME")
     # Strokes are rare, so they skew the detail to their own side.
     return (is_black & (tf.reduce_max(grey) > 160)) | (~is_white & (tf.reduce_sum(detail**3) > 0))
 
 
-def _pooled(pool: Tensor, picture: Tensor, window: int, padding: str) -> Tensor:
-    return pool(pool(picture[None], (window, 1), 1, padding), (1, window), 1, padding)[0]
+def _pooled(pool: Tensor, image: Tensor, window: int, padding: str) -> Tensor:
+    return pool(pool(image[None], (window, 1), 1, padding), (1, window), 1, padding)[0]
 
 
 def _without_specks(ink: Tensor) -> Tensor:
@@ -72,9 +72,8 @@ def _without_specks(ink: Tensor) -> Tensor:
         mass = tf.cumsum(tf.reduce_sum(ink, axis=(1 - axis, 2)))
         return tf.reduce_sum(tf.cast(mass < share * mass[-1], "int32"))
 
-    reach = (
-        1 + 3 * tf.maximum(*(place_of(0.85, axis) - place_of(0.15, axis) for axis in (0, 1))) // 2
-    )
+    spreads = [place_of(0.85, axis) - place_of(0.15, axis) for axis in (0, 1)]
+    reach = 1 + 3 * tf.maximum(*spreads) // 2
     rows, columns = (abs(tf.range(tf.shape(ink)[a]) - place_of(0.5, a)) <= reach for a in (0, 1))
     return tf.where(rows[:, None, None] & columns[None, :, None], ink, 0)
 
@@ -82,7 +81,8 @@ def _without_specks(ink: Tensor) -> Tensor:
 def _cropped(ink: Tensor) -> Tensor:
     def span(axis: int) -> slice:
         has_ink = tf.cast(tf.reduce_max(ink, axis=(1 - axis, 2)) > 0, "int32")
-        before, after = (tf.argmax(each, output_type="int32") for each in (has_ink, has_ink[::-1]))
+        before = tf.argmax(has_ink, output_type="int32")
+        after = tf.argmax(has_ink[::-1], output_type="int32")
         return slice(before, tf.size(has_ink) - after)
 
     return ink[span(0), span(1)]

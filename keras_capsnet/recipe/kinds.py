@@ -27,11 +27,11 @@ class Kind:
     expected: str
     convert: Callable[[Any], Any]
     allowed: Callable[[Any], Any] = lambda value: True
-    choices: tuple[Any, ...] = ()
 
     def __call__(self, value: Any) -> Any:
         try:
-            if self.allowed(converted := self.convert(value)):
+            converted = self.convert(value)
+            if self.allowed(converted):
                 return converted
         except (TypeError, ValueError):
             pass
@@ -44,22 +44,26 @@ def whole(least: int) -> Kind:
     return Kind("N", expected, lambda value: int(str(value)), lambda n: least <= n < 2**31)
 
 
-def choice(choices: Iterable[Any]) -> Kind:
-    """Return the kind whose values are `choices`."""
-    known = {str(each): each for each in choices}
+def choice(choices: Iterable[Any], **stored_as: str) -> Kind:
+    """Return the kind whose values are `choices`.
+
+    A choice may be `stored_as` another name, which is then accepted too.
+    """
+    known = {str(each): stored_as.get(each, each) for each in choices}
+    accepted = known | {name: name for name in stored_as.values()}
     return Kind(
         "{" + ",".join(known) + "}",
         f"one of {', '.join(known)}",
-        lambda value: known.get(str(value)),
+        lambda value: accepted.get(str(value)),
         lambda value: value is not None,
-        tuple(known.values()),
     )
 
 
 def _size(value: Any) -> list[int]:
     """Read 64, "48x64" or (48, 64) as height and width."""
-    sides = value if isinstance(value, list | tuple) else re.split("[xX×,]", str(value))
-    return [int(str(side)) for side in sides] * (2 if len(sides) == 1 else 1)
+    parts = value if isinstance(value, list | tuple) else re.split("[xX×,]", str(value))
+    sides = [int(str(side)) for side in parts]
+    return sides * 2 if len(sides) == 1 else sides
 
 
 def _absolute(value: Any) -> str:

@@ -25,7 +25,7 @@ class Flag:
 
     kind: Kind
     help: str
-    #: How the data or the architecture decides, or bends the default, in words.
+    #: The default in words, where the data or the architecture has a say in it.
     rule: str = ""
     #: The argument of `CapsNet` that gets the value.
     argument: str = ""
@@ -50,6 +50,7 @@ class DataRecipe:
         "the data: a folder or an archive, a table of files or of values with their labels, an "
         ".npz, .npy, .mat, .ts or .arff file, or a TensorFlow Datasets name such as mnist",
         kinds.SAMPLE,
+        rule="mnist-sample, or the preset's own data",
         is_free=True,
     )
     data_dir: str = _flag(
@@ -60,7 +61,7 @@ class DataRecipe:
     )
     classes: Sequence[str] = _flag(kinds.NAMES, "use only these classes, in this order", ())
     label_separator: str = _flag(
-        kinds.TEXT, "what divides several labels in one CSV cell, if not ; or |", ""
+        kinds.TEXT, "the separator of several labels in one cell, if not ; or |", ""
     )
     file_column: str = _flag(
         kinds.TEXT,
@@ -93,8 +94,8 @@ class DataRecipe:
         kinds.MASK_VALUE, "a value in the masks that is no class, or none", ""
     )
     kind: str = _flag(
-        kinds.choice(["picture", "signal", "volume"]),
-        "what the samples are, in arrays and tables that could be either",
+        kinds.choice(["image", "signal", "volume"], image="picture"),
+        "the kind of sample, where an array or a table leaves that open",
         "",
         rule="found in the data",
     )
@@ -119,8 +120,10 @@ class DataRecipe:
     folds: int = _flag(
         kinds.whole(2), "use this many folds for cross-validation, instead of one test split", 0
     )
-    ignore_groups: bool = _flag(SWITCH, "let the splits part the groups, though not copies", False)
-    split_seed: int = _flag(NATURAL, "decides which samples are held out", 0)
+    ignore_groups: bool = _flag(
+        SWITCH, "split without regard to groups. Duplicates still stay together", False
+    )
+    split_seed: int = _flag(NATURAL, "the random seed of the split", 0)
     image_size: list[int] = _flag(
         kinds.SIZE,
         "resize images to this; with masks, train on patches of this size",
@@ -145,14 +148,14 @@ class AugmentRecipe:
 
     shift: int = _flag(
         NATURAL,
-        "move images by up to this many pixels",
+        "translate samples by up to this many pixels or steps",
         2,
-        rule="photos: an eighth of the side; signal: 3%",
+        rule="the preset's, or less for small images",
     )
-    flip: bool = _flag(SWITCH, "mirror half of the images", False)
+    flip: bool = _flag(SWITCH, "flip half of the images horizontally", False)
     warp: float = _flag(kinds.WARP, "stretch, shear and rotate images by up to this share", 0.0)
     reflect: bool = _flag(
-        SWITCH, "fill the edges of moved images by mirroring, not with black", False
+        SWITCH, "pad shifted and warped images by reflection, not with black", False
     )
     contrast: float = _flag(kinds.SHARE_OR_ZERO, "change the contrast by up to this share", 0.0)
     brightness: float = _flag(
@@ -181,13 +184,13 @@ class ModelRecipe:
     )
     routings: int = _argument("routings", COUNT, "routing iterations")
     router: str = _argument(
-        "router", kinds.choice(ROUTERS), "how capsules choose their class: dynamic is the paper's"
+        "router", kinds.choice(ROUTERS), "the routing algorithm: dynamic is the paper's"
     )
     no_decoder: bool = _flag(SWITCH, "train without reconstruction", rule="the preset's")
     reconstruction_weight: float = _argument(
-        "reconstruction_weight", NON_NEGATIVE, "how much the decoder's error counts in the loss"
+        "reconstruction_weight", NON_NEGATIVE, "the weight of the reconstruction loss"
     )
-    conv_filters: int = _argument("conv_filters", COUNT, "the first convolution's filters")
+    conv_filters: int = _argument("conv_filters", COUNT, "filters in the first convolution")
     primary_types: int = _argument("primary_types", COUNT, "primary capsules at each position")
     share_weights: bool = _argument(
         "share_weights", SWITCH, "use one matrix for each class, for very many classes"
@@ -205,7 +208,7 @@ class ModelRecipe:
         kinds.choice(["float32", "mixed_float16", "mixed_bfloat16"]),
         "the precision of training; the stored model and its test are in float32",
         "float32",
-        rule="mixed_bfloat16 for images, where the GPU or the CPU is faster with it",
+        rule="float32, or mixed_bfloat16 for images where the GPU or the CPU is faster with it",
     )
     backbone: str = _flag(
         kinds.NAME_OR_PATH,
@@ -222,7 +225,7 @@ class ModelRecipe:
     init_from: str = _flag(
         kinds.NAME_OR_PATH,
         "start from the lower layers of this run folder or .keras file, or of compact:mnist, the "
-        "digit model that comes with the package",
+        "pretrained digit model",
         "",
     )
     freeze: bool = _flag(SWITCH, "keep the layers of `init_from` fixed", False)
@@ -237,25 +240,29 @@ class ModelRecipe:
 class ScheduleRecipe:
     """How to train, and what the run writes."""
 
-    epochs: int = _flag(COUNT, "passes over the data", 8, rule="more for small data", is_free=True)
+    epochs: int = _flag(
+        COUNT, "passes over the data", 8, rule="the preset's, or more for small data", is_free=True
+    )
     batch_size: int = _flag(
-        COUNT, "samples in a step, over all devices", rule="128, or 32 for small data"
+        COUNT, "samples in a batch, over all devices", rule="128, or 32 for small data"
     )
     epoch_steps: int = _flag(COUNT, "batches in an epoch, instead of one pass over the data", 0)
-    class_weights: bool = _flag(SWITCH, "weigh samples so that every class counts the same", False)
-    seed: int = _flag(NATURAL, "decides the first weights, the order and the augmentation", 0)
+    class_weights: bool = _flag(SWITCH, "weight each class by its inverse frequency", False)
+    seed: int = _flag(
+        NATURAL, "the random seed of the initial weights, the shuffling and the augmentation", 0
+    )
     stop_at: float = _flag(
-        kinds.ACCURACY, "end once the validation accuracy reaches this", 0.0, is_free=True
+        kinds.ACCURACY, "stop once the validation accuracy reaches this", 0.0, is_free=True
     )
     keep_best: bool = _flag(SWITCH, "keep the epoch that is best on validation data", False)
     patience: int = _flag(
-        COUNT, "end after this many epochs without a better one; implies `keep_best`", 0
+        COUNT, "stop after this many epochs without improvement; implies `keep_best`", 0
     )
     fine_tune: bool = _flag(
         SWITCH, "after the epochs on a frozen backbone, train it too", False, is_free=True
     )
     fine_tune_epochs: int = _flag(COUNT, "the epochs of fine-tuning", 3, is_free=True)
-    fine_tune_rate: float = _flag(POSITIVE, "the highest learning rate in fine-tuning", 2e-5)
+    fine_tune_rate: float = _flag(POSITIVE, "the peak learning rate in fine-tuning", 2e-5)
     optimizer: str = _flag(
         kinds.choice(["adam", "muon"]),
         "adam is the paper's; muon changes how convolutions learn, and needs fewer steps",
@@ -263,15 +270,15 @@ class ScheduleRecipe:
     )
     learning_rate: float = _flag(
         POSITIVE,
-        "the optimizer's highest learning rate",
+        "the peak learning rate",
         rule="the preset's, or less for few classes or large images",
     )
     decay_steps: float = _flag(
         POSITIVE,
-        "let the learning rate fall by 4% in this many steps, instead of as in the preset",
+        "decay the learning rate by 4% in this many steps, instead of as in the preset",
         0.0,
     )
-    weight_decay: float = _flag(NON_NEGATIVE, "shrink the weights at each step, as AdamW does", 0.0)
+    weight_decay: float = _flag(NON_NEGATIVE, "decoupled weight decay, as in AdamW", 0.0)
     devices: int = _flag(
         COUNT, "train on this many GPUs. For several machines, set TF_CONFIG", 1, is_free=True
     )
@@ -309,14 +316,14 @@ class Recipe:
 
     def replace(self, **fields: Any) -> "Recipe":
         """Return a recipe with other values for some fields, in whichever part they are."""
-        if unknown := fields.keys() - self.fields().keys():
+        unknown = fields.keys() - self.fields().keys()
+        if unknown:
             raise TypeError(f"A recipe has no field {min(unknown)!r}.")
-        return Recipe(
-            *(
-                dataclasses.replace(part, **{n: fields[n] for n in vars(part) if n in fields})
-                for part in vars(self).values()
-            )
-        )
+        parts = []
+        for part in vars(self).values():
+            own = {name: fields[name] for name in vars(part) if name in fields}
+            parts.append(dataclasses.replace(part, **own))
+        return Recipe(*parts)
 
 
 def flags_of(part: Any) -> dict[str, Flag]:

@@ -1,4 +1,4 @@
-"""Figures of what a model has learned. Each function returns a Matplotlib figure.
+"""Plots of what a model has learned. Each function returns a Matplotlib figure.
 
 Images are in the model's `value_range`, as for `predict`. Nothing here touches pyplot's state.
 """

@@ -1,4 +1,4 @@
-"""Figures of how well a model does."""
+"""Plots of how well a model does."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,8 +16,10 @@ from keras_capsnet.report.drawing import (
     NotApplicable,
     Tiles,
     as_classifier,
-    checked_images,
+    as_floats,
+    checked_inputs,
     draw_mosaic,
+    in_lines,
     listed,
     literal,
     new_figure,
@@ -71,8 +73,8 @@ def learning_curves(
 
 def curve_names(history: Mapping[str, Sequence[float]]) -> list[str]:
     """Return the values of a history that are worth a plot. Of two alike, the first is better."""
-    firsts = (next(filter(history.__contains__, alike), "") for alike in _CURVES)
-    return list(filter(None, firsts))
+    logged = [[name for name in alike if name in history] for alike in _CURVES]
+    return [names[0] for names in logged if names]
 
 
 def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
@@ -87,17 +89,15 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
     if matrix.ndim == 3:
         matrix = matrix.reshape(-1, 4)[:, [3, 2, 1]]
         columns, across = ["found", "missed", "false alarm"], ""
-    margins = (0.6 + 0.07 * max(map(len, texts)) for texts in (columns, rows))
-    cells = (min(0.32 * max(count, 5), 12) for count in matrix.shape)
-    height, width = map(sum, zip(margins, cells, strict=True))
-    figure = new_figure(width, height)
+    figure = new_figure(_inches(columns, beside=rows), _inches(rows, beside=columns))
     axes = figure.subplots()
     norm = PowerNorm(0.4, 0, max(matrix.max(), 1))  # Rare mistakes stay visible.
     filled = np.argwhere(matrix)
-    squares = filled[:, None, ::-1] + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
-    image = PolyCollection(list(squares), array=matrix[matrix != 0], cmap="Blues", norm=norm)
-    image.set_rasterized(len(filled) > _MOST_VECTOR_CELLS)
-    axes.add_collection(image)
+    corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+    squares = filled[:, None, ::-1] + corners
+    cells = PolyCollection(list(squares), array=matrix[matrix != 0], cmap="Blues", norm=norm)
+    cells.set_rasterized(len(filled) > _MOST_VECTOR_CELLS)
+    axes.add_collection(cells)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
     if len(rows) <= _MOST_NAMED:
         size = 9 if len(rows) <= _MOST_COUNTED else 7
@@ -110,16 +110,23 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
             count = str(matrix[row, column])
             axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=8)
     else:
-        figure.colorbar(image, shrink=0.5)
+        figure.colorbar(cells, shrink=0.5)
     axes.set(ylabel="true class", xlabel=across)
     return figure
+
+
+def _inches(names: Sequence[str], beside: Sequence[str]) -> float:
+    """Return the room for a cell for each of the `names`, and for the longest label `beside`."""
+    return min(0.32 * max(len(names), 5), 12) + 0.6 + 0.07 * max(map(len, beside))
 
 
 def worst_rows(model: Classifier, scores: np.ndarray, labels: Any) -> np.ndarray:
     """Return the wrongly answered rows, those first where a wrong class leads by the most."""
     truth = _truth(model, labels)
     wrong = np.flatnonzero((np.asarray(model.present(scores)) != truth).any(axis=1))
-    lead = np.where(truth, 0, scores).max(axis=1) - np.where(truth, scores, 1).min(axis=1)
+    highest_false = np.where(truth, 0, scores).max(axis=1)
+    lowest_true = np.where(truth, scores, 1).min(axis=1)
+    lead = highest_false - lowest_true
     return wrong[np.argsort(-lead[wrong], kind="stable")]
 
 
@@ -128,19 +135,8 @@ def worst_mistakes(model: keras.Model, images: Any, labels: Any, scores: Any = N
 
     `scores` stand in for the model's own, such as those from cross-validation.
     """
-    pictures, _, titles = mistake_tiles(model, images, labels, scores)
-    lines = np.array_split(np.arange(len(titles)), -(-len(titles) // 8))
-    figure = new_figure(1.4 * len(lines[0]), 1.8 * len(lines))
-    for axes, line in zip(figure.subplots(len(lines), squeeze=False)[:, 0], lines, strict=True):
-        draw_mosaic(axes, Tiles(pictures[:, line], columns=[titles[i] for i in line]), 160)
-        axes.images[0].set_interpolation("none")  # A saved figure then keeps its own pixels.
-    return figure
-
-
-def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = None) -> Tiles:
-    """Return one row of the worst mistakes, each titled with the truth and the answer."""
     model = as_classifier(model)
-    images = checked_images(model, images)
+    images = checked_inputs(model, images)
     scores = model.predict(images, verbose=0) if scores is None else np.asarray(scores)
     truth = _truth(model, labels)
     if len(truth) != len(images):
@@ -149,11 +145,16 @@ def mistake_tiles(model: keras.Model, images: Any, labels: Any, scores: Any = No
     if not len(rows):
         raise NotApplicable("The model makes no mistake on these samples.")
     answers = np.asarray(model.present(scores))
-    titles = [f"{listed(model, truth[row])}\n→ {listed(model, answers[row])}" for row in rows]
-    return Tiles(viewed(model.contract, images[rows])[None], columns=titles)
+    lines = in_lines(rows, 8)
+    figure = new_figure(1.4 * len(lines[0]), 1.8 * len(lines))
+    for axes, line in zip(figure.subplots(len(lines), squeeze=False)[:, 0], lines, strict=True):
+        titles = [f"{listed(model, truth[row])}\n→ {listed(model, answers[row])}" for row in line]
+        draw_mosaic(axes, Tiles(viewed(model.contract, images[None, line]), columns=titles), 160)
+        axes.images[0].set_interpolation("none")  # A saved figure then keeps its own pixels.
+    return figure
 
 
 def _truth(model: Classifier, labels: Any) -> np.ndarray:
     """Return any targets that `fit` takes as booleans, (samples, classes)."""
     hot = as_multi_hot(labels_of(labels, model.num_classes), model.num_classes, "float32")
-    return np.asarray(keras.ops.convert_to_numpy(hot) > 0.5)
+    return as_floats(hot) > 0.5

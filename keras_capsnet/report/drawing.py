@@ -1,6 +1,7 @@
-"""What the figures share: pictures laid out as one mosaic, and names that stay text."""
+"""What the plots share: images laid out as one mosaic, and names that stay text."""
 
 import io
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.preprocessing import viewer_for
 
-#: Larger pictures are shown at this size.
+#: Larger images are shown at this size.
 LARGEST_SIDE = 96
 
 _LONGEST_NAME = 18
@@ -33,9 +35,9 @@ class ShownFigure(Figure):
 
 
 class Tiles(NamedTuple):
-    """Small RGB pictures from 0 to 1, as (rows, columns, height, width, 3), and their names."""
+    """Small RGB images from 0 to 1, as (rows, columns, height, width, 3), and their names."""
 
-    pictures: np.ndarray
+    images: np.ndarray
     rows: Sequence[str] = ()
     columns: Sequence[str] = ()
 
@@ -48,16 +50,15 @@ def as_classifier(model: keras.Model) -> Classifier:
     """Return any Keras classifier as one of ours, over the same layers."""
     if isinstance(model, Classifier):
         return model
-    inputs, outputs = getattr(model, "inputs", None), getattr(model, "outputs", None)
-    if not inputs or not outputs or len(inputs) != 1 or len(outputs[0].shape) != 2:
+    if len(getattr(model, "inputs", None) or ()) != 1 or len(model.outputs[0].shape) != 2:
         raise NotApplicable(
             "A figure needs a built Sequential or functional model, with one input and with a "
             "score for each class as its first output."
         )
-    scores = outputs[0]
+    scores = model.outputs[0]
     if scores.shape[1] == 1:  # One sigmoid stands for two classes.
         scores = keras.ops.concatenate([1 - scores, scores], axis=1)
-    return Classifier(inputs[0], scores, dtype=model.dtype_policy)
+    return Classifier(model.inputs[0], scores, dtype=model.dtype_policy)
 
 
 def listed(model: Classifier, chosen: np.ndarray) -> str:
@@ -73,38 +74,33 @@ def literal(name: object) -> str:
     return text.replace("$", r"\$")
 
 
-def checked_images(model: Classifier, images: Any) -> np.ndarray:
-    """Return a batch of the model's pictures as an array."""
-    images, shape = np.asarray(images, "float32"), model.input_shape[1:]
-    if not 2 <= len(shape) <= 4:
-        raise NotApplicable(f"Inputs of the shape {shape} cannot be drawn.")
-    images = images[..., None] if images.ndim == len(shape) and shape[-1] == 1 else images
-    sizes = zip(shape, images.shape[1:], strict=False)
-    if (
-        images.ndim != len(shape) + 1
-        or not len(images)
-        or any(a not in (None, b) for a, b in sizes)
-    ):
-        raise ValueError(f"Expected pictures of shape {shape}. Received: {images.shape[1:]}")
-    return images
+def checked_inputs(model: Classifier, x: Any) -> np.ndarray:
+    """Return a batch of the model's inputs as an array, with its axis of channels."""
+    x = np.asarray(x, "float32")
+    shape = model.contract.shape
+    if viewer_for(model.contract).axes != len(shape) - 1:
+        raise NotApplicable(f"Inputs of the shape {shape} cannot be shown.")
+    if x.ndim == len(shape) and shape[-1] == 1:
+        x = x[..., None]
+    expected = tuple(size or own for size, own in zip(shape, x.shape[1:], strict=False))
+    if x.ndim != len(shape) + 1 or x.shape[1:] != expected or not len(x):
+        raise ValueError(f"Expected inputs of shape {shape}. Received: {x.shape[1:]}")
+    return x
 
 
-def checked_picture(model: Classifier, image: Any) -> np.ndarray:
-    """Return a batch of one picture, for a figure that shows no signal or volume."""
-    if len(model.input_shape) != 4 or model.contract.kind != "picture":
-        raise NotApplicable("Only plain pictures can be drawn in that way.")
-    return checked_images(model, [image])
+def checked_image(model: Classifier, image: Any) -> np.ndarray:
+    """Return a batch of one input, for a plot that lies over its pixels."""
+    if not viewer_for(model.contract).is_shown_as_is:
+        raise NotApplicable("Only plain images can be shown in that way.")
+    return checked_inputs(model, [image])
 
 
-def as_rgb(pictures: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
-    """Return (..., height, width, 3) from 0 to 1. Other than three channels are averaged."""
-    low, high = value_range or (pictures.min(), pictures.max())
-    scaled = np.clip((pictures - low) / ((high - low) or 1), 0, 1)
-    return scaled if scaled.shape[-1] == 3 else scaled.mean(-1, keepdims=True).repeat(3, -1)
+def as_floats(tensor: Any) -> np.ndarray:
+    return np.asarray(keras.ops.convert_to_numpy(tensor), "float32")
 
 
 def as_image(rgb: np.ndarray, side: int = LARGEST_SIDE) -> Image.Image:
-    """Return one picture from 0 to 1 as bytes, no higher than `side`. A strip may be wider."""
+    """Return one image from 0 to 1 as bytes, no higher than `side`. A strip may be wider."""
     image = Image.fromarray(np.rint(255 * rgb).astype("uint8"))
     image.thumbnail((side * (2 if image.width >= 2 * image.height else 1), side))
     return image
@@ -112,7 +108,7 @@ def as_image(rgb: np.ndarray, side: int = LARGEST_SIDE) -> Image.Image:
 
 def draw_mosaic(axes: Axes, tiles: Tiles, side: int = LARGEST_SIDE) -> None:
     """Draw the tiles as one image, with a tile for each unit of the axes."""
-    small = np.array([[np.asarray(as_image(tile, side)) for tile in row] for row in tiles.pictures])
+    small = np.array([[np.asarray(as_image(tile, side)) for tile in row] for row in tiles.images])
     framed = np.pad(small, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
     down, across, height, width, _ = framed.shape
     mosaic = framed.swapaxes(1, 2).reshape(down * height, across * width, 3)
@@ -127,10 +123,16 @@ def draw_mosaic(axes: Axes, tiles: Tiles, side: int = LARGEST_SIDE) -> None:
 
 def mosaic_figure(tiles: Tiles, inches: float = _TILE_INCHES) -> Figure:
     """Return a figure of `draw_mosaic` alone."""
-    down, across, height, width, _ = tiles.pictures.shape
-    inches = max(inches, 0.075 * max((len(literal(text)) for text in tiles.columns), default=0))
-    inches *= 2 if width >= 2 * height and across <= 10 else 1
+    down, across, height, width, _ = tiles.images.shape
+    inches = max([inches, *(0.075 * len(literal(text)) for text in tiles.columns)])
+    if width >= 2 * height and across <= 10:
+        inches *= 2
     tall = inches * min(max(height / width, 0.3), 2)
     figure = new_figure(1.3 + inches * across, 0.5 + tall * down)
     draw_mosaic(figure.subplots(), tiles)
     return figure
+
+
+def in_lines(items: np.ndarray, across: int) -> list[np.ndarray]:
+    """Divide items evenly among lines of up to `across`."""
+    return np.array_split(items, math.ceil(len(items) / across))

@@ -69,15 +69,16 @@ def bad_files():
 
 
 def _transformer():
-    tokens = keras.Input((6, 8))
+    """It begins with a layer that holds constants, and not weights."""
+    inputs = keras.Input((6, 8))
+    tokens = layers.Normalization(mean=0.5, variance=0.1)(inputs)
     attended = layers.LayerNormalization()(tokens + layers.MultiHeadAttention(2, 4)(tokens, tokens))
-    return keras.Model(tokens, layers.Dense(8, "gelu")(attended))
+    return keras.Model(inputs, layers.Dense(8, "gelu")(attended))
 
 
 #: For each kind of backbone, the shape of its input and a function that makes it.
 BACKBONES = {
     "grouped": ((9, 9, 8), lambda: layers.Conv2D(16, 3, groups=8, activation="relu")),
     "LSTM": ((6, 8), lambda: layers.Bidirectional(layers.LSTM(4, return_sequences=True))),
-    "constants": ((6, 8), lambda: layers.Normalization(mean=0.5, variance=0.1)),
     "transformer": ((6, 8), _transformer),
 }

@@ -1,9 +1,11 @@
 """A stand-in for TF Serving: TensorFlow's C++ session loader, in a process of its own.
 
-The process cannot import keras_capsnet. `Loader` is the tests' end, and the rest runs there.
+The process has TensorFlow's C library, but can import neither its Python nor keras_capsnet.
+`Loader` is the tests' end, and the rest runs there.
 """
 
 import ctypes
+import importlib.util
 import multiprocessing
 import os
 import sys
@@ -16,6 +18,10 @@ import numpy as np
 
 _HUNG_AFTER_SECONDS = 600
 _STRING_BYTES = 24  # sizeof(TF_TString)
+
+# Values of TF_DataType.
+_FLOAT, _STRING = 1, 7
+_DTYPES = {_FLOAT: "float32", 2: "float64", 3: "int32", 9: "int64", 10: "bool"}
 
 
 class RequestError(Exception):
@@ -36,20 +42,36 @@ class Loader:
         return self._pool.apply_async(function, args).get(_HUNG_AFTER_SECONDS)
 
     def run(self, version, signature, batch):
-        return self.call(run, version, signature, batch)
+        """Return a signature's outputs for a float32 array, or for a list of files' bytes."""
+        return self.call(_run, version, _tensor_names(version, signature), batch)
+
+    def run_in_threads(self, version, signature, batches, threads):
+        """Return each batch's `class_id` or error text, and then the resident memory in bytes."""
+        names = _tensor_names(version, signature)
+        return self.call(_run_in_threads, version, names, batches, threads)
 
 
-def run(version, signature, batch):
-    """Return a signature's outputs for an array, or for a list of files' bytes."""
-    return _load(version).run(signature, batch)
+@cache
+def meta_graph(version):
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    return SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 
-def run_in_threads(version, signature, batches, threads):
-    """Return each batch's `class_id` or error text, and then the resident memory in bytes."""
+def _tensor_names(version, name):
+    signature = meta_graph(version).signature_def[name]
+    inputs = [tensor.name for tensor in signature.inputs.values()]
+    return inputs, {key: tensor.name for key, tensor in signature.outputs.items()}
 
+
+def _run(version, names, batch):
+    return _load(version).run(*names, batch)
+
+
+def _run_in_threads(version, names, batches, threads):
     def answer(batch):
         try:
-            return run(version, signature, batch)["class_id"].tolist()
+            return _run(version, names, batch)["class_id"].tolist()
         except RequestError as error:
             return str(error)
 
@@ -61,15 +83,15 @@ def run_in_threads(version, signature, batches, threads):
 
 def _start(environment):
     os.environ.update(environment)
-    sys.modules["keras_capsnet"] = None
+    _library()
+    sys.modules.update(keras_capsnet=None, tensorflow=None)
     _library()._ZN10tensorflow21DisableXlaCompilationEv()  # As the server does at its start.
 
 
 @cache
 def _library():
-    import tensorflow as tf
-
-    return ctypes.CDLL(str(next(Path(tf.__file__).parent.glob("libtensorflow_cc*"))))
+    folder = Path(importlib.util.find_spec("tensorflow").origin).parent
+    return ctypes.CDLL(str(next(folder.glob("libtensorflow_cc*"))))
 
 
 def _c(name, *args, returns=c_void_p):
@@ -94,10 +116,6 @@ class _Port(ctypes.Structure):
 
 class _Session:
     def __init__(self, version):
-        from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-        saved = SavedModel.FromString((version / "saved_model.pb").read_bytes())
-        self.signatures = saved.meta_graphs[0].signature_def
         self.graph = _c("NewGraph")
         where = (bytes(version), byref(c_char_p(b"serve")), 1)
         self.session = _c_checked(
@@ -105,18 +123,16 @@ class _Session:
         )
 
     def ports(self, tensors):
-        names = (tensor.name.split(":") for tensor in tensors)
+        names = (tensor.split(":") for tensor in tensors)
         ports = [
             _Port(_c("GraphOperationByName", self.graph, name.encode()), int(index))
             for name, index in names
         ]
         return (_Port * len(ports))(*ports)
 
-    def run(self, name, batch):
-        signature = self.signatures[name]
-        outputs = dict(signature.outputs)
+    def run(self, inputs, outputs, batch):
         fed, fetched = _to_tensor(batch), (c_void_p * len(outputs))()
-        batches = (self.ports(signature.inputs.values()), byref(fed), 1)
+        batches = (self.ports(inputs), byref(fed), 1)
         fetches = (self.ports(outputs.values()), fetched, len(outputs))
         try:
             _c_checked("SessionRun", self.session, None, *batches, *fetches, None, 0, None)
@@ -132,19 +148,18 @@ _load = cache(_Session)
 
 
 def _to_tensor(batch):
-    import tensorflow as tf
-
     def allocate(dtype, shape, size):
         sizes = (c_int64 * len(shape))(*shape)
-        return _c("AllocateTensor", dtype.as_datatype_enum, sizes, len(shape), c_size_t(size))
+        return _c("AllocateTensor", dtype, sizes, len(shape), c_size_t(size))
 
     if isinstance(batch, list):
-        tensor = allocate(tf.string, [len(batch)], _STRING_BYTES * len(batch))
+        tensor = allocate(_STRING, [len(batch)], _STRING_BYTES * len(batch))
         for string, content in zip(_strings(tensor), batch, strict=True):
             _c("StringInit", string)
             _c("StringCopy", string, content, c_size_t(len(content)))
     else:
-        tensor = allocate(tf.as_dtype(batch.dtype), batch.shape, batch.nbytes)
+        assert batch.dtype == np.float32
+        tensor = allocate(_FLOAT, batch.shape, batch.nbytes)
         ctypes.memmove(_c("TensorData", tensor), batch.tobytes(), batch.nbytes)
     return tensor
 
@@ -155,12 +170,10 @@ def _strings(tensor):
 
 
 def _to_array(tensor):
-    import tensorflow as tf
-
     rank = _c("NumDims", tensor, returns=c_int)
     shape = [_c("Dim", tensor, axis, returns=c_int64) for axis in range(rank)]
-    dtype = tf.as_dtype(_c("TensorType", tensor, returns=c_int))
-    if dtype == tf.string:
+    dtype = _c("TensorType", tensor, returns=c_int)
+    if dtype == _STRING:
         spans = [
             (_c("StringGetDataPointer", string), _c("StringGetSize", string, returns=c_size_t))
             for string in _strings(tensor)
@@ -168,6 +181,6 @@ def _to_array(tensor):
         array = np.array([ctypes.string_at(*span).decode() for span in spans], str)
     else:
         span = _c("TensorData", tensor), _c("TensorByteSize", tensor, returns=c_size_t)
-        array = np.frombuffer(ctypes.string_at(*span), dtype.as_numpy_dtype)
+        array = np.frombuffer(ctypes.string_at(*span), _DTYPES[dtype])
     _c("DeleteTensor", tensor)
     return array.reshape(shape)

@@ -10,12 +10,12 @@ from drawn import turned_file
 from PIL import Image, ImageOps
 from serving_samples import bad_files, claiming_size, file_of
 
-from keras_capsnet.export.decoding import decode_picture
-from keras_capsnet.export.image_file import MAX_FILE_BYTES
 from keras_capsnet.models.contract import Depth
+from keras_capsnet.preprocessing.in_graph.decoding import decode_image
+from keras_capsnet.preprocessing.in_graph.image_file import MAX_FILE_BYTES
 
 decode = tf.function(
-    lambda content: decode_picture(content, Depth()),
+    lambda content: decode_image(content, Depth()),
     [tf.TensorSpec((), tf.string)],
     autograph=False,
 )
@@ -38,7 +38,7 @@ def assert_decodes_like_pillow(content, tolerance=0):
 
 
 @pytest.fixture
-def picture(rng):
+def noise(rng):
     return Image.fromarray(rng.integers(0, 256, (22, 37, 4), "uint8"))
 
 
@@ -58,12 +58,12 @@ def picture(rng):
     ],
     ids=str,
 )
-def test_pixels_equal_pillows(picture, kind, mode, options):
-    assert_decodes_like_pillow(file_of(picture.convert(mode), kind, **options))
+def test_pixels_equal_pillows(noise, kind, mode, options):
+    assert_decodes_like_pillow(file_of(noise.convert(mode), kind, **options))
 
 
-def test_cmyk_jpeg(picture):
-    assert_decodes_like_pillow(file_of(picture.convert("CMYK"), "JPEG"), tolerance=1)
+def test_cmyk_jpeg(noise):
+    assert_decodes_like_pillow(file_of(noise.convert("CMYK"), "JPEG"), tolerance=1)
 
 
 def test_sixteen_bit_png_keeps_the_high_byte(rng):
@@ -74,16 +74,16 @@ def test_sixteen_bit_png_keeps_the_high_byte(rng):
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 @pytest.mark.parametrize("endian", "<>")
-def test_exif_orientation(picture, orientation, kind, endian):
-    pixels = np.asarray(picture.convert("RGB"))
+def test_exif_orientation(noise, orientation, kind, endian):
+    pixels = np.asarray(noise.convert("RGB"))
     content = turned_file(pixels, orientation, kind, endian, icc_profile=b"Exif\0\0eXIf" * 9000)
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
     np.testing.assert_array_equal(decode(content), upright)
     assert kind == "JPEG" or (decode(content) == pixels).numpy().all()
 
 
-def test_a_damaged_exif_block_does_not_spoil_the_picture(picture, rng):
-    content = turned_file(np.asarray(picture.convert("L")), 6, "JPEG")
+def test_a_damaged_exif_block_does_not_spoil_the_image(noise, rng):
+    content = turned_file(np.asarray(noise.convert("L")), 6, "JPEG")
     start = content.index(b"Exif") + 6
     for _ in range(60):
         damaged = bytearray(content)
@@ -96,9 +96,9 @@ def test_a_depth_that_the_model_does_not_know_is_refused():
         decode(file_of(np.full((5, 6), 4000, "uint16")))
 
 
-def test_an_animation_gives_its_first_frame_whatever_follows(picture):
-    frames = [picture.rotate(angle).convert("RGB") for angle in (90, 180)]
-    content = file_of(picture.convert("RGB"), "GIF", save_all=True, append_images=frames, loop=0)
+def test_an_animation_gives_its_first_frame_whatever_follows(noise):
+    frames = [noise.rotate(angle).convert("RGB") for angle in (90, 180)]
+    content = file_of(noise.convert("RGB"), "GIF", save_all=True, append_images=frames, loop=0)
     assert_decodes_like_pillow(content)
     np.testing.assert_array_equal(decode(content[:-100]), decode(content))
 
@@ -143,14 +143,14 @@ def test_bad_files_are_refused_with_the_reason(name):
     assert words in caught.value.message.splitlines()[-2]
 
 
-def test_too_many_bytes_are_refused(picture):
+def test_too_many_bytes_are_refused(noise):
     with pytest.raises(tf.errors.InvalidArgumentError, match="file is too large"):
-        decode(file_of(picture).ljust(MAX_FILE_BYTES + 1))
+        decode(file_of(noise).ljust(MAX_FILE_BYTES + 1))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "GIF"])
-def test_a_damaged_header_gives_pixels_or_an_error_for_the_client(picture, rng, kind):
-    whole = np.frombuffer(file_of(picture.convert("RGB").quantize(4).convert("RGB"), kind), "uint8")
+def test_a_damaged_header_gives_pixels_or_an_error_for_the_client(noise, rng, kind):
+    whole = np.frombuffer(file_of(noise.convert("RGB").quantize(4).convert("RGB"), kind), "uint8")
     refused = 0
     for position in range(60):
         damaged = whole.copy()

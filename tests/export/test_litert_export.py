@@ -3,16 +3,16 @@
 import json
 import sys
 import zipfile
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from serving_samples import BACKBONES, tiny_model
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.export import litert
-from keras_capsnet.export.litert import export_litert
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def interpreter():
 
 def test_the_papers_network_runs_at_any_batch_size(interpreter, tmp_path, digits):
     model = kc.CapsNet((28, 28, 1), 10)
-    path = export_litert(model, tmp_path / "phone" / "digits.tflite")
+    path = kc.export_litert(model, tmp_path / "phone" / "digits.tflite")
     assert list(tmp_path.glob("*/*")) == [path]
     loaded = interpreter(path)
     ops = [op["op_name"] for op in loaded._get_ops_details()]
@@ -67,7 +67,7 @@ def test_other_models_convert_and_are_left_unchanged(interpreter, tmp_path, rng,
     shape, build = MODELS[kind]
     model, inputs = build(), rng.random((2, *shape), "float32")
     before = settings(model)
-    run = interpreter(export_litert(model, tmp_path / "model.tflite")).get_signature_runner()
+    run = interpreter(kc.export_litert(model, tmp_path / "model.tflite")).get_signature_runner()
     np.testing.assert_allclose(run(images=inputs)["scores"], model(inputs), atol=1e-3)
     assert settings(model) == before
 
@@ -75,26 +75,30 @@ def test_other_models_convert_and_are_left_unchanged(interpreter, tmp_path, rng,
 def test_ops_that_litert_lacks_are_named(interpreter, tmp_path):
     model = tiny_model(backbone=keras.layers.Lambda(keras.ops.arctanh))
     with pytest.raises(UserError, match="no built-in ops .* Atanh"):
-        export_litert(model, tmp_path / "model.tflite")
+        kc.export_litert(model, tmp_path / "model.tflite")
     assert not list(tmp_path.iterdir())
 
 
 def test_a_conversion_that_disagrees_with_predict_is_not_written(
     interpreter, tmp_path, monkeypatch
 ):
-    another_model = litert._convert(tiny_model())
-    monkeypatch.setattr(litert, "_convert", lambda *_: another_model)
+    another_model = kc.export_litert(tiny_model(), tmp_path / "another.tflite")
+    with zipfile.ZipFile(another_model) as metadata:
+        content = another_model.read_bytes()[: metadata.infolist()[0].header_offset]
+    another_model.unlink()
+    converter = mock.Mock(convert=lambda: content)
+    monkeypatch.setattr(tf.lite.TFLiteConverter, "from_saved_model", lambda _: converter)
     with pytest.raises(UserError, match="differ from those of `predict`"):
-        export_litert(tiny_model(), tmp_path / "model.tflite")
+        kc.export_litert(tiny_model(), tmp_path / "model.tflite")
     assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_interpreter_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
     with pytest.raises(UserError, match="litert extra"):
-        export_litert(tiny_model(), tmp_path / "model.tflite")
+        kc.export_litert(tiny_model(), tmp_path / "model.tflite")
 
 
 def test_a_folder_is_not_taken_for_the_file(tmp_path):
     with pytest.raises(UserError, match="is a folder"):
-        export_litert(tiny_model(), tmp_path)
+        kc.export_litert(tiny_model(), tmp_path)

@@ -68,7 +68,7 @@ def test_a_sequential_takes_names_and_a_range(loader, tmp_path, rng):
 
 
 def test_a_calibrated_baseline_assesses(loader, tmp_path, rng):
-    model, x = kc.Baseline("compact", (8, 8, 1), 3), rng.random((30, 8, 8, 1), "float32")
+    model, x = kc.Baseline("compact", (8, 8, 2), 3), rng.random((30, 8, 8, 2), "float32")
     model.calibrate(x, np.arange(30) % 3)
     served = loader.run(kc.export_saved_model(model, tmp_path), "assess", x)
     np.testing.assert_allclose(served["probabilities"], model.probabilities(x), atol=1e-4)

@@ -9,14 +9,12 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 from serving_samples import bad_files, file_of, tiny_model
-from session_loader import Loader, RequestError, run_in_threads
+from session_loader import Loader, RequestError, meta_graph
 from tensorflow.core.framework.tensor_pb2 import TensorProto
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.export.warmup import prediction_log_class
-from keras_capsnet.metrics import THRESHOLD
 
 NAMES = ["zéro", "one", "two", "three", "four", "five", "six", "seven", "eight", "九"]
 
@@ -38,6 +36,13 @@ def paper(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def predicted(paper, digits):
+    """128 digits, and the scores that `predict` gives them."""
+    images = digits[2][::7][:128]
+    return images, paper[0].predict(images, verbose=0)
+
+
+@pytest.fixture(scope="module")
 def colour(tmp_path_factory):
     """A model that was trained, saved and loaded, with a backbone that acts apart in training."""
     keras.utils.set_random_seed(0)
@@ -49,10 +54,6 @@ def colour(tmp_path_factory):
     model.train_on_batch(np.ones((3, 10, 14, 3), "float32"), np.arange(3))
     model.save(folder / "model.keras")
     return model, kc.export_saved_model(keras.saving.load_model(folder / "model.keras"), folder)
-
-
-def meta_graph(version):
-    return SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 
 def warmup_records(version):
@@ -80,11 +81,10 @@ def test_the_loader_cannot_import_the_package(loader):
 
 
 @pytest.mark.parametrize("count", [1, 7, 71, 128])
-def test_arrays_and_png_files_score_as_in_predict(loader, paper, digits, count):
-    model, version = paper
-    images = digits[2][::7][:count]
+def test_arrays_and_png_files_score_as_in_predict(loader, paper, predicted, count):
+    version = paper[1]
+    images, expected = (each[:count] for each in predicted)
     files = [file_of(np.round(255 * image).astype("uint8")) for image in images]
-    expected = model.predict(images, verbose=0)
     for signature, batch in (("serving_default", images), ("encoded", files)):
         served = loader.run(version, signature, batch)
         assert served.keys() == {"scores", "class_id", "label"}
@@ -126,11 +126,10 @@ def test_the_graph_holds_plain_ops(paper):
         assert not item.attr["_XlaMustCompile"].b
 
 
-def test_requests_use_precomputed_weights(paper, digits):
-    model, version = paper
-    loaded = tf.saved_model.load(str(version))
-    serve, images = loaded.signatures["serving_default"], tf.constant(digits[2][:32])
-    expected = model.predict(images, verbose=0)
+def test_requests_use_precomputed_weights(paper, predicted):
+    loaded = tf.saved_model.load(str(paper[1]))
+    serve = loaded.signatures["serving_default"]
+    images, expected = (tf.constant(each[:32]) for each in predicted)
     np.testing.assert_allclose(serve(images=images)["scores"], expected, rtol=1e-3)
     large = [w for w in loaded.weights if w.shape.rank == 4 and w.shape[1] * w.shape[2] > 100]
     assert {tuple(weight.shape) for weight in large} == {(9, 9, 256, 256), (10, 1152, 16, 8)}
@@ -179,8 +178,8 @@ def test_explain_gives_capsules_and_reconstructions_in_the_value_range(loader, c
 def test_files_of_mixed_sizes_and_kinds_are_prepared_as_in_training(loader, colour, rng, tmp_path):
     model, version = colour
     shapes = {"PNG": (90, 31, 4), "BMP": (5, 7, 3), "GIF": (40, 40, 1)}
-    pictures = [rng.integers(0, 256, shape, "uint8") for shape in shapes.values()]
-    files = list(map(file_of, pictures, shapes))
+    images = [rng.integers(0, 256, shape, "uint8") for shape in shapes.values()]
+    files = list(map(file_of, images, shapes))
     for name, content in zip(shapes, files, strict=True):
         (tmp_path / name).write_bytes(content)
     images = kc.load_images(model, [tmp_path / name for name in shapes])
@@ -212,7 +211,7 @@ def test_bad_requests_among_threads_fail_alone_and_leak_nothing(loader, colour):
     batches, expected = zip(*(cases * 20), strict=True)
     memory = []
     for _ in range(3):
-        answers, resident = loader.call(run_in_threads, version, "encoded", batches, 8)
+        answers, resident = loader.run_in_threads(version, "encoded", batches, 8)
         memory.append(resident)
         for answer, wanted in zip(answers, expected, strict=True):
             assert wanted in answer if isinstance(wanted, str) else answer == wanted
@@ -224,7 +223,7 @@ def test_a_multi_label_model_names_every_class_present(loader, tmp_path, rng):
     model.get_layer("class_capsules").bias.assign([[9] * 4, [0] * 4, [-9] * 4])
     signals = rng.random((2, 12, 2), "float32")
     served = loader.run(kc.export_saved_model(model, tmp_path), "serving_default", signals)
-    np.testing.assert_array_equal(served["present"], model(signals) > THRESHOLD)
+    np.testing.assert_array_equal(served["present"], model(signals) > 0.5)
     assert served["labels"].tolist() == [["a", "", "c"]] * 2
 
 

@@ -1,9 +1,18 @@
-"""A real browser."""
+"""A real browser, and runs without their export."""
 
 import os
 import shutil
+from unittest import mock
 
 import pytest
+
+
+@pytest.fixture(scope="module")
+def no_export():
+    """Let a run's export fail at once. It would take as long as the page."""
+    failure = RuntimeError("These tests need none.")
+    with mock.patch("keras_capsnet.export.signatures.trace_signatures", side_effect=failure):
+        yield
 
 
 @pytest.fixture(scope="module")

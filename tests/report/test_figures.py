@@ -1,4 +1,4 @@
-"""The figures show the model's own numbers."""
+"""The plots show the model's own numbers."""
 
 import keras
 import numpy as np
@@ -6,7 +6,6 @@ import pytest
 
 import keras_capsnet as kc
 from keras_capsnet import report
-from keras_capsnet.report.couplings import coupling_shares
 from keras_capsnet.report.drawing import NotApplicable
 from keras_capsnet.trainer.report.findings import (
     RoutingEffect,
@@ -27,9 +26,17 @@ def model():
 
 
 def tile(figure, row, column):
-    """Return one 28×28 picture of a mosaic, from 0 to 1."""
+    """Return one 28×28 image of a mosaic, from 0 to 1."""
     mosaic = figure.axes[0].images[0].get_array()
     return mosaic[30 * row + 1 : 30 * row + 29, 30 * column + 1 : 30 * column + 29] / 255
+
+
+def shown_couplings(model, image):
+    """Return the maps as (iterations, classes, rows, columns), and the pixels that they span."""
+    grid = np.reshape(report.coupling_maps(model, image).axes[:-1], (3, 11))[:, 1:]
+    by_class = np.argsort([int(axes.get_title()) for axes in grid[0]])
+    maps = [[axes.images[1].get_array() for axes in row[by_class]] for row in grid]
+    return np.array(maps), list(grid[0, 0].images[1].get_extent())
 
 
 def test_a_perturbation_moves_one_dimension_of_the_longest_capsule(model, digits):
@@ -54,9 +61,9 @@ def test_two_objects_get_a_colour_each(model, digits):
 
 
 def test_couplings_start_even_and_end_as_the_models(model, digits):
-    shares, rows, columns = coupling_shares(model, digits[0][0])
+    shares, extent = shown_couplings(model, digits[0][0])
     assert shares.shape == (3, 10, 6, 6)
-    assert rows.tolist() == columns.tolist() == [8, 10, 12, 14, 16, 18]
+    assert extent == [7, 19, 19, 7]  # Cells of two pixels, about 8, 10, ... 18.
     np.testing.assert_allclose(shares[0], 0.1, rtol=1e-5)
     u = model.get_layer("primary_capsules")(model.get_layer("conv1")(digits[0][:1]))
     here = slice(2 * (6 * 1 + 4), 2 * (6 * 1 + 5))  # The two capsules at row 1, column 4.
@@ -87,7 +94,7 @@ def test_the_worst_mistake_comes_first(digits):
         report.worst_mistakes(model, x[:3], labels[:3])
     with pytest.raises(NotApplicable, match="no decoder"):
         report.reconstructions(model, x)
-    with pytest.raises(ValueError, match="pictures of shape"):
+    with pytest.raises(ValueError, match="inputs of shape"):
         report.coupling_maps(model, x)
 
 
@@ -127,8 +134,8 @@ def test_a_sequential_of_our_layers_gets_its_figures_or_a_reason(digits):
     with pytest.raises(NotApplicable, match="needs a built"):
         report.feature_maps(own, x[0])
     own(x)
-    shares, rows, _ = coupling_shares(own, x[0])
-    assert shares.shape == (3, 10, 6, 6) and rows.tolist() == [8, 10, 12, 14, 16, 18]
+    shares, extent = shown_couplings(own, x[0])
+    assert shares.shape == (3, 10, 6, 6) and extent == [7, 19, 19, 7]
     figures = (report.feature_maps(own, x[0]), report.worst_mistakes(own, x, y))
     assert all(figure._repr_png_().startswith(b"\x89PNG") for figure in figures)
     for function in (report.reconstructions, report.separations, report.perturbations):
@@ -180,7 +187,7 @@ def test_the_verdict_on_routing_allows_for_the_classes(even, largest, is_little)
     assert RoutingEffect(8, 3, even, largest, 0.5, 0.9, 0).is_little == is_little
 
 
-def test_the_couplings_of_one_row_of_capsules_cover_an_oblong_picture(rng):
+def test_the_couplings_of_one_row_of_capsules_cover_an_oblong_image(rng):
     model = kc.CapsNet((14, 28, 1), 3, conv_kernel_size=5, decoder=False, **SMALL)
     figure = report.coupling_maps(model, rng.random((14, 28, 1)))
     *_, bottom, top = figure.axes[1].images[1].get_extent()

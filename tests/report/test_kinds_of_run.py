@@ -2,7 +2,6 @@
 
 import csv
 import re
-from unittest import mock
 
 import keras
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 from pages import assert_fits_a_phone, figure_texts, words
 
 import keras_capsnet as kc
-from keras_capsnet.trainer.training import finishing
 
 pytestmark = pytest.mark.long
 
@@ -24,7 +22,7 @@ def data(digits):
 
 
 @pytest.fixture(scope="module")
-def trained(data, tmp_path_factory):
+def trained(data, no_export, tmp_path_factory):
     """Return a function from a kind of run to its folder. Each is trained once."""
     root = tmp_path_factory.mktemp("kinds")
     layers = [keras.Input((7, 14, 1)), keras.layers.Flatten(), keras.layers.Dense(32, "relu")]
@@ -40,9 +38,8 @@ def trained(data, tmp_path_factory):
 
     def train(kind):
         if not (root / kind).exists():
-            with mock.patch.object(finishing, "export_saved_model", return_value=None):
-                samples, flags = kinds[kind]
-                kc.train(samples, out=root / kind, epochs=2, epoch_steps=4, batch_size=8, **flags)
+            samples, flags = kinds[kind]
+            kc.train(samples, out=root / kind, epochs=2, epoch_steps=4, batch_size=8, **flags)
         return kc.open_run(root / kind), root / kind / "report.html"
 
     return train
@@ -66,7 +63,7 @@ def test_both_phases_of_fine_tuning_are_named_and_marked(trained):
     _, page = trained("fine-tuned")
     assert "fine-tuned from a pretrained backbone, which was frozen for 2 epochs" in words(page)
     assert "fine-tuning begins" in figure_texts(page)["accuracy"]
-    assert "This is how the first test picture was routed" in words(page)
+    assert "This is how the first test image was routed" in words(page)
 
 
 def test_a_baseline_has_its_own_loss_and_every_mistake_can_be_traced(trained):

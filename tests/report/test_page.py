@@ -1,33 +1,28 @@
 """report.html, as a file and in headless Chromium."""
 
+import json
 import re
 import shutil
 import subprocess
-from unittest import mock
 
 import numpy as np
 import pytest
 from pages import assert_fits_a_phone, figure_texts, figures, words
 
 import keras_capsnet as kc
-from keras_capsnet.data.samples import Samples
 from keras_capsnet.trainer.cli.main import main
-from keras_capsnet.trainer.evaluation.figures import model_figures, predict_scores
-from keras_capsnet.trainer.report.page import Evaluated, Origin, write_report
-from keras_capsnet.trainer.training import finishing
 
 NAMES = ["</script><b>", r"$\bad{$", "四 & \x07"]
 
 
 @pytest.fixture(scope="module")
-def run(digits, tmp_path_factory):
+def run(digits, no_export, tmp_path_factory):
     root = tmp_path_factory.mktemp("report")
     x, y = (array[digits[1] < 3][:90] for array in digits[:2])
     np.savez(root / "data.npz", x=x, y=np.array(NAMES)[y])
     flags = ["--conv-filters=8", "--primary-types=2", "--epochs=2", "--batch-size=8"]
     flags += [f"--dataset={root / 'data.npz'}", f"--out={root / 'run'}", "--preset=mnist"]
-    with mock.patch.object(finishing, "export_saved_model", return_value=None):
-        assert main(["train", *flags]) == 0
+    assert main(["train", *flags]) == 0
     return root / "run"
 
 
@@ -44,8 +39,8 @@ def test_every_run_has_a_page_and_names_stay_text(run):
 
 def test_the_page_says_what_was_trained_and_how_it_went(run):
     text, metrics = words(run / "report.html"), kc.open_run(run).metrics
-    assert "pictures of 28×28 pixels into 3 classes" in text
-    assert re.search(r"trained on 6\d pictures of data.npz for 2 epochs", text)
+    assert "images, each 28×28 pixels of 1 channel, into 3 classes" in text
+    assert re.search(r"trained on 6\d images of data.npz for 2 epochs", text)
     assert f"reconstruction error is {metrics['reconstruction_error']:.1f}" in text
     assert "weight of 0.0005, as in the paper" in text
     assert "Routing did little here." in text
@@ -63,7 +58,7 @@ def test_the_demo_shows_the_trained_model(tmp_path):
     assert main(["demo", "--to", str(tmp_path / "demo.txt")]) == 2
     assert main(["demo", "--to", str(tmp_path / "demo.html")]) == 0
     text = words(tmp_path / "demo.html")
-    assert "trained on 59,000 pictures of MNIST" in text
+    assert "trained on 59,000 images of MNIST" in text
     assert re.search(r"It gets 99\.\d0% of 1,000", text)
     assert re.search(r"both digits right in 9\d\.\d% of 1,000 such pairs", text)
     assert re.search(r"3, 4\s+→\s(3, 4|4, 3)", text)
@@ -78,29 +73,29 @@ def test_the_command_writes_the_same_figures(run, tmp_path):
     assert main(["report", str(run), "--dataset", str(run.parent / "data.npz")]) == 2
 
 
-def test_in_a_browser_the_sliders_change_the_picture(run, browser):
+def test_in_a_browser_the_sliders_change_the_image(run, browser):
     browser.get((run / "report.html").as_uri())
     assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 0)")
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     buttons = browser.find_elements("css selector", "#examples button")
-    assert buttons[0].accessible_name.startswith("picture 1, answered as ")
+    assert buttons[0].accessible_name.startswith("image 1, answered as ")
 
-    def pictures():
+    def images():
         return [
             i.get_attribute("src") for i in browser.find_elements("css selector", "#sliders img")
         ]
 
-    before = pictures()
+    before = images()
     browser.find_elements("css selector", "#sliders input")[2].send_keys("\ue010")  # The End key.
-    assert [a != b for a, b in zip(before, pictures(), strict=True)] == [i == 2 for i in range(16)]
+    assert [a != b for a, b in zip(before, images(), strict=True)] == [i == 2 for i in range(16)]
     assert browser.find_elements("css selector", "#sliders output")[2].text == "0.25"
     slider = browser.find_elements("css selector", "#sliders input")[2]
     assert slider.get_attribute("aria-valuetext") == "0.25"
     browser.find_element("id", "reset").click()
-    assert pictures() == before
+    assert images() == before
     slider.send_keys("\ue010")
     buttons[1].click()
-    assert len(set(pictures())) == 1 and pictures()[0] != before[0]  # No offset carries over.
+    assert len(set(images())) == 1 and images()[0] != before[0]  # No offset carries over.
 
     links = browser.find_elements("css selector", "a[download]")
     assert all(link.get_attribute("href").startswith("data:image/svg") for link in links)
@@ -123,15 +118,19 @@ def test_in_a_browser_the_sliders_change_the_picture(run, browser):
     ],
 )
 @pytest.mark.long
-def test_other_models(arguments, classes, absent, rng, tmp_path):
+def test_other_models(arguments, classes, absent, rng, tmp_path, capsys):
     small = {"name": "mnist", "conv_filters": 2, "primary_types": 1, "num_classes": classes}
     model = kc.CapsNet.from_preset(**{**small, **arguments})
     labels = np.arange(200 if classes == 100 else 12) % classes
     labels = np.eye(classes, dtype="uint8")[labels] if model.multi_label else labels
-    samples = Samples(rng.integers(0, 256, (len(labels), *model.input_shape[1:]), "uint8"), labels)
-    scores, page = predict_scores(model, samples), tmp_path / "report.html"
-    evaluation = model_figures(model, scores, samples)
-    write_report(page, Evaluated(Origin("other"), model, samples, scores, evaluation))
+    x = rng.integers(0, 256, (len(labels), *model.input_shape[1:]), "uint8")
+    np.savez(tmp_path / "data.npz", x=x, y=labels)
+    model.save(tmp_path / "other.keras")
+    given = [str(tmp_path / "other.keras"), f"--dataset={tmp_path / 'data.npz'}"]
+    assert main(["evaluate", *given, "--json"]) == 0
+    evaluation = json.loads(capsys.readouterr().out)
+    page = tmp_path / "report.html"
+    assert main(["report", *given, f"--to={page}"]) == 0
     weakest = min(evaluation["classes"], key=lambda row: row["f1"])["name"]
     assert weakest in figure_texts(page)["confusion-matrix"]
     assert classes < 100 or f"The weakest classes are “{weakest}” (0 of 2 found)" in words(page)

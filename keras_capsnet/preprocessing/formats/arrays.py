@@ -1,4 +1,4 @@
-"""Reading one file of measurements, as float32 with the channels last."""
+"""Reading one signal, image of many bands or volume, as float32 with the channels last."""
 
 import math
 import re
@@ -49,10 +49,11 @@ def read_values(path: Path) -> Values:
     """Return a file's numbers, with its axes as they are stored."""
     try:
         if ending_of(path) not in READERS:
-            raise ValueError(f"measurements must be in one of {', '.join(READERS)}")
+            raise ValueError(f"an array must be in one of {', '.join(READERS)}")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes")
-        array = (found := READERS[ending_of(path)](path)).array
+        found = READERS[ending_of(path)](path)
+        array = found.array
         if array.dtype.kind not in "biuf" or not array.size:
             raise ValueError(f"it holds no real numbers, but {array.dtype} of shape {array.shape}")
         require_within(array.shape)
@@ -85,9 +86,8 @@ def has_channels_first(shape: Sequence[int]) -> bool:
     if len(shape) == 2:
         return first < last
     is_few = first <= FEW_CHANNELS < last and first < shape[1]
-    return (
-        is_few or first <= 4 < min(shape[1:]) or (len(shape) == 3 and first != shape[1] == last > 4)
-    )
+    is_odd_one = len(shape) == 3 and first != shape[1] == last > 4
+    return is_few or is_odd_one or first <= 4 < min(shape[1:])
 
 
 def _table(path: Path) -> Values:
@@ -105,9 +105,8 @@ def _arrays(path: Path) -> Values:
     found = {n: x for n, x in found.items() if not NO_CHANNEL.fullmatch(n.lower())} or found
     if len(found) == 1:
         return Values(found.popitem()[1])
-    if len({x.shape for x in found.values()}) != 1 or any(
-        x.size not in x.shape for x in found.values()
-    ):
+    are_vectors = all(x.size in x.shape for x in found.values())
+    if not are_vectors or len({x.shape for x in found.values()}) != 1:
         held = some(f"{name} {x.shape}" for name, x in found.items()) or "nothing"
         raise ValueError(f"it must hold one array, or vectors of one length. It holds {held}")
     names = ", ".join(re.sub(r"\d{3,}", "", name) for name in found)  # Such a number is the file's.
@@ -124,7 +123,8 @@ def _sound(path: Path) -> Values:
         rate, x = wavfile.read(path)
     if x.dtype.kind != "f":
         full = 2.0 ** (8 * x.itemsize - 1)
-        x = x / np.float32(full) - (x.dtype.kind == "u")
+        silence = 1 if x.dtype.kind == "u" else 0
+        x = x / np.float32(full) - silence
     return Values(x, f"{rate} Hz")
 
 
@@ -141,9 +141,10 @@ def _tiff(path: Path) -> Values:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        require_within((series := file.series[0]).shape)
-        array, axes = series.asarray(), series.axes
-    is_planar = len(axes) == 3 and axes[0] in "SC"  # Each band is stored as a picture of its own.
+        series = file.series[0]
+        require_within(series.shape)
+        array = series.asarray()
+    is_planar = array.ndim == 3 and series.axes[0] in "SC"  # Each band is an image of its own.
     return Values(np.moveaxis(array, 0, -1) if is_planar else array)
 
 

@@ -1,4 +1,4 @@
-"""Recognising picture files, and decoding them as a viewer would show them."""
+"""Recognising image files, and decoding them as a viewer would show them."""
 
 import contextlib
 import re
@@ -15,9 +15,9 @@ from PIL.ImageFile import ImageFile
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth
 from keras_capsnet.preprocessing.depth import Block, bits_for, refuse_depth
-from keras_capsnet.preprocessing.fitting import ORIENTATION, opaque, upright
+from keras_capsnet.preprocessing.pixels import ORIENTATION, opaque, upright
 
-#: Larger pictures are refused before they are decoded. The largest phone cameras make 200 million.
+#: Larger images are refused before they are decoded. The largest phone cameras make 200 million.
 MAX_PIXELS = 250_000_000
 
 #: Larger files are refused before they are read.
@@ -31,7 +31,7 @@ with contextlib.suppress(ImportError):
     pillow_heif.register_heif_opener()
     _FORMATS.append("HEIF")
 
-# A file with one of these endings is meant as a picture, so failing to read it is an error.
+# A file with one of these endings is meant as an image, so failing to read it is an error.
 IMAGE_ENDINGS = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".avif", ".jxl", ".jp2"),
@@ -71,17 +71,17 @@ def is_image(path: Path) -> bool:
 
 
 def read_picture(path: Path, depth: Depth) -> Block:
-    """Return a file's first picture, grey or RGB."""
+    """Return a file's first image, grey or RGB."""
     with opened(path) as image:
         encoding = f"{image.format} {getattr(image, 'quantization', '')}"
-        is_negative = _is_deep(image) and _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
-        pixels = np.atleast_3d(
-            _sixteen_bits(path, image) if _is_deep(image) else _eight_bits(image)
-        )
+        is_deep = _is_deep(image)
+        is_negative = _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
+        pixels = np.atleast_3d(_sixteen_bits(path, image) if is_deep else _eight_bits(image))
         pixels = upright_pixels(image, pixels)
-    if pixels.dtype == np.uint16:
-        colours, alpha = np.split(pixels, [1 if pixels.shape[2] < 3 else 3], axis=2)
-        (least, most), peak = depth.peaks, colours.max()
+    if is_deep:
+        colours, alpha = _split_alpha(pixels)
+        least, most = depth.peaks
+        peak = colours.max()
         if peak and not least <= peak <= most:
             refuse_depth(str(path), peak, depth)
         levels = _grey_levels(depth)[colours]
@@ -91,14 +91,20 @@ def read_picture(path: Path, depth: Depth) -> Block:
     return Block(pixels[None, ..., :1] if is_grey else pixels[None], encoding)
 
 
+def _split_alpha(pixels: np.ndarray) -> list[np.ndarray]:
+    """Return the grey or RGB channels, and the alpha channel if there is one."""
+    return np.split(pixels, [1 if pixels.shape[2] < 3 else 3], axis=2)
+
+
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[ImageFile]:
     """Lend a file whose header has been read. Whatever goes wrong with it becomes `Unreadable`."""
     try:
-        if not 0 < (size := path.stat().st_size) <= MAX_FILE_BYTES:
-            raise ValueError(
-                f"over the limit of {MAX_FILE_BYTES:,} bytes" if size else "empty file"
-            )
+        size = path.stat().st_size
+        if not size:
+            raise ValueError("empty file")
+        if size > MAX_FILE_BYTES:
+            raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes")
         # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -136,8 +142,9 @@ def _sixteen_bits(path: Path, image: ImageFile) -> np.ndarray:
         raise ValueError(f"16-bit {image.mode} is not read; save it as RGB")
     with opened(path) as again:  # Read in the other byte order, it gives the low bytes.
         tiles: Any = again.tile
-        swapped = {"L": "B", "N": "B", "B": "L"}[(mode := tiles[0].args[0])[-1]]
-        again.tile = [t._replace(args=(mode[:-1] + swapped, *t.args[1:])) for t in tiles]
+        mode = tiles[0].args[0]
+        swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
+        again.tile = [tile._replace(args=(swapped, *tile.args[1:])) for tile in tiles]
         return np.asarray(image).astype("uint16") << 8 | np.asarray(again)
 
 
@@ -147,7 +154,8 @@ def _eight_bits(image: ImageFile) -> np.ndarray:
     if image.mode == "I":  # A PGM that names its white, which Pillow has scaled to 16 bits.
         return (np.asarray(image) >> 8).astype("uint8")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    mode += "A" * image.has_transparency_data
+    if image.has_transparency_data:
+        mode += "A"
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
@@ -173,8 +181,8 @@ def depth_of_files(paths: Iterable[Path]) -> Depth:
     for path in paths:
         with contextlib.suppress(Unreadable), opened(path) as image:  # Decoding names those.
             if _is_deep(image):
-                pixels = np.atleast_3d(_sixteen_bits(path, image))
-                peaks.append(pixels[..., : 1 if pixels.shape[2] < 3 else 3].max())
+                colours, _ = _split_alpha(np.atleast_3d(_sixteen_bits(path, image)))
+                peaks.append(colours.max())
                 if bits_for(peaks[-1]) == 16:
                     break
     return Depth(bits_for(max(peaks)) if peaks else None)

@@ -100,16 +100,17 @@ def values_of(names: Sequence[str]) -> np.ndarray:
         codes = np.arange(len(names))
     if codes.max() < _COLOUR:
         return codes.astype(np.result_type(*map(np.min_scalar_type, (codes.min(), codes.max()))))
-    return np.where(codes[:, None] < _COLOUR, codes[:, None], codes[:, None] >> [16, 8, 0]).astype(
-        "u1"
-    )
+    codes = codes[:, None]
+    return np.where(codes < _COLOUR, codes, codes >> [16, 8, 0]).astype("uint8")
 
 
 def mask_name(source: Path, axes: int) -> str:
     """Return the name of the mask that is predicted for an input."""
     if ending_of(source) == ".nii":
         return source.name
-    return source.stem + (".png" if axes == 2 else ".tif" if ending_of(source) in TIFF else ".npy")
+    if axes == 2:
+        return f"{source.stem}.png"
+    return source.stem + (".tif" if ending_of(source) in TIFF else ".npy")
 
 
 def write_mask(path: Path, values: np.ndarray, source: Path, palette: Sequence[int]) -> None:

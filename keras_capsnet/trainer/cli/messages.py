@@ -41,12 +41,13 @@ def on_standard_error() -> Iterator[None]:
     """Send our messages to standard error, and keep the libraries' chatter from it."""
     from PIL import Image
 
-    Image.MAX_IMAGE_PIXELS = None  # `read_picture` has a limit of its own, above Pillow's.
+    Image.MAX_IMAGE_PIXELS = None  # We have a limit of our own, above Pillow's.
     warnings.filterwarnings("ignore", module="PIL")
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with redirect_stderr(_StoppingWhenClosed(sys.stderr)):
-        log, handler = logging.getLogger("keras_capsnet"), logging.StreamHandler()
+        log = logging.getLogger("keras_capsnet")
+        handler = logging.StreamHandler()
         handler.setFormatter(_InFlags())
         log.handlers, log.propagate = [handler], False
         log.setLevel(logging.INFO)

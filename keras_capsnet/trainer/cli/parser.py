@@ -5,8 +5,7 @@ The flags of `train` are declared in `recipe/parts.py`, and other commands borro
 
 import argparse
 import re
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,9 +16,19 @@ from keras_capsnet.trainer.experiments.table import EXPERIMENTS
 from keras_capsnet.trainer.request import DATA_FLAGS, FLAGS, TABLE_FLAGS
 from keras_capsnet.version import __version__
 
-_RUN = "a run folder, a .keras file, or compact:mnist for the package's model of digits"
+_RUN = "a run folder, a .keras file, or compact:mnist for the pretrained digit model"
 # The flags that messages name, beside the settings.
-_OTHER_FLAGS = ("out", "resume", "distort", "rows", "seeds", "sheet", "to", "value_range")
+_OTHER_FLAGS = (
+    "out",
+    "resume",
+    "distort",
+    "manifest",
+    "rows",
+    "seeds",
+    "sheet",
+    "to",
+    "value_range",
+)
 
 # The flags of `train` that most people need. The others are in --help-all.
 _COMMON = (
@@ -34,7 +43,6 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
-        message += ". For a plain CNN, add --baseline to a preset" * ("-cnn'" in message)
         raise UserError(f"{message}. See '{self.prog} --help'.")
 
 
@@ -69,11 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
         "report": _report,
         "reproduce": _reproduce,
     }.items():
-        command = commands.add_parser(name, help=add_flags.__doc__, description=add_flags.__doc__)
-        add_flags(command)
-        if name in ("evaluate", "predict", "explain", "export", "report"):
-            text = "as given to train, if that file registers classes that the model has"
-            command.add_argument("--model", help=text, **_typed(kinds.FUNCTION))
+        add_flags(commands.add_parser(name, help=add_flags.__doc__, description=add_flags.__doc__))
     return parser
 
 
@@ -87,7 +91,7 @@ def _opposite(name: str) -> str:
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
-    """Write the report of the trained digit models, with no training and no network."""
+    """Write the report of the pretrained digit models, with no training and no network."""
     text = "the page to write (default: demo.html)"
     parser.add_argument("--to", type=Path, default=Path("demo.html"), metavar="FILE", help=text)
 
@@ -95,13 +99,11 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 def _inspect(parser: argparse.ArgumentParser) -> None:
     """Show how train would read a data set, and what looks wrong with it."""
     add = parser.add_argument
-    add(
-        "dataset",
-        help=FLAGS["dataset"].help,
-        **{**_typed(kinds.NAME_OR_PATH), "metavar": "DATASET"},
-    )
-    add("--sheet", type=Path, metavar="FILE", help="write some images of each class, as a .png")
-    add("--json", action="store_true", help="print JSON instead of a table")
+    add("dataset", type=_parsing(kinds.NAME_OR_PATH), metavar="DATASET", help=FLAGS["dataset"].help)
+    add("--sheet", type=Path, metavar="FILE", help="write some samples of each class, as a .png")
+    text = "write a row for each sample, as a .csv that --dataset follows exactly"
+    add("--manifest", type=Path, metavar="FILE", help=text)
+    _add_json(parser)
     for name in DATA_FLAGS[1:]:
         _add_setting(parser, name)
 
@@ -120,20 +122,19 @@ def _train(parser: argparse.ArgumentParser, shown: Collection[str] = _COMMON) ->
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    """Show precision, recall and the confusion matrix."""
-    add = parser.add_argument
-    add("runs", nargs="+", type=Path, metavar="RUN", help=f"{_RUN}; several form an ensemble")
+    """Test a model, and show its metrics for each class."""
+    _add_run(parser, "runs", f"{_RUN}; several form an ensemble", nargs="+")
     _add_test_data(parser)
     text = "for a run of affine or affnist: rotate, shear and scale the digits, as in affNIST"
-    add("--distort", action="store_true", help=text)
-    add("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument("--distort", action="store_true", help=text)
+    _add_json(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     """Classify files, and print CSV: file,label,score. Or segment them."""
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help=_RUN)
-    add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
+    _add_run(parser)
+    _add_inputs(parser)
     text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
     add("--all-scores", action="store_true", help=text)
     add("--to", type=Path, metavar="FOLDER", help="where a segmenter writes its masks")
@@ -141,22 +142,21 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _explain(parser: argparse.ArgumentParser) -> None:
-    """Draw a map for each file of what spoke for the answer."""
-    add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help=_RUN)
-    add("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help="searched at any depth")
+    """Write a saliency map for each file."""
+    _add_run(parser)
+    _add_inputs(parser)
     text = "the folder that gets each map, as a .png over its input and as an .npy"
-    add("--to", required=True, type=Path, metavar="FOLDER", help=text)
+    parser.add_argument("--to", required=True, type=Path, metavar="FOLDER", help=text)
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    """Train capsules and their rivals alike, or take finished runs, and say what differs."""
+    """Train capsules and their baselines alike, or take finished runs, and compare them."""
     add = parser.add_argument
     parser.usage = "%(prog)s (--dataset NAME|PATH [any flags of train] | RUN RUN...) [--out DIR]"
     add("runs", nargs="*", type=Path, metavar="RUN", help="the others are compared with the first")
-    text = "for the runs, the page and the tables; the same command continues there"
+    text = "the folder for the runs, the page and the tables; the same command continues there"
     add("--out", type=Path, metavar="DIR", help=f"{text} (default: runs/NAME-compared)")
-    add("--json", action="store_true", help="print JSON instead of a table")
+    _add_json(parser)
     for name in FLAGS:
         _add_setting(parser, name, is_shown=name in _COMMON and name != "baseline")
 
@@ -164,14 +164,14 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     """Write a model for TF Serving, ONNX or LiteRT."""
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help=_RUN)
+    _add_run(parser)
     text = "the folder that gets a new version, model.onnx or model.tflite; or such a file's name"
     add("--to", required=True, type=Path, metavar="PATH", help=text)
     text = "saved_model for TF Serving, onnx, or litert for phones (default: saved_model)"
     add("--format", choices=("saved_model", "litert", "onnx"), help=text)
     text = "write litert with 8-bit weights, at about a quarter of the size"
     add("--quantize", action="store_true", help=text)
-    text = "the input's black and white, for a model of your own that does not know them"
+    text = "the lowest and highest input value, for a model of your own that does not store them"
     add("--value-range", nargs=2, type=float, metavar=("LOW", "HIGH"), help=text)
     _add_setting(parser, "bit_depth", default="as in training")
     text = "as in training; direct is the faster on a GPU; onnx and litert are always direct"
@@ -180,7 +180,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
 
 def _report(parser: argparse.ArgumentParser) -> None:
     """Write a page that shows what a run has learned."""
-    parser.add_argument("run", type=Path, metavar="RUN", help=_RUN)
+    _add_run(parser)
     _add_test_data(parser)
     text = "the page to write (default: report.html in the run folder)"
     parser.add_argument("--to", type=Path, metavar="FILE", help=text)
@@ -208,60 +208,74 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     text = "a folder of runs; the same command continues there (default: runs/EXPERIMENT-BUDGET)"
     add("--out", type=Path, metavar="DIR", help=text)
     add("--estimate", action="store_true", help="show how long it would take, and stop")
-    add("--json", action="store_true", help="print JSON instead of a table")
+    _add_json(parser)
+
+
+def _add_run(
+    parser: argparse.ArgumentParser, name: str = "run", text: str = _RUN, nargs: Any = None
+) -> None:
+    """Add what names a stored model."""
+    parser.add_argument(name, nargs=nargs, type=Path, metavar="RUN", help=text)
+    text = "as given to train, if that file registers classes that the model has"
+    parser.add_argument("--model", help=text, **_typed(kinds.FUNCTION))
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    text = "searched at any depth"
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help=text)
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 
 
 def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "dataset", default="the run's own test split")
-    for name in ("data_dir", *TABLE_FLAGS, "masks", "test_set", "skip_unreadable"):
-        _add_setting(parser, name)
+    for name in ("data_dir", "pattern", *TABLE_FLAGS, "masks", "test_set", "skip_unreadable"):
+        if name in FLAGS:
+            _add_setting(parser, name)
     _add_setting(parser, "bit_depth", default="as in training")
 
 
 def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = True) -> None:
     """Add a setting's flag. Its value is `None` unless it is given."""
     flag = FLAGS[name]
-    options: dict[str, Any] = {}
+    default = default or flag.rule or _default_of(name)
+    text = in_flags(f"{flag.help} (default: {default})" if default else flag.help)
+    names = [spelt(name)]
+    options: dict[str, Any]
     if flag.kind is kinds.SWITCH:
-        options.update(action=_Switch, nargs=0)
+        names.append(_opposite(name))
+        options = {"action": _Switch, "nargs": 0}
     elif flag.kind is kinds.NAMES:
-        options.update(nargs="+", metavar=flag.kind.placeholder)
+        options = {"nargs": "+", "metavar": flag.kind.placeholder}
     else:
-        options.update(_typed(flag.kind))
-    default = default or _defaults(name)
-    text = in_flags(flag.help) + (f" (default: {default})" if default else "")
+        options = _typed(flag.kind)
     text = text.replace("%", "%%") if is_shown else argparse.SUPPRESS
-    names = [spelt(name), *([_opposite(name)] if flag.kind is kinds.SWITCH else [])]
-    parser.add_argument(*names, default=None, help=text, **options)
+    parser.add_argument(*names, help=text, **options)
 
 
 def _typed(kind: kinds.Kind) -> dict[str, Any]:
+    return {"type": _parsing(kind), "metavar": kind.placeholder}
+
+
+def _parsing(kind: kinds.Kind) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
             return kind(text)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
-    return {"type": parse, "metavar": kind.placeholder, "choices": kind.choices or None}
+    return parse
 
 
-def _defaults(name: str) -> str:
-    """Describe a setting's default, and which presets have another: "0; compact: 0.15"."""
-    flag, usual = FLAGS[name], Recipe().fields()[name]
-    presets = defaultdict(list)
-    for each, preset in PRESETS.items():
-        if (value := preset.fields()[name]) not in (usual, None) and name != "image_size":
-            presets[value].append(each)
-    others = [f"{', '.join(names)}: {_shown(value)}" for value, names in presets.items()]
-    is_off = usual in (None, "", ()) or usual is False or not flag.kind.allowed(usual)
-    if is_off and not others:
-        return flag.rule
-    return "; ".join(filter(None, [_shown(usual), *others, flag.rule]))
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
+def _default_of(name: str) -> str:
+    """Describe a setting's default, or return "" for one that is off unless it is given."""
+    value, *others = (preset.fields()[name] for preset in PRESETS.values())
+    if any(other != value for other in others):
+        return "the preset's"
+    if value in (None, "", ()) or value is False or not FLAGS[name].kind.allowed(value):
+        return ""
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -274,8 +288,7 @@ def in_flags(message: str) -> str:
             return match[0]
         if value in (None, "True", "False"):
             return _opposite(name) if value == "False" else spelt(name)
-        if size := re.fullmatch(r"\[(\d+), (\d+)\]", value):
-            value = "x".join(size.groups())
+        value = re.sub(r"^\[(\d+), (\d+)\]$", r"\1x\2", value)
         return f"{spelt(name)} {value}"
 
     return re.sub(r"`(\w+)(?:=([^`]*))?`", respelt, message)

@@ -18,9 +18,9 @@ _MOST_IN_MATRIX = 20
 
 _OVERLAPS = {
     "unknown": "It is unknown whether the model, or a file that it began from, was trained on "
-    "these pictures: only a run folder records that.",
-    "all": "This is no test accuracy: the run's old split trains on these pictures' copies or "
-    "groups. Start a new run.",
+    "these samples: only a run folder records that.",
+    "all": "This is no test accuracy: the run's old split trains on these samples' duplicates "
+    "or groups. Start a new run.",
 }
 
 
@@ -32,8 +32,8 @@ class Confusion(NamedTuple):
     answer: str | None
 
 
-def commonest_confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
-    """Return the three commonest kinds of mistake, and all that are as common as the third."""
+def confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
+    """Return each kind of mistake, the commonest first."""
     matrix = np.array(evaluation["confusion_matrix"])
     names = [row["name"] for row in evaluation["classes"]]
     if evaluation["multi_label"]:
@@ -42,12 +42,17 @@ def commonest_confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
     else:
         cells = ((i, j) for i, j in np.argwhere(matrix) if i != j)
         found = [Confusion(int(matrix[i, j]), names[i], names[j]) for i, j in cells]
-    found.sort(key=lambda each: -each.times)
+    return sorted(found, key=lambda each: -each.times)
+
+
+def commonest_confusions(evaluation: Mapping[str, Any]) -> list[Confusion]:
+    """Return the three commonest kinds of mistake, and all that are as common as the third."""
+    found = confusions(evaluation)
     return [each for each in found if each.times >= found[:3][-1].times]
 
 
 def weakest_first(evaluation: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Return the classes' figures by rising F1, each with its `number`."""
+    """Return the classes' metrics by rising F1, each with its `number`."""
     rows = [{**row, "number": number} for number, row in enumerate(evaluation["classes"])]
     return sorted(rows, key=lambda row: 2 if row["f1"] is None else row["f1"])
 
@@ -57,16 +62,17 @@ def readable_matrix(evaluation: Mapping[str, Any]) -> tuple[np.ndarray, list[str
 
     Of many classes it has only the weakest, and one more column for all other answers.
     """
-    matrix, rows = np.array(evaluation["confusion_matrix"]), weakest_first(evaluation)
-    kept = sorted(row["number"] for row in rows[:_MOST_IN_MATRIX])
-    matrix = matrix[kept]
-    if matrix.ndim == 2 and len(kept) < len(rows):
-        matrix = np.column_stack([matrix[:, kept], np.delete(matrix, kept, axis=1).sum(axis=1)])
-    return matrix, [evaluation["classes"][number]["name"] for number in kept]
+    classes = evaluation["classes"]
+    kept = sorted(row["number"] for row in weakest_first(evaluation)[:_MOST_IN_MATRIX])
+    matrix = np.array(evaluation["confusion_matrix"])[kept]
+    if matrix.ndim == 2 and len(kept) < len(classes):
+        others = np.delete(matrix, kept, axis=1).sum(axis=1)
+        matrix = np.column_stack([matrix[:, kept], others])
+    return matrix, [classes[number]["name"] for number in kept]
 
 
 class RoutingEffect(NamedTuple):
-    """Means over some pictures, after the first iteration and after the last."""
+    """Means over some samples, after the first iteration and after the last."""
 
     inputs: int
     iterations: int
@@ -77,7 +83,7 @@ class RoutingEffect(NamedTuple):
     #: The length of the class capsule that wins in the end.
     first_length: float
     last_length: float
-    #: How many pictures end with another longest capsule than they began with.
+    #: How many samples end with another longest capsule than they began with.
     changed: int
 
     @property
@@ -89,20 +95,22 @@ class RoutingEffect(NamedTuple):
         return self.largest < min(self.even + _LITTLE * (1 - self.even), _GROWTH * self.even)
 
 
-def routing_effect(model: Classifier, images: np.ndarray) -> RoutingEffect:
-    """Measure what the iterations after the first do with these pictures."""
-    pictures = routed(model, images)
-    iterations, inputs, _ = pictures[0].couplings.shape
-    largest = np.mean([each.couplings[-1].max(axis=1) for each in pictures])
-    winner = np.mean([each.lengths[:, each.lengths[-1].argmax()] for each in pictures], axis=0)
-    changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in pictures)
-    ends = (pictures[0].even, float(largest), winner[0], winner[-1])
-    return RoutingEffect(inputs, iterations, *ends, int(changed))
+def routing_effect(model: Classifier, x: np.ndarray) -> RoutingEffect:
+    """Measure what the iterations after the first do with these inputs."""
+    samples = routed(model, x)
+    iterations, inputs, _ = samples[0].couplings.shape
+    largest = np.mean([each.couplings[-1].max(axis=1) for each in samples])
+    winner = np.mean([each.lengths[:, each.lengths[-1].argmax()] for each in samples], axis=0)
+    changed = sum(each.lengths[0].argmax() != each.lengths[-1].argmax() for each in samples)
+    return RoutingEffect(
+        inputs, iterations, samples[0].even, float(largest), winner[0], winner[-1], int(changed)
+    )
 
 
-def one_routing(model: Classifier, image: np.ndarray) -> list[dict[str, Any]]:
-    """Return the length and the mean coupling of one picture's longest capsules, by iteration."""
-    (found,), names = routed(model, image[None]), class_names(model)
+def one_routing(model: Classifier, x: np.ndarray) -> list[dict[str, Any]]:
+    """Return the length and the mean coupling of one input's longest capsules, by iteration."""
+    (found,) = routed(model, x[None])
+    names = class_names(model)
     longest = np.argsort(-found.lengths[-1], kind="stable")[:3]
     means = found.couplings.mean(axis=1)
     return [
@@ -112,12 +120,14 @@ def one_routing(model: Classifier, image: np.ndarray) -> list[dict[str, Any]]:
 
 
 def notes_on(evaluation: Mapping[str, Any]) -> list[str]:
-    """Return what must be said beside a test's figures, as sentences."""
-    notes, overlap = [], evaluation.get("overlap_with_training")
+    """Return what must be said beside a test's metrics, as sentences."""
+    notes = []
     if "models" in evaluation:
         notes.append(f"This is an ensemble of {evaluation['models']} models.")
     if evaluation.get("left_out"):
         notes.append(f"Left out: {in_words(evaluation['left_out'])}.")
     if evaluation.get("ignore_groups"):
         notes.append("Groups were ignored, so one may be both trained on and tested.")
-    return notes + [_OVERLAPS[overlap]] if overlap in _OVERLAPS else notes
+    if evaluation.get("overlap_with_training") in _OVERLAPS:
+        notes.append(_OVERLAPS[evaluation["overlap_with_training"]])
+    return notes

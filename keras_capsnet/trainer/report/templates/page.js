@@ -9,7 +9,7 @@ addEventListener("beforeprint", () => {
 });
 
 if (document.getElementById("sliders")) {
-  const { examples, offsets } = JSON.parse(document.getElementById("drawings").textContent);
+  const { examples, offsets } = JSON.parse(document.getElementById("frames").textContent);
   const labels = document.querySelectorAll("#sliders label");
   const buttons = document.querySelectorAll("#examples button");
   const middle = (offsets.length - 1) / 2;

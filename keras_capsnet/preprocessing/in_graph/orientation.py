@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_capsnet.preprocessing.fitting import ORIENTATION
+from keras_capsnet.preprocessing.pixels import ORIENTATION
 from keras_capsnet.utils.aliases import Tensor
 
 # A PNG of the largest size has about 12,000 chunks.
@@ -26,9 +26,10 @@ def jpeg_orientation(content: Tensor) -> Tensor:
         is_fill = _number(content, at + 1, 1) == 0xFF
         return at + tf.where(is_fill, tf.ones_like(at), 2 + _number(content, at + 2, 2))
 
-    at = _walk(
-        content, 2, after, lambda at: is_exif(at) | (_number(content, at + 1, 1) == _JPEG_PIXELS)
-    )
+    def stops(at: Tensor) -> Tensor:
+        return is_exif(at) | (_number(content, at + 1, 1) == _JPEG_PIXELS)
+
+    at = _walk(content, 2, after, stops)
     return _in_block(tf.where(is_exif(at), _part(content, at + 10, _LARGEST_BLOCK), ""))
 
 
@@ -38,10 +39,11 @@ def png_orientation(content: Tensor) -> Tensor:
     def is_exif(at: Tensor) -> Tensor:
         return _part(content, at + 4, 4) == b"eXIf"
 
+    def after(at: Tensor) -> Tensor:
+        return at + 12 + _number(content, at, 4)
+
     has_none = tf.size(tf.strings.split(content, "eXIf", maxsplit=1)) < 2
-    at = _walk(
-        content, 8, lambda at: at + 12 + _number(content, at, 4), lambda at: has_none | is_exif(at)
-    )
+    at = _walk(content, 8, after, lambda at: has_none | is_exif(at))
     return _in_block(tf.where(is_exif(at), _part(content, at + 8, _LARGEST_BLOCK), ""))
 
 
@@ -71,13 +73,10 @@ def _in_block(block: Tensor) -> Tensor:
     is_little = _part(block, 0, 2) == b"II"
 
     def numbers(places: Tensor, length: int) -> Tensor:
-        inside = tf.minimum(
-            places[..., None] + tf.range(length, dtype=tf.int64), tf.size(values, tf.int64) - 1
-        )
+        offsets = places[..., None] + tf.range(length, dtype=tf.int64)
+        digits = tf.gather(values, tf.minimum(offsets, tf.size(values, tf.int64) - 1))
         weights = tf.constant([256**place for place in range(length)], tf.int64)
-        return tf.reduce_sum(
-            tf.gather(values, inside) * tf.where(is_little, weights, weights[::-1]), -1
-        )
+        return tf.reduce_sum(digits * tf.where(is_little, weights, weights[::-1]), -1)
 
     directory = numbers(tf.constant(4, tf.int64), 4)
     entries = directory + 2 + 12 * tf.range(numbers(directory, 2))

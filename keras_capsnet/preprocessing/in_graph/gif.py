@@ -6,7 +6,8 @@ cut short, and paints transparent pixels black. So it gets a new file of one che
 
 import tensorflow as tf
 
-from keras_capsnet.export.image_file import CORRUPT, MAX_FILE_BYTES, ImageFile, checked
+from keras_capsnet.preprocessing.assertions import checked
+from keras_capsnet.preprocessing.in_graph.image_file import CORRUPT, MAX_FILE_BYTES, ImageFile
 from keras_capsnet.utils.aliases import Tensor
 
 _EXTENSION, _GRAPHIC_CONTROL, _FRAME = b"!", b"!\xf9", b","

@@ -5,6 +5,7 @@ from typing import Literal
 
 import tensorflow as tf
 
+from keras_capsnet.preprocessing.assertions import checked
 from keras_capsnet.utils.aliases import Tensor
 
 #: Full-frame cameras make up to 61 million pixels, and medium-format ones 102 million.
@@ -16,12 +17,6 @@ MAX_SIDE = 65_535
 MAX_FILE_BYTES = 100_000_000
 
 CORRUPT = "The image file is corrupt or cut short."
-
-
-def checked(value: Tensor, condition: Tensor, *message: str | Tensor) -> Tensor:
-    """Return `value`, which nothing can use until `condition` has been found true."""
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=list(message))]):
-        return tf.identity(value)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from keras_capsnet.export.image_file import ImageFile, checked
+from keras_capsnet.preprocessing.assertions import checked
+from keras_capsnet.preprocessing.in_graph.image_file import ImageFile
 from keras_capsnet.utils.aliases import Tensor
 
 _PLAIN, _BIT_FIELDS = 0, 3

@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_capsnet.export.bmp import decode_bmp
-from keras_capsnet.export.gif import decode_gif
-from keras_capsnet.export.image_file import MAX_FILE_BYTES, ImageFile, checked
-from keras_capsnet.export.orientation import jpeg_orientation, png_orientation
 from keras_capsnet.models.contract import Depth
-from keras_capsnet.preprocessing.fitting import opaque, upright
+from keras_capsnet.preprocessing.assertions import checked
+from keras_capsnet.preprocessing.in_graph.bmp import decode_bmp
+from keras_capsnet.preprocessing.in_graph.gif import decode_gif
+from keras_capsnet.preprocessing.in_graph.image_file import MAX_FILE_BYTES, ImageFile
+from keras_capsnet.preprocessing.in_graph.orientation import jpeg_orientation, png_orientation
+from keras_capsnet.preprocessing.pixels import opaque, upright
 from keras_capsnet.utils.aliases import Tensor
 
 
-def decode_picture(content: Tensor, depth: Depth) -> Tensor:
+def decode_image(content: Tensor, depth: Depth) -> Tensor:
     """Return a PNG, JPEG, BMP or GIF file as upright, opaque uint8 pixels, grey or RGB."""
     size = tf.strings.length(content)
     content = checked(content, size > 0, "The image file is empty.")
@@ -55,8 +56,10 @@ def _shallow_png(file: ImageFile) -> Tensor:
 def _deep_png(file: ImageFile, depth: Depth) -> Tensor:
     pixels = tf.cast(tf.io.decode_png(file.content, dtype=tf.uint16), tf.int32)
     count = tf.where(tf.shape(pixels)[2] < 3, 1, 3)
-    colours, alpha = pixels[..., :count], tf.cast(pixels[..., count:] // 256, tf.uint8)
-    (least, most), peak = depth.peaks, tf.reduce_max(colours)
+    colours = pixels[..., :count]
+    alpha = tf.cast(pixels[..., count:] // 256, tf.uint8)
+    least, most = depth.peaks
+    peak = tf.reduce_max(colours)
     suits = (peak == 0) | ((peak >= least) & (peak <= most))
     message = (
         f"The 16-bit file does not suit the model: {depth.expectation}. Send 8-bit files, or "

@@ -1,0 +1,1 @@
+"""Image decoders of stock TensorFlow ops, with which a SavedModel takes files."""

@@ -1,0 +1,182 @@
+"""A classifier's page."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_capsnet import report
+from keras_capsnet.models.backbones import pretrained_in
+from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.recipe import PAPER_WEIGHT
+from keras_capsnet.report import capsules
+from keras_capsnet.report.answers import MISTAKES, worst_rows
+from keras_capsnet.report.drawing import NotApplicable, listed
+from keras_capsnet.report.views import heated, viewed
+from keras_capsnet.saliency import explain
+from keras_capsnet.tasks import as_truth
+from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.report import findings
+from keras_capsnet.trainer.report.embedding import thumbnail_url
+from keras_capsnet.trainer.report.evaluated import Evaluated
+from keras_capsnet.trainer.report.rendering import write_page
+
+_EXAMPLES = 10
+
+# The sliders get no further example if their images would then take up more than this.
+_SLIDER_BYTES = 1_400_000
+
+
+class _Part(NamedTuple):
+    """Something to show, or the reason why there is nothing."""
+
+    value: Any = None
+    reason: str = ""
+
+
+def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None = None) -> None:
+    """Write the page of a model. A second one, of `overlapping` objects, gets a section."""
+    _, model, samples, scores, evaluation, _ = evaluated
+    names = class_names(model)
+    rows, truth = _examples(evaluated)
+    x = _inputs(evaluated, rows)
+    wrong = worst_rows(model, scores, samples.labels)
+    worst = wrong[:MISTAKES] if len(wrong) else rows[:1]
+    x_worst = _inputs(evaluated, worst)
+    write_page(
+        path,
+        "classification.html",
+        evaluated,
+        is_first_fold=evaluated.rows is not None,
+        classes=findings.weakest_first(evaluation),
+        confusions=findings.commonest_confusions(evaluation),
+        confusion=report.confusion_matrix(*findings.readable_matrix(evaluation)),
+        mistakes=_part(report.worst_mistakes, model, x_worst, samples.labels[worst], scores[worst]),
+        shown_mistakes=_answered(evaluated, worst, x_worst),
+        roc=_part(report.roc_curves, scores, samples.labels, names),
+        precision=_part(report.precision_recall_curves, scores, samples.labels, names),
+        maps=_part(_saliency_maps, evaluated, rows, wrong),
+        filters=_Part() if pretrained_in(model) else _part(report.feature_maps, model, x[0]),
+        first=_answered(evaluated, rows[:1], x)[0],
+        highest=sorted(zip(scores[rows[0]], names, strict=True), reverse=True)[:5],
+        overlap=overlapping and _overlap_section(overlapping),
+        **_capsule_sections(model, x, truth),
+    )
+
+
+def _part(function: Callable[..., Any], *arguments: Any) -> _Part:
+    try:
+        return _Part(function(*arguments))
+    except NotApplicable as error:
+        return _Part(reason=str(error))
+
+
+def _examples(evaluated: Evaluated) -> tuple[np.ndarray, np.ndarray]:
+    """Return some of the model's own test rows, and their truth. None is picked by eye.
+
+    They are the first of each class, then the second, and so on. If samples have several
+    labels, the first with two comes first.
+    """
+    _, model, samples, _, _, rows = evaluated
+    rows = (np.arange(len(samples)) if rows is None else rows)[:10_000]
+    truth = as_truth(samples.labels[rows], model.num_classes)
+    ranks = np.where(truth, truth.cumsum(axis=0), 0).max(axis=1)
+    ranks[ranks == 0] = len(rows)
+    ranks[np.flatnonzero(truth.sum(axis=1) > 1)[:1]] = 0
+    chosen = np.argsort(ranks, kind="stable")[:_EXAMPLES]
+    return rows[chosen], truth[chosen]
+
+
+def _inputs(evaluated: Evaluated, rows: np.ndarray) -> np.ndarray:
+    batches = Batches.for_model(evaluated.model, evaluated.samples).in_order(rows)
+    return np.concatenate([x for x, _ in batches.as_numpy_iterator()])
+
+
+def _answered(evaluated: Evaluated, rows: np.ndarray, x: np.ndarray) -> list[dict[str, Any]]:
+    """Return what traces some test samples: each one's view, name, truth, answer and score."""
+    _, model, samples, scores, _, _ = evaluated
+    names = samples.names
+    truth = as_truth(samples.labels[rows], model.num_classes)
+    answers = np.asarray(model.present(scores[rows]))
+    return [
+        {
+            "image": viewed(model.contract, x[i]),
+            "file": names[row],
+            "truth": listed(model, truth[i]),
+            "answer": listed(model, answers[i]),
+            "score": scores[row].max(),
+        }
+        for i, row in enumerate(rows)
+    ]
+
+
+def _saliency_maps(evaluated: Evaluated, examples: np.ndarray, wrong: np.ndarray) -> dict[str, Any]:
+    """Return a few right and wrong answers, each with its map."""
+    model = evaluated.model
+    count = 2 if pretrained_in(model) else 4
+    right = examples[~np.isin(examples, wrong)]
+    if evaluated.rows is not None:
+        wrong = wrong[np.isin(wrong, evaluated.rows)]
+    found = {}
+    for title, rows in {"right": right[:count], "wrong": wrong[:count]}.items():
+        if len(rows):
+            x = _inputs(evaluated, rows)
+            maps = explain(model, x, evaluated.scores[rows].argmax(axis=1))
+            found[title] = _answered(evaluated, rows, x)
+            for i, answered in enumerate(found[title]):
+                answered["map"] = heated(model.contract, x[i], maps[i])
+    return found
+
+
+def _capsule_sections(model: Classifier, x: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """Return what the page shows of the class capsules and their routing, for the examples `x`."""
+    if not isinstance(model, CapsuleModel):
+        return {"dimensions": 0}
+    return {
+        "dimensions": model.readout.input.shape[-1],
+        "weight": model.reconstruction_weight,
+        "paper_weight": PAPER_WEIGHT,
+        "reconstructed_values": model.objects * x[0].size,
+        "reconstructions": _part(capsules.reconstruction_tiles, model, x),
+        "separations": _part(capsules.separation_tiles, model, x, truth),
+        "offsets": capsules.OFFSETS.round(2).tolist(),
+        "sliders": _part(_sliders, model, x),
+        "perturbations": _part(report.perturbations, model, x[0]),
+        "examples": len(x),
+        "routing": _part(findings.routing_effect, model, x),
+        "one_routing": _part(findings.one_routing, model, x[0]),
+        "couplings": _part(report.coupling_maps, model, x[0], model.objects + 1),
+    }
+
+
+def _overlap_section(evaluated: Evaluated) -> dict[str, Any]:
+    model = evaluated.model
+    rows, truth = _examples(evaluated)
+    x = _inputs(evaluated, rows)
+    return {
+        "evaluation": evaluated.evaluation,
+        "separations": capsules.separation_tiles(model, x, truth),
+        "routing": findings.routing_effect(model, x),
+        "couplings": report.coupling_maps(model, x[0], model.objects + 1),
+    }
+
+
+def _sliders(model: Classifier, examples: np.ndarray) -> list[dict[str, Any]]:
+    """Return, for some examples, an image for every position of every slider."""
+    sliders: list[dict[str, Any]] = []
+    for example in examples:
+        label, views = capsules.perturbed(model, example)
+        sliders.append(
+            {
+                "name": class_names(model)[label],
+                "input": thumbnail_url(viewed(model.contract, example)),
+                "frames": [list(map(thumbnail_url, row)) for row in views],
+                "visible": int(capsules.visible_dimensions(views).sum()),
+            }
+        )
+        bytes_each = len(str(sliders)) / len(sliders)
+        if bytes_each * (len(sliders) + 1) > _SLIDER_BYTES:
+            break
+    return sliders

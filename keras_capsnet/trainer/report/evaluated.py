@@ -1,0 +1,43 @@
+"""What a page is about."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.recipe import Recipe
+
+
+class Origin(NamedTuple):
+    """Where a model comes from, as far as that is known."""
+
+    name: str
+    #: Its preset or backbone.
+    design: str = ""
+    trained_on: str = ""
+    #: The numbers of training and validation samples.
+    sizes: tuple[int, int] = (0, 0)
+    #: The name of the test data, if that is not held out from `trained_on`.
+    tested_on: str = ""
+    folds: int = 0
+    history: Mapping[str, Sequence[float]] = {}
+    #: Whether the data came with its test split.
+    has_given_test: bool = False
+    #: The record of its run.
+    recipe: Recipe | None = None
+    metrics: Mapping[str, Any] = {}
+    versions: Mapping[str, str] = {}
+
+
+class Evaluated(NamedTuple):
+    """A model, the `scores` of test `samples`, and their `evaluation`."""
+
+    origin: Origin
+    model: Classifier
+    samples: Samples
+    scores: np.ndarray
+    evaluation: Mapping[str, Any]
+    #: With folds, `model` is that of the first, and these are the samples that it was tested on.
+    rows: np.ndarray | None = None

@@ -1,0 +1,77 @@
+"""Filling a template, and what the pages of all tasks share."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from keras_capsnet.layers.routed import Routed
+from keras_capsnet.models.backbones import pretrained_in
+from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.head import parameters_learned
+from keras_capsnet.preprocessing import viewer_for
+from keras_capsnet.report.answers import curve_names, learning_curves
+from keras_capsnet.report.drawing import mosaic_figure
+from keras_capsnet.trainer.report import embedding
+from keras_capsnet.trainer.report.evaluated import Evaluated
+from keras_capsnet.trainer.report.findings import notes_on
+from keras_capsnet.utils.atomic import replacing
+
+# All that is put into a page stays text.
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("keras_capsnet.trainer.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+TEMPLATES.filters.update(
+    figure_url=embedding.figure_url,
+    thumbnail_url=embedding.thumbnail_url,
+    png_url=embedding.png_url,
+    mosaic=mosaic_figure,
+    commas="{:,}".format,
+    last_part=lambda name: Path(name).name,
+)
+
+
+def write_page(path: Path, template: str, evaluated: Evaluated, **parts: Any) -> None:
+    """Write a model's page: how it was built and trained, and the `parts` that its task adds."""
+    origin, model = evaluated.origin, evaluated.model
+    frozen_epochs = origin.metrics.get("frozen_epochs", 0)
+    curves = {}
+    for name in curve_names(origin.history):
+        own = {key: x for key, x in origin.history.items() if key in (name, f"val_{name}")}
+        curves[name] = learning_curves(own, frozen_epochs)
+    notes = notes_on(evaluated.evaluation)
+    if not origin.tested_on:
+        notes += origin.metrics.get("notes", ())
+    viewer = viewer_for(model.contract)
+    page = TEMPLATES.get_template(template).render(
+        origin=origin,
+        model=_facts(model, is_fine_tuned=bool(frozen_epochs)),
+        viewer=viewer,
+        noun=viewer.noun,
+        evaluation=evaluated.evaluation,
+        notes=notes,
+        curves=curves,
+        **parts,
+    )
+    write_text(path, page)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:
+    routes = isinstance(model, CapsuleModel) or any(isinstance(x, Routed) for x in model.layers)
+    return {
+        "design": "capsule network" if routes else "plain convolutional network",
+        "parameters": model.count_params(),
+        "learned": parameters_learned(model, is_fine_tuned),
+        "is_pretrained": bool(pretrained_in(model)),
+        "classes": model.num_classes,
+        "objects": model.objects,
+        "headline": model.task.headline,
+    }
