@@ -3,7 +3,7 @@
     python benchmarks/copies.py MNIST CIFAR10 FLOWERS ETH80
 
 Each is given as for `train --dataset`. Labels are not used here. In a run, near copies must also
-have the same labels, so it mistakes no more pictures than this does.
+have the same labels, so it mistakes no more images than this does.
 """
 
 import io
@@ -16,18 +16,18 @@ from PIL import Image, ImageDraw
 
 from keras_capsnet.models.contract import Depth
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.trainer.data.duplicates import Marks, near_copies
-from keras_capsnet.trainer.data.opening import open_dataset
-from keras_capsnet.trainer.data.pictures import PictureArray
+from keras_capsnet.trainer.data.duplicates import Marks, near_duplicates
+from keras_capsnet.trainer.data.sources.stored import ImageArrays, stored_arrays, stored_images
+from keras_capsnet.trainer.opening import open_dataset
 
 
-def marks_of(pictures):
-    return Marks.joined([Marks.of(*load()) for load in pictures.blocks(Depth())])
+def marks_of(images):
+    return Marks.joined([Marks.of(*load()) for load in images.blocks(Depth())])
 
 
 def paired(marks, groups=None):
-    """Count the pictures that are joined with one that is not equal, nor of their group."""
-    a, b = pairs = near_copies(marks)
+    """Count the images that are joined with one that is not equal, nor of their group."""
+    a, b = pairs = near_duplicates(marks)
     return len(np.unique(pairs if groups is None else pairs[:, groups[a] != groups[b]]))
 
 
@@ -64,13 +64,15 @@ def main(*places):
     rng = np.random.default_rng(0)
     for name, place in zip(("MNIST", "CIFAR-10", "flowers", "ETH-80"), places, strict=True):
         dataset = open_dataset(DataRecipe(dataset=place))
-        marks, count = marks_of(dataset.pictures), len(dataset.labels)
+        marks, count = marks_of(stored_images(dataset)), len(dataset)
         groups = dataset.groups if name == "ETH-80" else None
         print(f"{name}: {paired(marks, groups):,} of {count:,} taken for copies")
         rows = np.sort(rng.choice(count, 400, replace=False))
-        chosen = [x for load in dataset.pictures.take(rows).blocks(Depth()) for x in load().pixels]
+        chosen = [
+            x for load in stored_images(dataset.only(rows)).blocks(Depth()) for x in load().pixels
+        ]
         for kind in ("resized", "recompressed", "mirrored or turned"):
-            pairs = near_copies(Marks.joined([marks, *(copied(x, kind, rng) for x in chosen)]))
+            pairs = near_duplicates(Marks.joined([marks, *(copied(x, kind, rng) for x in chosen)]))
             found = {tuple(pair) for pair in np.sort(pairs.T).tolist()}
             hits = sum((row, count + number) in found for number, row in enumerate(rows.tolist()))
             print(f"  {kind}: {hits} of 400 found")
@@ -80,12 +82,15 @@ def main(*places):
     print(f"simulated fixed cameras: {sum(wrong)} of {200 * len(cameras):,} taken for copies")
 
     # MNIST's training digits, each moved in up to ten ways.
-    digits = open_dataset(DataRecipe(dataset=places[0])).splits["train"].pictures.parts[0]
+    mnist = open_dataset(DataRecipe(dataset=places[0]))
+    (digits,) = stored_arrays(mnist.only(mnist["given"] == "train"))
     for moves in (1, 10):
-        moved = PictureArray([np.roll(digits, divmod(i, 4), (1, 2)) for i in range(moves)])
-        seconds = min(timeit.repeat(lambda x=moved: near_copies(marks_of(x)), number=1, repeat=3))
+        moved = ImageArrays([np.roll(digits, divmod(i, 4), (1, 2)) for i in range(moves)])
+        seconds = min(
+            timeit.repeat(lambda x=moved: near_duplicates(marks_of(x)), number=1, repeat=3)
+        )
         tracemalloc.start()
-        near_copies(marks_of(moved))
+        near_duplicates(marks_of(moved))
         megabytes = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         print(f"{moves * len(digits):,} digits: {seconds:.1f} s, {megabytes:.0f} MB at the peak")

@@ -3,7 +3,7 @@
     python benchmarks/explaining.py PHOTOS [--backbones NAME...] [--seed 1] [--out runs/cues]
 
 PHOTOS is a folder of photos. They get their classes at random, so only the cue tells: a small
-picture of a temple in a photo, or a short ripple in a random walk. A map finds the cue if its peak
+image of a temple in a photo, or a short ripple in a random walk. A map finds the cue if its peak
 lies on it. The same model with fresh weights should not.
 """
 

@@ -50,7 +50,7 @@ def load(split: str) -> tuple[Data, Data]:
 
 
 def prepare(case: Case, digits: Data) -> Data:
-    """Return 3 against 5, all ten digits, or 100 pictures of each two-digit number.
+    """Return 3 against 5, all ten digits, or 100 images of each two-digit number.
 
     The small models get digits of 14×14 pixels.
     """

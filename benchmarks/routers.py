@@ -44,7 +44,7 @@ class Task(NamedTuple):
 TASKS = {
     "multimnist": Task("mnist", 3000, {"preset": "multimnist"}, objects=2),
     "smallnorb": Task("smallnorb", 2500, {"preset": "smallnorb"}),
-    "fashion": Task(  # 2,000 of its 60,000 pictures.
+    "fashion": Task(  # 2,000 of its 60,000 images.
         "fashion_mnist",
         1200,
         {"preset": "compact", "warp": 0, "shift": 1, "flip": True, "validation_split": 58 / 60},
@@ -94,8 +94,8 @@ def measure(run: Run) -> dict[str, Any]:
     result = {"seconds": time.process_time() - start, "parameters": model.count_params()}
     result["accuracy"] = model.evaluate(data.test, verbose=0, return_dict=True)["accuracy"]
     if isinstance(model, kc.CapsNet):
-        pictures = np.concatenate([x for x, _ in data.test.take(16)])
-        result["coupling"] = float(model.couplings(pictures).max(axis=-1).mean())
+        images = np.concatenate([x for x, _ in data.test.take(16)])
+        result["coupling"] = float(model.couplings(images).max(axis=-1).mean())
     return {**run._asdict(), **result}
 
 

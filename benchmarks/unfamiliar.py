@@ -1,4 +1,4 @@
-"""Show how many pictures of each kind a calibrated MNIST model flags as unfamiliar.
+"""Show how many images of each kind a calibrated MNIST model flags as unfamiliar.
 
     python benchmarks/unfamiliar.py RUN MNIST FASHION_MNIST
 
@@ -26,14 +26,14 @@ def main() -> None:
     args = parser.parse_args()
     model, (digits, labels) = kc.open_run(args.run).model, test_split(args.mnist)
     known = np.isin(labels.astype(str), model.class_names)
-    for name, pictures in {
+    for name, images in {
         "known digits": digits[known],
         "other digits": digits[~known],
         "inverted digits": 1 - digits,
         "Fashion-MNIST": test_split(args.fashion)[0],
     }.items():
-        if len(pictures):
-            print(f"{name:16}{model.unfamiliar(pictures).mean():7.1%} of {len(pictures):,}")
+        if len(images):
+            print(f"{name:16}{model.unfamiliar(images).mean():7.1%} of {len(images):,}")
 
 
 if __name__ == "__main__":

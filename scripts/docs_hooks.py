@@ -97,7 +97,7 @@ def commands():
 
 
 def presets():
-    from keras_capsnet.models.architectures import preset_network
+    from keras_capsnet.models.capsnet import preset_network
     from keras_capsnet.recipe import PRESETS
     from keras_capsnet.schedules import highest_rate
 

@@ -17,14 +17,15 @@ import numpy as np
 import keras_capsnet as kc
 from keras_capsnet.data.samples import Samples, digests_of
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.trainer.data.batches import Batches
-from keras_capsnet.trainer.data.opening import open_dataset
-from keras_capsnet.trainer.data.preparing import decode, staged
+from keras_capsnet.trainer.data.loader import load
 from keras_capsnet.trainer.evaluation.held_out import held_out_results
+from keras_capsnet.trainer.opening import open_dataset
 from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.tasks.classification import Classification
 
 FOLDER = Path(__file__).parents[1] / "keras_capsnet" / "models" / "weights"
 
@@ -39,8 +40,8 @@ CHANGES = {"compact": {"warp": 0.25, "cut_out": 6, "epochs": 30}, "overlap": {}}
 
 
 def digits(source: str, split: str) -> tuple[np.ndarray, np.ndarray]:
-    dataset = open_dataset(DataRecipe(dataset=source)).splits[split]
-    samples = decode(dataset, InputContract((28, 28, 1))).samples
+    manifest = open_dataset(DataRecipe(dataset=source))
+    samples = load(manifest.only(manifest["given"] == split), InputContract((28, 28, 1))).samples
     return samples.read(np.arange(len(samples)))
 
 
@@ -57,7 +58,7 @@ def write_without_the_demo(mnist: str, path: Path) -> int:
 
 def calibration_of(model: kc.CapsNet, flags: dict) -> dict:
     recipe = Request(**flags).recipe
-    shown = staged({"validation": Samples(*digits(SAMPLE, "test"))}, recipe, 10)["validation"]
+    shown = Classification().stage("validation", Samples(*digits(SAMPLE, "test")), recipe, 10)
     model.calibrate(Batches.for_model(model, shown).in_order(), shown.labels)
     return dataclasses.asdict(model.calibration)
 
@@ -73,12 +74,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mnist", nargs="?", default="mnist")
-    parser.add_argument("--model", choices=SHIPPED, default="compact:mnist")
+    parser.add_argument("--model", choices=PRETRAINED, default="compact:mnist")
     parser.add_argument("--precision", default="mixed_bfloat16")
     parser.add_argument("--out", type=Path, default=Path("runs/weights"))
     args = parser.parse_args()
 
-    (preset, name), data = SHIPPED[args.model], args.out / "mnist.npz"
+    (preset, name), data = PRETRAINED[args.model], args.out / "mnist.npz"
     count = write_without_the_demo(args.mnist, data)
     flags = {
         "preset": preset,

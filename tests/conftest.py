@@ -2,7 +2,6 @@
 
 import gc
 import os
-from contextlib import contextmanager
 from importlib.resources import files
 
 import numpy as np
@@ -47,33 +46,20 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
-@pytest.fixture(scope="session")
-def saved_models():
-    """A switch for the SavedModel of every run, which takes most of a tiny run's time.
-
-    It changes the body of the public function, so it does not matter who has imported that.
-    """
-    from keras_capsnet import export_saved_model
-
-    real, stub = export_saved_model.__code__, (lambda *_, **__: None).__code__
-
-    @contextmanager
-    def switched(is_on):
-        before = export_saved_model.__code__
-        export_saved_model.__code__ = real if is_on else stub
-        try:
-            yield
-        finally:
-            export_saved_model.__code__ = before
-
-    return switched
-
-
 @pytest.fixture
-def exports_on_request(request, saved_models):
+def exports_on_request(request):
     """Give runs a SavedModel only in the tests with the mark `exports`."""
-    with saved_models(request.node.get_closest_marker("exports") is not None):
+    from stand_ins import runs_without_saved_model
+
+    if request.node.get_closest_marker("exports"):
         yield
+    else:
+        with runs_without_saved_model():
+            yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # All that has been imported stays, so no collection needs to walk it.
 
 
 @pytest.fixture

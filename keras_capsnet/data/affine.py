@@ -20,19 +20,19 @@ class Placed(Samples):
     """
 
     def __init__(self, digits: Samples, seed: tuple[int, ...], distort: bool = False) -> None:
-        super().__init__(digits.pictures, digits.labels, digits.groups, digits.origins)
+        super().__init__(digits.inputs, digits.labels, digits.groups, digits.origins)
         self.seed, self.distort = seed, distort
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pictures, labels = super().read(rows)
-        size = tuple(side + MARGIN for side in pictures.shape[1:3])
+        images, labels = super().read(rows)
+        size = tuple(side + MARGIN for side in images.shape[1:3])
         rngs = [np.random.default_rng((*self.seed, int(row))) for row in rows]
         if self.distort:
             matrices = map(_random_matrix, rngs)
-            pictures = np.stack(list(map(_transformed, pictures, matrices)))
+            images = np.stack(list(map(_transformed, images, matrices)))
         where = np.reshape([rng.random(2) for rng in rngs], (-1, 2))
-        corners = [_corners(pictures, axis, size[axis], where[:, axis]) for axis in (0, 1)]
-        return pasted(pictures, np.stack(corners, axis=1), size), labels
+        corners = [_corners(images, axis, size[axis], where[:, axis]) for axis in (0, 1)]
+        return pasted(images, np.stack(corners, axis=1), size), labels
 
 
 def affnist_like(images: Any, seed: int = 0) -> np.ndarray:
@@ -53,30 +53,30 @@ def _random_matrix(rng: np.random.Generator) -> np.ndarray:
     return np.asarray(np.diag(rng.uniform(*_SCALES, 2)) @ shear @ rotation)
 
 
-def _transformed(picture: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def _transformed(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Map (row, column) by `matrix` about the centre, onto a square large enough for any result."""
-    side, inverse = 2 * max(picture.shape[:2]), np.linalg.inv(matrix)
-    offset = (np.array(picture.shape[:2]) - 1) / 2 - inverse @ np.full(2, (side - 1) / 2)
+    side, inverse = 2 * max(image.shape[:2]), np.linalg.inv(matrix)
+    offset = (np.array(image.shape[:2]) - 1) / 2 - inverse @ np.full(2, (side - 1) / 2)
     planes = [
         ndimage.affine_transform(
             plane, inverse, offset, (side, side), order=1, mode="grid-constant"
         )
-        for plane in np.moveaxis(picture, -1, 0)
+        for plane in np.moveaxis(image, -1, 0)
     ]
     return np.stack(planes, axis=-1)
 
 
-def pasted(pictures: np.ndarray, corners: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Return each picture on a black canvas, with its top left corner there. The rest is lost."""
+def pasted(images: np.ndarray, corners: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Return each image on a black canvas, with its top left corner there. The rest is lost."""
     before = corners.max(axis=0, initial=0)
-    after = np.maximum(size - corners.min(axis=0, initial=0) - pictures.shape[1:3], 0)
-    padded = np.pad(pictures, [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    after = np.maximum(size - corners.min(axis=0, initial=0) - images.shape[1:3], 0)
+    padded = np.pad(images, [(0, 0), *zip(before, after, strict=True), (0, 0)])
     views = np.lib.stride_tricks.sliding_window_view(padded, size, axis=(1, 2))
-    return np.moveaxis(views[(np.arange(len(pictures)), *(before - corners).T)], 1, -1).copy()
+    return np.moveaxis(views[(np.arange(len(images)), *(before - corners).T)], 1, -1).copy()
 
 
-def _corners(pictures: np.ndarray, axis: int, side: int, where: np.ndarray) -> np.ndarray:
-    """Return where each picture begins, if its ink lies `where` from 0 to 1 along a canvas."""
-    has_ink = pictures.max(axis=(2 - axis, 3)) > 0
+def _corners(images: np.ndarray, axis: int, side: int, where: np.ndarray) -> np.ndarray:
+    """Return where each image begins, if its ink lies `where` from 0 to 1 along a canvas."""
+    has_ink = images.max(axis=(2 - axis, 3)) > 0
     first, last = has_ink.argmax(axis=1), has_ink.shape[1] - has_ink[:, ::-1].argmax(axis=1)
     return np.asarray((where * (side - (last - first) + 1)).astype(int) - first)

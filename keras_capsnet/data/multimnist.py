@@ -25,10 +25,10 @@ class Pairs(Samples):
         self, digits: Samples, classes: int, shift: int, seed: tuple[int, ...], copies: int = 1
     ) -> None:
         if digits.labels.ndim != 1 or len(np.unique(digits.labels)) < 2:
-            raise ValueError("Pairs need pictures with one label each, from two classes or more.")
+            raise ValueError("Pairs need images with one label each, from two classes or more.")
         if shift not in range(MARGIN + 1):
             raise ValueError(f"The shift must be from 0 to {MARGIN} pixels. Received: {shift!r}")
-        super().__init__(digits.pictures, digits.labels, np.tile(digits.groups, copies))
+        super().__init__(digits.inputs, digits.labels, np.tile(digits.groups, copies))
         self.digits, self.classes, self.shift = digits, classes, shift
         self.seed, self.copies = seed, copies
         self._pass = lru_cache(maxsize=2)(self._draw_pass)
@@ -42,15 +42,15 @@ class Pairs(Samples):
         return np.concatenate([hot[self._pass(i)[0]].max(axis=1) for i in range(self.copies)])
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Return the overlaps, and as targets the class and the picture of each digit alone."""
+        """Return the overlaps, and as targets the class and the image of each digit alone."""
         numbers, firsts = np.divmod(rows, len(self.digits))
         pairs, corners = np.empty((len(rows), 2), int), np.empty((len(rows), 2, 2), int)
         for number in np.unique(numbers):
             own = numbers == number
             pairs[own], corners[own] = (drawn[firsts[own]] for drawn in self._pass(int(number)))
-        pictures, classes = self.digits.read(pairs.ravel())
-        size = tuple(side + MARGIN for side in pictures.shape[1:3])
-        parts = pasted(pictures, corners.reshape(-1, 2), size)
+        images, classes = self.digits.read(pairs.ravel())
+        size = tuple(side + MARGIN for side in images.shape[1:3])
+        parts = pasted(images, corners.reshape(-1, 2), size)
         parts, classes = parts.reshape(len(rows), 2, *parts.shape[1:]), classes.reshape(-1, 2)
         overlaps = np.minimum(parts.sum(axis=1, dtype="uint16"), 255).astype("uint8")
         return overlaps, {"classes": classes, "parts": parts}

@@ -13,11 +13,11 @@ _CHUNK = 64
 
 
 class Samples:
-    """Decoded pictures of one shape, and their labels. Subclasses make scenes of the pictures.
+    """Decoded inputs of one shape, and their labels. Subclasses make scenes or patches of them.
 
     Args:
-        pictures: uint8 pixels as (n, height, width, channels), in an array or a `PictureStore`.
-            Measurements in float32 stand in for them, as do a frozen backbone's features.
+        inputs: uint8 pixels as (n, height, width, channels), in an array or a `Store`.
+            Or float32: signals, bands, volumes, or a frozen backbone's features.
         labels: Class numbers as (n,), or multi-hot rows as (n, classes).
         groups: A number for each sample, which it shares with those that are not independent of it.
             By default, each has its own.
@@ -26,16 +26,21 @@ class Samples:
 
     def __init__(
         self,
-        pictures: Any,
+        inputs: Any,
         labels: np.ndarray,
         groups: np.ndarray | None = None,
         origins: np.ndarray | None = None,
     ) -> None:
-        self.pictures, self._labels, self.origins = pictures, labels, origins
+        self.inputs, self._labels, self.origins = inputs, labels, origins
         self.groups = np.arange(len(labels)) if groups is None else groups
 
     def __len__(self) -> int:
         return len(self._labels)
+
+    @property
+    def store(self) -> Any:
+        """What holds these samples, and any that they were taken from among."""
+        return getattr(self.inputs, "store", self.inputs)
 
     @property
     def labels(self) -> np.ndarray:
@@ -57,55 +62,56 @@ class Samples:
         )
 
     @property
-    def picture_shape(self) -> Shape:
-        """The shape of one picture that `read` returns."""
+    def sample_shape(self) -> Shape:
+        """The shape of one image that `read` returns."""
         return tuple(self.read(np.arange(1))[0].shape[1:])
 
     def read(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Return pictures and their targets for `fit`.
+        """Return inputs and their targets for `fit`.
 
         Rows from `len` on are later passes over the data, for which scenes are made afresh.
         """
         rows = rows % len(self._labels)
         kind = "float32" if self._labels.ndim == 2 else "int32"
-        return self.pictures[rows], self._labels[rows].astype(kind)
+        return self.inputs[rows], self._labels[rows].astype(kind)
 
-    def unmade(self, changes: AugmentRecipe) -> AugmentRecipe:
+    def remaining_augmentation(self, changes: AugmentRecipe) -> AugmentRecipe:
         """Return the `changes` that `read` does not make by itself."""
         return changes
 
     def grouped(self, groups: np.ndarray) -> "Samples":
         """Return the same samples, in these groups."""
-        return type(self)(self.pictures, self._labels, groups, self.origins)
+        return type(self)(self.inputs, self._labels, groups, self.origins)
 
     def take(self, rows: np.ndarray) -> "Samples":
-        """Return some of the samples, without copying their pictures."""
-        return Samples(_Rows(self.pictures, rows), *self._facts(rows))
+        """Return some of the samples, without copying their inputs."""
+        return Samples(_Rows(self.inputs, rows), *self._facts(rows))
 
     def _facts(self, rows: np.ndarray) -> list[Any]:
         return [x if x is None else x[rows] for x in (self._labels, self.groups, self.origins)]
 
     def digests(self) -> np.ndarray:
-        """Return a number for each stored picture, by which it can be recognised elsewhere."""
+        """Return a number for each stored image, by which it can be recognised elsewhere."""
         return np.concatenate([np.empty(0, "<u8"), *map(digests_of, self.chunks())])
 
     def chunks(self) -> Iterator[np.ndarray]:
-        """Yield the stored pictures, a few at a time."""
+        """Yield the stored inputs, a few at a time."""
         for start in range(0, len(self._labels), _CHUNK):
-            yield self.pictures[np.arange(start, min(start + _CHUNK, len(self._labels)))]
+            yield self.inputs[np.arange(start, min(start + _CHUNK, len(self._labels)))]
 
 
 class _Rows:
-    def __init__(self, pictures: Any, rows: np.ndarray) -> None:
-        self._pictures, self._rows = pictures, rows
-        self.shape = (len(rows), *pictures.shape[1:])
+    def __init__(self, store: Any, rows: np.ndarray) -> None:
+        is_view = isinstance(store, _Rows)
+        self.store: Any = store.store if is_view else store
+        self.rows: np.ndarray = store.rows[rows] if is_view else rows
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self._pictures[self._rows[rows]])
+        return np.asarray(self.store[self.rows[rows]])
 
 
 def as_samples(images: Any, labels: Any) -> Samples:
-    """Check a library user's arrays, and give the pictures a channel if they have none."""
+    """Check a library user's arrays, and give the inputs a channel if they have none."""
     images, labels = np.asarray(images), np.asarray(labels)
     if images.dtype != np.uint8 or images.ndim not in (3, 4) or not images.size:
         raise ValueError(
@@ -121,6 +127,6 @@ def as_samples(images: Any, labels: Any) -> Samples:
 
 
 def digests_of(items: np.ndarray | Sequence[bytes]) -> np.ndarray:
-    """Return a number for each picture or text, which only an equal one shares."""
+    """Return a number for each image or text, which only an equal one shares."""
     contents = (item if isinstance(item, bytes) else item.tobytes() for item in items)
     return np.frombuffer(b"".join(hashlib.sha256(c).digest()[:8] for c in contents), "<u8")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_capsnet.export.outputs import outputs_of
 from keras_capsnet.export.preparing import for_any_cpu
-from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.vectors import length
 from keras_capsnet.preprocessing import preprocessor_for
@@ -45,7 +45,9 @@ def trace_signatures(model: Classifier) -> dict[str, Any]:
         outputs = answer(encoding)
         scores = outputs["scores"]
         outputs["probabilities"] = calibration.probabilities(scores)
-        outputs["unfamiliar"] = calibration.unfamiliar(scores, model.misfit(x, encoding, scores))
+        outputs["unfamiliar"] = calibration.unfamiliar(
+            scores, model.reconstruction_errors(x, encoding, scores)
+        )
         return outputs
 
     specs: dict[Callable[..., Any], Any] = {serving_default: preprocessor.request_spec()}
@@ -108,6 +110,6 @@ def _explained(model: Any, x: Tensor, capsules: Tensor) -> dict[str, Tensor]:
     outputs = {"capsules": capsules}
     if model.decoder is not None:
         longest = tf.argmax(length(capsules), axis=-1)
-        reconstruction = model.redraw(model.to_unit(x), capsules, longest)
+        reconstruction = model.reconstruction_for(model.to_unit(x), capsules, longest)
         outputs["reconstruction"] = tf.cast(model.from_unit(reconstruction), tf.float32)
     return outputs

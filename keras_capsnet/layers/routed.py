@@ -149,7 +149,7 @@ class Routed(keras.layers.Layer):
         if self.variable_dtype != "float32" or not may_call_python():
             return self._parents(by_router(self._predictions(widen(windows(grid))), self._bias()))
         # Numba takes a moment to import.
-        from keras_capsnet.ops.fast.kernel.predictions import FusedPredictions
+        from keras_capsnet.ops.fast.fused import FusedPredictions
 
         u_hat = FusedPredictions(widen(grid), windows, widen(self.kernel))
         if type(self.procedure) not in (Dynamic, Cosine) or not u_hat.knows(self.activation):

@@ -17,7 +17,6 @@ import numpy as np
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.head import NAME
-from keras_capsnet.models.head import pretrained_in as pretrained_in
 from keras_capsnet.models.normalisation import (
     NORMALISATIONS,
     Normalisation,
@@ -102,7 +101,7 @@ def _own_shape(source: str, network: keras.Model) -> Shape:
     if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][-1] not in (1, 3):
         raise UserError(
             f"{source} takes inputs of the shape {shapes or 'unknown'}. A backbone must take one "
-            "picture, as (height, width, 3) or (height, width, 1). Choose a network for images."
+            "image, as (height, width, 3) or (height, width, 1). Choose a network for images."
         )
     return shapes[0]
 

@@ -309,11 +309,12 @@ class CapsuleModel(Inspectable):
             labels = [y]
         targets = ops.reshape(self.to_unit(pixels), (-1, len(labels), *self.input_shape[1:]))
         reconstructions = [
-            self.redraw(targets[:, i], capsules, label, training) for i, label in enumerate(labels)
+            self.reconstruction_for(targets[:, i], capsules, label, training)
+            for i, label in enumerate(labels)
         ]
         return ReconstructionLoss()(targets, ops.stack(reconstructions, axis=1), weights)
 
-    def redraw(
+    def reconstruction_for(
         self, target: Tensor, capsules: Tensor, labels: Tensor, training: bool = False
     ) -> Tensor:
         """Return the reconstruction to compare with `target`. Both are from 0 to 1."""
@@ -535,13 +536,13 @@ class CapsNet(CapsuleModel):
         >>> kc.CapsNet.from_preset("photos", num_classes=5).input_shape
         (None, 48, 48, 3)
         """
-        from keras_capsnet.models import shipped
+        from keras_capsnet.models import pretrained
 
         model = preset_network(name, **overrides)
         if weights is None:
             model.preset = name
         else:
-            shipped.load_into(model, name, weights, overrides, lambda: preset_network(name))
+            pretrained.load_into(model, name, weights, overrides, lambda: preset_network(name))
         return model
 
     @classmethod
@@ -601,7 +602,7 @@ class CapsNet(CapsuleModel):
         changes = {"input_shape": shape, "backbone": first, "value_range": None}
         return self.from_config({**self.get_config(), **changes})
 
-    def redraw(
+    def reconstruction_for(
         self, target: Tensor, capsules: Tensor, labels: Tensor, training: bool = False
     ) -> Tensor:
         decoded = self._decode(capsules, labels, training)

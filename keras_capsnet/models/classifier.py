@@ -17,7 +17,7 @@ from keras_capsnet.metrics import for_any_labels
 from keras_capsnet.models import head, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.execution import AutomaticSteps, steps_per_call
+from keras_capsnet.models.execution import AutomaticSteps, one_step_a_call, steps_per_call
 from keras_capsnet.models.input_checks import InputChecks, first_batches
 from keras_capsnet.ops.labels import as_multi_hot, labels_of
 from keras_capsnet.tasks import OneLabel, Task
@@ -88,9 +88,9 @@ class Classifier(_compat.ReplicaSafeModel):
         self._class_names = None if names is None else tuple(map(str, names))
 
     @property
-    def picture_shape(self) -> Shape:
+    def image_shape(self) -> Shape:
         """The shape to which image files are resized."""
-        return self.contract.picture_shape
+        return self.contract.image_shape
 
     @property
     def channel_scale(self) -> ChannelScale | None:
@@ -255,6 +255,11 @@ class Classifier(_compat.ReplicaSafeModel):
         automatic = self._automatic_steps
         return automatic.training(self, steps) if automatic else nullcontext()
 
+    def _exactly(self, steps: int | None) -> AbstractContextManager[None]:
+        """Return a block in which `steps` is not rounded up, even for a callback of `fit`."""
+        is_rounded = self._automatic_steps and steps and steps % self.steps_per_execution
+        return one_step_a_call(self) if is_rounded else nullcontext()
+
     def _adapted_to(self, x: Any) -> Any:
         """Take the statistics that an untrained model lacks from `fit`'s x, and return that x."""
         scale = self.channel_scale
@@ -291,8 +296,22 @@ class Classifier(_compat.ReplicaSafeModel):
         return x, by_class, by_sample
 
     @functools.wraps(keras.Model.evaluate)
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().evaluate(self._check_data(x, y), y, *args, **kwargs)
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        x = self._check_data(x, y)
+        with self._exactly(steps):
+            return super().evaluate(
+                x, y, batch_size, verbose, sample_weight, steps, *args, **kwargs
+            )
 
     def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().test_on_batch(self._check_data(x, y), y, *args, **kwargs)
@@ -309,7 +328,8 @@ class Classifier(_compat.ReplicaSafeModel):
         x = self._check_data(x)
         is_one_batch = isinstance(x, np.ndarray) and x.ndim and 0 < len(x) <= (batch_size or 32)
         if not is_one_batch or steps is not None or callbacks or replicas.is_distributed(self):
-            return super().predict(x, batch_size, verbose, steps, callbacks)
+            with self._exactly(steps):
+                return super().predict(x, batch_size, verbose, steps, callbacks)
         # Keras's input pipeline would take ten times as long as one sample does.
         bar = keras.utils.Progbar(1, verbose=1 if verbose == "auto" else verbose)
         scores = super().predict_on_batch(x)
@@ -372,7 +392,7 @@ class Classifier(_compat.ReplicaSafeModel):
             found["unfamiliar"] = calibration.unfamiliar(scores, errors)
         return {name: ops.convert_to_numpy(values) for name, values in found.items()}
 
-    def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
+    def reconstruction_errors(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
         """Return each input's reconstruction error, which is 0 for a model without a decoder."""
         return ops.zeros_like(scores[:, 0])
 

@@ -14,7 +14,6 @@ from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models import sizing
 from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import copy_of
-from keras_capsnet.models.paper_cnns import PAPER_CNNS as PAPER_CNNS
 from keras_capsnet.models.stack import Stack
 
 

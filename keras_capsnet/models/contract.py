@@ -66,7 +66,7 @@ class InputContract:
     """How a file or a stored array becomes a model's input.
 
     An image is turned upright and brought to 8 bits by `depth`. It is then fitted to
-    `picture_shape`, cropped about its centre to `shape`, and scaled to `value_range`.
+    `image_shape`, cropped about its centre to `shape`, and scaled to `value_range`.
     Other kinds keep their values. They are cut into any windows, and fitted to `shape`.
     """
 
@@ -94,25 +94,9 @@ class InputContract:
     encoding: str = ""
 
     @property
-    def noun(self) -> str:
-        """What one input is called."""
-        return self.kind.replace("bands", "picture")
-
-    @property
-    def exported_shape(self) -> Shape:
-        """One input of an export."""
-        return (*[None] * (len(self.shape) - 1), self.shape[-1]) if self.varies else self.shape
-
-    @property
-    def picture_shape(self) -> Shape:
+    def image_shape(self) -> Shape:
         """The shape to which images are fitted. The input is its centre, or all of it."""
         return (*(self.crop_from or self.shape[:-1]), self.shape[-1])
-
-    @property
-    def takes_files(self) -> bool:
-        """Whether the input is a grey or RGB image, of a known size and range."""
-        is_image = len(self.shape) == 3 and None not in self.shape and self.shape[2] in (1, 3)
-        return is_image and self.value_range is not None
 
     def for_objects(self, size: Shape) -> "InputContract":
         """Return the contract of the lone objects of which this one's scenes are made."""

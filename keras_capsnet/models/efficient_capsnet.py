@@ -22,7 +22,7 @@ from keras_capsnet.models.small_networks import on_stem
 from keras_capsnet.models.stack import Stack
 from keras_capsnet.ops.vectors import exponential_squash
 from keras_capsnet.utils.aliases import Arguments, Shape
-from keras_capsnet.utils.arguments import picture_shape
+from keras_capsnet.utils.arguments import image_shape
 
 
 def efficient(
@@ -34,7 +34,7 @@ def efficient(
     **_: Any,
 ) -> Arguments:
     """Return the arguments of `CapsNet` for Efficient-CapsNet. The shapes are MNIST's."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     if min(side or 0 for side in stem.shape[:-1]) < 11:
         raise ValueError(f"This preset needs 11×11 pixels or more. Received: {input_shape=}")
 

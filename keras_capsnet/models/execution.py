@@ -77,3 +77,14 @@ class AutomaticSteps:
             model.steps_per_execution = 1
             self._test_function = model.test_function
             model.test_function, model.predict_function = usual
+
+
+@contextmanager
+def one_step_a_call(model: keras.Model) -> Iterator[None]:
+    """Have `model` evaluate and predict one step a call, inside the block."""
+    before = model.steps_per_execution, model.test_function, model.predict_function
+    model.steps_per_execution, model.test_function, model.predict_function = 1, None, None
+    try:
+        yield
+    finally:
+        model.steps_per_execution, model.test_function, model.predict_function = before

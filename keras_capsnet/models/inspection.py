@@ -80,16 +80,18 @@ class Inspectable(Classifier):
 
         return predicted(self._view("decode", graph), [capsules, labels], batch_size)
 
-    def misfit(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
+    def reconstruction_errors(self, images: Tensor, capsules: Tensor, scores: Tensor) -> Tensor:
         """Return the error of each input's reconstruction from the model's own answer, or else 0.
 
         A pixel's squared error counts more where the decoder is sure of black or white. The mean is
         divided by the input's variance, so that a faint image does not get a low error.
         """
         if self.decoder is None or self.objects > 1:
-            return super().misfit(images, capsules, scores)
+            return super().reconstruction_errors(images, capsules, scores)
         target = self.to_unit(images)
-        decoded = self.redraw(target, capsules, ops.cast(self.present(scores), "float32"))
+        decoded = self.reconstruction_for(
+            target, capsules, ops.cast(self.present(scores), "float32")
+        )
         variance = 1.0 if self.value_range is None else decoded * (1 - decoded) + _LEAST_VARIANCE
         axes = tuple(range(1, len(images.shape)))
         error = ops.mean(ops.square(target - decoded) / variance, axes)
@@ -97,7 +99,7 @@ class Inspectable(Classifier):
 
     def _evidence(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         def graph() -> tuple[Tensor, Tensor]:
-            errors = self.misfit(self.input, self.readout.input, self.output)
+            errors = self.reconstruction_errors(self.input, self.readout.input, self.output)
             return self.input, [self.output, errors]
 
         return tuple(self._view("evidence", graph).predict(self._check_data(x), verbose=0))

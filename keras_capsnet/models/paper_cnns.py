@@ -62,7 +62,7 @@ def paper_cnn(
     task = task_for(multi_label, usual_objects if objects is None else objects)
     arguments.one_of("algorithm", algorithm, arguments.ALGORITHMS)
 
-    stack = Stack(arguments.picture_shape(input_shape or usual_shape), dtype)
+    stack = Stack(arguments.image_shape(input_shape or usual_shape), dtype)
     stack.add(*unit_scaling(value_range, dtype))
     add_hidden_layers(stack, activation="relu", algorithm=algorithm)
     stack.classify(arguments.positive_int("num_classes", num_classes), task.activation)

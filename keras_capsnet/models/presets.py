@@ -5,7 +5,7 @@ from collections.abc import Callable
 from keras_capsnet.models import efficient_capsnet, paper_variants, small_networks
 from keras_capsnet.recipe import PRESETS
 from keras_capsnet.utils.aliases import Arguments
-from keras_capsnet.utils.arguments import one_of, picture_shape, positive_int
+from keras_capsnet.utils.arguments import image_shape, one_of, positive_int
 
 #: Each takes the arguments of `CapsNet` that the caller has set, and returns the preset's own.
 NETWORKS: dict[str, Callable[..., Arguments]] = {
@@ -45,6 +45,6 @@ def preset_arguments(name: str, overrides: Arguments) -> Arguments:
 
     crop = PRESETS[name].data.crop
     if crop:
-        size = picture_shape(overrides.get("input_shape", own["input_shape"]))[:2]
+        size = image_shape(overrides.get("input_shape", own["input_shape"]))[:2]
         own["crop_from"] = [side + crop for side in size] if all(size) else None
     return {"num_classes": 10, **own, **overrides}

@@ -17,7 +17,7 @@ from keras_capsnet.models.paper_variants import mnist, weight_for_size
 from keras_capsnet.models.stack import Stack
 from keras_capsnet.recipe import PAPER_WEIGHT
 from keras_capsnet.utils.aliases import Arguments, Shape
-from keras_capsnet.utils.arguments import picture_shape
+from keras_capsnet.utils.arguments import image_shape
 
 # Signals, bands and volumes have no bounds, so the model learns a scale for each channel.
 _UNBOUNDED = {"value_range": None, "scale_channels": True, "decoder": False}
@@ -47,7 +47,7 @@ def compact(
     input_shape: Shape = (28, 28, 1), conv_filters: int = 32, dtype: Any = None, **_: Any
 ) -> Arguments:
     """Few primary capsules on good features, for small images with the subject in the middle."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.stages(conv_filters, 2 * conv_filters, 4 * conv_filters)
     return on_stem(
         stem,
@@ -67,7 +67,7 @@ def affine(
 
     The capsules then do not know where the digit is, so the decoder puts it in the middle.
     """
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.block(conv_filters, kernel=5, stride=2)
     stem.block(3 * conv_filters // 2).pool()
     stem.block(2 * conv_filters)
@@ -89,7 +89,7 @@ def overlap(
     input_shape: Shape = (36, 36, 1), conv_filters: int = 64, dtype: Any = None, **_: Any
 ) -> Arguments:
     """A grid of 4×4 primary positions and the cosine router, to tell two digits' parts apart."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.block(conv_filters, kernel=5, stride=2).block(conv_filters)
     stem.pooled_block(3 * conv_filters // 2)
     stem.block(2 * conv_filters).block(2 * conv_filters)
@@ -109,7 +109,7 @@ def deep(
     input_shape: Shape = (32, 32, 3), conv_filters: int = 32, dtype: Any = None, **_: Any
 ) -> Arguments:
     """A wider and deeper `compact`, and each filter's strongest response, for many small photos."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.block(conv_filters)
     stem.stages(2 * conv_filters, 4 * conv_filters, 8 * conv_filters).global_max()
     return on_stem(stem, primary_types=32, decoder=False)
@@ -119,7 +119,7 @@ def toys(
     input_shape: Shape = (48, 48, 1), conv_filters: int = 16, dtype: Any = None, **_: Any
 ) -> Arguments:
     """Features averaged over all positions, which carry over best to smallNORB's unseen toys."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.block(conv_filters)
     stem.pooled_block(2 * conv_filters).block(2 * conv_filters)
     stem.pooled_block(4 * conv_filters).block(4 * conv_filters)
@@ -131,7 +131,7 @@ def photos(
     input_shape: Shape = (48, 48, 3), conv_filters: int = 32, dtype: Any = None, **_: Any
 ) -> Arguments:
     """Features averaged over all positions, for photos whose subject may be anywhere."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.block(conv_filters, kernel=5, stride=2).pool()
     stem.block(2 * conv_filters).pool()
     stem.block(3 * conv_filters).average()
@@ -159,7 +159,7 @@ def bands(
     input_shape: Shape = (9, 9, 200), conv_filters: int = 64, dtype: Any = None, **_: Any
 ) -> Arguments:
     """Each pixel's spectrum is reduced first, and its neighbours come in after that."""
-    stem = Stack(picture_shape(input_shape), dtype)
+    stem = Stack(image_shape(input_shape), dtype)
     stem.block(conv_filters, kernel=1).shrink(conv_filters)
     stem.block(conv_filters).block(conv_filters, stride=2).block(conv_filters)
     return on_stem(stem.average(), num_classes=2, primary_types=16, **_UNBOUNDED)

@@ -17,7 +17,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import image_augmentation
 from keras_capsnet.preprocessing.colours import as_rgb, to_unit
 from keras_capsnet.preprocessing.depth import Block
-from keras_capsnet.preprocessing.formats.images import is_image, read_picture
+from keras_capsnet.preprocessing.formats.images import is_image, read_image
 from keras_capsnet.preprocessing.in_graph.decoding import decode_image
 from keras_capsnet.preprocessing.ink import lifted_ink
 from keras_capsnet.preprocessing.preprocessor import Preprocessor
@@ -42,7 +42,7 @@ class Images(Preprocessor):
         return is_image(path)
 
     def read(self, path: Path) -> Block:
-        return read_picture(path, self.contract.depth)
+        return read_image(path, self.contract.depth)
 
     def fit(self, blocks: Sequence[Block]) -> list[np.ndarray]:
         arrays = [block.pixels for block in blocks]
@@ -61,7 +61,7 @@ class Images(Preprocessor):
 
     def _without_resizing(self, images: np.ndarray) -> np.ndarray | None:
         """Return images of the right size in the contract's channels, and `None` for others."""
-        shape = self.contract.picture_shape
+        shape = self.contract.image_shape
         if images.shape[1:-1] == shape[:-1] and not self.contract.ink_side:
             if images.shape[-1] == shape[-1]:
                 return images
@@ -100,7 +100,7 @@ class Images(Preprocessor):
         stored = tf.map_fn(
             lambda content: fit_image(decode_image(content, self.contract.depth), self.contract),
             tf.ensure_shape(contents, (None,)),
-            fn_output_signature=tf.TensorSpec(self.contract.picture_shape, tf.uint8),
+            fn_output_signature=tf.TensorSpec(self.contract.image_shape, tf.uint8),
             parallel_iterations=1,  # A request holds one full-size image at a time.
         )
         return self.inputs(stored)
@@ -111,7 +111,7 @@ class Images(Preprocessor):
 
 def fit_image(pixels: Tensor, contract: InputContract) -> Tensor:
     """Return grey or RGB uint8 pixels of any size as uint8 pixels of the contract's stored size."""
-    shape = contract.picture_shape
+    shape = contract.image_shape
     size = shape[:2]
     is_ready = tf.reduce_all(tf.shape(pixels)[:2] == size)
     if contract.ink_side:

@@ -59,6 +59,12 @@ class DataRecipe:
         "",
         is_free=True,
     )
+    pattern: str = _flag(
+        kinds.TEXT,
+        "what the paths in a folder mean, such as '{label}_{group}_*.wav'; the other fields are "
+        "{split}, {fold}, {case} and {channel}",
+        "",
+    )
     classes: Sequence[str] = _flag(kinds.NAMES, "use only these classes, in this order", ())
     label_separator: str = _flag(
         kinds.TEXT, "the separator of several labels in one cell, if not ; or |", ""
@@ -86,7 +92,8 @@ class DataRecipe:
     )
     masks: str = _flag(
         kinds.FOLDER,
-        "segment, with the masks in this folder or column",
+        "segment, with the masks in this folder or column; with `pattern`, also a channel, or a "
+        "second pattern",
         "",
         rule="found in the data",
     )

@@ -11,7 +11,7 @@ _QUICK = _SMALL.replace(warm_up=0.1, rate_factor=5, weight_decay=0.05)
 _MUON = _QUICK.replace(optimizer="muon", rate_factor=10)
 _PHOTOS = _SMALL.replace(shift=None, epochs=20)
 
-_MEASURED = _MUON.replace(precision="float32", rate_factor=5, epochs=10)
+_ARRAYS = _MUON.replace(precision="float32", rate_factor=5, epochs=10)
 
 _PAIRS = {"image_size": [28, 28], "scene": "pairs", "shift": 4}
 _PLACED = {"image_size": [28, 28], "scene": "placed", "shift": 0}
@@ -20,10 +20,10 @@ _PLACED = {"image_size": [28, 28], "scene": "placed", "shift": 0}
 _CIFAR10 = _PAPER.replace(dataset="cifar10", image_size=[32, 32], crop=8, shift=4, flip=True)
 
 #: The preset for each kind of array.
-MEASURED = {
-    "signal": _MEASURED.replace(shift=None, warp=0.08, contrast=0.1, min_steps=500),
-    "bands": _MEASURED.replace(shift=0, flip=True, rate_factor=10, min_steps=600),
-    "volume": _MEASURED.replace(shift=2, min_steps=200),
+ARRAY_PRESETS = {
+    "signal": _ARRAYS.replace(shift=None, warp=0.08, contrast=0.1, min_steps=500),
+    "bands": _ARRAYS.replace(shift=0, flip=True, rate_factor=10, min_steps=600),
+    "volume": _ARRAYS.replace(shift=2, min_steps=200),
 }
 
 PRESETS = {
@@ -50,7 +50,7 @@ PRESETS = {
         dataset="smallnorb", image_size=[48, 48], shift=3, reflect=True, weight_decay=0.2
     ),
     "photos": _PHOTOS,
-    **MEASURED,
+    **ARRAY_PRESETS,
 }
 
 #: The presets, and the recipes for a network that comes from `backbone` or `model`, or for masks.
@@ -58,6 +58,6 @@ RECIPES = {
     **PRESETS,
     # Tuned on ResNet-18's features of CIFAR-10.
     "backbone": _PHOTOS.replace(rate_factor=10, weight_decay=0.5, precision="float32"),
-    "masks": _MEASURED.replace(shift=4, warp=0.1, contrast=0.2),
+    "masks": _ARRAYS.replace(shift=4, warp=0.1, contrast=0.2),
     "own": _QUICK.replace(rate_factor=3, weight_decay=0.0, epochs=13),
 }

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_capsnet.models.capsule_model import CapsuleModel, has_decoder
+from keras_capsnet.models.capsnet import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.report.drawing import NotApplicable, Tiles, checked_inputs, listed, mosaic_figure
 from keras_capsnet.report.views import viewed

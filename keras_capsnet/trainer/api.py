@@ -1,13 +1,10 @@
-"""What the command line does, as functions.
-
-Each imports its own machinery, so that the package still loads without TensorFlow.
-"""
+"""What the command line does, as functions."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +12,17 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.recipe import RECIPES, Recipe
 from keras_capsnet.schedules import scheduled_optimizer
+from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.data.inputs import batches_of_files
+from keras_capsnet.trainer.experiments import compare as comparing
+from keras_capsnet.trainer.opening import requested
 from keras_capsnet.trainer.request import DATA_FLAGS, Request
+from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.tasks import task_of
+from keras_capsnet.trainer.training import inspection, job
+from keras_capsnet.trainer.training.data import prepare
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.arguments import one_of, positive_int, require_known
-
-if TYPE_CHECKING:
-    from keras_capsnet.trainer.runs.folder import Run
 
 AnyPath = str | os.PathLike[str]
 
@@ -33,7 +35,7 @@ def train(
     callbacks: Sequence[Any] = (),
     recipe: Recipe | None = None,
     **flags: Any,
-) -> "Run":
+) -> Run:
     """Train, test and export a model as `keras-capsnet train` does, and return the run.
 
     Args:
@@ -49,7 +51,6 @@ def train(
     Returns:
         The run, with its `model`, `metrics`, `history` and `path`.
     """
-    from keras_capsnet.trainer.training import job
 
     request = Request(recipe, dataset=dataset, **flags)
     run = job.run_for(request, Path(out) if out else None, resume)
@@ -60,7 +61,7 @@ def train(
 def compare(
     dataset: AnyPath | tuple[Any, ...] | None = None,
     *,
-    runs: Sequence["AnyPath | Run"] = (),
+    runs: Sequence[AnyPath | Run] = (),
     out: AnyPath | None = None,
     **flags: Any,
 ) -> dict[str, Any]:
@@ -76,33 +77,36 @@ def compare(
         What comparison.json holds. Its `models` have a `name`, `parameters`, `seconds` and
         `accuracy`, and all but the first a `difference_interval` and a `conclusion`.
     """
-    from keras_capsnet.trainer.experiments.compare import compare as compared
 
     paths = [Path(x).expanduser() if isinstance(x, str | os.PathLike) else x.path for x in runs]
-    return compared(Request(dataset=dataset, **flags), paths, Path(out) if out else None)[0]
+    return comparing.compare(Request(dataset=dataset, **flags), paths, Path(out) if out else None)[
+        0
+    ]
 
 
-def open_run(path: AnyPath) -> "Run":
+def open_run(path: AnyPath) -> Run:
     """Return a stored run, with its `model`, `metrics` and `history`."""
-    from keras_capsnet.trainer.runs.folder import Run
 
     run = Run(Path(path).expanduser())
     _ = run.config  # Raises if this is no run.
     return run
 
 
-def inspect_dataset(path: AnyPath, *, sheet: AnyPath | None = None, **flags: Any) -> dict[str, Any]:
+def inspect_dataset(
+    path: AnyPath, *, sheet: AnyPath | None = None, manifest: AnyPath | None = None, **flags: Any
+) -> dict[str, Any]:
     """Return how `train` would read a data set, as `keras-capsnet inspect` shows it.
 
     Args:
         path: A path or a name, as for `train`.
         sheet: A .png file to write, with some images of each class.
+        manifest: A .csv file to write, with a row for each sample.
         **flags: The data flags of `train`, such as `label_column="diagnosis"`.
     """
-    from keras_capsnet.trainer.training import inspection
 
     require_known("inspect_dataset", flags, DATA_FLAGS)
-    return inspection.inspect(Request(dataset=path, **flags), Path(sheet) if sheet else None)
+    files = [Path(each) if each else None for each in (sheet, manifest)]
+    return inspection.inspect(Request(dataset=path, **flags), *files)
 
 
 @dataclass(frozen=True)
@@ -133,20 +137,18 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
         **flags: The data flags of `train`, such as `image_size=64` or `batch_size=16`.
             `preset="compact"` prepares and augments the images as that preset does.
     """
-    from keras_capsnet.trainer.data.batches import Batches
-    from keras_capsnet.trainer.data.opening import requested
-    from keras_capsnet.trainer.training.data import prepare
 
     require_known("load_dataset", flags, DATA_FLAGS)
-    if flags.get("folds"):
-        raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
     request = Request(dataset=path, **flags)
-    if (dataset := requested(request)).masks:
+    manifest = requested(request)
+    if flags.get("folds") or manifest.folds:
+        raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
+    if not task_of(manifest).has_labels:
         raise UserError("`load_dataset` gives no masks. Pass your network to `train`, as `model`.")
-    data = prepare(request, dataset)
+    data = prepare(request, manifest)
     recipe, samples = data.recipe, data.splits()
 
-    *size, channels = samples["train"].picture_shape
+    *size, channels = samples["train"].sample_shape
     size = [side - recipe.data.crop for side in size]
     contract = replace(data.contract, shape=(*size, channels))
     batches = {
@@ -157,10 +159,10 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
         train=batches["train"].every_epoch(recipe),
         validation=batches["validation"].in_order() if "validation" in batches else None,
         test=batches["test"].in_order(),
-        class_names=dataset.class_names,
+        class_names=manifest.classes,
         input_shape=(*size, channels),
         multi_label=samples["train"].labels.ndim == 2,
-        left_out=data.division.left_out,
+        left_out=data.manifest.left_out,
     )
 
 
@@ -174,12 +176,10 @@ def load_images(model: Classifier, files: Sequence[AnyPath], bit_depth: int | No
         files: The paths of the images.
         bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
     """
-    from keras_capsnet.trainer.data.pictures import PictureFiles
-    from keras_capsnet.trainer.data.preparing import input_batches
 
     paths = [files] if isinstance(files, str | os.PathLike) else files
     contract = model.contract.with_bit_depth(Request(bit_depth=bit_depth).get("bit_depth"))
-    batches = input_batches(PictureFiles(Path(), list(map(str, paths))), contract)
+    batches = batches_of_files(list(map(str, paths)), contract)
     return np.concatenate([x for _, x in batches] or [np.zeros((0, *contract.shape), "float32")])
 
 

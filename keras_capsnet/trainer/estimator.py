@@ -10,7 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
+from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.data.loader import load
+from keras_capsnet.trainer.data.manifest import Manifest, place_names
 from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.training.job import fitted
 
 
 class CapsuleClassifier(ClassifierMixin, BaseEstimator):
@@ -43,7 +47,6 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> "CapsuleClassifier":
         """Train on samples `X`, with one class each in `y`."""
-        from keras_capsnet.trainer.training.job import fitted
 
         X, y = check_X_y(X, y, allow_nd=True, ensure_min_samples=2, estimator=self)
         check_classification_targets(y)
@@ -53,7 +56,8 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         request = Request(**{"validation_split": 0, **self.get_params()}, dataset=(X, numbers))
         request.refuse("`CapsuleClassifier` learns from all that it is given: drop", *_UNUSED)
         with tempfile.TemporaryDirectory() as folder:
-            self.model_, self._layout = fitted(request.with_flags(test_split=0.0), Path(folder))
+            self.model_, manifest = fitted(request.with_flags(test_split=0.0), Path(folder))
+        self._first_row = manifest.samples.iloc[0].to_dict()
         self.classes_, self.n_features_in_, self._shape = classes, X.shape[1], X.shape[1:]
         return self
 
@@ -77,15 +81,11 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
 
     def _batches(self, X: np.ndarray) -> Any:
         """Prepare samples just as those of `fit` were, on the same scale. They need no labels."""
-        from keras_capsnet.trainer.data.batches import Batches
-        from keras_capsnet.trainer.data.measured.windows import measured
-        from keras_capsnet.trainer.data.preparing import decode
-        from keras_capsnet.trainer.data.readers.arrays import dataset_of
 
-        (part,), labels = self._layout.arrays, np.zeros(len(X))
-        dataset = dataset_of([part], lambda name: X if name == part.images else labels, "X")
-        dataset = measured(replace(dataset, layout=self._layout), Request().recipe.data)
-        samples = decode(dataset, self.model_.contract).samples
+        rows = {"row": np.arange(len(X)), "name": place_names(["train"] * len(X))}
+        manifest = Manifest.of(Path(), self._first_row | rows)
+        manifest = replace(manifest, arrays={self._first_row["array"]: X})
+        samples = load(manifest, self.model_.contract).samples
         return Batches.for_model(self.model_, samples).in_order()
 
     def __sklearn_tags__(self) -> Any:

@@ -16,7 +16,7 @@ FLAGS["preset"] = dataclasses.replace(FLAGS["preset"], kind=kinds.choice(PRESETS
 #: The flags that say how to read a table.
 TABLE_FLAGS = ("label_separator", "file_column", "label_column", "split_column", "group_column")
 
-#: The flags that change pictures at random in training.
+#: The flags that change images at random in training.
 AUGMENTATIONS = tuple(flags_of(AugmentRecipe))
 
 #: The flags that decide a run's batches, whatever its model.
@@ -113,12 +113,20 @@ class Request:
             self.refuse("With `folds`, every sample is tested once: drop", "test_split")
         if get("init_from"):
             self.refuse("`init_from` brings its own model: drop", "preset")
+        self._require_one_network()
+        if data.scene:
+            unused = ["folds", *(each for each in AUGMENTATIONS if each != "shift")]
+            unused += ["class_weights" if data.scene == "pairs" else "shift"]
+            self.refuse(f"The preset {self.recipe.model.preset} does not take", *unused)
+
+    def _require_one_network(self) -> None:
+        get, data = self.get, self.recipe.data
         if get("model"):
             ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
             self.refuse("`model` builds the whole network: drop", *ours)
             if data.crop or data.scene:
                 raise UserError(
-                    "`model` takes whole pictures: choose a `preset` that does not crop or place "
+                    "`model` takes whole images: choose a `preset` that does not crop or place "
                     "them."
                 )
         if get("backbone"):
@@ -130,10 +138,6 @@ class Request:
                 raise UserError(
                     "Frozen features are computed once, so augmentation needs `fine_tune`."
                 )
-        if data.scene:
-            unused = ["folds", *(each for each in AUGMENTATIONS if each != "shift")]
-            unused += ["class_weights" if data.scene == "pairs" else "shift"]
-            self.refuse(f"The preset {self.recipe.model.preset} does not take", *unused)
 
     def refuse(self, reason: str, *flags: str) -> None:
         """Raise if any of the `flags` was given."""

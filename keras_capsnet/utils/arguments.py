@@ -86,7 +86,7 @@ def input_sizes(value: Any, ranks: Collection[int], expected: str) -> tuple[Any,
     return tuple(optional(positive_int)("input_shape", size) for size in sizes)
 
 
-def picture_shape(value: Any) -> tuple[Any, ...]:
+def image_shape(value: Any) -> tuple[Any, ...]:
     """Return an `input_shape` that must be that of an image."""
     return input_sizes(value, [3], "(height, width, channels), with 1 channel for grey images")
 

@@ -1,15 +1,18 @@
 """Ways to run the command line, and small data for it."""
 
 import json
+import warnings
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from forked import Forked
 from PIL import Image
 
+import keras_capsnet as kc
 from keras_capsnet.trainer.cli.main import main
-from keras_capsnet.trainer.training import finishing
 
 TINY = ["--conv-filters", "8", "--primary-types", "2", "--no-report"]
 
@@ -36,10 +39,40 @@ def cli(capfd, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def export_on_request(request, monkeypatch):
-    """Skip the SavedModel, which takes most of a tiny run's time, unless a test has the mark."""
-    if not request.node.get_closest_marker("exports"):
-        monkeypatch.setattr(finishing, "export_saved_model", lambda model, folder: None)
+def _exports_on_request(exports_on_request):
+    """It holds for all tests here."""
+
+
+@pytest.fixture
+def eagerly():
+    """Trace no steps. For a handful of them, tracing takes far longer than computing."""
+    tf.config.run_functions_eagerly(True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Even though the `tf.config.experimental_run_functions")
+        yield
+    tf.config.run_functions_eagerly(False)
+
+
+class _Begun(Exception):
+    pass
+
+
+class _StopAtOnce(keras.callbacks.Callback):
+    def on_train_begin(self, logs=None):
+        raise _Begun
+
+
+@pytest.fixture
+def begin(tmp_path_factory):
+    """Call `kc.train` as far as its first step. Return its path, recipe and compiled model."""
+
+    def run(dataset=None, out=None, **flags):
+        out, stop = out or tmp_path_factory.mktemp("begun"), _StopAtOnce()
+        with pytest.raises(_Begun):
+            kc.train(dataset, out=out, callbacks=[stop], **flags)
+        return SimpleNamespace(path=out, recipe=kc.open_run(out).recipe, model=stop.model)
+
+    return run
 
 
 @pytest.fixture
@@ -93,5 +126,6 @@ def trained(write_digit_folders, tmp_path_factory):
     data = write_digit_folders(root / "data", {0: "=zero", 1: "one, 1", 4: "四"})
     flags = ["--dataset", data, "--out", root / "run", "--epochs", 6, "--batch-size", 8]
     flags += ["--preset", "mnist", "--learning-rate", 0.003, "--tensorboard"]
+    flags += ["--epoch-steps", 11]  # A short last batch would be traced by itself.
     assert main(["train", *TINY, *map(str, flags)]) == 0
     return SimpleNamespace(data=data, run=root / "run")

@@ -9,12 +9,15 @@ import pytest
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import normalisation
-from keras_capsnet.models.backbones import load_backbone
 
 
 @pytest.fixture
 def hub():
     return pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
+
+
+def load_backbone(source, size=None, pixels="auto"):
+    return kc.CapsNet.from_backbone(source, 2, size, pixels).backbone
 
 
 def saved(folder, model):

@@ -11,16 +11,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from run_files import checkpoints, read_csv, read_json, rewind
 
 import keras_capsnet as kc
-from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import backbones, head
 from keras_capsnet.trainer.cli.main import main
-from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.training import core, features
-from keras_capsnet.trainer.training.resolve import resolve
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 SMALL = ["--routings", 1, "--epochs", 3, "--batch-size", 16, "--no-report"]
@@ -29,6 +25,10 @@ SMALL = ["--routings", 1, "--epochs", 3, "--batch-size", 16, "--no-report"]
 def save(path, *layers, shape=(None, None, 3)):
     keras.Sequential([keras.Input(shape), *layers]).save(path)
     return path
+
+
+def features_of(run):
+    return max((run.path / "features").iterdir(), key=lambda path: path.stat().st_size)
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +54,18 @@ def folded(photos):
     flags = [*photos.flags[:-1], "--backbone", backbone, "--folds", 3, "--validation-split", 0.3]
     assert main([*map(str, flags), "--out", str(photos.root / "run")]) == 0
     backbone.unlink()
-    return Run(photos.root / "run")
+    return kc.open_run(photos.root / "run")
 
 
 @pytest.mark.long
 def test_folds_test_every_sample_once_and_keep_the_backbone_frozen(folded, photos, cli):
-    metrics, roles = folded.metrics, np.load(folded.folds_file)
+    metrics, samples = folded.metrics, read_csv(folded.path / "samples.csv")
     accuracies = [fold["test_accuracy"] for fold in metrics["folds"]]
-    assert ((roles == 2).sum(axis=0) == 1).all() and not (roles[-1] == 2).any()
+    tested = read_csv(folded.path / "predictions.csv")
+    assert len({row["file"] for row in tested}) == len(tested) == len(samples) == 90
+    assert [row["fold"] for row in tested] == [row["fold"] for row in samples]
+    assert {row["fold"] for row in samples} == {"1", "2", "3"}
+    assert {row["split"] for row in samples} == {"train", "validation"}  # Of the model to keep.
     assert [each["support"] for each in metrics["test"]["classes"]] == [30, 30, 30]
     assert metrics["test_accuracy"] == pytest.approx(np.mean(accuracies))
     assert metrics["fold_std"] == pytest.approx(np.std(accuracies, ddof=1))
@@ -84,7 +88,7 @@ def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded,
         "unfamiliar",
     ]
     assert np.mean([row["label"] in row["file"].split("/")[-2] for row in rows]) > 0.9
-    served = tf.saved_model.load(str(folded.saved_models / "1")).signatures
+    served = tf.saved_model.load(str(folded.path / "saved_model/1")).signatures
     answer = served["encoded"](tf.stack([tf.io.read_file(row["file"]) for row in rows]))
     assert [label.decode() for label in answer["label"].numpy()] == [row["label"] for row in rows]
     scores = [[float(row[f"score_{name}"]) for name in COLOURS] for row in rows]
@@ -97,24 +101,27 @@ def test_the_export_gives_files_the_labels_and_the_confidence_of_predict(folded,
 
 
 @pytest.mark.long
-def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path, monkeypatch):
-    run = Run(shutil.copytree(folded.path, tmp_path / "run"))
-    run.write_metrics({**run.metrics, "folds": [], "test_accuracy": 0})  # As if they had gone on.
-    run.fold(2).checkpoints.paths()[0].unlink()
-    shutil.rmtree(run.fold(3).path)
-    with (run.features / "samples.f32").open("r+b") as file:
-        file.truncate(2000)  # In the middle of the 63rd picture.
-    computed, real = [], features.Batches.in_order
+def test_folds_resume_exactly_without_the_backbones_source(
+    folded, photos, cli, tmp_path, monkeypatch
+):
+    run = kc.open_run(shutil.copytree(folded.path, tmp_path / "run"))
+    stale = {**run.metrics, "folds": [], "test_accuracy": 0}  # As if they had gone on.
+    (run.path / "metrics.json").write_text(json.dumps(stale))
+    checkpoints(run.path / "fold-2")[0].unlink()
+    shutil.rmtree(run.path / "fold-3")
+    with features_of(run).open("r+b") as file:
+        file.truncate(2000)  # In the middle of the 63rd image.
+    computed, real = [], keras.Model.predict_on_batch
 
-    def in_order(self, rows=None):
-        computed.extend([] if rows is None else rows)
-        return real(self, rows)
+    def predict_on_batch(self, x):
+        computed.extend(np.asarray(x))
+        return real(self, x)
 
-    monkeypatch.setattr(features.Batches, "in_order", in_order)
-    assert (
-        "Mean and standard deviation of 3 folds" in cli("train", "--out", run.path, "--resume").out
-    )
-    assert computed[:42] == list(range(48, 90))
+    monkeypatch.setattr(keras.Model, "predict_on_batch", predict_on_batch)
+    result = cli("train", "--out", run.path, "--resume")
+    assert "Mean and standard deviation of 3 folds" in result.out
+    files = [photos.data / row["file"] for row in read_csv(run.path / "predictions.csv")]
+    np.testing.assert_allclose(computed[:42], kc.load_images(run.model, files[48:]), atol=1e-6)
     assert run.metrics["folds"] == folded.metrics["folds"]
     np.testing.assert_allclose(
         run.model.get_weights()[-1], folded.model.get_weights()[-1], atol=1e-5
@@ -123,16 +130,15 @@ def test_folds_resume_exactly_without_the_backbones_source(folded, cli, tmp_path
 
 @pytest.mark.long
 def test_a_run_that_lost_its_backbone_is_not_resumed(folded, cli, tmp_path):
-    run = Run(shutil.copytree(folded.path, tmp_path / "run"))
-    run.start_file.unlink()
-    assert "start.npz is missing" in cli("train", "--out", run.path, "--resume", status=2).err
-    assert run.model_file.read_bytes() == folded.model_file.read_bytes()
+    run = shutil.copytree(folded.path, tmp_path / "run")
+    (run / "start.npz").unlink()
+    assert "start.npz is missing" in cli("train", "--out", run, "--resume", status=2).err
+    assert (run / "model.keras").read_bytes() == (folded.path / "model.keras").read_bytes()
 
 
 @pytest.mark.long
-def test_starting_from_such_a_run_leaves_its_backbone_frozen(folded, photos):
-    model = resolve(Request(dataset=photos.data, init_from=folded.path)).model
-    assert len(model.trainable_weights) == 3
+def test_starting_from_such_a_run_leaves_its_backbone_frozen(folded, photos, begin):
+    assert len(begin(photos.data, init_from=folded.path).model.trainable_weights) == 3
 
 
 @pytest.mark.long
@@ -140,49 +146,49 @@ def test_fine_tuning_follows_at_a_lower_rate_and_resumes_exactly(photos, cli, tm
     result = cli(*photos.flags, "--out", tmp_path, "--validation-split", 0)
     assert "too few for probabilities" in result.err
     cli("train", "--out", tmp_path, "--resume", "--fine-tune", "--fine-tune-epochs", 2)
-    run, original = Run(tmp_path), keras.saving.load_model(photos.backbone).get_weights()
+    run, original = kc.open_run(tmp_path), keras.saving.load_model(photos.backbone).get_weights()
     weights, rates = run.model.get_weights(), run.history["learning_rate"]
     assert len(rates) == 5 and 0 < rates[3] <= 2e-5 < rates[0]
     assert 0 < np.abs(weights[0] - original[0]).max() < 1e-3
     np.testing.assert_equal(weights[2:6], original[2:])  # Batch normalisation stays frozen.
     assert run.metrics["test_accuracy"] > 0.7
 
-    for path in (run.metrics_file, run.checkpoints.paths()[0]):
-        path.unlink()
+    rewind(run.path, keep_model=True)
     assert (
         "--fine-tune-epochs"
         in cli("train", "--out", tmp_path, "--resume", "--epochs", 9, status=2).err
     )
     cli("train", "--out", tmp_path, "--resume")
-    np.testing.assert_equal(Run(tmp_path).model.get_weights(), weights)
+    np.testing.assert_equal(kc.open_run(tmp_path).model.get_weights(), weights)
 
 
 def test_the_best_epoch_is_kept_and_patience_survives_a_resume(photos, cli, tmp_path, monkeypatch):
     script, seen = [(0.5, 1), (0.7, 2), (0.7, 1), (0.7, 3), (0.6, 0), (0.9, 0)], {}
 
-    def validate(model, *_):
+    def evaluate(model, *_, **__):
         epoch = len(seen)
         seen[epoch + 1] = model.get_weights()
-        return dict(zip(("val_accuracy", "val_loss"), script[epoch], strict=True))
+        return dict(zip(("accuracy", "loss"), script[epoch], strict=True))
 
-    monkeypatch.setattr(core, "_validate", validate)
+    monkeypatch.setattr(keras.Model, "evaluate", evaluate)
     cli(*photos.flags, "--out", tmp_path, "--patience", 2, "--epochs", 4)
     assert "Kept epoch 3 of 5" in cli("train", "--out", tmp_path, "--resume", "--epochs", 6).out
-    assert json.loads((tmp_path / "metrics.json").read_text())["validation_accuracy"] == 0.7
-    np.testing.assert_equal(Run(tmp_path).model.get_weights()[-1], seen[3][-1])
+    assert read_json(tmp_path / "metrics.json")["validation_accuracy"] == 0.7
+    np.testing.assert_equal(kc.open_run(tmp_path).model.get_weights()[-1], seen[3][-1])
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_fine_tuning_that_does_worse_is_not_kept(photos, cli, tmp_path, monkeypatch):
     accuracies = iter([1.0, 0.5])
 
-    def validate(*_):
-        return {"val_accuracy": next(accuracies), "val_loss": 0}
+    def evaluate(*_, **__):
+        return {"accuracy": next(accuracies), "loss": 0}
 
-    monkeypatch.setattr(core, "_validate", validate)
+    monkeypatch.setattr(keras.Model, "evaluate", evaluate)
     flags = ["--out", tmp_path, "--epochs", 1, "--fine-tune", "--patience", 1]
     assert "Kept epoch 1 of 2" in cli(*photos.flags, *flags).out
     original = keras.saving.load_model(photos.backbone).get_weights()
-    np.testing.assert_equal(Run(tmp_path).model.get_weights()[0], original[0])
+    np.testing.assert_equal(kc.open_run(tmp_path).model.get_weights()[0], original[0])
 
 
 def test_a_wrong_backbone_gets_one_message_before_any_work(photos, cli, tmp_path, monkeypatch):
@@ -198,7 +204,7 @@ def test_a_wrong_backbone_gets_one_message_before_any_work(photos, cli, tmp_path
         ("vgg16", [], "Check the network"),
         ("absent.keras", [], "does not exist"),
         (tmp_path / "cut.keras", [], "damaged"),
-        (save(tmp_path / "flat.keras", keras.layers.Dense(2), shape=(5,)), [], "one picture"),
+        (save(tmp_path / "flat.keras", keras.layers.Dense(2), shape=(5,)), [], "one image"),
         (photos.backbone, ["--image-size", 16], "8×8 only: drop --image-size"),
         (photos.backbone, ["--channels", 1], "drop --channels"),
     ]:
@@ -233,6 +239,7 @@ def test_a_transformer_gives_its_class_token_or_else_its_mean(class_token, tmp_p
     np.testing.assert_allclose(kc.CapsNet.from_backbone(path, 2).backbone(x), expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_a_run_on_photos_suggests_a_backbone(photos, cli, tiny, tmp_path):
     flags = ["--preset", "photos", "--image-size", 8, "--epochs", 1, "--validation-split", 0]
     result = cli("train", *tiny, "--dataset", photos.data, "--out", tmp_path, *flags)
@@ -246,12 +253,12 @@ def test_a_real_backbone_from_the_hub(photos, cli, tmp_path):
     flags = ["--dataset", photos.data, "--out", tmp_path, "--image-size", 32, *SMALL]
     assert "Check its name" in cli("train", *flags, "--backbone", "hf://a/b/c", status=2).err
     cli("train", *flags, "--backbone", "hf://timm/resnet18.a1_in1k", "--epochs", 20)
-    run, file = Run(tmp_path), photos.data / "red/0.jpg"
+    run, file = kc.open_run(tmp_path), photos.data / "red/0.jpg"
     assert run.metrics["test_accuracy"] > 0.75  # Of 18 noisy pictures, where chance is a third.
     assert len(run.model.trainable_weights) == 3
     white = run.model.backbone.layers[1](np.ones((1, 1, 1, 3), "float32"))
     np.testing.assert_allclose(np.ravel(white), [2.249, 2.429, 2.64], atol=1e-3)
-    served = tf.saved_model.load(str(run.saved_models / "1")).signatures["encoded"]
+    served = tf.saved_model.load(str(run.path / "saved_model/1")).signatures["encoded"]
     score = float(cli("predict", tmp_path, file).out.split(",")[-1])
     assert np.max(served(tf.io.read_file(str(file))[None])["scores"]) == pytest.approx(
         score, abs=1e-3
@@ -270,20 +277,23 @@ def test_a_classifiers_head_is_cut_off(tmp_path, apart):
     assert kc.CapsNet.from_backbone(path, 2).backbone.output_shape == (None, 7)
 
 
-@pytest.mark.parametrize("damage", ["zeroed", "another network", "other pictures"])
-def test_stored_features_are_used_only_if_they_are_right(photos, tmp_path, rng, damage):
-    model = kc.CapsNet.from_backbone(photos.backbone, 3)
-    samples = Samples(rng.integers(256, size=(20, 8, 8, 3), dtype="uint8"), np.zeros(20, int))
-    file = features.frozen_features(model, samples, tmp_path).pictures.filename
+@pytest.mark.parametrize("damage", ["zeroed", "another network", "other images"])
+def test_stored_features_are_used_only_if_they_are_right(photos, begin, tmp_path, rng, damage):
+    x, y = rng.integers(256, size=(20, 8, 8, 3), dtype="uint8"), np.arange(20) % 2
+    network = keras.saving.load_model(photos.backbone)
+    stored = features_of(begin((x, y), backbone=photos.backbone))
     if damage == "zeroed":
-        file.write_bytes(bytes(file.stat().st_size))
+        stored.write_bytes(bytes(stored.stat().st_size))
     elif damage == "another network":
-        model.backbone.weights[0].assign(2 * model.backbone.weights[0])
+        network.weights[0].assign(2 * network.weights[0])
     else:
-        samples.pictures[17] //= 2
-    found = features.frozen_features(model, samples, tmp_path).pictures[np.arange(20)]
-    expected = head.feature_extractor(model)(samples.pictures / 255)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+        x[17] //= 2
+    network.save(tmp_path / "net.keras")
+    run = begin((x, y), backbone=tmp_path / "net.keras")
+    shutil.copytree(stored.parent, run.path / "features", dirs_exist_ok=True)
+    begin((x, y), out=run.path, resume=True)
+    found = np.fromfile(features_of(run), "<f4").reshape(20, -1)
+    np.testing.assert_allclose(found, np.mean(network(x / 255), axis=(1, 2)), atol=1e-5)
 
 
 def test_a_network_that_cannot_be_reopened_is_refused_at_once():
@@ -327,11 +337,10 @@ def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path, rng):
 def test_a_backbone_has_a_baseline_of_its_size(photos, cli, tmp_path):
     flags = [*photos.flags, "--baseline", "--fine-tune", "--fine-tune-epochs", 1]
     cli(*flags, "--folds", 2, "--out", tmp_path)
-    run, capsules = Run(tmp_path), kc.CapsNet.from_backbone(photos.backbone, 3)
+    run, capsules = kc.open_run(tmp_path), kc.CapsNet.from_backbone(photos.backbone, 3)
     assert isinstance(run.model, kc.Baseline) and run.metrics["test_accuracy"] > 0.9
     assert run.model.count_params() == pytest.approx(capsules.count_params(), rel=0.01)
     weights = run.model.get_weights()
-    for path in (run.metrics_file, run.checkpoints.paths()[0]):
-        path.unlink()
+    rewind(run.path, keep_model=True)
     cli("train", "--out", tmp_path, "--resume")
-    np.testing.assert_equal(Run(tmp_path).model.get_weights(), weights)
+    np.testing.assert_equal(kc.open_run(tmp_path).model.get_weights(), weights)

@@ -9,21 +9,17 @@ import keras
 import numpy as np
 import pytest
 from PIL import Image
+from run_files import read_csv
 from sklearn import metrics
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.intervals import paired_difference
 from keras_capsnet.trainer.experiments import robustness
+from keras_capsnet.trainer.metrics.intervals import paired_difference
 from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
 
 SMALL = {"conv_filters": 4, "primary_types": 2, "epochs": 1, "epoch_steps": 25, "batch_size": 16}
 NAMES = np.array(["=1+1", "<b>&", "$x_1$"])
-
-
-def rows_of(run):
-    with run.predictions_file.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +30,13 @@ def data(digits):
 
 @pytest.mark.parametrize("flags", [{}, pytest.param({"folds": 2}, marks=pytest.mark.long)])
 def test_every_figure_follows_from_the_predictions(flags, data, tmp_path):
-    run = kc.train(data, out=tmp_path / "run", no_report=True, **SMALL, **flags)
-    rows, test, names = rows_of(run), run.metrics["test"], run.model.class_names
+    quick = {**SMALL, "preset": "mnist", "no_decoder": True, "no_report": True}
+    run = kc.train(data, out=tmp_path / "run", learning_rate=0.01, **quick, **flags)
+    rows, test, names = (
+        read_csv(run.path / "predictions.csv"),
+        run.metrics["test"],
+        run.model.class_names,
+    )
     assert {row["truth"] for row in rows} == {"'=1+1", "<b>&", "$x_1$"}
     truth, label = ([row[key].lstrip("'") for row in rows] for key in ("truth", "label"))
     assert [data[1][int(row["file"].split()[-1])] for row in rows] == truth

@@ -2,21 +2,18 @@
 
 import dataclasses
 import json
-from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 import scipy.io
 import tensorflow as tf
 from PIL import Image
+from run_files import read_json
 
+import keras_capsnet as kc
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.recipe import PRESETS
-from keras_capsnet.schedules import scheduled_optimizer
-from keras_capsnet.trainer.evaluation.held_out import held_out
 from keras_capsnet.trainer.experiments import budget, table
-from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.runs.folder import Run
 
 SMALL = {"conv_filters": 4, "primary_types": 1, "no_decoder": True}
 
@@ -63,7 +60,8 @@ def test_every_row_says_how_it_differs():
 
 
 def test_a_step_is_really_timed(small_digits):
-    assert budget.seconds_per_step({"dataset": str(small_digits), **SMALL}) > 0
+    flags = {"dataset": str(small_digits), "preset": "mnist", **SMALL}
+    assert budget.seconds_per_step(flags) > 0
 
 
 @pytest.mark.slow
@@ -72,10 +70,10 @@ def test_seeds_share_the_budget_and_the_command_resumes(reproduce, tmp_path, mon
     shown = reproduce(*command).out
     assert "not a reproduction" in shown and "digits.npz" in shown and "±" in shown
     assert "as in the authors' code: the first weights are ours." in shown
-    runs = [Run(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
-    config = runs[1].config
-    assert config.recipe.schedule.seed == 1 and config.model["reconstruction_weight"] == 0.01
-    assert config.model["scale_primary"] and config.model["use_bias"]
+    runs = [kc.open_run(tmp_path / f"out/authors-all-seed{seed}") for seed in (0, 1)]
+    model = read_json(runs[1].path / "config.json")["model"]
+    assert runs[1].recipe.schedule.seed == 1 and model["reconstruction_weight"] == 0.01
+    assert model["scale_primary"] and model["use_bias"]
     assert runs[1].history["learning_rate"][-1] == pytest.approx(1e-3 * 0.96**80, rel=1e-4)
 
     monkeypatch.setattr(budget, "seconds_per_step", lambda settings: 0.001)
@@ -98,12 +96,12 @@ def test_an_ensemble_sums_lengths(reproduce, cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
+def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path, monkeypatch):
     images = affnist_like(np.rint(digits[2][:9, ..., 0] * 255).astype("uint8"))
     fields = {"image": images.reshape(9, -1).T, "label_int": digits[3][:9]}
     scipy.io.savemat(tmp_path / "test.mat", {"affNISTdata": fields})
     assert "50 affNIST-like samples" in reproduce("affnist", "--budget", 0.41).out
-    capsules, cnn = (Run(tmp_path / f"out/{row}-seed0") for row in ("capsnet", "baseline"))
+    capsules, cnn = (kc.open_run(tmp_path / f"out/{row}-seed0") for row in ("capsnet", "baseline"))
     goal = capsules.metrics["validation_accuracy"]
     assert cnn.recipe.schedule.stop_at == pytest.approx(goal, abs=1e-8)
 
@@ -112,8 +110,15 @@ def test_the_cnn_stops_where_the_capsules_did(reproduce, cli, digits, tmp_path):
     direct = cli("evaluate", cnn.path, "--dataset", tmp_path / "test.mat", "--json").json()
     assert (results.json()["distorted"], trial["samples"]) == ("affNIST", 9)
     assert trial["accuracy"] == direct["accuracy"]
-    (placed,) = held_out([cnn.path], [cnn.model], Request(dataset="mnist-sample")).samples
-    ink = placed.read(np.arange(5))[0].sum(axis=(1, 2, 3))  # Other digits are moved, not stretched.
+    inputs, real = [], keras.Model.predict
+
+    def predict(self, batches, *arguments, **options):
+        inputs.append(next(iter(batches))[0].numpy())
+        return real(self, batches, *arguments, **options)
+
+    monkeypatch.setattr(keras.Model, "predict", predict)
+    cli("evaluate", cnn.path, "--dataset", "mnist-sample")
+    ink = np.rint(inputs[0][:5] * 255).sum(axis=(1, 2, 3))  # Other digits are moved, not stretched.
     np.testing.assert_array_equal(ink, np.rint(digits[2][:5] * 255).sum(axis=(1, 2, 3)))
     assert cli("export", cnn.path, "--to", tmp_path / "x").out == f"{tmp_path / 'x' / '1'}\n"
 
@@ -149,9 +154,9 @@ def test_a_baseline_resumes_with_the_same_dropout(cli, small_digits, tmp_path):
     train = ("train", "--dataset", small_digits, *flags, "--resume", "--out")
     cli(*train, tmp_path / "whole", "--epochs", 2)
     cli(*train, tmp_path / "parts", "--epochs", 9, "--stop-at", 1e-9)
-    assert Run(tmp_path / "parts").metrics["epochs"] == 1
+    assert kc.open_run(tmp_path / "parts").metrics["epochs"] == 1
     cli(*train, tmp_path / "parts", "--epochs", 2, "--stop-at", 1)
-    weights = [Run(tmp_path / name).model.get_weights() for name in ("whole", "parts")]
+    weights = [kc.open_run(tmp_path / name).model.get_weights() for name in ("whole", "parts")]
     for whole, parts in zip(*weights, strict=True):
         np.testing.assert_array_equal(whole, parts)
 
@@ -186,7 +191,7 @@ def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_pat
     cli("train", *tiny, "--dataset", small_digits, "--out", run, *flags)
     pixels = rng.integers(0, 256, (48, 48), "uint8")
     Image.fromarray(pixels).save(file)
-    expected = Run(run).model.predict(pixels[None, 8:40, 8:40, None] / 255, verbose=0)
+    expected = kc.open_run(run).model.predict(pixels[None, 8:40, 8:40, None] / 255, verbose=0)
     np.testing.assert_allclose(answers(run, file)["scores"], expected, atol=1e-5)
     score = float(cli("predict", run, file).out.split(",")[-1])
     assert score == pytest.approx(expected.max(), abs=1e-4)
@@ -197,7 +202,8 @@ def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_pat
     [(2000, 1, 2000), (4000, 1, 50), (300_000, 1, 2000), (9, 2, 2e4)],
 )
 def test_the_decay_suits_the_length_of_the_run(steps, objects, period):
-    schedule = PRESETS["mnist"].replace(learning_rate=1.0).schedule
-    adam = scheduled_optimizer(SimpleNamespace(objects=objects), schedule, steps)
+    model = kc.CapsNet((17, 17, 1), 3, conv_filters=1, primary_types=1, objects=objects)
+    adam = kc.preset_optimizer("mnist", model, steps)
+    first = float(adam.learning_rate)
     adam.iterations.assign(int(period))
-    assert float(adam.learning_rate) == pytest.approx(0.96)
+    assert float(adam.learning_rate) / first == pytest.approx(0.96)

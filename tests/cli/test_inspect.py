@@ -1,11 +1,13 @@
 """`inspect`, and the warnings that `train` and `predict` share with it."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from keras_capsnet.trainer.runs.folder import Run
+import keras_capsnet as kc
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_inspect_shows_what_train_then_reads(cli, tiny, write_digit_folders, tmp_path):
     data = write_digit_folders(tmp_path / "data", {0: "a", 1: "b"})
     Image.new("L", (28, 28)).save(data / "a/black.png")
@@ -19,12 +21,16 @@ def test_inspect_shows_what_train_then_reads(cli, tiny, write_digit_folders, tmp
     assert found["splits"] == {"train": 59, "validation": 6, "test": 16}
     assert np.ptp(Image.open(tmp_path / "sheet.png")) == 255
     (warning,) = found["warnings"]
-    assert "1 of 81 pictures" in warning and "a/black.png" in warning
+    assert "1 of 81 images" in warning and "a/black.png" in warning
     assert "Ignored: t.csv" in cli("inspect", data).out
 
     run = tmp_path / "run"
-    result = cli("train", "--dataset", *flags, *tiny, "--no-decoder", "--epochs", 1, "--out", run)
+    quick = [*tiny, "--preset", "mnist", "--no-decoder", "--epochs", 1]
+    result = cli("train", "--dataset", *flags, *quick, "--out", run)
     assert warning in result.err
     assert "59 train, 6 validation, 16 test" in result.err
-    assert cli("evaluate", run, "--json").json()["accuracy"] == Run(run).metrics["test_accuracy"]
+    assert (
+        cli("evaluate", run, "--json").json()["accuracy"]
+        == kc.open_run(run).metrics["test_accuracy"]
+    )
     assert "nearly black or white: " in cli("predict", run, data / "a").err

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 
 import keras
 import nibabel
@@ -11,6 +12,7 @@ import pytest
 import tensorflow as tf
 import tifffile
 from ai_edge_litert.interpreter import Interpreter
+from run_files import rewind
 
 import keras_capsnet as kc
 
@@ -69,7 +71,8 @@ def test_a_file_and_its_values_get_the_same_scores_everywhere(preset, write, cli
     run = kc.train(class_folders(tmp_path / "data", write, rng), out=tmp_path / "run", **SMALL)
     assert (run.recipe.model.preset, run.metrics["test_accuracy"]) == (preset, 1)
     assert cli("evaluate", run.path, "--json").json()["accuracy"] == 1
-    assert f"8 test {run.model.contract.noun}s right" in run.report_file.read_text()
+    noun = "image" if preset == "bands" else preset
+    assert f"8 test {noun}s right" in run.report_file.read_text()
 
     (new := tmp_path / "new").mkdir()
     values = write(new / "one", rng, 1)[None]
@@ -77,7 +80,7 @@ def test_a_file_and_its_values_get_the_same_scores_everywhere(preset, write, cli
     assert [row["label"] for row in rows] == ["b"]
     for name in ("m.onnx", "m.tflite"):
         cli("export", run.path, "--to", tmp_path / name)
-    served = tf.saved_model.load(run.saved_models / "1").signatures["serving_default"]
+    served = tf.saved_model.load(run.path / "saved_model/1").signatures["serving_default"]
     for found in (
         served(tf.constant(values))["scores"],
         onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"images": values})[0],
@@ -95,17 +98,10 @@ def recordings(tmp_path, rng):
     return tmp_path / "data"
 
 
-class Crash(keras.callbacks.Callback):
-    def on_epoch_begin(self, epoch, logs=None):
-        if epoch:
-            raise ZeroDivisionError
-
-
 def test_a_run_on_windows_resumes_exactly_and_predicts_each_window(recordings, cli, tmp_path, rng):
     flags = {**SMALL, "window": 32, "hop": 16, "no_report": True}
     whole = kc.train(recordings, out=tmp_path / "whole", **flags)
-    with pytest.raises(ZeroDivisionError):
-        kc.train(recordings, out=tmp_path / "run", callbacks=[Crash()], **flags)
+    rewind(shutil.copytree(whole.path, tmp_path / "run"))
     run = kc.train(out=tmp_path / "run", resume=True)
     for pair in zip(run.model.get_weights(), whole.model.get_weights(), strict=True):
         np.testing.assert_array_equal(*pair)
@@ -148,6 +144,7 @@ def test_the_scale_is_learned_from_the_training_split_alone(flags, tmp_path, rng
     assert run.metrics["test_accuracy"] == 1
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_fit_adapts_the_scale_of_a_preset_once(rng):
     x, y = np.stack([wave(rng, 0, 32) for _ in range(8)]), np.arange(8) % 2
     model = kc.CapsNet.from_preset("signal", input_shape=(32, 2), conv_filters=4, decoder=True)

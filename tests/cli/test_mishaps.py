@@ -2,24 +2,23 @@
 
 import csv
 import io
-import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import keras
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageFile
+from run_files import last_step, rewind
 
 import keras_capsnet as kc
-from keras_capsnet.preprocessing.formats import images as picture_files
-from keras_capsnet.tasks import OneLabel
-from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.training import job, memory
 
 
 @pytest.fixture
@@ -36,9 +35,8 @@ def test_random_layers_in_a_backbone_resume_exactly(base_with_dropout, small_dig
     flags = {"init_from": base_with_dropout, "epochs": 2, "validation_split": 0, "no_report": True}
     run = kc.train(small_digits, out=tmp_path / "run", **flags)
     unbroken = run.model.get_weights()
-    for stale in (run.checkpoints.paths()[:1], run.checkpoints.paths()):  # In the middle; at 0.
-        for path in (*stale, run.metrics_file, run.model_file):
-            path.unlink()
+    for lost in (1, 2):  # In the middle; at 0.
+        rewind(run.path, lost)
         np.testing.assert_equal(kc.train(out=run.path, resume=True).model.get_weights(), unbroken)
 
 
@@ -50,26 +48,24 @@ def test_random_layers_in_a_backbone_resume_exactly(base_with_dropout, small_dig
     ],
 )
 def test_a_run_that_cannot_fit_is_refused(cli, small_digits, tmp_path, monkeypatch, flags):
-    monkeypatch.setattr(memory, "_available_bytes", lambda: 500_000_000)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=400_000_000))
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(total=100_000_000))
     result = cli("train", "--dataset", small_digits, "--out", tmp_path / "run", *flags, status=2)
     assert "Out of memory" in result.err and "--batch-size or --image-size" in result.err
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize("error", [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "")])
-def test_running_out_of_memory_later_names_the_remedy(cli, tmp_path, monkeypatch, error):
-    def fail(*_):
-        raise error
+def test_running_out_of_memory_later_names_the_remedy(
+    cli, tiny, small_digits, tmp_path, monkeypatch, error
+):
+    monkeypatch.setattr(keras.Model, "fit", mock.Mock(side_effect=error))
+    flags = [*tiny, "--preset", "mnist", "--dataset", small_digits, "--out", tmp_path]
+    assert "Out of memory. Lower --batch-size" in cli("train", *flags, status=2).err
 
-    monkeypatch.setattr(job, "train", fail)
-    assert "Out of memory. Lower --batch-size" in cli("train", "--out", tmp_path, status=2).err
 
-
-def test_a_picture_too_large_for_the_memory_gives_a_reason(cli, trained, monkeypatch):
-    def fail(_):
-        raise MemoryError
-
-    monkeypatch.setattr(picture_files, "_eight_bits", fail)
+def test_an_image_too_large_for_the_memory_gives_a_reason(cli, trained, monkeypatch):
+    monkeypatch.setattr(ImageFile.ImageFile, "load", mock.Mock(side_effect=MemoryError))
     result = cli("predict", trained.run, trained.data / "=zero/00.png", status=2)
     assert "00.png: out of memory. Scale it down" in result.err
 
@@ -82,7 +78,7 @@ def test_a_closed_pipe_stops_as_sigterm_does(tiny, small_digits, tmp_path):
         next(line for line in process.stdout if line.startswith(b"Device"))
         process.stdout.close()
         assert process.wait(300) == 128 + signal.SIGTERM
-    assert 0 < Run(tmp_path).checkpoints.last_step() < 99
+    assert 0 < last_step(tmp_path) < 99
 
 
 def test_training_pictures_among_other_data_are_left_out(cli, trained, tmp_path):
@@ -91,7 +87,7 @@ def test_training_pictures_among_other_data_are_left_out(cli, trained, tmp_path)
     found = cli("evaluate", run, "--dataset", copy, "--json").json()
     assert (found["samples"], found["left_out"]) == (121 - 87, {"trained_on": 87})
 
-    np.save(Run(run).trained_on_file, np.array([{}]))
+    np.save(run / "trained_on.npy", np.array([{}]))
     assert "trained_on.npy is missing or" in cli("evaluate", run, "--dataset", copy, status=2).err
 
 
@@ -113,15 +109,25 @@ def test_the_fast_algorithm_is_refused_for_a_variable_length(cli, tmp_path):
     assert "inputs of one size" in result.err
 
 
-def test_metrics_grow_with_the_samples_and_not_with_the_square_of_the_classes(tmp_path):
-    labels, names = np.arange(2000), list(map(str, range(2000)))
-    answers = np.eye(2000)[np.where(labels == 7, 3, labels)]
-    Run(tmp_path).write_metrics(
-        {"test": OneLabel().figures(answers, labels, names, np.arange(2000))}
-    )
-    assert (tmp_path / "metrics.json").stat().st_size < 1_000_000
-    cells = json.loads((tmp_path / "metrics.json").read_text())["test"]["confusion_cells"]
-    assert len(cells) == 2000 and cells[6:8] == [[6, 6, 1], [7, 3, 1]]
+def test_metrics_grow_with_the_samples_and_not_with_the_square_of_the_classes(tmp_path, rng):
+    """Each signal has a peak at the step of its class, but in the test 7 has it where 3 does."""
+    classes = 260
+
+    def peak_finder(shape, _):
+        scores = keras.layers.Dense(classes, kernel_initializer="identity")
+        return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), scores])
+
+    def signals(peaks):
+        return np.eye(classes)[peaks] + rng.normal(0, 0.01, (len(peaks), classes))
+
+    once = np.arange(classes)
+    thrice = np.tile(once, 3)
+    data = (signals(thrice), thrice), (signals(np.where(once == 7, 3, once)), once)
+    flags = {"epochs": 1, "epoch_steps": 1, "validation_split": 0, "no_report": True}
+    run = kc.train(data, out=tmp_path, model=peak_finder, kind="signal", **flags)
+    assert (tmp_path / "metrics.json").stat().st_size < 500 * classes
+    cells = run.metrics["test"]["confusion_cells"]
+    assert len(cells) == classes and cells[6:8] == [[6, 6, 1], [7, 3, 1]]
 
 
 def test_the_version(cli, capfd):

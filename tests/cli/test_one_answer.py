@@ -12,7 +12,6 @@ import tensorflow as tf
 from drawn import on_paper, turned_file
 
 import keras_capsnet as kc
-from keras_capsnet.trainer.runs.folder import Run
 
 QUICK = ["--epochs", 1, "--epoch-steps", 30, "--no-report", "--no-decoder", "--routings", 1]
 QUICK += ["--conv-filters", 4, "--primary-types", 2, "--learning-rate", 0.005]
@@ -41,10 +40,19 @@ def write(folder, contents):
 def test_every_orientation_and_depth_by_every_route(cli, digits, tmp_path):
     x, y = np.rint(digits[0][:60, ..., 0] * 4095).astype("uint16"), digits[1][:60] % 2
     np.savez(tmp_path / "deep.npz", x=x, y=y)
-    run = Run(tmp_path / "run")
-    cli("train", "--dataset", tmp_path / "deep.npz", "--out", run.path, "--preset", "mnist", *QUICK)
+    cli(
+        "train",
+        "--dataset",
+        tmp_path / "deep.npz",
+        "--out",
+        tmp_path / "run",
+        "--preset",
+        "mnist",
+        *QUICK,
+    )
+    run = kc.open_run(tmp_path / "run")
     expected = run.model.predict(x[:1, ..., None] / 4095, verbose=0)
-    lone = shutil.copy(run.model_file, tmp_path)
+    lone = shutil.copy(run.path / "model.keras", tmp_path)
 
     eight = np.uint8(np.rint(x[0] / 4095 * 255))
     files = write(
@@ -118,11 +126,11 @@ def test_one_sample_never_changes_anothers_answer(cli, rng, tmp_path):
 
 @pytest.mark.long
 def test_an_affine_model_carries_its_canvas(cli, small_digits, digits, tmp_path):
-    run = Run(tmp_path / "run")
-    cli("train", "--dataset", small_digits, "--out", run.path, "--preset", "affine", *QUICK)
+    cli("train", "--dataset", small_digits, "--out", tmp_path / "run", "--preset", "affine", *QUICK)
+    run = kc.open_run(tmp_path / "run")
     x = np.uint8(np.rint(255 * digits[2][50:56]))
     expected = run.model.predict(np.pad(x, ((0, 0), (6, 6), (6, 6), (0, 0))) / 255, verbose=0)
-    lone = shutil.copy(run.model_file, tmp_path)
+    lone = shutil.copy(run.path / "model.keras", tmp_path)
     files = write(tmp_path / "files", [turned_file(each[..., 0], 1, "PNG") for each in x])
     cli("export", lone, "--to", tmp_path / "serving")
     for scores in (

@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from run_files import is_empty, rewind
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.trainer.runs.folder import Run
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_network.py"
 
@@ -30,18 +30,18 @@ def arrays(digits):
 @pytest.mark.slow
 @pytest.mark.exports
 def test_the_example_has_a_whole_run_and_needs_its_file_only_once(cli, small_digits, tmp_path):
-    file, run = shutil.copy(EXAMPLE, tmp_path), Run(tmp_path / "run")
-    flags = ["--dataset", small_digits, "--folds", 2, "--epochs", 2, "--out", run.path]
+    file = shutil.copy(EXAMPLE, tmp_path)
+    flags = ["--dataset", small_digits, "--folds", 2, "--epochs", 2, "--out", tmp_path / "run"]
     assert "SavedModel" in cli("train", "--model", f"{file}:build", *flags).out
     Path(file).unlink()
+    run = kc.open_run(tmp_path / "run")
     assert 'id="routing"' in run.report_file.read_text("utf-8")
     assert cli("evaluate", run.path, "--json").json() == run.metrics["test"]
     for name in ("m.onnx", "m.tflite"):
         cli("export", run.path, "--to", tmp_path / name)
 
-    stopped = Run(shutil.copytree(run.path, tmp_path / "stopped"))
-    for path in (stopped.checkpoints.paths()[0], stopped.metrics_file, stopped.model_file):
-        path.unlink()
+    stopped = kc.open_run(shutil.copytree(run.path, tmp_path / "stopped"))
+    rewind(stopped.path)
     cli("train", "--out", stopped.path, "--resume", "--no-report")
     np.testing.assert_equal(stopped.model.get_weights(), run.model.get_weights())
 
@@ -57,7 +57,7 @@ def test_the_example_of_a_router_trains_and_resumes(cli, launch, small_digits, t
     ]
     cli("train", "--dataset", small_digits, "--epochs", 1, *flags)
     cli("train", "--resume", "--epochs", 2, *flags)
-    assert float(Run(tmp_path).model.class_capsules.router.sharpness.numpy()) != 10
+    assert float(kc.open_run(tmp_path).model.class_capsules.router.sharpness.numpy()) != 10
     assert "Sharpened" in launch("evaluate", tmp_path).finish(2)[1]  # A run imports nothing.
     assert "Accuracy" in launch("evaluate", tmp_path, *flags[:2]).finish()[0]
 
@@ -71,7 +71,8 @@ def test_a_plain_classifier_learns_from_arrays(arrays, tmp_path, activation):
         arrays,
         model=build,
         out=tmp_path,
-        epochs=10,
+        epochs=1,
+        epoch_steps=70,
         shift=0,
         learning_rate=0.02,
         no_report=activation is None,
@@ -82,6 +83,7 @@ def test_a_plain_classifier_learns_from_arrays(arrays, tmp_path, activation):
     np.testing.assert_allclose(run.model(arrays[0][:5]), expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_callbacks_see_one_training_and_may_stop_it(arrays, tmp_path, cli):
     seen = []
 
@@ -116,7 +118,7 @@ def test_callbacks_see_one_training_and_may_stop_it(arrays, tmp_path, cli):
             "could not open this model again",
         ),
         ({"model": linear, "routings": 1}, "drop `routings`"),
-        ({"model": linear, "preset": "affine"}, "whole pictures"),
+        ({"model": linear, "preset": "affine"}, "whole images"),
         ({"model": "nowhere.py:build"}, "does not exist"),
         ({"model": f"{EXAMPLE}:make"}, "no function 'make'"),
         ({"model": "build"}, "FILE.py:FUNCTION"),
@@ -125,15 +127,16 @@ def test_callbacks_see_one_training_and_may_stop_it(arrays, tmp_path, cli):
 def test_mistakes_are_refused_before_anything_is_written(arrays, tmp_path, flags, message):
     with pytest.raises(UserError, match=message):
         kc.train(arrays, out=tmp_path, **flags)
-    assert not Run(tmp_path).is_occupied()
+    assert is_empty(tmp_path)
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_only_a_model_with_capsules_has_a_baseline(arrays, tmp_path, cli, small_digits):
     with pytest.raises(UserError, match="builds none"):
         kc.train(arrays, out=tmp_path, model=linear, baseline=True)
     flags = ["--dataset", small_digits, "--epochs", 1, "--no-report", "--out", tmp_path]
     assert "plain CNN" in cli("train", "--model", f"{EXAMPLE}:build", "--baseline", *flags).err
-    assert isinstance(Run(tmp_path).model, kc.Baseline)
+    assert isinstance(kc.open_run(tmp_path).model, kc.Baseline)
 
 
 @pytest.mark.slow
@@ -148,10 +151,11 @@ def test_two_workers_train_an_own_model_as_one_does(cli, launch, small_digits, t
         launch(*flags, "--out", tmp_path / "two", TF_CONFIG=json.dumps(c)) for c in configs
     ]:
         worker.finish()
-    one, two = (Run(tmp_path / name).history["loss"] for name in ("one", "two"))
+    one, two = (kc.open_run(tmp_path / name).history["loss"] for name in ("one", "two"))
     assert two == pytest.approx(one, rel=1e-3)
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_a_keras_model_of_lengths_is_a_capsule_network(small_digits, tmp_path):
     (tmp_path / "sizes_beside.py").write_text("DIM = 4")
     (tmp_path / "net.py").write_text(

@@ -12,11 +12,13 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
+import requests
 import tensorflow as tf
+from run_files import checkpoints, is_empty, last_step, rewind
+from stand_ins import runs_without_saved_model
 
+import keras_capsnet as kc
 from keras_capsnet.trainer.cli.main import main
-from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.training import finishing
 
 #: How often the kill test kills. Set the variable for a longer trial.
 KILLS = int(os.environ.get("KERAS_CAPSNET_TEST_KILLS", 2))
@@ -36,13 +38,9 @@ def flags(tiny, small_digits):
 @pytest.fixture(scope="module")
 def unbroken(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    with mock.patch.object(finishing, "export_saved_model", return_value=None):
+    with runs_without_saved_model():
         assert main([*map(str, flags), "--out", str(folder)]) == 0
     return folder
-
-
-def step(run):
-    return Run(run).checkpoints.last_step()
 
 
 def wait_until(condition, process):
@@ -65,7 +63,7 @@ def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_pat
     in_export = -(-KILLS // 4)
     for target in sorted(rng.choice(np.arange(1, 22), KILLS - in_export, replace=False)):
         process = launch(*flags, "--out", tmp_path)
-        wait_until(lambda: step(tmp_path) >= target, process)  # noqa: B023
+        wait_until(lambda: last_step(tmp_path) >= target, process)  # noqa: B023
         time.sleep(rng.uniform(0, 0.03))
         process.kill()
         process.finish(-signal.SIGKILL)
@@ -86,9 +84,9 @@ def test_kills_at_random_moments_change_nothing(launch, flags, unbroken, tmp_pat
 @pytest.mark.slow
 def test_signals_save_and_say_how_to_resume(launch, flags, unbroken, tmp_path):
     for number in (signal.SIGINT, signal.SIGTERM):
-        before = step(tmp_path)
+        before = last_step(tmp_path)
         process = launch(*flags, "--out", tmp_path)
-        wait_until(lambda: step(tmp_path) > before, process)  # noqa: B023
+        wait_until(lambda: last_step(tmp_path) > before, process)  # noqa: B023
         process.send_signal(number)
         _, err = process.finish(128 + number)
         assert err.endswith(f"keras-capsnet train --out {tmp_path} --resume\n")
@@ -97,9 +95,9 @@ def test_signals_save_and_say_how_to_resume(launch, flags, unbroken, tmp_path):
 
 
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(cli, unbroken, tmp_path):
-    run = Run(shutil.copytree(unbroken, tmp_path / "run"))
-    run.model_file.unlink()
-    newest, older = run.checkpoints.paths()
+    run = kc.open_run(shutil.copytree(unbroken, tmp_path / "run"))
+    (run.path / "model.keras").unlink()
+    newest, older = checkpoints(run.path)
     os.truncate(newest, newest.stat().st_size // 2)
     result = cli("train", "--out", run.path, "--resume")
     assert f"{newest} is truncated" in result.err
@@ -113,7 +111,7 @@ def test_a_truncated_checkpoint_gives_way_to_the_one_before(cli, unbroken, tmp_p
 
 def test_a_full_disk_leaves_the_last_checkpoint(cli, flags, tmp_path, monkeypatch):
     def savez(file, **arrays):
-        if step(tmp_path) == 2:
+        if last_step(tmp_path) == 2:
             file.write(b"half")
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         real(file, **arrays)
@@ -128,7 +126,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(cli, flags, tmp_path, monkeypatc
 def test_a_nan_leaves_finite_checkpoints(cli, flags, tmp_path):
     result = cli(*flags, "--out", tmp_path, "--learning-rate", 1e30, status=2)
     assert "diverged" in result.err
-    assert all(np.isfinite(w).all() for w in Run(tmp_path).model.get_weights())
+    assert all(np.isfinite(w).all() for w in kc.open_run(tmp_path).model.get_weights())
 
 
 @pytest.mark.parametrize(
@@ -145,9 +143,15 @@ def test_contradictory_settings_are_refused(cli, unbroken, change, message):
     assert (unbroken / "config.json").read_bytes() == config
 
 
-def test_one_trainer_a_folder(cli, unbroken):
-    with Run(unbroken).locked():
-        assert "Another process" in cli("train", "--out", unbroken, "--resume", status=2).err
+def test_one_trainer_a_folder(cli, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+
+    def intrude(logs):
+        raise InterruptedError(cli("train", "--out", run, "--resume", status=2).err)
+
+    intruder = keras.callbacks.LambdaCallback(on_train_begin=intrude)
+    with pytest.raises(InterruptedError, match="Another process"):
+        kc.train(out=run, resume=True, callbacks=[intruder])
 
 
 @pytest.mark.slow
@@ -176,11 +180,11 @@ def test_two_workers_equal_one_and_survive_a_kill(launch, flags, unbroken, tmp_p
         return [launch(*flags, "--out", tmp_path, TF_CONFIG=json.dumps(c)) for c in configs]
 
     chief, worker = start()
-    wait_until(lambda: step(tmp_path) >= 3, chief)
+    wait_until(lambda: last_step(tmp_path) >= 3, chief)
     worker.kill()
     _, err = chief.finish(2)
     assert "Lost touch with a worker" in err
-    saved = step(tmp_path)
+    saved = last_step(tmp_path)
 
     (chief_out, err), (worker_out, _) = (process.finish() for process in start())
     assert f"Resuming from step {saved}" in err
@@ -208,9 +212,8 @@ def test_float16_resumes_to_the_weights_of_an_unbroken_run(cli, flags, tmp_path)
         "--no-decoder",
     ]
     cli(*flags, "--out", tmp_path / "whole")
-    run = Run(shutil.copytree(tmp_path / "whole", tmp_path / "broken"))
-    for path in (run.checkpoints.paths()[0], run.metrics_file, run.model_file):
-        path.unlink()
+    run = kc.open_run(shutil.copytree(tmp_path / "whole", tmp_path / "broken"))
+    rewind(run.path)
     assert "Resuming from step 3" in cli(*flags, "--out", run.path).err
     assert_same(run.path, tmp_path / "whole")
 
@@ -219,16 +222,16 @@ def test_float16_on_two_devices_is_refused(launch, flags, tmp_path):
     _, err = launch(
         *flags, "--out", tmp_path, "--devices", 2, "--precision", "mixed_float16"
     ).finish(2)
-    assert "use mixed_bfloat16" in err and not Run(tmp_path).is_occupied()
+    assert "use mixed_bfloat16" in err and is_empty(tmp_path)
 
 
 def test_training_further_keeps_the_finished_run(cli, flags, unbroken, tmp_path):
-    run = Run(shutil.copytree(unbroken, tmp_path / "run"))
+    run = kc.open_run(shutil.copytree(unbroken, tmp_path / "run"))
     assert "kept in" not in cli(*flags, "--out", run.path).err
-    cli(*flags, "--out", run.path, "--epochs", 4)
-    kept = Run(run.path / "finished-step-24")
-    assert (run.metrics["steps"], kept.metrics) == (32, Run(unbroken).metrics)
-    assert kept.checkpoints.last_step() == 24 and kept.recipe.schedule.epochs == 3
+    cli(*flags, "--out", run.path, "--epochs", 4, "--checkpoint-minutes", 9)
+    kept = kc.open_run(run.path / "finished-step-24")
+    assert (run.metrics["steps"], kept.metrics) == (32, kc.open_run(unbroken).metrics)
+    assert last_step(kept.path) == 24 and kept.recipe.schedule.epochs == 3
     assert_same(kept.path, unbroken)
 
 
@@ -244,13 +247,14 @@ def test_nothing_is_written_through_a_link(cli, flags, unbroken, tmp_path, name)
 
 
 def test_opening_a_run_downloads_nothing(cli, unbroken, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "keras_capsnet.trainer.data.readers.catalog._download",
-        mock.Mock(side_effect=AssertionError),
-    )
-    run = Run(shutil.copytree(unbroken, tmp_path / "run"))
-    config = json.loads(run.config_file.read_text())
+    import tensorflow_datasets as tfds
+
+    no_download = mock.Mock(side_effect=AssertionError)
+    monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", no_download)
+    monkeypatch.setattr(requests.Session, "request", no_download)
+    run = kc.open_run(shutil.copytree(unbroken, tmp_path / "run"))
+    config = json.loads((run.path / "config.json").read_text())
     config["settings"].update(dataset="cifar10", data_dir=str(tmp_path))
-    run.config_file.write_text(json.dumps(config))
+    (run.path / "config.json").write_text(json.dumps(config))
     for command in (["evaluate"], ["report"], ["train", "--resume", "--out"]):
         assert "pass --dataset cifar10" in cli(*command, run.path, status=2).err

@@ -37,7 +37,7 @@ def pictures(tmp_path, rng):
 def exported_classes(cli, run, x, folder):
     for name in ("m.onnx", "m.tflite"):
         cli("export", run.path, "--to", folder / name)
-    served = tf.saved_model.load(run.saved_models / "1").signatures["serving_default"]
+    served = tf.saved_model.load(run.path / "saved_model/1").signatures["serving_default"]
     return [
         served(tf.constant(x))["class_id"].numpy()[0],
         onnxruntime.InferenceSession(folder / "m.onnx").run(["class_id"], {"images": x})[0][0],
@@ -113,7 +113,14 @@ def by_pixel(shape, classes):
 
 
 def test_folds_of_a_model_of_ones_own(pictures, cli, tmp_path):
-    flags = {"epochs": 1, "epoch_steps": 150, "learning_rate": 0.2, "warp": 0, "contrast": 0}
+    flags = {
+        "epochs": 1,
+        "epoch_steps": 150,
+        "batch_size": 4,
+        "learning_rate": 0.2,
+        "warp": 0,
+        "contrast": 0,
+    }
     run = kc.train(pictures, out=tmp_path / "run", model=by_pixel, folds=2, **flags)
     test, folds = run.metrics["test"], run.metrics["folds"]
     assert test["samples"] == 12 and test["dice"] > 0.95

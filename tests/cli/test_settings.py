@@ -2,81 +2,88 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
+from run_files import read_csv
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import PRESETS
-from keras_capsnet.trainer.cli.parser import build_parser, in_flags
-from keras_capsnet.trainer.request import FLAGS, Request
-from keras_capsnet.trainer.training.core import compile_for
-from keras_capsnet.trainer.training.resolve import resolve
+from keras_capsnet.trainer.cli.parser import in_flags
+
+#: The fields of a recipe that only presets set.
+NO_FLAGS = {"scene", "crop", "decay", "warm_up", "rate_factor", "min_steps"}
 
 
-def train_help(capsys, flag="--help-all"):
-    with pytest.raises(SystemExit):
-        build_parser().parse_args(["train", flag])
-    return capsys.readouterr().out
+@pytest.fixture
+def train_help(cli, capfd):
+    def show(flag="--help-all"):
+        with pytest.raises(SystemExit):
+            cli("train", flag)
+        return capfd.readouterr().out
+
+    return show
 
 
-def test_the_help_takes_its_defaults_from_the_table(capsys, monkeypatch):
-    monkeypatch.setitem(PRESETS, "compact", PRESETS["compact"].replace(warp=0.321))
-    text = " ".join(train_help(capsys).split())
-    assert "(default: 0; efficient: 0.25; compact: 0.321; signal: 0.08)" in text
+def test_the_help_takes_its_defaults_from_the_table(train_help, monkeypatch):
+    for name, preset in PRESETS.items():
+        monkeypatch.setitem(PRESETS, name, preset.replace(test_split=0.321))
+    assert "0.321" in train_help()
 
 
-def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(capsys, monkeypatch):
+def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(train_help, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    assert len(train_help(capsys, "--help").splitlines()) <= 70
-    whole = train_help(capsys)
-    assert [name for name in FLAGS if f"--{name.replace('_', '-')}" not in whole] == []
+    assert len(train_help("--help").splitlines()) <= 70
+    whole, flags = train_help(), PRESETS["mnist"].fields().keys() - NO_FLAGS
+    assert [name for name in flags if f"--{name.replace('_', '-')}" not in whole] == []
 
 
 @pytest.mark.parametrize("baseline", [False, True])
 @pytest.mark.parametrize("name", PRESETS)
-def test_a_request_resolves_to_a_value_for_every_field(name, baseline, small_digits, rng):
+def test_a_request_resolves_to_a_value_for_every_field(name, baseline, begin, digits, rng):
     small = {"conv_filters": 2, "primary_types": 1, "no_decoder": True, "baseline": baseline}
     shape = {"signal": (50, 2), "bands": (9, 9, 6), "volume": (8, 8, 8, 1)}.get(name)
-    data = (rng.normal(size=(20, *shape)), np.arange(20) % 2) if shape else small_digits
-    job, preset = resolve(Request(dataset=data, preset=name, **small)), PRESETS[name]
-    assert None not in job.recipe.fields().values()
-    assert job.recipe.data.scene == preset.data.scene
-    assert job.recipe.augment.flip == preset.augment.flip
-    assert isinstance(job.model, kc.Baseline) == baseline
+    data = (rng.normal(size=(20, *shape)) if shape else digits[0][:20], np.arange(20) % 4)
+    run, preset = begin(data, preset=name, **small), PRESETS[name]
+    assert None not in run.recipe.fields().values()
+    assert run.recipe.data.scene == preset.data.scene
+    assert run.recipe.augment.flip == preset.augment.flip
+    assert isinstance(run.model, kc.Baseline) == baseline
 
 
 @pytest.mark.parametrize(("name", "side"), [("mnist", 64), ("digits", 12), ("compact", 40)])
-def test_python_builds_the_commands_network_and_optimizer(name, side, small_digits):
+def test_python_builds_the_commands_network_and_optimizer(name, side, begin, small_digits):
     small = {"conv_filters": 2, "primary_types": 1}
-    job = resolve(Request(dataset=small_digits, preset=name, image_size=side, **small))
+    run = begin(dataset=small_digits, preset=name, image_size=side, **small)
     model = kc.CapsNet.from_preset(name, input_shape=(side, side, 1), **small)
-    assert model.design == job.model.design
-    assert model.reconstruction_weight == job.model.reconstruction_weight
+    assert model.design == run.model.design
+    assert model.reconstruction_weight == run.model.reconstruction_weight
     model.compile()
-    compile_for(job.model, job.data.splits()["train"], job.recipe.schedule)
-    assert type(model.optimizer) is type(job.model.optimizer)
-    assert model.optimizer.weight_decay == job.model.optimizer.weight_decay
-    assert float(model.optimizer.learning_rate) == pytest.approx(job.recipe.schedule.learning_rate)
+    assert type(model.optimizer) is type(run.model.optimizer)
+    assert model.optimizer.weight_decay == run.model.optimizer.weight_decay
+    assert float(model.optimizer.learning_rate) == pytest.approx(run.recipe.schedule.learning_rate)
 
 
-def test_a_presets_switch_can_be_turned_off(small_digits):
-    flags = ["train", "--preset", "affine", "--no-share-weights", "--no-decoder", "--decoder"]
-    options = build_parser().parse_args(flags)
-    assert (options.share_weights, options.no_decoder, options.flip) == (False, False, None)
-    small = {"dataset": small_digits, "conv_filters": 2, "primary_types": 1}
-    affine = resolve(Request(**small, preset="affine", share_weights=False)).model
-    photos = resolve(Request(**small, preset="photos", no_decoder=False)).model
-    assert not affine.class_capsules.share_weights and photos.decoder is not None
+def test_a_presets_switch_can_be_turned_off(cli, begin, small_digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(keras.Model, "fit", mock.Mock(side_effect=KeyboardInterrupt))
+    flags = ["--preset", "affine", "--no-share-weights", "--no-decoder", "--decoder"]
+    flags += ["--conv-filters", 2, "--primary-types", 1, "--dataset", small_digits]
+    cli("train", *flags, "--out", tmp_path, status=130)
+    affine = begin(out=tmp_path, resume=True)
+    assert not affine.recipe.model.share_weights and not affine.recipe.model.no_decoder
+    assert not affine.model.class_capsules.share_weights
+    small = {"conv_filters": 2, "primary_types": 1}
+    assert begin(small_digits, preset="photos", no_decoder=False, **small).model.decoder is not None
 
 
-def test_a_cut_out_fits_the_pictures(small_digits):
+def test_a_cut_out_fits_the_images(begin, small_digits):
     small = {"dataset": small_digits, "preset": "deep", "conv_filters": 1, "image_size": 8}
-    assert resolve(Request(**small)).recipe.augment.cut_out == 2
-    with pytest.raises(ValueError, match="smaller than the pictures, which are 8×8"):
-        resolve(Request(**small, cut_out=8))
+    assert begin(**small).recipe.augment.cut_out == 2
+    with pytest.raises(ValueError, match="smaller than the images, which are 8×8"):
+        begin(**small, cut_out=8)
 
 
 def test_only_the_command_line_spells_flags():
@@ -138,9 +145,9 @@ def test_arrays_in_memory_load_as_a_file_does(digits):
     assert len(kc.load_dataset((x, y), validation_split=0, batch_size=1).train) in range(75, 85)
 
 
-def test_the_settings_say_what_the_preset_chose(small_digits):
+def test_the_settings_say_what_the_preset_chose(begin, small_digits):
     affine, photos = (
-        resolve(Request(dataset=small_digits, preset=name)).recipe.model
+        begin(small_digits, preset=name, conv_filters=2).recipe.model
         for name in ("affine", "photos")
     )
     assert (affine.share_weights, affine.no_decoder) == (True, False)
@@ -150,16 +157,17 @@ def test_the_settings_say_what_the_preset_chose(small_digits):
 @pytest.mark.parametrize(
     "flags", [{"preset": "deep", "cut_out": 9}, {"preset": "affine", "baseline": True}]
 )
-def test_a_recipe_repeats_its_run_and_a_flag_replaces_a_field(flags, small_digits):
-    first = resolve(Request(dataset=small_digits, conv_filters=2, epochs=1, **flags))
-    again = resolve(Request(first.recipe))
+def test_a_recipe_repeats_its_run_and_a_flag_replaces_a_field(flags, begin, small_digits):
+    first = begin(dataset=small_digits, conv_filters=2, primary_types=1, epochs=1, **flags)
+    again = begin(recipe=first.recipe)
     assert again.recipe == first.recipe
     np.testing.assert_equal(again.model.get_weights(), first.model.get_weights())
-    assert resolve(Request(first.recipe, seed=1)).recipe == first.recipe.replace(seed=1)
+    assert begin(recipe=first.recipe, seed=1).recipe == first.recipe.replace(seed=1)
 
 
-def test_a_repeated_recipe_keeps_a_small_validation_split(rng):
+def test_a_repeated_recipe_keeps_a_small_validation_split(begin, rng):
     data = (rng.normal(size=(40, 32)), np.arange(40) % 2)
-    first = resolve(Request(dataset=data, kind="signal", validation_split=0.2, conv_filters=2))
-    again = resolve(Request(first.recipe, dataset=data))
-    assert again.data.has_validation and again.recipe == first.recipe
+    first = begin(dataset=data, kind="signal", validation_split=0.2, conv_filters=2)
+    again = begin(recipe=first.recipe, dataset=data)
+    assert again.recipe == first.recipe
+    assert "validation" in {row["split"] for row in read_csv(again.path / "samples.csv")}

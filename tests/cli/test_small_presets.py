@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from stand_ins import replaced
 
+import keras_capsnet as kc
 from keras_capsnet.data.affine import affnist_like
-from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.training.resolve import resolve
+from keras_capsnet.ops.device import has_fast_bfloat16
 
 
 @pytest.mark.exports
@@ -18,7 +18,7 @@ def test_compact_learns_exports_and_reports(cli, small_digits, tmp_path, digits)
     result = cli("train", "--dataset", small_digits, "--out", tmp_path, *flags)
     assert "Augmentation: --shift 2 --warp 0.15\n" in result.err
     assert "reconstruction weight is 0.01. The paper's is 0.0005." in result.err
-    run, x = Run(tmp_path), digits[2][:4]
+    run, x = kc.open_run(tmp_path), digits[2][:4]
     schedule, warp = run.recipe.schedule, run.recipe.augment.warp
     assert (schedule.learning_rate, schedule.weight_decay, warp) == (0.01, 0.05, 0.15)
     assert run.metrics["test_accuracy"] > 0.4
@@ -50,18 +50,18 @@ def test_every_command_shows_affine_its_digits_on_a_canvas(cli, small_digits, tm
     pixels, y = np.rint(digits[2][:50] * 255).astype("uint8"), digits[3][:50]
     x = affnist_like(pixels) / np.float32(255)
     expected = np.zeros((10, 10), int)
-    np.add.at(expected, (y, np.argmax(Run(tmp_path).model(x), axis=1)), 1)
+    np.add.at(expected, (y, np.argmax(kc.open_run(tmp_path).model(x), axis=1)), 1)
     found = cli("evaluate", tmp_path, "--distort", "--json").json()["confusion_matrix"]
     assert found == expected.tolist()
-    assert found != Run(tmp_path).metrics["test"]["confusion_matrix"]
+    assert found != kc.open_run(tmp_path).metrics["test"]["confusion_matrix"]
 
     with_itself = cli("evaluate", tmp_path, tmp_path / "model.keras", "--json").json()
-    assert with_itself["classes"] == Run(tmp_path).metrics["test"]["classes"]
+    assert with_itself["classes"] == kc.open_run(tmp_path).metrics["test"]["classes"]
 
     canvas = np.pad(pixels[0, ..., 0], 6)
     Image.fromarray(pixels[0, ..., 0]).save(tmp_path / "bare.png")
     Image.fromarray(canvas).save(tmp_path / "canvas.png")
-    longest = np.max(Run(tmp_path).model(canvas[None, ..., None] / np.float32(255)))
+    longest = np.max(kc.open_run(tmp_path).model(canvas[None, ..., None] / np.float32(255)))
     rows = cli("predict", tmp_path, tmp_path / "bare.png", tmp_path / "canvas.png").out.splitlines()
     scores = [float(row.split(",")[-1]) for row in rows[1:]]
     assert scores == pytest.approx([longest] * 2, abs=1e-4)
@@ -74,7 +74,7 @@ def test_the_trained_model_is_known_by_name(cli, write_digit_folders, tmp_path):
     assert {row.split(",")[1] for row in rows} == {"8"}
     flags = ("--init-from", "compact:mnist", "--epochs", 4, "--batch-size", 8, "--no-report")
     cli("train", "--dataset", data, "--out", tmp_path / "run", *flags)
-    assert Run(tmp_path / "run").metrics["test_accuracy"] >= 0.9
+    assert kc.open_run(tmp_path / "run").metrics["test_accuracy"] >= 0.9
 
 
 def test_the_trained_model_of_pairs_makes_pairs_of_lone_digits(cli):
@@ -91,6 +91,7 @@ def test_distort_needs_a_run_that_placed_its_digits(cli, trained):
     assert "--preset affine" in cli("evaluate", trained.run, "--distort", status=2).err
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_a_run_keeps_its_router(cli, small_digits, tmp_path):
     flags = ("--dataset", small_digits, "--out", tmp_path, "--no-report", "--router", "self")
     assert "drop --routings" in cli("train", *flags, "--routings", 2, status=2).err
@@ -106,23 +107,21 @@ def test_a_run_keeps_its_router(cli, small_digits, tmp_path):
         "--epoch-steps",
         1,
     )
-    run = Run(tmp_path)
+    run = kc.open_run(tmp_path)
     assert run.recipe.model.router == run.model.class_capsules.router == "self"
     assert run.model.objects == 2
 
 
-def test_bfloat16_is_for_training_only_and_outlasts_a_resume(
-    cli, small_digits, tmp_path, monkeypatch
-):
+def test_bfloat16_is_for_training_only_and_outlasts_a_resume(cli, begin, small_digits, tmp_path):
     flags = ["--dataset", small_digits, "--conv-filters", 2, "--primary-types", 1, "--no-report"]
+    flags += ["--optimizer", "adam", "--no-decoder", "--validation-split", 0]
     flags += ["--image-size", 8, "--epoch-steps", 1, "--out", tmp_path, "--resume", "--epochs"]
     for epochs, is_fast in ((1, True), (2, False)):
-        monkeypatch.setattr(
-            "keras_capsnet.trainer.training.data.has_fast_bfloat16", lambda f=is_fast: f
-        )
-        assert "in mixed_bfloat16" in cli("train", *flags, epochs).err
-    run = Run(tmp_path)
+        with replaced(has_fast_bfloat16, lambda answer=is_fast: answer):
+            assert "in mixed_bfloat16" in cli("train", *flags, epochs).err
+    run = kc.open_run(tmp_path)
     assert {layer.compute_dtype for layer in run.model._flatten_layers()} == {"float32"}
     assert "bfloat16" not in str(run.model.get_config())
     assert cli("evaluate", tmp_path, "--json").json() == run.metrics["test"]
-    assert resolve(Request(dataset=small_digits, conv_filters=2)).model.compute_dtype == "float32"
+    with replaced(has_fast_bfloat16, lambda: False):
+        assert begin(small_digits, conv_filters=2).model.compute_dtype == "float32"

@@ -1,5 +1,4 @@
 import csv
-import json
 import subprocess
 import sys
 
@@ -7,17 +6,14 @@ import keras
 import numpy as np
 import pytest
 from PIL import Image
-
-
-def read_json(path):
-    return json.loads(path.read_text())
+from run_files import read_json
 
 
 def test_the_run_folder(trained):
     metrics, config = (read_json(trained.run / name) for name in ("metrics.json", "config.json"))
     assert metrics["test_accuracy"] >= 0.9
     assert metrics["train_seconds"] > 0
-    assert config["format_version"] == 3
+    assert config["format_version"] == 4
     assert config["versions"]["keras"] == keras.__version__
     assert config["settings"]["image_size"] == [28, 28]
     assert config["settings"]["routings"] == 3

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from stand_ins import replaced
 
+import keras_capsnet as kc
 from keras_capsnet.errors import NotExportable
 from keras_capsnet.tasks import OneLabel, SeveralLabels
 from keras_capsnet.trainer.cli.tables import describe
+from keras_capsnet.trainer.metrics.classification import label_metrics
 from keras_capsnet.utils.text import as_text
 
 
@@ -30,7 +33,9 @@ def write_new_fours(digits, folder):
 
 def test_assess_by_hand():
     scores = np.eye(3)[[0, 0, 1, 1, 0]]
-    report = OneLabel().figures(scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"], np.arange(5))
+    report = label_metrics(
+        OneLabel(), scores, np.array([0, 0, 0, 1, 2]), ["a", "b", "c"], np.arange(5)
+    )
     assert report["accuracy"] == 3 / 5
     assert report["confusion_matrix"] == [[2, 1, 0], [0, 1, 0], [1, 0, 0]]
     assert [c["precision"] for c in report["classes"]] == [2 / 3, 1 / 2, None]
@@ -43,14 +48,14 @@ def test_assess_several_labels_by_hand():
         np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.1]]),
         np.array([[1, 0], [1, 1], [0, 0]]),
     )
-    report = SeveralLabels().figures(scores, labels, ["a", "b"], np.arange(3))
+    report = label_metrics(SeveralLabels(), scores, labels, ["a", "b"], np.arange(3))
     assert report["accuracy"] == 1 / 3
     assert report["confusion_matrix"] == [[[1, 0], [1, 1]], [[1, 1], [0, 1]]]
 
 
 def test_many_classes_show_the_commonest_mistakes():
     names = list(map(str, range(40)))
-    report = OneLabel().figures(np.eye(40)[[7, 7]], np.array([3, 3]), names, np.arange(2))
+    report = label_metrics(OneLabel(), np.eye(40)[[7, 7]], np.array([3, 3]), names, np.arange(2))
     assert describe(report).splitlines()[-1].split() == ["3", "7", "2"]
 
 
@@ -152,13 +157,14 @@ def test_export_of_a_users_own_model(cli, tmp_path):
 
 
 @pytest.mark.parametrize("error", [NotExportable, RuntimeError])
-def test_a_run_that_cannot_be_exported_keeps_its_figures(
-    cli, tiny, small_digits, tmp_path, monkeypatch, error
-):
+@pytest.mark.usefixtures("eagerly")
+def test_a_run_that_cannot_be_exported_keeps_its_figures(cli, tiny, small_digits, tmp_path, error):
     refusal = mock.Mock(side_effect=error("It uses PyFunc."))
-    monkeypatch.setattr("keras_capsnet.trainer.training.finishing.export_saved_model", refusal)
     flags = ["--dataset", small_digits, "--out", tmp_path / "run", "--epochs", 1, "--routings", 1]
-    result = cli("train", *tiny, "--preset", "mnist", *flags)
+    with replaced(kc.export_saved_model, refusal):
+        result = cli(
+            "train", *tiny, "--preset", "mnist", "--epoch-steps", 1, "--no-decoder", *flags
+        )
     assert "no SavedModel. It uses PyFunc." in result.err
     assert "Test accuracy" in result.out
 

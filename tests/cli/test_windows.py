@@ -7,14 +7,16 @@ import platform
 import runpy
 import shutil
 import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import forked
+import keras
 import psutil
 import pytest
+import tensorflow as tf
 
 from keras_capsnet.trainer.cli import messages
-from keras_capsnet.trainer.training import job, memory
-from keras_capsnet.trainer.training.cluster import Cluster
 
 
 @pytest.fixture
@@ -51,29 +53,32 @@ def test_a_notice_during_import_is_held_back_unless_the_import_fails(capfd, monk
     assert capfd.readouterr().err.splitlines() == ["Ours.", "A library's.", "The cause."]
 
 
-def test_the_resume_hint_has_double_quotes(windows, cli, tmp_path, monkeypatch):
-    def stopped(request, run, resume):
-        monkeypatch.setattr(type(run), "is_occupied", lambda _: True)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(job, "train", stopped)
-    out = tmp_path / "cats & dogs"
-    assert f'--out "{out}" --resume' in cli("train", "--out", out, status=130).err
+@pytest.fixture
+def interrupted(cli, tiny, small_digits, tmp_path, monkeypatch):
+    """Start a run, stop it before its first step, and return what it said."""
+    monkeypatch.setattr(keras.Model, "fit", mock.Mock(side_effect=KeyboardInterrupt))
+    flags = ["train", *tiny, "--preset", "mnist", "--no-decoder", "--dataset", small_digits]
+    return lambda name, status=130: cli(*flags, "--out", tmp_path / name, status=status).err
 
 
-def test_an_idle_gpu_leads_to_wsl2(windows, monkeypatch):
+def test_the_resume_hint_has_double_quotes(windows, interrupted, tmp_path):
+    assert f'--out "{tmp_path / "cats & dogs"}" --resume' in interrupted("cats & dogs")
+
+
+def test_an_idle_gpu_leads_to_wsl2(windows, interrupted, monkeypatch):
+    assert not tf.config.list_physical_devices("GPU")  # From now on, TensorFlow looks for none.
     monkeypatch.setattr(shutil, "which", lambda name: name)
-    cluster = Cluster(1)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert "WSL2" in cluster.describe() and "[gpu]" not in cluster.describe()
+    said = interrupted("run")
+    assert "WSL2" in said and "[gpu]" not in said
 
 
-def test_memory_is_known_without_the_performance_counters(monkeypatch):
-    def swap_memory():
-        raise RuntimeError("PdhAddEnglishCounterW failed. Performance counters may be disabled.")
-
-    monkeypatch.setattr(psutil, "swap_memory", swap_memory)
-    assert 0 < memory._available_bytes() <= psutil.virtual_memory().total
+def test_memory_is_known_without_the_performance_counters(interrupted, monkeypatch):
+    failure = RuntimeError("PdhAddEnglishCounterW failed. Performance counters may be disabled.")
+    monkeypatch.setattr(psutil, "swap_memory", mock.Mock(side_effect=failure))
+    interrupted("fits")
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000))
+    assert "Out of memory" in interrupted("too large", status=2)
 
 
 def test_the_tests_start_processes_without_a_fork_server(monkeypatch):

@@ -1,6 +1,6 @@
 """Small data sets, laid out as people download them.
 
-Each picture has a bright band whose height tells its class, so a misreading shows in the pixels.
+Each image has a bright band whose height tells its class, so a misreading shows in the pixels.
 """
 
 import gzip
@@ -12,10 +12,10 @@ import scipy.io
 from PIL import Image
 
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.trainer.data.opening import open_dataset, requested
-from keras_capsnet.trainer.data.preparing import decode
+from keras_capsnet.trainer.data.loader import load
+from keras_capsnet.trainer.data.sources import stored_images
+from keras_capsnet.trainer.opening import open_dataset
 from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.training.data import prepare
 
 NAMES = ["cat", "dog", "fox"]
 Row = namedtuple("Row", "id name c i")
@@ -26,21 +26,17 @@ def opened(path, **flags):
     return open_dataset(Request(dataset=path, **flags).recipe.data)
 
 
-def divided(path, **flags):
-    """Return the data as a new run has it."""
-    request = Request(dataset=path, **flags)
-    return prepare(request, requested(request))
+def by_split(manifest):
+    """Return the samples of each split that the data came with."""
+    return {split: manifest.only(manifest["given"] == split) for split in set(manifest["given"])}
 
 
-def files_in(data, role, model=-1):
-    return [data.dataset.name_of(row) for row in np.flatnonzero(data.division.roles[model] == role)]
-
-
-def pixels_of(dataset, size, **options):
-    """Return all pictures of a data set, decoded at `size`."""
-    shape, depth = (*size, dataset.pictures.channels or 3), dataset.pictures.depth(None)
-    decoded = decode(dataset, InputContract(shape, depth=depth), **options)
-    return decoded.samples.pictures[np.flatnonzero(decoded.is_readable)]
+def pixels_of(manifest, size, **options):
+    """Return all images of a manifest, decoded at `size`."""
+    images = stored_images(manifest)
+    contract = InputContract((*size, images.channels or 3), depth=images.depth(None))
+    samples = load(manifest, contract, **options).samples
+    return samples.read(np.arange(len(samples)))[0]
 
 
 def hot(row, separator=",", no="0", yes="1"):

@@ -10,7 +10,7 @@ import pytest
 from layouts import Writer, opened
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.trainer.data.readers import archives
+from keras_capsnet.trainer.data.sources import unpacking
 
 
 def packed(path, *names):
@@ -41,7 +41,7 @@ def test_a_zips_names_in_any_encoding(tmp_path, stored, field, name):
         info.extra = b"up" + len(content).to_bytes(2, "little") + content
     path = packed(tmp_path / "data.zip", info)
     path.write_bytes(path.read_bytes().replace(b"X" * len(stored), stored))
-    assert [each.name for each in archives.unpacked(path).iterdir()] == [name]
+    assert [each.name for each in unpacking.unpacked(path).iterdir()] == [name]
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
@@ -66,7 +66,7 @@ def test_an_impossible_or_repeated_name_gets_one_message(tmp_path, ending, name,
     if ending == "zip":
         path.write_bytes(path.read_bytes().replace(b"?.png", b"\0.png"))
     with pytest.raises(UserError, match=message):
-        archives.unpacked(path)
+        unpacking.unpacked(path)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_an_impossible_or_repeated_name_gets_one_message(tmp_path, ending, name,
 def test_a_bad_archive_is_refused_before_anything_is_written(
     tmp_path, monkeypatch, name, message, ending
 ):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 150)
-    monkeypatch.setattr(archives.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(unpacking, "MAX_UNPACKED_BYTES", 150)
+    monkeypatch.setattr(unpacking.tempfile, "tempdir", str(tmp_path))
     path = packed(tmp_path / f"data.{ending}", "cat/fine.png", name.format(root=tmp_path))
     with pytest.raises(UserError, match=message):
         opened(str(path))

@@ -5,10 +5,12 @@ import socket
 import numpy as np
 import pytest
 import requests
-from layouts import divided, opened, pixels_of
+from layouts import by_split, opened, pixels_of
+from prepared import prepared
 
+import keras_capsnet as kc
 from keras_capsnet.errors import UserError
-from keras_capsnet.trainer.data.readers import catalog
+from keras_capsnet.trainer.data.sources import catalog
 
 X = np.random.default_rng(0).integers(0, 256, (6, 5, 4), "uint8")
 Y = np.array([0, 1, 2, 0, 1, 2], "uint8")
@@ -25,15 +27,15 @@ def read_npz(tmp_path, **arrays):
 
 def test_the_bundled_sample():
     source = opened("mnist-sample")
-    assert source.class_names == list("0123456789")
-    assert pixels_of(source.splits["train"], (28, 28)).shape == (4000, 28, 28, 1)
-    assert np.bincount(source.splits["test"].labels).tolist() == [100] * 10
+    assert source.classes == list("0123456789")
+    assert pixels_of(by_split(source)["train"], (28, 28)).shape == (4000, 28, 28, 1)
+    assert np.bincount(by_split(source)["test"].labels).tolist() == [100] * 10
 
 
 @pytest.mark.parametrize("x", [X, X[..., None], X / 255, X.astype("float32"), X.astype("int64")])
 @pytest.mark.parametrize("y", [Y, Y[:, None], Y + 1.0, np.eye(3)[Y], np.array(list("abc"))[Y]])
 def test_forms_of_npz(tmp_path, x, y):
-    part = read_npz(tmp_path, X_train=x, y_train=y).splits["train"]
+    part = by_split(read_npz(tmp_path, X_train=x, y_train=y))["train"]
     np.testing.assert_array_equal(pixels_of(part, (5, 4))[..., 0], X)
     np.testing.assert_array_equal(part.labels, Y)
 
@@ -69,7 +71,7 @@ def test_idx_files_packed_or_not(tmp_path):
     (tmp_path / "train-labels-idx1-ubyte.gz").write_bytes(idx(Y))
     (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(X[:2]))
     (tmp_path / "t10k-labels.idx1-ubyte").write_bytes(idx(Y[:2]))
-    parts = opened(str(tmp_path)).splits
+    parts = by_split(opened(str(tmp_path)))
     np.testing.assert_array_equal(pixels_of(parts["train"], (5, 4))[..., 0], X)
     np.testing.assert_array_equal(parts["test"].labels, Y[:2])
 
@@ -128,11 +130,11 @@ def test_emnist_comes_upright_and_without_its_unused_classes(tmp_path, monkeypat
     monkeypatch.setattr(Letters, "name", "emnist")
     monkeypatch.setattr(catalog, "_builder", lambda *_: Letters(data_dir=tmp_path))
     source = opened("emnist/letters")
-    assert source.class_names == [str(number) for number in range(1, 27)]
+    assert source.classes == [str(number) for number in range(1, 27)]
     np.testing.assert_array_equal(pixels_of(source, (4, 4))[0, ..., 0], X[0, :4])
 
 
-def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):
+def test_a_catalog_data_set_keeps_images_with_their_labels(tmp_path):
     import tensorflow_datasets as tfds
 
     class FlatShades(tfds.core.GeneratorBasedBuilder):
@@ -154,10 +156,15 @@ def test_a_catalog_data_set_keeps_pictures_with_their_labels(tmp_path):
             for i in range(30):
                 yield i, {"photo": np.full((5 + i, 9, 1), i % 3 * 100, "uint8"), "shade": i % 3}
 
-    data = divided("flat_shades", data_dir=tmp_path, image_size=4)
-    assert data.dataset.class_names == ["dark", "mid", "light"]
+    data = prepared("flat_shades", data_dir=tmp_path, image_size=4)
+    assert data.manifest.classes == ["dark", "mid", "light"]
     splits = data.splits()
     assert {name: len(s) for name, s in splits.items()} == {"train": 21, "validation": 3, "test": 6}
     for samples in splits.values():
-        shades = samples.pictures[np.arange(len(samples))][:, 0, 0, 0]
+        shades = samples.read(np.arange(len(samples)))[0][:, 0, 0, 0]
         np.testing.assert_array_equal(shades, samples.labels * 100)
+    backwards = data.manifest.only(np.arange(30)[::-3])
+    np.testing.assert_array_equal(pixels_of(backwards, (4, 4))[:, 0, 0, 0], backwards.labels * 100)
+    kc.inspect_dataset("flat_shades", data_dir=tmp_path, manifest=tmp_path / "all.csv")
+    again = opened(tmp_path / "all.csv")
+    np.testing.assert_array_equal(*(pixels_of(each, (4, 4)) for each in (again, data.manifest)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.layers.standardize import Standardize
+from keras_capsnet.layers.normalization import Standardize
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import image_augmentation as augmentation
 from keras_capsnet.trainer.data.batches import Batches

@@ -7,7 +7,7 @@ import pytest
 from drawn import scene
 from PIL import Image, ImageDraw
 
-from keras_capsnet.trainer.data.duplicates import Marks, near_copies, originals
+from keras_capsnet.trainer.data.duplicates import Marks, near_duplicates, originals
 
 
 def as_jpeg(image, quality):
@@ -16,7 +16,7 @@ def as_jpeg(image, quality):
 
 
 def pairs(*marks):
-    return {tuple(pair) for pair in np.sort(near_copies(Marks.joined(marks)).T).tolist()}
+    return {tuple(pair) for pair in np.sort(near_duplicates(Marks.joined(marks)).T).tolist()}
 
 
 @pytest.mark.parametrize(

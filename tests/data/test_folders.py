@@ -1,28 +1,29 @@
 import numpy as np
 import pytest
-from layouts import divided, files_in, opened, pixels_of
+from layouts import by_split, opened, pixels_of
 from PIL import Image
+from prepared import files_in, prepared
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.trainer.data.splits import TEST
+from keras_capsnet.trainer.opening import fingerprint
 
 
 def write(root, names, size=(8, 6), mode="L"):
-    """Write flat pictures whose value is their position in `names`."""
+    """Write flat images whose value is their position in `names`."""
     for value, name in enumerate(names):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", size, value).convert(mode).save(root / name, "PNG")
 
 
 def contents(root):
-    """Return the value and the class of every picture, by split."""
+    """Return the value and the class of every image, by split."""
     dataset = opened(root)
     return {
         split: [
-            (int(pixels.max()), dataset.class_names[label])
+            (int(pixels.max()), dataset.classes[label])
             for pixels, label in zip(pixels_of(each, (4, 4)), each.labels, strict=True)
         ]
-        for split, each in dataset.splits.items()
+        for split, each in by_split(dataset).items()
     }
 
 
@@ -30,7 +31,7 @@ def test_stray_and_hidden_files_change_nothing(tmp_path):
     write(tmp_path, ["cat/a.JPG", "cat/deeper/b.dat", "犬, big/c d.png"])
     write(tmp_path, [".git/x.png", "cat/._a.JPG", "__MACOSX/cat/a.png", "cover.png"])
     for name in ("LICENSE.txt", "cat/Thumbs.db", "cat/notes.txt", "cat/.DS_Store"):
-        (tmp_path / name).write_text("Not a picture.")
+        (tmp_path / name).write_text("Not a image.")
     assert contents(tmp_path) == {"train": [(0, "cat"), (1, "cat"), (2, "犬, big")]}
 
 
@@ -52,7 +53,7 @@ def test_an_unlabelled_test_folder_is_left_out(tmp_path):
 
 def test_class_names(tmp_path):
     write(tmp_path, ["train/10/a.png", "train/9/a.png", "train/e\u0301/a.png", "test/\xe9/a.png"])
-    assert opened(str(tmp_path)).class_names == ["9", "10", "\xe9"]
+    assert opened(str(tmp_path)).classes == ["9", "10", "\xe9"]
 
 
 def test_unreadable_files_are_all_named_or_skipped(tmp_path):
@@ -71,12 +72,12 @@ def test_unreadable_files_are_all_named_or_skipped(tmp_path):
     ("names", "message"),
     [
         (["a/0.png", "a/1.png"], "a single class, 'a'"),
-        (["a/0.png", "a/1.png", "b/.hidden.png"], "no training pictures: 'b'"),
-        (["train/a/0.png", "train/b/0.png", "test/c/0.png"], "no training pictures: 'c'"),
-        (["0.png", "1.png"], "no pictures in class folders"),
+        (["a/0.png", "a/1.png", "b/.hidden.png"], "no training \\w+: 'b'"),
+        (["train/a/0.png", "train/b/0.png", "test/c/0.png"], "no training \\w+: 'c'"),
+        (["0.png", "1.png"], "no images in class folders"),
         (["train/0.png", "test_images/0.png"], "named like splits"),
         (["bus/0.png", "train/steam/0.png", "train/diesel/0.png"], "a split, or one class"),
-        (["a/0.png", "b/0.png"], "Too few pictures"),
+        (["a/0.png", "b/0.png"], "Too few samples"),
         (["test/a/0.png", "test/b/0.png"], "no training split"),
         (["train/a/0.png", "val/a/0.png", "dev/a/0.png"], "both the validation split"),
     ],
@@ -84,32 +85,32 @@ def test_unreadable_files_are_all_named_or_skipped(tmp_path):
 def test_unusable_folders(tmp_path, names, message):
     write(tmp_path, names)
     with pytest.raises(UserError, match=message):
-        divided(tmp_path)
+        prepared(tmp_path)
 
 
 def test_other_pixels_under_the_same_names_are_other_data(tmp_path):
-    def fingerprint(folder, names):
+    def digest(folder, names):
         write(tmp_path / folder, names)
-        return opened(str(tmp_path / folder)).fingerprint()
+        return fingerprint(opened(str(tmp_path / folder)))
 
     names = ["a/0.png", "b/0.png"]
-    assert fingerprint("one", names) == fingerprint("two", names) != fingerprint("x", names[::-1])
+    assert digest("one", names) == digest("two", names) != digest("x", names[::-1])
 
 
-def test_new_pictures_hardly_move_the_split(tmp_path):
+def test_new_images_hardly_move_the_split(tmp_path):
     def held_out(count):
         write(tmp_path, [f"{name}/{i}.png" for name in "ab" for i in range(count)])
-        return set(files_in(divided(tmp_path), TEST))
+        return set(files_in(prepared(tmp_path), "test"))
 
     assert len(held_out(100) - held_out(105)) <= 3
 
 
 def test_classes_selects_and_orders(tmp_path):
     write(tmp_path, [f"{name}/{i}.png" for name in "abc" for i in range(5)])
-    source = divided(tmp_path, classes=["c", "a"]).dataset
-    for part in source.splits.values():
-        assert [name[0] for name in part.pictures.names] == ["ca"[i] for i in part.labels]
-    assert sum(len(part.labels) for part in source.splits.values()) == 10
+    source = prepared(tmp_path, classes=["c", "a"]).manifest
+    for part in by_split(source).values():
+        assert [name[0] for name in part["name"]] == ["ca"[i] for i in part.labels]
+    assert sum(len(part.labels) for part in by_split(source).values()) == 10
 
 
 @pytest.mark.parametrize(
@@ -118,22 +119,23 @@ def test_classes_selects_and_orders(tmp_path):
 def test_size_and_preset_come_from_the_data(tmp_path, size, expected):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
     write(tmp_path, ["b/odd.png"], (100, 7))
-    recipe = divided(tmp_path).recipe
+    recipe = prepared(tmp_path).recipe
     assert (recipe.data.image_size, recipe.model.preset) == expected
 
 
 @pytest.mark.parametrize(("size", "shift"), [((28, 28), 2), ((8, 8), 1), ((1, 60), 0)])
 def test_the_default_shift_is_at_most_an_eighth(tmp_path, size, shift):
     write(tmp_path, ["a/0.png", "a/1.png", "b/0.png"], size)
-    recipe = divided(tmp_path).recipe
+    recipe = prepared(tmp_path).recipe
     assert recipe.augment.shift == shift
 
 
 def test_channels_come_from_the_pixels(tmp_path):
     def channels():
-        pictures = divided(tmp_path).decoded.samples.pictures
-        assert pictures[np.arange(2)].shape[1:] == pictures.shape[1:]
-        return pictures.shape[-1]
+        data = prepared(tmp_path)
+        images, _ = data.dataset.samples.read(np.arange(2))
+        assert images.shape[1:] == (*data.recipe.data.image_size, data.recipe.data.channels)
+        return images.shape[-1]
 
     write(tmp_path, ["a/0.png", "a/1.png", "b/2.png"], mode="RGB")
     assert channels() == 1
@@ -143,6 +145,6 @@ def test_channels_come_from_the_pixels(tmp_path):
 
 def test_likely_slips_are_pointed_out(tmp_path, caplog):
     write(tmp_path, ["cat/0.png", "cat/1.png", "cta/2.png"])
-    divided(tmp_path)
+    prepared(tmp_path)
     assert "single sample. Are they slips? 'cta'" in caplog.text
     assert "nearly black" in caplog.text

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from layouts import opened
+from layouts import by_split, opened
 
 from keras_capsnet.errors import UserError
 
@@ -21,9 +21,9 @@ def read(tmp_path):
         path = tmp_path / "labels.CSV"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         source = opened(str(path), **options)
-        part, names = source.splits[split], np.array(source.class_names)
+        part, names = by_split(source)[split], np.array(source.classes)
         hot = part.labels if source.multi_label else np.eye(len(names))[part.labels]
-        return {f: list(names[row > 0]) for f, row in zip(part.pictures.names, hot, strict=True)}
+        return {f: list(names[row > 0]) for f, row in zip(part["name"], hot, strict=True)}
 
     return read
 

@@ -1,8 +1,10 @@
 """Data sets as people download them are read rightly, or refused with the cause."""
 
-import dataclasses
 import json
 import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +15,12 @@ import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.trainer.data.layout import Layout
-from keras_capsnet.trainer.data.opening import open_dataset
+from keras_capsnet.trainer.data.sources import stored_arrays
+from keras_capsnet.trainer.opening import fingerprint
+from keras_capsnet.trainer.runs.legacy.format_3 import read_layout
+
+#: What a run of format 3 stored of each case in `READ`.
+STORED = json.loads(Path(__file__).with_name("layouts_of_format_3.json").read_text("utf-8"))
 
 NUMBERS, ALL, TWO = ["0", "1", "2"], {"train": 30}, {"train": 30, "test": 30}
 THREE, THIRDS = {**TWO, "validation": 30}, {"train": 18, "validation": 6, "test": 6}
@@ -661,7 +667,7 @@ REFUSED = {
     ),
     "examples beside": (
         [pictures("all/" + TREE, "shown/{name}.png")],
-        "all has most of the pictures.*give their folder",
+        "all has most of the samples.*give their folder",
     ),
     "table beside": ([WARDS, folder], "t.csv sorts.*`label_column=label`.*`label_column=none`"),
     "labels are splits": (
@@ -670,7 +676,7 @@ REFUSED = {
     ),
     "the test is the training split": (
         [lambda w: w.npz(x_train=(x := w.x()), y_train=w.y, x_test=x, y_test=w.y)],
-        "no training pictures.*30 the same as a held-out",
+        "no training \\w+.*30 the same as a held-out",
     ),
     "groups of other files": (
         [
@@ -737,7 +743,7 @@ REFUSED = {
     ),
     "cameras are no classes": (
         [pictures("IMG_{c}{i}.png", "DSC{c}{i}.png")],
-        "no pictures in class folders",
+        "no images in class folders",
     ),
     "nested copy": (
         [lambda w: [Writer(w.root / p).pictures(TREE) for p in ("", "all")], folder],
@@ -773,7 +779,7 @@ REFUSED = {
         [table("t.csv", "file,labels", lambda r: f"{r.id}.png,a;b")],
         "the same labels",
     ),
-    "one picture": ([pictures(TREE, change=np.zeros_like)], "All 30 pictures are the same"),
+    "one picture": ([pictures(TREE, change=np.zeros_like)], "All 30 \\w+ are the same"),
     "label first or last": (
         [lambda w: w.table("t.csv", "", lambda r: f"{r.c},{w.pixels(r)}", None)],
         "`label_column=1` or",
@@ -797,14 +803,17 @@ def write(tmp_path):
 
 
 @pytest.mark.parametrize(("steps", "classes", "splits", "flags"), READ.values())
-def test_every_picture_gets_its_class_and_its_split(write, steps, classes, splits, flags, caplog):
-    dataset = opened(path := write(steps), **flags)
-    assert dataset.class_names == classes
-    assert {name: len(split.labels) for name, split in dataset.splits.items()} == splits
-    bands = pixels_of(dataset, (12, 12))[..., 0].reshape(len(dataset.labels), 3, -1).mean(axis=-1)
-    np.testing.assert_array_equal(bands > 128, np.eye(3)[dataset.labels])
-    stored = Layout.from_config(json.loads(json.dumps(dataclasses.asdict(dataset.layout))))
-    assert open_dataset(DataRecipe(dataset=path), stored).fingerprint() == dataset.fingerprint()
+def test_every_image_gets_its_class_and_its_split(
+    write, steps, classes, splits, flags, caplog, request
+):
+    manifest = opened(path := write(steps), **flags)
+    assert manifest.classes == classes
+    assert Counter(manifest["given"]) == splits
+    bands = pixels_of(manifest, (12, 12))[..., 0].reshape(len(manifest), 3, -1).mean(axis=-1)
+    np.testing.assert_array_equal(bands > 128, np.eye(3)[manifest.labels])
+    assert fingerprint(replace(manifest, cache={})) == fingerprint(manifest)
+    if layout := STORED.get(request.node.callspec.id):
+        assert fingerprint(read_layout(layout, DataRecipe(dataset=path))) == fingerprint(manifest)
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
 
 
@@ -876,18 +885,18 @@ def test_groups_as_people_write_them(write, steps):
 
 def test_unused_arrays_are_listed(write):
     arrays = [lambda w: w.npz(x_train=w.x(), y_train=w.y, x_extra=w.x(), y_extra=w.y)]
-    assert opened(write(arrays)).ignored == ("x_extra", "y_extra")
+    assert opened(write(arrays)).unused == ("x_extra", "y_extra")
 
 
 def test_a_stored_layout_refuses_data_of_another(write):
-    stored = opened(write([pictures("train/" + TREE, "test/" + TREE)])).layout
+    write([pictures("train/" + TREE, "val/" + TREE, "evaluation/" + TREE)])
     for other in (
         write([lambda w: w.npz(x=w.x(), y=w.y)]),
         write([lambda w: w.root / "train"]),
         "mnist",
     ):
         with pytest.raises(UserError, match="not laid out as it was"):
-            open_dataset(DataRecipe(dataset=other), stored)
+            read_layout(STORED["evaluation"], DataRecipe(dataset=other))
 
 
 def test_classes_that_the_user_lists_are_classes(write):
@@ -896,12 +905,10 @@ def test_classes_that_the_user_lists_are_classes(write):
 
 
 def test_a_stored_layout_is_followed_whatever_is_added(write, tmp_path):
-    path = write([pictures(TREE)])
+    path = write(READ["avif"].values[0])
     before = opened(path)
     write([*LISTS, table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.i % 2}", None)])
-    assert (
-        open_dataset(DataRecipe(dataset=path), before.layout).fingerprint() == before.fingerprint()
-    )
+    assert fingerprint(read_layout(STORED["avif"], DataRecipe(dataset=path))) == fingerprint(before)
 
 
 def test_lists_of_numbers_are_several_labels(write):
@@ -909,14 +916,14 @@ def test_lists_of_numbers_are_several_labels(write):
         [table("t.csv", "file,labels", lambda r: f'{r.id}.png,"{[r.c, 3][: r.i % 2 + 1]}"')]
     )
     dataset = opened(path)
-    assert dataset.class_names == list("0123")
-    assert dataset.splits["train"].labels.sum(axis=0).tolist() == [10, 10, 10, 15]
+    assert dataset.classes == list("0123")
+    assert dataset.labels.sum(axis=0).tolist() == [10, 10, 10, 15]
 
 
 def test_svhn_writes_zero_as_ten(write):
     x, y = np.full((32, 32, 3, 10), 99, "uint8"), np.arange(1, 11)[:, None]
     dataset = opened(write([lambda w: w.mat("test_32x32.mat", X=x, y=y)]))
-    assert dataset.splits["train"].labels.tolist() == [*range(1, 10), 0]
+    assert dataset.labels.tolist() == [*range(1, 10), 0]
 
 
 def test_affnist_has_each_digit_once(write):
@@ -925,20 +932,34 @@ def test_affnist_has_each_digit_once(write):
         return lambda w: w.mat(f"{name}.mat", affNISTdata=content)
 
     steps = [batch("training", 5), batch("validation", 2), batch("training_and_validation", 7)]
-    splits = opened(write([*steps, folder])).splits
-    assert {name: len(each.labels) for name, each in splits.items()} == {
-        "train": 5,
-        "validation": 2,
-    }
+    assert Counter(opened(write([*steps, folder]))["given"]) == {"train": 5, "validation": 2}
+
+
+@pytest.mark.parametrize("name", ["pixels", "FER-2013", "mnist-original", "CIFAR rows"])
+def test_rows_are_read_again_in_any_order(write, name):
+    manifest = opened(write(READ[name].values[0]))
+    chosen = np.array([29, 3, 4, 0])
+    again = stored_arrays(replace(manifest, cache={}).only(chosen))
+    expected = np.concatenate(stored_arrays(manifest))[chosen]
+    np.testing.assert_array_equal(np.concatenate(again), expected)
+    for change in ({"row": manifest["row"] + 30}, {"file": "lost.csv"}, {"format": ""}):
+        with pytest.raises(UserError):
+            stored_arrays(replace(manifest, cache={}).assign(**change))
+
+
+def test_a_manifest_among_the_data_is_not_read(write):
+    lines = table("old.csv", "file,label,left_out", lambda r: f"{r.name}/{r.id}.png,{r.i},", TREE)
+    manifest = opened(write([lines, folder]))
+    assert (manifest.classes, manifest.unused) == (NAMES, ("old.csv",))
 
 
 def test_heic_is_read_or_names_its_decoder(tmp_path):
-    from keras_capsnet.preprocessing.formats.images import read_picture
+    from keras_capsnet.preprocessing.formats.images import read_image
 
     if "HEIF" in Image.OPEN:
         Image.new("RGB", (16, 16), "red").save(tmp_path / "a.heic")
-        assert read_picture(tmp_path / "a.heic", Depth()).pixels[0, 0, 0, 0] > 240
+        assert read_image(tmp_path / "a.heic", Depth()).pixels[0, 0, 0, 0] > 240
     else:
         (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic")
         with pytest.raises(UserError, match="pip install pillow-heif"):
-            read_picture(tmp_path / "a.heic", Depth())
+            read_image(tmp_path / "a.heic", Depth())

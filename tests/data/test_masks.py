@@ -4,23 +4,16 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image
+from prepared import prepared, splits_of
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import AugmentRecipe
-from keras_capsnet.trainer.data.masks.cases import Case, Cases, Patches
-from keras_capsnet.trainer.data.opening import requested
-from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.training.data import prepare
+from keras_capsnet.trainer.data.patches import Case, Cases, Patches
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(256, size=(10, 24, 32), dtype="uint8")
 Y = RNG.integers(3, size=(10, 3, 4), dtype="uint8").repeat(8, 1).repeat(8, 2)
 COLOURS = np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], "uint8")
-
-
-def prepared(dataset, **flags):
-    request = Request(dataset=dataset, **flags)
-    return prepare(request, requested(request))
 
 
 def with_palette(mask, colours=COLOURS):
@@ -42,7 +35,7 @@ def table(root, header, line):
 
 
 def assert_read(data, masks=Y):
-    cases = data.decoded.samples.pictures
+    cases = data.dataset.samples.inputs
     rows = [next(i for i, x in enumerate(X) if (x == case.values[..., 0]).all()) for case in cases]
     assert sorted(rows) == list(range(10))
     np.testing.assert_array_equal([case.mask for case in cases], masks[rows])
@@ -84,7 +77,7 @@ def test_layouts(layout, tmp_path):
     (root := tmp_path / "data").mkdir()
     make, flags = LAYOUTS[layout]
     assert_read(data := prepared(make(root), **flags))
-    assert data.dataset.class_names == ["0", "1", "2"]
+    assert data.manifest.classes == ["0", "1", "2"]
 
 
 @pytest.mark.parametrize("pattern", ["{1}/{0}", "{0}/{1}"])
@@ -93,17 +86,17 @@ def test_given_splits(pattern, tmp_path):
         names = (pattern.format(kind, split) + "/{}.png" for kind in ("images", "masks"))
         write(tmp_path, *names, rows=rows)
     assert_read(data := prepared(tmp_path))
-    np.testing.assert_array_equal([case.mask for case in data.splits()["test"].pictures], Y[7:])
+    np.testing.assert_array_equal([case.mask for case in data.splits()["test"].inputs], Y[7:])
 
 
 def test_a_table_beside_gives_splits_and_groups(tmp_path):
     lines = (f"images/{n}.png,{'test' if n > 5 else 'train'},p{n // 2}" for n in range(10))
     (write(tmp_path) / "t.csv").write_text("\n".join(["file,split,patient", *lines]))
     data = prepared(tmp_path)
-    assert [case.name for case in data.splits()["test"].pictures] == [
+    assert [case.name for case in data.splits()["test"].inputs] == [
         f"{n}.png" for n in range(6, 10)
     ]
-    assert len(set(data.division.groups)) == 5
+    assert len(set(data.manifest.clusters)) == 5
 
 
 @pytest.mark.parametrize(
@@ -123,7 +116,7 @@ def test_a_patients_folder_is_a_group(names, tmp_path):
             rows=[row],
         )
     assert_read(data := prepared(tmp_path))
-    assert len(set(data.division.groups)) == 5
+    assert len(set(data.manifest.clusters)) == 5
     (tmp_path / names[1].format(3).replace("@", "1")).unlink()  # Others have masks of that name.
     with pytest.raises(UserError, match="3/(images/)?1.png has no mask"):
         prepared(tmp_path)
@@ -135,7 +128,7 @@ def test_the_lists_of_pascal_voc(tmp_path):
     for name, rows in {"train": range(6), "val": range(6, 9), "trainval": range(9)}.items():
         (lists / f"{name}.txt").write_text("\n".join(map(str, rows)))
     (tmp_path / "SegmentationClass" / "9.png").unlink()
-    assert prepared(tmp_path).dataset.given.tolist() == ["train"] * 6 + ["validation"] * 3
+    assert prepared(tmp_path).manifest["given"].tolist() == ["train"] * 6 + ["validation"] * 3
 
 
 @pytest.mark.parametrize("quality", [75, 100])
@@ -151,10 +144,10 @@ def test_masks_in_jpeg(quality, tmp_path):
 
 
 def test_data_with_classes_and_masks_is_classified(tmp_path):
-    assert prepared(LAYOUTS["class folders"][0](tmp_path / "a")).dataset.class_names == ["c0", "c1"]
+    assert prepared(LAYOUTS["class folders"][0](tmp_path / "a")).manifest.classes == ["c0", "c1"]
     lines = (f"images/{n}.png,masks/{n}.png,{'xy'[n % 2]}" for n in range(10))
     (write(tmp_path / "b") / "t.csv").write_text("\n".join(["image,mask,label", *lines]))
-    assert prepared(tmp_path / "b").dataset.class_names == ["x", "y"]
+    assert prepared(tmp_path / "b").manifest.classes == ["x", "y"]
     assert_read(prepared(tmp_path / "b" / "t.csv", masks="mask"))
 
 
@@ -189,7 +182,7 @@ FORMS = {
 def test_forms(form, tmp_path):
     paint, expected, names = FORMS[form]
     assert_read(data := prepared(write(tmp_path, paint=paint)), expected)
-    assert data.dataset.class_names == names
+    assert data.manifest.classes == names
 
 
 def test_thin_outlines_and_a_named_value_are_ignored(tmp_path):
@@ -208,7 +201,7 @@ def test_a_missing_or_ill_sized_mask_is_refused_by_name(tmp_path):
     (tmp_path / "masks" / "4.png").unlink()
     with pytest.raises(UserError, match="images/4.png has no mask"):
         prepared(tmp_path)
-    assert prepared(tmp_path, skip_unreadable=True).division.left_out == {"unreadable": 2}
+    assert prepared(tmp_path, skip_unreadable=True).manifest.left_out == {"unreadable": 2}
 
 
 def test_a_volume_and_its_mask_may_be_stored_in_other_orientations(tmp_path):
@@ -220,7 +213,7 @@ def test_a_volume_and_its_mask_may_be_stored_in_other_orientations(tmp_path):
                 values, np.diag([sign, 1, 1, 1]) + np.eye(4, k=3) * 7 * (sign < 0)
             )
             nibabel.save(image, tmp_path / folder / f"{row}.nii.gz")
-    cases = prepared(tmp_path).decoded.samples.pictures
+    cases = prepared(tmp_path).dataset.samples.inputs
     np.testing.assert_array_equal([case.mask for case in cases], Y.reshape(10, 8, 12, 8))
     nibabel.save(
         nibabel.Nifti1Image(y, np.diag([-1, -1, 1, 1])), tmp_path / "labelsTr" / "9.nii.gz"
@@ -231,7 +224,7 @@ def test_a_volume_and_its_mask_may_be_stored_in_other_orientations(tmp_path):
 
 def test_copies_stay_on_one_side():
     data = prepared((np.concatenate([X, X]), np.concatenate([Y, Y])), test_split=0.4)
-    assert (data.division.roles[0, :10] == data.division.roles[0, 10:]).all()
+    assert (splits_of(data)[0, :10] == splits_of(data)[0, 10:]).all()
 
 
 @pytest.mark.parametrize("size", [(40, 50), (20, 24, 10)])

@@ -6,20 +6,18 @@ import pytest
 import scipy.io
 import scipy.ndimage
 import tifffile
+from prepared import TEST, TRAIN, VALIDATION, prepared, splits_of
 from scipy.io import wavfile
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import array_augmentation as augmentation
-from keras_capsnet.preprocessing import formats
-from keras_capsnet.preprocessing.fitting import fit_measurements
+from keras_capsnet.preprocessing import preprocessor_for
+from keras_capsnet.preprocessing.formats.arrays import read_values
 from keras_capsnet.preprocessing.formats.recordings import recording_in
 from keras_capsnet.recipe import AugmentRecipe
-from keras_capsnet.trainer.data.measured.decoding import measured_batches
-from keras_capsnet.trainer.data.opening import requested
-from keras_capsnet.trainer.data.splits import TEST, TRAIN, VALIDATION
-from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.training.data import prepare
+from keras_capsnet.trainer.data.inputs import batches_of_files
 
 RNG = np.random.default_rng(0)
 Y = np.repeat([1, 2], 6)
@@ -29,15 +27,10 @@ BANDS = RNG.integers(0, 9000, (12, 10, 12, 7)).astype("uint16")
 VOLUMES = RNG.normal(0, 300, (12, 18, 20, 22, 1)).astype("float32")
 
 
-def prepared(dataset, **flags):
-    request = Request(dataset=dataset, **flags)
-    return prepare(request, requested(request))
-
-
 def read(dataset, **flags):
     data = prepared(dataset, **flags)
-    x, y = data.decoded.samples.read(np.arange(len(data.dataset.labels)))
-    return x, [data.dataset.class_names[label] for label in y]
+    x, y = data.dataset.samples.read(np.arange(len(data.manifest.labels)))
+    return x, [data.manifest.classes[label] for label in y]
 
 
 def joined(values, mark=","):
@@ -291,7 +284,7 @@ def test_missing_values_are_filled_and_counted(tmp_path):
     lines = [f"{y}\t" + joined(x, "\t") for x, y in ROWS]
     lines[0] = "1\t1\t?\t3\tNaN\t\t9\t" + joined(SIGNALS[0, 6:], "\t")
     data = prepared(text("A_TRAIN.tsv", lines)(tmp_path))
-    assert data.decoded.samples.read(np.arange(1))[0][0, :6, 0].tolist() == [1, 2, 3, 5, 7, 9]
+    assert data.dataset.samples.read(np.arange(1))[0][0, :6, 0].tolist() == [1, 2, 3, 5, 7, 9]
     assert "Filled 3 missing" in data.describe()
 
 
@@ -331,7 +324,7 @@ def test_an_empty_column_without_a_heading_is_a_missing_step(form, gap, tmp_path
 def test_predicting_reads_the_table_that_was_trained_on(form, tmp_path):
     write, expected = FORMS[form]
     contract = prepared(path := write(tmp_path)).contract
-    ((_, x),) = measured_batches([path], contract)
+    ((_, x),) = batches_of_files([path], contract)
     np.testing.assert_allclose(x, expected, rtol=1e-6)
 
 
@@ -346,7 +339,7 @@ def test_a_few_subjects_are_groups(name, tmp_path, rng):
         ]
         as_csv("x,subject" if name[0] == "{" else "")(path, rows)
     data = prepared(tmp_path, window=10)
-    assert (len(set(data.division.groups)), data.contract.shape) == (3, (10, 1))
+    assert (len(set(data.manifest.clusters)), data.contract.shape) == (3, (10, 1))
 
 
 def test_empty_rows_within_a_recording_are_missing_values():
@@ -354,12 +347,16 @@ def test_empty_rows_within_a_recording_are_missing_values():
         assert np.isnan(recording_in(content)[0][:, -1]).tolist() == [0, 0, 1, 0, 0]
 
 
+def fitted(x, shape, kind):
+    return preprocessor_for(InputContract(shape, None, kind=kind, varies=True)).from_request(x)
+
+
 def test_a_short_signal_is_repeated_and_a_volume_is_interpolated():
     short = np.arange(3, dtype="float32").reshape(1, 3, 1)
-    assert np.ravel(fit_measurements(short, (7, 1))).tolist() == [0, 1, 2, 0, 1, 2, 0]
+    assert np.ravel(fitted(short, (7, 1), "signal")).tolist() == [0, 1, 2, 0, 1, 2, 0]
     ramp = np.indices((3, 5, 2), "float32").sum(axis=0)[None, ..., None]
     places = np.meshgrid(*map(np.linspace, (0, 0, 0), (2, 4, 1), (5, 3, 4)), indexing="ij")
-    np.testing.assert_allclose(fit_measurements(ramp, (5, 3, 4, 1))[0, ..., 0], sum(places), 1e-6)
+    np.testing.assert_allclose(fitted(ramp, (5, 3, 4, 1), "volume")[0, ..., 0], sum(places), 1e-6)
 
 
 REFUSED = {
@@ -421,7 +418,7 @@ def test_a_huge_volume_is_refused_by_its_header(tmp_path):
     header.set_data_shape((1024, 1024, 1024))
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4))
     with pytest.raises(UserError, match="1024×1024×1024 is over the limit"):
-        formats.read_values(tmp_path / "a.nii")
+        read_values(tmp_path / "a.nii")
 
 
 def recordings(folder, each, rng):
@@ -440,13 +437,16 @@ def test_no_step_and_no_recording_is_on_two_sides(seed, each, tmp_path):
     window = int(rng.integers(16, 40))
     flags = {"window": window, "hop": int(rng.integers(4, 40)), "folds": 3 if seed % 2 else None}
     data = prepared(recordings(tmp_path, each, rng), split_seed=seed, validation_split=0.1, **flags)
-    x = data.decoded.samples.read(np.arange(len(data.dataset.labels)))[0][..., 0]
-    for roles in data.division.roles:
+    x = data.dataset.samples.read(np.arange(len(data.manifest.labels)))[0][..., 0]
+    for roles in splits_of(data):
         for held in (VALIDATION, TEST):
-            own, others = x[roles == held], x[roles < held]
+            own, others = (
+                x[roles == held],
+                x[np.isin(roles, [TRAIN, VALIDATION] if held == TEST else [TRAIN])],
+            )
             assert not np.isin(own + np.arange(-window, window + 1)[:, None, None], others).any()
             assert each == 1 or not np.isin(own // 10_000, others // 10_000).any()
-    assert set(data.dataset.labels[data.division.tested]) == {0, 1, 2}
+    assert set(data.manifest.labels[data.manifest.is_tested]) == {0, 1, 2}
     assert ("split in time, with a gap" in data.describe()) == (each == 1)
 
 
@@ -463,13 +463,15 @@ def scene(tmp_path):
 @pytest.mark.parametrize("flags", [{}, {"split_seed": 1}, {"folds": 2}])
 def test_no_test_patch_of_a_scene_overlaps_a_training_patch(scene, flags):
     data = prepared(scene[0], window=5, **flags)
-    x, y = data.decoded.samples.read(np.arange(len(data.dataset.labels)))
+    x, y = data.dataset.samples.read(np.arange(len(data.manifest.labels)))
     rows, columns = x[:, 2, 2, :2].astype(int).T
-    assert (scene[1][rows, columns] == y + 1).all() and len(y) == np.sum(scene[1] > 0)
+    assert (scene[1][rows, columns] == y + 1).all() and len(y) + data.manifest.left_out.get(
+        "too_near", 0
+    ) == np.sum(scene[1] > 0)
     pixels = x[..., 0] * 100 + x[..., 1]
-    for roles in data.division.roles:
+    for roles in splits_of(data):
         assert not np.isin(pixels[roles == TEST], pixels[roles == TRAIN]).any()
-    assert set(y[data.division.tested]) == {0, 1}
+    assert set(y[data.manifest.is_tested]) == {0, 1}
     assert "only train, as they leave no room for a test: '3'" in data.describe()
 
 
@@ -480,7 +482,7 @@ def test_the_random_split_of_a_scene_must_be_asked_for(scene):
 
 def test_a_random_split_of_a_scene_trains_on_all_its_parts(scene):
     flags = {"window": 5, "ignore_groups": True, "test_split": 0.9}
-    (roles,), (other,) = (prepared(scene[0], split_seed=n, **flags).division.roles for n in (0, 1))
+    (roles,), (other,) = (splits_of(prepared(scene[0], split_seed=n, **flags)) for n in (0, 1))
     assert (roles != other).any()
     assert all(0.06 < np.mean(part == TRAIN) < 0.14 for part in np.array_split(roles, 5))
 

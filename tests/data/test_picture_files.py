@@ -11,23 +11,22 @@ from PIL import Image
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import Depth, InputContract
-from keras_capsnet.preprocessing.fitting import fit_picture
 from keras_capsnet.preprocessing.formats import images as picture_files
-from keras_capsnet.trainer.data.pictures import PictureFiles
-from keras_capsnet.trainer.data.sample_files import is_sample
-from keras_capsnet.trainer.data.walking import walk
+from keras_capsnet.preprocessing.formats.images import depth_of_files, is_image
+from keras_capsnet.preprocessing.images import fit_image
+from keras_capsnet.trainer.data.sources.place import walk
 
 # Eight flat blocks of 16×16: few enough colours for a palette, and kind to JPEG.
 COLOUR = np.random.default_rng(0).integers(0, 256, (2, 4, 3), "uint8").repeat(16, 0).repeat(16, 1)
 GREY = COLOUR[..., 0]
 
 
-def read_picture(path, bits=None):
-    return picture_files.read_picture(path, Depth(bits)).pixels[0]
+def read_image(path, bits=None):
+    return picture_files.read_image(path, Depth(bits)).pixels[0]
 
 
 def seen(path, shape=COLOUR.shape):
-    return fit_picture(read_picture(path), InputContract(shape)).numpy()
+    return fit_image(read_image(path), InputContract(shape)).numpy()
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,7 @@ def seen(path, shape=COLOUR.shape):
 def test_lossless_forms(tmp_path, name, mode, options):
     image = Image.fromarray(COLOUR)
     (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / name, **options)
-    assert is_sample(tmp_path / name)
+    assert is_image(tmp_path / name)
     np.testing.assert_array_equal(seen(tmp_path / name), COLOUR)
 
 
@@ -113,8 +112,8 @@ def test_the_depth_is_found_and_every_level_is_kept(tmp_path, name, bits):
             tf.io.encode_png(deep).numpy() if name == "rgb.png" else tiff(deep, 2, "zip" in name)
         )
         (tmp_path / name).write_bytes(content)
-    assert PictureFiles(tmp_path, [name]).depth(None) == Depth(bits)
-    np.testing.assert_array_equal(read_picture(tmp_path / name, bits), expected)
+    assert depth_of_files([tmp_path / name]) == Depth(bits)
+    np.testing.assert_array_equal(read_image(tmp_path / name, bits), expected)
 
 
 def tiff(pixels, photometric, is_compressed=False):
@@ -132,27 +131,27 @@ def test_white_is_zero(tmp_path, is_compressed):
     (tmp_path / "a.tif").write_bytes(
         tiff((255 - GREY[..., None]) * np.uint16(257), 0, is_compressed)
     )
-    np.testing.assert_array_equal(read_picture(tmp_path / "a.tif")[..., 0], GREY)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif")[..., 0], GREY)
 
 
 def test_a_file_that_names_its_white_needs_no_depth(tmp_path):
     deep = np.rint(GREY * (4095 / 255)).astype(">u2")
     (tmp_path / "a.pgm").write_bytes(b"P5 64 32 4095\n" + deep.tobytes())
-    np.testing.assert_array_equal(read_picture(tmp_path / "a.pgm", 10)[..., 0], GREY)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.pgm", 10)[..., 0], GREY)
 
 
 @pytest.mark.parametrize(("bits", "cause"), [(10, "white is 1,023"), (None, "seen only 8 bits")])
 def test_another_depth_is_refused_with_the_remedy(tmp_path, bits, cause):
     Image.fromarray(GREY.astype("uint16") * 16).save(tmp_path / "a.png")
     with pytest.raises(UserError, match=f"a.png.*{cause}.*`bit_depth=12`"):
-        read_picture(tmp_path / "a.png", bits)
+        read_image(tmp_path / "a.png", bits)
 
 
 def test_resizing_agrees_with_pillow(rng):
     photo = rng.integers(0, 256, (150, 200, 3), "uint8")
     expected = Image.fromarray(photo).resize((32, 24), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(
-        fit_picture(photo, InputContract((24, 32, 3))).numpy() * 1.0, expected, atol=1
+        fit_image(photo, InputContract((24, 32, 3))).numpy() * 1.0, expected, atol=1
     )
 
 
@@ -169,13 +168,13 @@ def test_broken_files_are_named(tmp_path, rng, spoil, cause):
     Image.fromarray(rng.integers(0, 256, (64, 64, 3), "uint8")).save(path)
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(UserError, match=f"broken.jpg: .*{cause}"):
-        read_picture(path)
+        read_image(path)
 
 
 def test_float_pixels_are_refused(tmp_path):
     Image.fromarray(GREY / np.float32(255)).save(tmp_path / "a.tif")
     with pytest.raises(UserError, match="no fixed range"):
-        read_picture(tmp_path / "a.tif")
+        read_image(tmp_path / "a.tif")
 
 
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch):
@@ -186,14 +185,14 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     (tmp_path / "a.png").write_bytes(data)
     with pytest.raises(UserError, match="20000×20000 is over the limit of 250,000,000 pixels"):
-        read_picture(tmp_path / "a.png")
+        read_image(tmp_path / "a.png")
 
 
 def test_too_large_a_file_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(picture_files, "MAX_FILE_BYTES", 100)
     Image.fromarray(COLOUR).save(tmp_path / "a.bmp")
     with pytest.raises(UserError, match="over the limit of 100 bytes"):
-        read_picture(tmp_path / "a.bmp")
+        read_image(tmp_path / "a.bmp")
 
 
 def test_a_link_to_a_parent_folder_is_not_followed_forever(tmp_path):
@@ -208,5 +207,5 @@ def test_a_grey_picture_is_resized_alike_in_one_channel_and_in_three():
     noise = np.random.default_rng(0).integers(256, size=(200, 510, 1), dtype="uint8")
     for pixels in (ties, noise):
         size = (len(pixels) // 2, 255)
-        one, three = (fit_picture(pixels, InputContract((*size, n))) for n in (1, 3))
+        one, three = (fit_image(pixels, InputContract((*size, n))) for n in (1, 3))
         np.testing.assert_array_equal(one, three[..., :1])

@@ -1,17 +1,20 @@
 """MultiMNIST, moved and distorted digits, and affNIST's files."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import scipy.io
-from layouts import opened
 
 from keras_capsnet.data.affine import Placed, _transformed, affnist_like
 from keras_capsnet.data.multimnist import MultiMNIST, Pairs
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.experiments.reproduce import open_affnist
+from keras_capsnet.trainer.opening import open_dataset
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,7 @@ def test_a_pair_is_two_shifted_digits_of_its_own_split(some):
     np.testing.assert_array_equal(images, np.clip(parts.astype(int).sum(axis=1), 0, 255))
     assert (classes[:, 0] != classes[:, 1]).all()
     np.testing.assert_array_equal(np.eye(10)[classes].sum(axis=1), pairs.labels[:60])
-    found = np.array([[find(part, some.pictures) for part in pair] for pair in parts])
+    found = np.array([[find(part, some.inputs) for part in pair] for pair in parts])
     np.testing.assert_array_equal(found[:, 0, 0], np.arange(60))
     np.testing.assert_array_equal(some.labels[found[..., 0]], classes)
     assert set(found[..., 1:].ravel()) == set(range(-4, 5))
@@ -60,13 +63,13 @@ def test_a_pair_depends_on_its_seed_and_row_alone(some):
 
 def test_a_shift_past_the_canvas_loses_only_the_edge(some):
     parts = Pairs(some, 10, 6, (0,)).read(np.arange(200))[1]["parts"]
-    kept = parts[:, 0].sum(axis=(1, 2, 3)) / some.pictures.sum(axis=(1, 2, 3))
+    kept = parts[:, 0].sum(axis=(1, 2, 3)) / some.inputs.sum(axis=(1, 2, 3))
     assert kept.min() > 0.7 and kept.max() == 1
 
 
 @pytest.mark.parametrize("fixed", [False, True])
 def test_epochs_have_new_pairs_unless_fixed(some, fixed):
-    data = MultiMNIST(some.pictures[..., 0], some.labels, 64, fixed=fixed)
+    data = MultiMNIST(some.inputs[..., 0], some.labels, 64, fixed=fixed)
     assert [len(data[i][0]) for i in range(len(data))] == [64, 64, 64, 8]
     before = data[0][0]
     assert before.dtype == np.float32 and before.max() == 1
@@ -76,17 +79,17 @@ def test_epochs_have_new_pairs_unless_fixed(some, fixed):
 
 def test_bad_digits_are_named(some):
     with pytest.raises(ValueError, match="uint8"):
-        MultiMNIST(some.pictures / 255, some.labels)
+        MultiMNIST(some.inputs / 255, some.labels)
     with pytest.raises(ValueError, match="200 class numbers"):
-        MultiMNIST(some.pictures, some.labels[1:])
+        MultiMNIST(some.inputs, some.labels[1:])
     with pytest.raises(ValueError, match="two classes"):
-        MultiMNIST(some.pictures, 0 * some.labels)
+        MultiMNIST(some.inputs, 0 * some.labels)
 
 
 def test_placed_digits_are_only_moved_and_reach_every_edge(some):
     canvases, labels = Placed(some, (0,)).read(np.arange(400))
     np.testing.assert_array_equal(labels, np.tile(some.labels, 2))
-    for canvas, digit in zip(canvases, [*some.pictures] * 2, strict=True):
+    for canvas, digit in zip(canvases, [*some.inputs] * 2, strict=True):
         np.testing.assert_array_equal(canvas[canvas > 0], digit[digit > 0])
     assert canvases.any(axis=0)[[0, -1, 20, 20], [20, 20, 0, -1]].all()
     assert not np.array_equal(canvases[:200], canvases[200:])
@@ -150,19 +153,19 @@ def write_mat(path, images, labels):
 
 @pytest.mark.parametrize("count", [1, 7])
 def test_affnist_files_hold_a_digit_a_column(some, tmp_path, count):
-    images, labels = affnist_like(some.pictures[:count]), some.labels[:count].astype("uint8")
+    images, labels = affnist_like(some.inputs[:count]), some.labels[:count].astype("uint8")
     for name in ("1.mat", "2.MAT", "test.mat"):
         write_mat(tmp_path / name, images, labels)
     (tmp_path / "._1.mat").write_bytes(b"macOS")
     part = open_affnist(tmp_path / "test.mat")
-    np.testing.assert_array_equal(part.pictures[np.arange(count)], images)
+    np.testing.assert_array_equal(part.inputs[np.arange(count)], images)
     np.testing.assert_array_equal(part.labels, labels)
-    sizes = {split: len(part.labels) for split, part in opened(tmp_path).splits.items()}
+    sizes = Counter(open_dataset(DataRecipe(dataset=str(tmp_path)))["given"])
     assert sizes == {"train": 2 * count, "test": count}
 
 
 def test_bad_mat_files_are_named(some, tmp_path):
-    path, images = tmp_path / "bad.mat", affnist_like(some.pictures[:3])
+    path, images = tmp_path / "bad.mat", affnist_like(some.inputs[:3])
     for write, cause in [
         (lambda: write_mat(path, images, np.array([1, 2, 10])), "does not know: '10'"),
         (lambda: write_mat(path, images, np.array([1, 2])), "3 images but 2 labels"),

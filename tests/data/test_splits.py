@@ -5,12 +5,11 @@ import shutil
 import numpy as np
 import pytest
 from drawn import scene
-from layouts import divided, files_in
 from PIL import Image
+from prepared import TEST, TRAIN, VALIDATION, files_in, prepared, splits_of
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.trainer.data.dataset import ROLES
-from keras_capsnet.trainer.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
+from keras_capsnet.trainer.data.manifest import SPLITS
 
 
 @pytest.fixture
@@ -22,7 +21,7 @@ def roles_of(tmp_path, rng):
         np.savez(
             tmp_path / "data.npz", x=x, y=labels, **({} if groups is None else {"groups": groups})
         )
-        return divided(tmp_path / "data.npz", **flags).division.roles
+        return splits_of(prepared(tmp_path / "data.npz", **flags))
 
     return roles_of
 
@@ -52,7 +51,7 @@ def test_files_are_drawn_at_random_whatever_follows_their_last_dot(tmp_path, rng
     for number in range(60):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(scene(rng)).save(folder / name.format(number), "PNG")
-    (roles,), (other,) = (divided(tmp_path, split_seed=n).division.roles for n in (0, 1))
+    (roles,), (other,) = (splits_of(prepared(tmp_path, split_seed=n)) for n in (0, 1))
     assert ((roles == TEST) != (other == TEST)).sum() > 10
 
 
@@ -62,7 +61,9 @@ def test_an_augmented_file_is_grouped_with_its_original_alone(tmp_path, rng, nam
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         for mark in ("", "_aug1"):
             Image.fromarray(scene(rng)).save(folder / name.format(number, mark), "PNG")
-    assert np.unique(divided(tmp_path).division.groups, return_counts=True)[1].tolist() == [2] * 20
+    assert (
+        np.unique(prepared(tmp_path).manifest.clusters, return_counts=True)[1].tolist() == [2] * 20
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -98,9 +99,9 @@ def test_no_fold_parts_a_group(roles_of, seed):
 
 def test_too_few_pictures_or_groups_are_explained(roles_of):
     labels = np.repeat([0, 1, 2], [9, 9, 1])
-    with pytest.raises(UserError, match="two pictures or more.*'2'"):
+    with pytest.raises(UserError, match="two samples or more.*'2'"):
         roles_of(labels, folds=4)
-    with pytest.raises(UserError, match="too few pictures, or groups"):
+    with pytest.raises(UserError, match="too few samples, or groups"):
         roles_of(labels, np.array(list("xy" * 9 + "x")), folds=4)
 
 
@@ -121,28 +122,30 @@ def test_a_tables_groups_stay_within_one_split(table, header, flags):
     )
 
     def patients(data):
-        return [{int(name[:-4]) // 3 for name in files_in(data, role)} for role in range(3)]
+        return [{int(name[:-4]) // 3 for name in files_in(data, role)} for role in SPLITS]
 
-    data = divided(path, **flags)
+    data = prepared(path, **flags)
     assert list(map(len, patients(data))) == [14, 2, 4]
     assert f"groups in column {header.split(',')[2]!r}" in data.describe()
-    assert sum(map(len, patients(divided(path, ignore_groups=True, **flags)))) > 20
+    assert sum(map(len, patients(prepared(path, ignore_groups=True, **flags)))) > 20
 
 
 def test_of_lesions_within_patients_the_patients_count(table):
     rows = [(f"{i}.png", "ab"[i // 4 % 2], str(i // 2), str(i // 4)) for i in range(40)]
-    assert len(set(divided(table("file,label,lesion_id,patient_id", rows)).division.groups)) == 10
+    assert (
+        len(set(prepared(table("file,label,lesion_id,patient_id", rows)).manifest.clusters)) == 10
+    )
 
 
 def test_a_column_that_is_the_label_is_no_group(table):
     path = table("file,subject", [(f"{i}.png", "ab"[i % 2]) for i in range(10)])
-    assert len(set(divided(path, label_column="subject").division.groups)) == 10
+    assert len(set(prepared(path, label_column="subject").manifest.clusters)) == 10
 
 
 def test_groups_that_the_given_splits_part_are_refused(table):
-    rows = [(f"{i}.png", "ab"[i % 2], f"p{i // 4}", ROLES[2 * (i > 5)]) for i in range(10)]
+    rows = [(f"{i}.png", "ab"[i % 2], f"p{i // 4}", SPLITS[2 * (i > 5)]) for i in range(10)]
     with pytest.raises(UserError, match="several splits: 'p1'"):
-        divided(table("file,label,group,split", rows))
+        prepared(table("file,label,group,split", rows))
 
 
 def test_groups_hold_though_one_table_has_none(table, tmp_path):
@@ -150,21 +153,28 @@ def test_groups_hold_though_one_table_has_none(table, tmp_path):
     table(
         "file,label,group", [(f"{i}.png", "ab"[i % 2], str(i % 12)) for i in range(36)], "train.csv"
     )
-    assert len(set(divided(tmp_path, folds=3).division.groups)) == 12 + 6
+    assert len(set(prepared(tmp_path, folds=3).manifest.clusters)) == 12 + 6
 
 
 def test_half_of_the_groups_is_no_validation_split(table):
     path = table("file,label,group", [(f"{i}.png", "ab"[i % 2], str(i % 6)) for i in range(30)])
-    assert {name: len(s) for name, s in divided(path).splits().items()} == {"train": 20, "test": 10}
+    assert {name: len(s) for name, s in prepared(path).splits().items()} == {
+        "train": 20,
+        "test": 10,
+    }
 
 
 def test_training_copies_of_a_given_test_split_are_left_out(table, tmp_path):
-    path = table("file,label,split", [(f"{i}.png", "ab"[i % 2], ROLES[i % 3]) for i in range(30)])
+    path = table("file,label,split", [(f"{i}.png", "ab"[i % 2], SPLITS[i % 3]) for i in range(30)])
     for original, copy in ((2, 0), (8, 4), (1, 3)):
         shutil.copy(tmp_path / f"{original}.png", tmp_path / f"{copy}.png")
-    data = divided(path)
-    assert sorted(files_in(data, LEFT_OUT)) == ["0.png", "3.png", "4.png"]
-    assert data.division.left_out == {"copies_of_held_out": 3}
+    data = prepared(path)
+    assert sorted(data.manifest.table.query("left_out != ''")["name"]) == [
+        "0.png",
+        "3.png",
+        "4.png",
+    ]
+    assert data.manifest.left_out == {"copies_of_held_out": 3}
 
 
 def write_copy(original, stem, kind, rng):
@@ -221,15 +231,15 @@ def test_generated_data_never_leaks_and_loses_nothing(tmp_path, seed):
         write("t.csv", "file,label,patient", "{0},{1},{3}")
     if layout == "table beside":
         write("t.csv", "path,split,video_id", "{0},{2},{3}")
-    data = divided(tmp_path / "t.csv" if layout == "table" else tmp_path, split_seed=seed, **flags)
+    data = prepared(tmp_path / "t.csv" if layout == "table" else tmp_path, split_seed=seed, **flags)
 
     family_of = {row[0]: row[-1] for row in rows}
-    for model in range(len(data.division.roles)):
+    for model in range(len(splits_of(data))):
         files = [files_in(data, role, model) for role in (TRAIN, VALIDATION, TEST)]
         families = [set(map(family_of.get, each)) for each in files]
         assert sum(map(len, families)) == len(set().union(*families)) == 36
-        assert sum(map(len, files)) + sum(data.division.left_out.values()) == len(rows)
+        assert sum(map(len, files)) + sum(data.manifest.left_out.values()) == len(rows)
     if has_splits and not flags:
         assert set(files_in(data, TEST)) == {row[0] for row in rows if row[2] == "test"}
     if flags:
-        assert len(data.division.tested) == len(rows)
+        assert data.manifest.is_tested.sum() == len(rows)

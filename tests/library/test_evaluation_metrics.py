@@ -9,10 +9,10 @@ from sklearn.metrics import f1_score, jaccard_score
 
 from keras_capsnet import report
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.intervals import accuracy_interval, mean_interval
-from keras_capsnet.tasks import PixelLabels, overlaps
-from keras_capsnet.trainer.evaluation.figures import calibration_error, model_figures
-from keras_capsnet.trainer.evaluation.masks import pixel_counts
+from keras_capsnet.trainer.evaluation.scoring import model_metrics
+from keras_capsnet.trainer.metrics.classification import calibration_error
+from keras_capsnet.trainer.metrics.intervals import accuracy_interval, mean_interval
+from keras_capsnet.trainer.metrics.segmentation import overlaps, pixel_counts, pixel_metrics
 
 
 def test_the_calibration_error_by_hand():
@@ -31,7 +31,7 @@ def test_the_metrics_are_those_of_scikit_learn(classes, multi_label, rng):
     scores = np.float32(0.7 * rng.random((200, classes)) + 0.3 * truth).round(2)
     scores += 1e-4 * np.arange(1, classes + 1, dtype="float32")  # Ties within a class only.
     model = tiny.model(num_classes=classes, multi_label=multi_label, decoder=False)
-    found = model_figures(model, scores, Samples(None, labels))
+    found = model_metrics(model, scores, Samples(None, labels))
     answers = scores > 0.5 if multi_label else scores.argmax(axis=1)
     tasks = zip(labels.T, answers.T, strict=True) if multi_label else [(labels, answers)]
     expected = {
@@ -55,7 +55,7 @@ def test_the_metrics_are_those_of_scikit_learn(classes, multi_label, rng):
 
 
 def test_a_test_set_of_one_class_has_no_auc(rng):
-    found = model_figures(
+    found = model_metrics(
         tiny.model(decoder=False), rng.random((5, 3)), Samples(None, np.zeros(5, int))
     )
     assert found["auc"] is None and found["balanced_accuracy"] == found["accuracy"]
@@ -91,9 +91,9 @@ def test_dice_and_iou_are_those_of_scikit_learn(rng):
     iou = np.array([jaccard_score(*pair, **options, zero_division=0) for pair in pairs])
     np.testing.assert_allclose(overlaps(counts)["dice"], dice)
     np.testing.assert_allclose(overlaps(counts)["iou"], np.where(np.isnan(dice), np.nan, iou))
-    figures = PixelLabels().figures(counts, truths, list("abcde"), np.arange(len(counts)))
+    figures = pixel_metrics(counts, list("abcde"), np.arange(len(counts)))
     assert figures["dice"] == pytest.approx(np.nanmean(dice[:, 1:4], axis=0).mean())
-    unlabelled_zero = PixelLabels().figures(counts, truths, list("12345"), np.arange(len(counts)))
+    unlabelled_zero = pixel_metrics(counts, list("12345"), np.arange(len(counts)))
     assert unlabelled_zero["dice"] == pytest.approx(np.nanmean(dice[:, :4], axis=0).mean())
     assert figures["classes"][4]["dice"] is None
 

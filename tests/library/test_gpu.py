@@ -40,6 +40,17 @@ def test_several_steps_a_call_train_as_single_ones_do(gpu):
     )
 
 
+def test_a_callback_predicts_and_evaluates_just_the_steps_that_it_asks_for(gpu):
+    (x, y), model, found = tiny.data(40), compiled(), []
+
+    def look(epoch, logs):
+        found.extend([model.predict(x, 2, verbose=0, steps=3), model.evaluate(x, y, 2, 0, steps=3)])
+
+    model.fit(x, y, 2, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=look)])
+    assert len(found[0]) == 6
+    assert found[1] == pytest.approx(model.evaluate(x[:6], y[:6], 2, 0), rel=1e-3)
+
+
 def test_steps_are_neither_rounded_up_nor_hidden_from_a_callback(gpu):
     model, seen = compiled(), []
     data = tf.data.Dataset.from_tensors(tiny.data(2)).repeat()

@@ -41,7 +41,7 @@ def dense(*widths):
 @pytest.mark.usefixtures("zero_weights")
 def test_the_papers_other_networks(name, image, patch, parameters):
     model = kc.CapsNet.from_preset(name)
-    assert (model.picture_shape[0], model.input_shape[1]) == (image, patch)
+    assert (model.image_shape[0], model.input_shape[1]) == (image, patch)
     assert model.count_params() == parameters
     assert model.get_layer("class_capsules").leaky == name.startswith("cifar10")
 

@@ -9,10 +9,10 @@ from scipy import ndimage
 import keras_capsnet as kc
 from keras_capsnet.data.multimnist import MultiMNIST
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.models import shipped
+from keras_capsnet.models import pretrained
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.report.capsules import perturbed, separation_tiles, visible_dimensions
-from keras_capsnet.trainer.evaluation.figures import reconstruction_figures
+from keras_capsnet.trainer.evaluation.scoring import reconstruction_metrics
 
 TINY = {"conv_filters": 4, "primary_types": 2, "decoder_widths": (8,)}
 
@@ -27,10 +27,10 @@ def test_the_trained_model_reads_and_reconstructs_digits_that_it_has_not_seen(mo
     assert np.mean(model.predict(x, verbose=0).argmax(axis=1) == y) >= 0.99
     error = np.square(model.reconstruct(x, y) - x).sum(axis=(1, 2, 3)).mean()
     assert error < 12
-    figures = reconstruction_figures(model, Samples(np.rint(x * 255).astype("uint8"), y))
+    figures = reconstruction_metrics(model, Samples(np.rint(x * 255).astype("uint8"), y))
     assert figures["reconstruction_error"] == pytest.approx(error, 1e-4)
     assert error == pytest.approx(
-        shipped.SHIPPED["compact:mnist"].note["reconstruction_error"], 0.1
+        pretrained.PRETRAINED["compact:mnist"].note["reconstruction_error"], 0.1
     )
 
 
@@ -52,8 +52,8 @@ def test_the_model_of_pairs_reads_and_separates_digits_that_it_has_not_seen(digi
 
 
 def test_each_file_of_weights_is_under_2_mb():
-    sizes = [file.stat().st_size for file in Path(shipped.__file__).parent.glob("weights/*.npz")]
-    assert len(sizes) == len(shipped.SHIPPED)
+    sizes = [file.stat().st_size for file in Path(pretrained.__file__).parent.glob("weights/*.npz")]
+    assert len(sizes) == len(pretrained.PRETRAINED)
     assert max(sizes) < 2_000_000
 
 

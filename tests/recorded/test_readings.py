@@ -255,7 +255,7 @@ def check(name, path, written, flags):
     if name.startswith("scene"):
         found["left_out"].pop("unlabelled", None)
     if written is not None:
-        data = kc.load_dataset(path, **flags)
+        data = kc.load_dataset(path, shift=0, **flags)  # A shift takes long to trace.
         found["test"] = numbers_in(data.test, written)
         if data.validation is not None:
             found["validation"] = numbers_in(data.validation, written)

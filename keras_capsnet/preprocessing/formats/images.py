@@ -70,7 +70,7 @@ def is_image(path: Path) -> bool:
         return False
 
 
-def read_picture(path: Path, depth: Depth) -> Block:
+def read_image(path: Path, depth: Depth) -> Block:
     """Return a file's first image, grey or RGB."""
     with opened(path) as image:
         encoding = f"{image.format} {getattr(image, 'quantization', '')}"

@@ -13,6 +13,8 @@ import scipy.io
 
 from keras_capsnet.errors import UserError
 
+ENDINGS = (".npz", ".npy", ".mat")
+
 #: Returns the array at a [file, name].
 Load = Callable[[Sequence[str]], np.ndarray]
 

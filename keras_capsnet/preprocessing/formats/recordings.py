@@ -7,7 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_capsnet.preprocessing.formats.text import GROUP, NUMBER, as_number, is_missing
+from keras_capsnet.preprocessing.formats.text import (
+    GROUP,
+    NUMBER,
+    as_number,
+    delimiter_of,
+    is_missing,
+)
 
 #: Names, in lower case and without punctuation, that no channel has. A label would be a leak.
 NO_CHANNEL = re.compile(
@@ -18,54 +24,68 @@ NO_CHANNEL = re.compile(
 # These may be times or, like a temperature, not.
 _MAY_BE_TIME = re.compile(r"t|ts|tms|ms|s|frame|epoch")
 
+#: A line's number and its cells.
+_Row = tuple[int, list[str]]
+
 
 def recording_in(text: str) -> tuple[np.ndarray, list[str], str]:
     """Return the values as (steps, channels), the channels' headings, and any subject's name."""
     rows = _rows(text)
     width = Counter(len(cells) for _, cells in rows[-20:]).most_common(1)[0][0] if rows else 0
-    is_numeric = [any(_is_number(c[i : i + 1]) for _, c in rows[-3:]) for i in range(width)]
-    columns = np.flatnonzero(is_numeric).tolist()
-
-    def is_data(cells: list[str]) -> bool:
-        own = [cells[i] for i in columns if i < len(cells) and not is_missing(cells[i])]
-        is_heading = cells in (numbers := [*map(str, range(width))], ["", *numbers[:-1]])
-        return (
-            len(cells) == width and bool(own) and all(map(NUMBER.fullmatch, own)) and not is_heading
-        )
-
-    if (first := next((i for i, (_, cells) in enumerate(rows) if is_data(cells)), None)) is None:
-        raise ValueError("it holds no numbers")
+    numeric = [i for i in range(width) if any(_is_number(c[i : i + 1]) for _, c in rows[-3:])]
+    first = _first_row_of_data(rows, numeric, width)
     names, rows = _headings([cells for _, cells in rows[:first]], width), rows[first:]
-    groups = [i for i, name in enumerate(names) if GROUP.fullmatch(name)]
-    columns = [
-        i for i in columns if i not in groups and not (names and NO_CHANNEL.fullmatch(names[i]))
-    ]
+    columns = [i for i in numeric if not names or _is_channel(names[i])]
 
-    def numbers(line: int, cells: list[str]) -> list[float]:
-        try:
-            if any(map(str.strip, cells[width:])):
-                raise ValueError("it has more cells than the others")
-            return [as_number(cells[i] if i < len(cells) else "") for i in columns]
-        except ValueError as error:
-            raise ValueError(f"line {line} is no row of numbers ({error})") from None
-
-    x = np.array([numbers(*row) for row in rows])
+    x = np.array([_numbers(row, columns, width) for row in rows])
     if len(x) > x.shape[1] > 1 and _is_clock(x[:, 0], names[columns[0]] if names else ""):
         x, columns = x[:, 1:], columns[1:]
-    subjects = {cells[groups[0]].casefold() for _, cells in rows if groups and cells[groups[0] :]}
-    if len(subjects := subjects - {""}) > 1:
-        raise ValueError(f"it holds several values of {names[groups[0]]}. Save each as a file")
-    return x, [names[i] for i in columns if names], min(subjects, default="")
+    return x, [names[i] for i in columns if names], _subject(rows, names)
 
 
-def _rows(text: str) -> list[tuple[int, list[str]]]:
+def _first_row_of_data(rows: Sequence[_Row], numeric: Sequence[int], width: int) -> int:
+    counted = list(map(str, range(width)))  # The headings of a data frame without any.
+    for place, (_, cells) in enumerate(rows):
+        if len(cells) == width and cells not in (counted, ["", *counted[:-1]]):
+            values = [cells[i] for i in numeric if not is_missing(cells[i])]
+            if values and all(map(NUMBER.fullmatch, values)):
+                return place
+    raise ValueError("it holds no numbers")
+
+
+def _is_channel(name: str) -> bool:
+    return not (GROUP.fullmatch(name) or NO_CHANNEL.fullmatch(name))
+
+
+def _numbers(row: _Row, columns: Sequence[int], width: int) -> list[float]:
+    line, cells = row
+    try:
+        if any(map(str.strip, cells[width:])):
+            raise ValueError("it has more cells than the others")
+        return [as_number(cells[i] if i < len(cells) else "") for i in columns]
+    except ValueError as error:
+        raise ValueError(f"line {line} is no row of numbers ({error})") from None
+
+
+def _subject(rows: Sequence[_Row], names: Sequence[str]) -> str:
+    """Return the one value of the first column of groups, if there is such a column."""
+    for column, name in enumerate(names):
+        if GROUP.fullmatch(name):
+            subjects = {cells[column].casefold() for _, cells in rows if cells[column:]} - {""}
+            if len(subjects) > 1:
+                raise ValueError(f"it holds several values of {name}. Save each as a file")
+            return min(subjects, default="")
+    return ""
+
+
+def _rows(text: str) -> list[_Row]:
     """Return each line's number and cells. A few empty lines among the values are missing ones."""
     lines = list(enumerate((line.lstrip("#% ") for line in text.rstrip().splitlines()), 1))
     filled = [(number, line) for number, line in lines if line.strip()]
-    mark = next((mark for mark in "\t;," if filled and mark in filled[-1][1]), "")
+    mark = delimiter_of(filled[-1][1]) if filled else None
     # One column of 0,05 and 1,5 is not two.
     if all(re.fullmatch(r"-?\d+(,\d+)?", line) for _, line in filled[1:]):
-        mark = "" if re.search(r"(?m),0\d|^-0,|\A[^,\d]+$", text) else mark
+        mark = None if re.search(r"(?m),0\d|^-0,|\A[^,\d]+$", text) else mark
     if mark:
         cells = ((number, next(csv.reader([line], delimiter=mark))) for number, line in filled)
         rows = [(number, [cell.strip() for cell in own]) for number, own in cells]

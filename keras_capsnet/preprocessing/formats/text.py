@@ -20,6 +20,15 @@ NUMBER = re.compile(r"\s*[-+−]?(\d+([.,]\d*)?|\.\d+)(e[-+−]?\d+)?\s*", re.IG
 _NO_VALUE = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 
 
+#: What may divide a table's cells. A space stands for lines of "path label".
+DELIMITERS = ",;\t| "
+
+
+def delimiter_of(line: str) -> str | None:
+    """Return what divides numbers, which may have decimal commas, or `None` for spaces."""
+    return next((mark for mark in "\t;," if mark in line), None)
+
+
 def as_number(cell: str) -> float:
     """Return a cell's number, which may have a decimal comma. A missing one is NaN."""
     return math.nan if is_missing(cell) else float(cell.replace(",", ".").replace("−", "-"))

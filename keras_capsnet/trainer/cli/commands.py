@@ -6,12 +6,11 @@ import math
 import platform
 import shlex
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from keras_capsnet import _compat
@@ -24,13 +23,11 @@ from keras_capsnet.layers.feature_conv import FeatureConv
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
-from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.trainer.cli import tables
 from keras_capsnet.trainer.cli.parser import in_flags
 from keras_capsnet.trainer.evaluation.held_out import held_out_results
-from keras_capsnet.trainer.evaluation.masks import write_masks
-from keras_capsnet.trainer.evaluation.prediction import find_samples, inputs_of, write_maps
+from keras_capsnet.trainer.evaluation.new_files import find_samples
 from keras_capsnet.trainer.evaluation.reporting import report_run, write_demo
 from keras_capsnet.trainer.experiments import compare as comparing
 from keras_capsnet.trainer.experiments.budget import Reproduction
@@ -38,9 +35,11 @@ from keras_capsnet.trainer.experiments.reproduce import open_affnist, reproduce_
 from keras_capsnet.trainer.request import FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.loading import load_any_model, load_model
+from keras_capsnet.trainer.tasks import task_of_model
+from keras_capsnet.trainer.tasks.task import PredictOptions
 from keras_capsnet.trainer.training import inspection, job, memory, own_model
 from keras_capsnet.trainer.training.cluster import is_chief, worker_count
-from keras_capsnet.trainer.training.signals import stopping_on_sigterm
+from keras_capsnet.trainer.training.interruption import stopping_on_sigterm
 from keras_capsnet.utils.text import csv_line
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def run_command(options: Namespace) -> None:
 
 
 def inspect(options: Namespace, request: Request) -> None:
-    found = inspection.inspect(request, options.sheet)
+    found = inspection.inspect(request, options.sheet, options.manifest)
     found["warnings"] = list(map(in_flags, found["warnings"]))
     print(_json(found) if options.json else tables.describe_data(found))
 
@@ -92,7 +91,7 @@ def evaluate(options: Namespace, request: Request) -> None:
     if len({tuple(class_names(model)) for model in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
     if len({model.task for model in models}) > 1:
-        raise UserError("The runs of an ensemble must find the same number of objects a picture.")
+        raise UserError("The runs of an ensemble must find the same number of objects an image.")
     *_, found = held_out_results(options.runs, models, request, options.distort)
     print(_json(found) if options.json else tables.describe(found))
 
@@ -101,51 +100,16 @@ def predict(options: Namespace, request: Request) -> None:
     model = load_model(options.run)
     files = find_samples(options.inputs, model.contract)
     model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
-    if isinstance(model, Segmenter) != bool(options.to):
-        raise UserError(
-            "Only a segmenter takes `to`."
-            if options.to
-            else "Give a folder for the masks, as `to`."
-        )
-    if isinstance(model, Segmenter):
-        _print_row(["file", "mask"])
-        for file, mask in write_masks(model, files, options.inputs, options.to):
-            _print_row([file, str(mask)])
-        return
-    names = class_names(model)
-    is_calibrated = options.all_scores and model.calibration is not None
-    header = ["file", "label", "score"]
-    header += [f"score_{name}" for name in names] if options.all_scores else []
-    if is_calibrated:
-        header += ["probability", *(f"probability_{name}" for name in names), "unfamiliar"]
-    _print_row(header)
-    for batch, inputs in inputs_of(model, files):
-        found = model.assess(inputs)
-        present = np.asarray(model.present(found["scores"]))
-        for row, file in enumerate(batch):
-            scores = [f"{score:.4f}" for score in found["scores"][row]]
-            ranked = np.argsort(-found["scores"][row], kind="stable")
-            for i in list(ranked[present[row, ranked]]) or [None]:  # A row for each label.
-                cells = [file, "", ""] if i is None else [file, names[i], scores[i]]
-                cells += scores if options.all_scores else []
-                if is_calibrated:
-                    chances = [f"{chance:.4f}" for chance in found["probabilities"][row]]
-                    cells += ["" if i is None else chances[i], *chances]
-                    cells += [str(found["unfamiliar"][row]).lower()]
-                _print_row(cells)
-
-
-def _print_row(cells: Iterable[str]) -> None:
-    print(csv_line(cells))
+    given = PredictOptions(options.inputs, options.to, options.all_scores)
+    for row in task_of_model(model).predict(model, files, given):
+        print(csv_line(row))
 
 
 def explain(options: Namespace, request: Request) -> None:
     model = load_model(options.run)
-    if isinstance(model, Segmenter):
-        raise UserError("A segmenter's answer is a map already. `predict` writes it.")
-    _print_row(["file", "label", "map"])
-    for row in write_maps(model, find_samples(options.inputs, model.contract), options.to):
-        _print_row(row)
+    files = find_samples(options.inputs, model.contract)
+    for row in task_of_model(model).explain(model, files, options.to):
+        print(csv_line(row))
 
 
 def compare(options: Namespace, request: Request) -> None:

@@ -232,8 +232,7 @@ def _add_json(parser: argparse.ArgumentParser) -> None:
 def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "dataset", default="the run's own test split")
     for name in ("data_dir", "pattern", *TABLE_FLAGS, "masks", "test_set", "skip_unreadable"):
-        if name in FLAGS:
-            _add_setting(parser, name)
+        _add_setting(parser, name)
     _add_setting(parser, "bit_depth", default="as in training")
 
 

@@ -11,7 +11,7 @@ from keras_capsnet.errors import some
 from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.trainer.cli import classification, segmentation
 from keras_capsnet.trainer.cli.columns import table
-from keras_capsnet.trainer.data.dataset import in_words
+from keras_capsnet.trainer.data.manifest import describe_left_out
 from keras_capsnet.trainer.report.comparison import table_of
 from keras_capsnet.trainer.runs.folder import Run
 
@@ -50,7 +50,7 @@ def describe_data(found: Mapping[str, Any]) -> str:
         f"Model input: {kind.describe_shape(found['input_shape'])}, for the preset "
         f"{found['preset']}",
         *found["notes"],
-        f"Left out: {in_words(found['left_out']) or 'nothing'}",
+        f"Left out: {describe_left_out(found['left_out']) or 'nothing'}",
         f"Ignored: {some(found['ignored']) or 'nothing'}",
         f"Warnings: {len(found['warnings']) or 'none'}",
     ]

@@ -1,8 +1,8 @@
-"""From users' files to batches, in five steps.
+"""From users' files to batches.
 
-1. `detect/` looks at the data once, and describes it in a `Layout`.
-2. `readers/` follow a layout, and return a `Dataset`: pictures, labels, groups and given splits.
-3. `preparing.py` decodes the pictures into `Samples`, as a model's `InputContract` says.
-4. `splits.py` finds the groups, and decides what is trained on, held out and left out.
+1. `sources/` recognises the layout, and lists the samples in a `Manifest`.
+2. `inputs/` adds what depends on their kind, such as windows.
+3. `loader.py` decodes each sample once, into a `Store`.
+4. `groups.py` and `splits.py` decide what is trained on, held out and left out.
 5. `Batches` shuffles and augments the samples.
 """

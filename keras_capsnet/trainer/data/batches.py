@@ -13,9 +13,9 @@ from keras_capsnet.models.input_checks import SUITED
 from keras_capsnet.ops.device import on_cpu
 from keras_capsnet.ops.labels import has_parts
 from keras_capsnet.preprocessing import preprocessor_for
-from keras_capsnet.preprocessing.fitting import in_range
+from keras_capsnet.preprocessing.images import in_range
 from keras_capsnet.recipe import AugmentRecipe, Recipe
-from keras_capsnet.trainer.data.dataset import class_counts
+from keras_capsnet.trainer.data.manifest import class_counts
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.cores import usable_cores
 
@@ -35,7 +35,7 @@ def without_autotuning(dataset: Any) -> Any:
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:
     """Return sample weights with a mean of 1 under which every class counts the same."""
-    rarity = 1 / np.maximum(class_counts(labels, 0), 1)
+    rarity = 1 / np.maximum(class_counts(labels), 1)
     if labels.ndim == 1:
         weights = rarity[labels]
     else:
@@ -47,7 +47,7 @@ def balancing_weights(labels: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Batches:
-    """Cuts samples into batches. Only a batch's pictures are read at a time."""
+    """Cuts samples into batches. Only a batch's images are read at a time."""
 
     samples: Samples
     batch_size: int
@@ -82,7 +82,8 @@ class Batches:
 
     def every_epoch(self, recipe: Recipe) -> Any:
         """Return a dataset that gives the next `epoch` each time it is iterated."""
-        numbers, spec = itertools.count(), self.epoch(recipe, 0).element_spec
+        numbers = itertools.count()
+        spec = self.epoch(recipe, 0).element_spec
         epochs = tf.data.Dataset.from_generator(
             lambda: iter(self.epoch(recipe, next(numbers))), output_signature=spec
         )
@@ -93,8 +94,8 @@ class Batches:
         weights = balancing_weights(self.samples.labels) if recipe.schedule.class_weights else None
         # A scene has moved its digits already.
         changes = replace(recipe.augment, shift=0) if recipe.data.scene else recipe.augment
-        changes = self.samples.unmade(changes)
-        count, shape = len(self.samples), self.samples.picture_shape
+        changes = self.samples.remaining_augmentation(changes)
+        count, shape = len(self.samples), self.samples.sample_shape
         start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
 
         draw = preprocessor_for(self.contract).draw

@@ -11,46 +11,44 @@ import numpy as np
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.trainer.data.dataset import Dataset, class_counts, in_words
-from keras_capsnet.trainer.data.names import hold_no_classes, is_part_of_a_download
-from keras_capsnet.trainer.data.preparing import Decoded
+from keras_capsnet.trainer.data.loader import Dataset
+from keras_capsnet.trainer.data.manifest import Manifest, class_counts, describe_left_out
+from keras_capsnet.trainer.data.sources.names import hold_no_classes, is_part_of_a_download
 
 log = logging.getLogger(__name__)
 
 # What spreadsheets and data frames write for a value that they lack.
 _MISSING = re.compile(r"(?i:nan|null|#?n/a|<na>)|NA|\?")
 
-# A picture has no contrast if its darkest and brightest values are no further apart, out of 255.
-_FAINT = 16
 
-# A class is a mere copy if this share of its pictures is in other classes too.
+# A class is a mere copy if this share of its images is in other classes too.
 _COPIED = 0.9
 
 # With fewer samples, any share may be chance.
 _FEW = 10
 
 
-def check_classes(dataset: Dataset, selection: DataRecipe) -> None:
-    """Check the labels, before any picture is decoded."""
-    names, total = np.array(dataset.class_names, object), len(dataset.labels)
-    counts = class_counts(dataset.labels, len(names))
+def check_classes(manifest: Manifest, selection: DataRecipe) -> None:
+    """Check the labels, before any image is decoded."""
+    names, total = np.array(manifest.classes, object), len(manifest.labels)
+    counts = class_counts(manifest.labels, len(names))
 
     def listed(chosen: np.ndarray) -> str:
         return some(map(repr, names[chosen]))
 
     if not selection.classes:
-        _require_class_names(dataset.class_names)
+        _require_class_names(manifest.classes)
     if np.sum(counts == 1) > max(0.9 * total, _FEW):
         raise UserError(
-            f"Nearly every picture has a class of its own: {listed(counts == 1)}. Are these ids or "
+            f"Nearly every image has a class of its own: {listed(counts == 1)}. Are these ids or "
             "measurements? In a table, `label_column` names the column of classes."
         )
     if np.any(counts == 1):
         log.warning(f"These classes have a single sample. Are they slips? {listed(counts == 1)}")
-    if dataset.multi_label and np.any(everywhere := counts == total):
+    if manifest.multi_label and np.any(everywhere := counts == total):
         if np.all(everywhere | (counts == 0)):
-            raise UserError(f"Every picture has the same labels: {listed(everywhere)}.")
-        log.warning(f"Every picture has these labels, so they teach nothing: {listed(everywhere)}")
+            raise UserError(f"Every image has the same labels: {listed(everywhere)}.")
+        log.warning(f"Every image has these labels, so they teach nothing: {listed(everywhere)}")
 
 
 def _require_class_names(names: Sequence[str]) -> None:
@@ -77,13 +75,13 @@ def require_trainable(
     empty = some(repr(name) for name, n in zip(class_names, counts, strict=True) if n == 0)
     if empty and in_folds:
         raise UserError(
-            "For `folds`, each class needs two pictures or more, of different groups and not "
-            f"copies of each other. These have not: {empty}."
+            "For `folds`, each class needs two samples or more, of different groups and not "
+            f"duplicates of each other. These have not: {empty}."
         )
     if empty:
-        cause = f" Left out: {in_words(left_out)}." if left_out else ""
+        cause = f" Left out: {describe_left_out(left_out)}." if left_out else ""
         raise UserError(
-            f"These classes have no training pictures: {empty}.{cause} Add some, correct the "
+            f"These classes have no training images: {empty}.{cause} Add some, correct the "
             "labels, or list the classes that you want with `classes`."
         )
     if len(class_names) < 2:
@@ -93,44 +91,19 @@ def require_trainable(
         )
 
 
-def require_distinct(dataset: Dataset, decoded: Decoded, conflicts: np.ndarray) -> None:
-    """Raise if all pictures are one, or if `conflicts` mark nearly all of a class."""
-    digests, names = decoded.marks.digests[decoded.is_readable], dataset.class_names
+def require_distinct(dataset: Dataset, conflicts: np.ndarray) -> None:
+    """Raise if all images are one, or if `conflicts` mark nearly all of a class."""
+    manifest, digests, names = dataset.manifest, dataset.marks.digests, dataset.manifest.classes
     if len(digests) >= _FEW and (digests == digests[0]).all():
-        raise UserError(f"All {len(digests):,} pictures are the same, once they are read.")
-    shared, counts = (
-        class_counts(y, len(names)) for y in (dataset.labels[conflicts], dataset.labels)
-    )
-    examples = some(map(dataset.name_of, np.flatnonzero(conflicts)[:4]))
+        raise UserError(f"All {len(digests):,} images are the same, once they are read.")
+    shared = class_counts(manifest.labels[conflicts], len(names))
+    counts = class_counts(manifest.labels, len(names))
+    examples = some(manifest["name"][conflicts][:4])
     if len(copied := np.flatnonzero((shared >= _COPIED * counts) & (counts >= _FEW // 2))):
         raise UserError(
-            f"The pictures of {some(repr(names[i]) for i in copied.tolist())} are in other classes "
+            f"The images of {some(repr(names[i]) for i in copied.tolist())} are in other classes "
             f"too, such as {examples}. Is a folder a copy of others? Remove it, or list the "
-            "classes that you want with `classes`. Several labels a picture need a table."
+            "classes that you want with `classes`. Several labels an image need a table."
         )
     if conflicts.any():
-        log.info(f"Some pictures are stored again under another label, such as {examples}.")
-
-
-def is_blank(pictures: np.ndarray) -> np.ndarray:
-    """Return which of (n, height, width, channels) are nearly all black, or nearly all white."""
-    axes = (1, 2, 3)
-    return np.asarray((pictures.max(axes) <= _FAINT) | (pictures.min(axes) >= 255 - _FAINT))
-
-
-def check_pictures(dataset: Dataset, decoded: Decoded) -> None:
-    """Point out pictures that a model can learn little from."""
-    height, width, channels = decoded.samples.picture_shape
-    if min(height, width) < 4:
-        log.warning(
-            f"The pictures are {height} high and {width} wide, with {channels} channel(s). If that "
-            "is wrong, store them as (n, height, width, channels), or pass `kind=signal`."
-        )
-    found = [(np.ptp(x, axis=(1, 2, 3)) <= _FAINT, is_blank(x)) for x in decoded.samples.chunks()]
-    faint, blank = (np.concatenate(each) & decoded.is_readable for each in zip(*found, strict=True))
-    # A few faint pictures are natural, as of the sea. Black or white ones are not.
-    if len(rows := np.flatnonzero(faint if faint.mean() > 0.5 else blank)):
-        log.warning(
-            f"{len(rows):,} of {len(faint):,} pictures have no contrast, or are nearly black or "
-            f"white, such as {some(map(dataset.name_of, rows[:3]))}."
-        )
+        log.info(f"Some images are stored again under another label, such as {examples}.")

@@ -1,8 +1,8 @@
-"""Finding the pictures that are copies of each other: equal, resized, recompressed or mirrored.
+"""Finding the images that are duplicates of each other: equal, resized, recompressed or mirrored.
 
-Each picture gets a *sketch*: its lowest 16×16 spatial frequencies, which do not depend on its size.
-A hash brings similar sketches together, and each pair that it finds is then confirmed. A copy must
-be close to its original, and much closer than the look-alikes around them are.
+Each image gets a *sketch*: its lowest 16×16 spatial frequencies, which do not depend on its size.
+A hash brings similar sketches together, and each pair that it finds is then confirmed. A duplicate
+must be close to its original, and much closer than the look-alikes around them are.
 """
 
 import re
@@ -20,19 +20,19 @@ _SLAB = 128
 _LUMA = np.array([0.299, 0.587, 0.114], "float32")
 
 # Sketches have a length of 1, and these are distances between them. `benchmarks/copies.py` counts
-# the copies that they find, and the look-alikes that they mistake.
+# the duplicates that they find, and the look-alikes that they mistake.
 _ROUNDING, _NEAR = 0.02, 0.2
-#: A picture's crowd is the distance within which it has this many others from the same source.
+#: An image's crowd is the distance within which it has this many others from the same source.
 _CROWD = 10
-#: A copy is no further away than this share of the crowd.
+#: A duplicate is no further away than this share of the crowd.
 _CLOSER = 0.25
-#: In a crowd as tight as this, two pictures from one source may differ by the sensor's noise alone.
+#: In a crowd as tight as this, two images from one source may differ by the sensor's noise alone.
 _TIGHT = 0.5
 
 # The search sorts the sketches by this many hashes, and compares those within a block.
 _HASHES, _BLOCK = 8, 64
 
-# What Roboflow, Augmentor and people's own scripts add to the name of an augmented copy.
+# What Roboflow, Augmentor and people's own scripts add to the name of an augmented duplicate.
 _AUGMENTED = re.compile(
     r"(?i)_(jpe?g|png|bmp|tiff?|webp)\.rf\.[0-9a-f]+$"
     r"|^.*_original_|\.(jpe?g|png|bmp)_[0-9a-f-]{36}$"
@@ -43,25 +43,23 @@ _AUGMENTED = re.compile(
 
 
 class Marks(NamedTuple):
-    """What pictures are recognised by, with a row for each."""
+    """What images are recognised by, with a row for each."""
 
-    #: Only pictures with equal pixels share one.
+    #: Only images with equal pixels share one.
     digests: np.ndarray
     sketches: np.ndarray
-    #: Pictures of one size and one encoding share one, as those of one camera do.
+    #: Images of one size and one encoding share one, as those of one camera do.
     sources: np.ndarray
     #: The sum of the squared values, which mirroring and turning keep exactly.
     energies: np.ndarray
 
     @classmethod
-    def of(cls, pictures: np.ndarray, encoding: str = "") -> "Marks":
-        """Return the marks of uint8 pictures at their own size: (n, height, width, channels)."""
-        (source,) = digests_of([f"{pictures.shape[1:3]} {encoding}".encode()])
-        squares = (np.square(slab, dtype="uint16") for _, slab in _slabs(pictures))
+    def of(cls, images: np.ndarray, encoding: str = "") -> "Marks":
+        """Return the marks of uint8 images at their own size: (n, height, width, channels)."""
+        (source,) = digests_of([f"{images.shape[1:3]} {encoding}".encode()])
+        squares = (np.square(slab, dtype="uint16") for _, slab in _slabs(images))
         energies = np.sum([x.sum(1, "uint32").sum(1, "uint64") for x in squares], axis=0)
-        return cls(
-            digests_of(pictures), _sketches(pictures), np.full(len(pictures), source), energies
-        )
+        return cls(digests_of(images), _sketches(images), np.full(len(images), source), energies)
 
     @classmethod
     def exact(cls, samples: np.ndarray) -> "Marks":
@@ -78,23 +76,23 @@ class Marks(NamedTuple):
         return Marks(*(each[rows] for each in self))
 
 
-def _slabs(pictures: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def _slabs(images: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield some rows at a time, as (n, rows, width × channels). A photo may be huge."""
-    count, height, width, channels = pictures.shape
-    rows = pictures.reshape(count, height, width * channels)
+    count, height, width, channels = images.shape
+    rows = images.reshape(count, height, width * channels)
     for top in range(0, height, _SLAB):
         yield slice(top, top + _SLAB), rows[:, top : top + _SLAB]
 
 
-def _sketches(pictures: np.ndarray) -> np.ndarray:
-    count, height, width, channels = pictures.shape
+def _sketches(images: np.ndarray) -> np.ndarray:
+    count, height, width, channels = images.shape
     luma = _LUMA if channels == 3 else np.full(channels, 1 / channels, "float32")
-    parts = (_cosines(height)[:, rows] @ slab.astype("float32") for rows, slab in _slabs(pictures))
+    parts = (_cosines(height)[:, rows] @ slab.astype("float32") for rows, slab in _slabs(images))
     down = np.reshape(sum(parts), (-1, channels)) @ luma
     spectra = down.reshape(count, _SIDE, width) @ _cosines(width).T
     # Weighing by frequency makes the edges count, which look-alikes do not share.
     spectra *= np.hypot(*np.indices((_SIDE, _SIDE))) ** 0.5
-    # A picture without contrast is all zeros, and near nothing.
+    # An image without contrast is all zeros, and near nothing.
     peaks = np.maximum(np.abs(spectra).max(axis=(1, 2), keepdims=True, initial=0), 0.1)
     return np.rint(127 * spectra / peaks).astype("int8")
 
@@ -107,11 +105,11 @@ def _cosines(size: int) -> np.ndarray:
     return np.asarray(cosines * np.where(waves, 2**0.5, 1) / size, "float32")
 
 
-def near_copies(marks: Marks, class_size: float = np.inf) -> np.ndarray:
-    """Return pairs of rows, as (2, pairs), whose pictures are copies but are not equal.
+def near_duplicates(marks: Marks, class_size: float = np.inf) -> np.ndarray:
+    """Return pairs of rows, as (2, pairs), whose images are duplicates but are not equal.
 
-    Of equal pictures, the first stands for all. Half of the usual `class_size` makes a crowd too:
-    what that many pictures share is the look of their class.
+    Of equal images, the first stands for all. Half of the usual `class_size` makes a crowd too:
+    what that many images share is the look of their class.
     """
     rank = int(np.clip(class_size / 2, 2, _CROWD))
     distinct = np.sort(np.unique(marks.digests, return_index=True)[1])
@@ -134,7 +132,7 @@ def near_copies(marks: Marks, class_size: float = np.inf) -> np.ndarray:
 
 
 def _blocks(sketches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield `rows` once for each hash, in blocks in which similar pictures stand together."""
+    """Yield `rows` once for each hash, in blocks in which similar images stand together."""
     if len(rows) <= _HASHES * _BLOCK:
         yield from [rows[None]] if len(rows) else []
         return
@@ -165,7 +163,7 @@ def _hashes(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _distances(sketches: np.ndarray) -> np.ndarray:
     """Return the distances within each block, under the best of the eight turns and mirrorings.
 
-    Mirroring a picture changes the sign of its odd frequencies, and transposing it transposes them.
+    Mirroring an image changes the sign of its odd frequencies, and transposing it transposes them.
     """
     x = sketches.astype("float32")
     x /= np.sqrt(np.einsum("bnij,bnij->bn", x, x))[..., None, None]
@@ -189,19 +187,21 @@ def _stem(name: str) -> str:
 
 
 def source_stem(name: str) -> tuple[str, bool]:
-    """Return a file's stem less what augmentation added, and whether that names another picture."""
+    """Return a file's stem less what augmentation added, and whether that names another image."""
     stem = _AUGMENTED.sub("", own := _stem(name))
-    # Unlike cat_aug_1 and cat_aug_2, a copy's name is particular to its original.
+    # Unlike cat_aug_1 and cat_aug_2, a duplicate's name is particular to its original.
     return stem, stem != own and (any(map(str.isdigit, stem)) or ".rf." in own)
 
 
 def originals(names: Sequence[str]) -> list[str]:
-    """Return for each file a name that it shares with its original and its augmented copies."""
+    """Return for each file a name that it shares with its original and its augmented duplicates."""
     files = {name: PurePosixPath(name) for name in names}
     by_stem = {path.parent / _stem(name): name for name, path in files.items()}
     stems = {name: source_stem(name) for name in names}
     beside = {name: by_stem.get(files[name].parent / stem) for name, (stem, _) in stems.items()}
-    elsewhere = {stem for name, (stem, is_copy) in stems.items() if is_copy and not beside[name]}
+    elsewhere = {
+        stem for name, (stem, is_duplicate) in stems.items() if is_duplicate and not beside[name]
+    }
 
     def original(name: str) -> str:
         (stem, _), is_marked = stems[name], stems[name][0] != _stem(name)

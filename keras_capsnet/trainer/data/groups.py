@@ -3,60 +3,64 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from keras_capsnet.data.samples import digests_of
-from keras_capsnet.trainer.data.dataset import Dataset, class_counts
-from keras_capsnet.trainer.data.duplicates import Marks, near_copies, originals, source_stem
-from keras_capsnet.trainer.data.preparing import Decoded
+from keras_capsnet.trainer.data.duplicates import Marks, near_duplicates, originals, source_stem
+from keras_capsnet.trainer.data.loader import Dataset
+from keras_capsnet.trainer.data.manifest import Manifest, class_counts
 
 
-def find_groups(dataset: Dataset, decoded: Decoded) -> np.ndarray:
-    """Return a number for each sample, which it shares with its named group and all its copies.
+def find_clusters(dataset: Dataset) -> np.ndarray:
+    """Return a number for each sample, which it shares with its group and all its duplicates.
 
-    Pictures that are not equal are copies only if their labels agree. Otherwise the difference
+    Images that are not equal are duplicates only if their labels agree. Otherwise the difference
     between them, however small, may be just what the labels are about.
     """
-    labels, readable = _kinds(dataset.labels), decoded.is_readable
-    a, b = near = near_copies(decoded.marks, np.median(class_counts(dataset.labels, 1)))
-    named = zip(labels, originals(dataset.pictures.names), strict=False)  # Arrays have no names.
+    manifest, marks = dataset.manifest, dataset.marks
+    labels, _ = pd.factorize(manifest["label"])
+    similar = near_duplicates(marks, np.median(class_counts(manifest.labels, 1)))
     links = [
-        _sharing(dataset.group_names, dataset.groups != ""),
-        _sharing(decoded.marks.digests, readable),
-        _sharing(np.array([f"{label} {original}" for label, original in named])),
-        near[:, labels[a] == labels[b]],
+        _links(manifest.groups, manifest.groups != ""),
+        _links(marks.digests),
+        similar[:, labels[similar[0]] == labels[similar[1]]],
     ]
-    return _components(np.concatenate(links, axis=1), len(labels))
+    if _has_file_names(manifest):
+        named = zip(labels, originals(manifest["name"].tolist()), strict=True)
+        links.append(_links(np.array([f"{label} {original}" for label, original in named])))
+    return _components(np.concatenate(links, axis=1), len(manifest))
 
 
-def conflicting(dataset: Dataset, decoded: Decoded) -> np.ndarray:
-    """Mark the pictures that are stored again, pixel for pixel, under other labels."""
-    labels, digests = _kinds(dataset.labels), decoded.marks.digests
-    a, b = _sharing(digests, decoded.is_readable)
-    return np.isin(digests, digests[a[labels[a] != labels[b]]]) & decoded.is_readable
+def conflicting(dataset: Dataset) -> np.ndarray:
+    """Mark the samples that are stored again, value for value, under other labels."""
+    labels, _ = pd.factorize(dataset.manifest["label"])
+    digests = dataset.marks.digests
+    first, second = _links(digests)
+    return np.isin(digests, digests[first[labels[first] != labels[second]]])
 
 
 @dataclass(frozen=True)
 class TrainedOn:
     """What a model has learned from, in a form by which those samples can be recognised."""
 
-    #: A digest of each picture at the model's size.
+    #: A digest of each sample at the model's size.
     inputs: np.ndarray = field(default_factory=lambda: digests_of([]))
     marks: Marks = field(default_factory=lambda: Marks.joined([]))
-    #: A digest of the name of each group, and of each file as its augmented copies keep it.
+    #: A digest of the name of each group, and of each file as its augmented duplicates keep it.
     groups: np.ndarray = field(default_factory=lambda: digests_of([]))
     #: Whether it is known to have learned from nothing else.
     is_complete: bool = True
 
     @classmethod
-    def of(cls, dataset: Dataset, decoded: Decoded, rows: np.ndarray) -> "TrainedOn":
-        named = rows[dataset.groups[rows] != ""]
-        names = [_group_digests(dataset)[named]]
-        if dataset.pictures.names:
-            as_any, as_copy, is_copy = _stem_digests(dataset)
-            names += [as_any[rows], as_copy[rows[is_copy[rows]]]]
+    def of(cls, dataset: Dataset, chosen: np.ndarray) -> "TrainedOn":
+        manifest, rows = dataset.manifest, np.flatnonzero(chosen)
+        names = [_group_digests(manifest)[chosen & (manifest.groups != "")]]
+        if _has_file_names(manifest):
+            as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
+            names += [as_any[chosen], as_duplicate[chosen & is_duplicate]]
         groups = np.unique(np.concatenate(names))
-        return cls(decoded.samples.take(rows).digests(), decoded.marks.take(rows), groups)
+        return cls(dataset.samples.take(rows).digests(), dataset.marks.take(rows), groups)
 
     @property
     def overlap(self) -> str:
@@ -65,55 +69,58 @@ class TrainedOn:
 
     def plus(self, other: "TrainedOn") -> "TrainedOn":
         marks = Marks.joined([self.marks, other.marks])
+        _, distinct = np.unique(marks.digests, return_index=True)
         return TrainedOn(
             np.union1d(self.inputs, other.inputs),
-            marks.take(np.sort(np.unique(marks.digests, return_index=True)[1])),
+            marks.take(np.sort(distinct)),
             np.union1d(self.groups, other.groups),
             self.is_complete and other.is_complete,
         )
 
-    def among(self, dataset: Dataset, decoded: Decoded, groups: np.ndarray) -> np.ndarray:
-        """Mark the samples that were trained on, their copies, and the rest of their `groups`."""
+    def among(self, dataset: Dataset, clusters: np.ndarray) -> np.ndarray:
+        """Mark the samples that were trained on, their duplicates, and their `clusters`."""
+        manifest = dataset.manifest
         if not len(self.inputs):
-            return np.zeros(len(groups), bool)
-        seen = np.isin(decoded.samples.digests(), self.inputs)
-        seen |= np.isin(decoded.marks.digests, self.inputs)
-        seen |= np.isin(_group_digests(dataset), self.groups)
-        if dataset.pictures.names:  # Two files are one picture only if either is named as a copy.
-            as_any, as_copy, is_copy = _stem_digests(dataset)
-            seen |= np.isin(np.where(is_copy, as_any, as_copy), self.groups)
+            return np.zeros(len(manifest), bool)
+        seen = np.isin(dataset.samples.digests(), self.inputs)
+        seen |= np.isin(dataset.marks.digests, self.inputs)
+        seen |= np.isin(_group_digests(manifest), self.groups)
+        if _has_file_names(manifest):  # Two files are one only if either is named as a duplicate.
+            as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
+            seen |= np.isin(np.where(is_duplicate, as_any, as_duplicate), self.groups)
         if stored := len(self.marks.digests):
-            marks = Marks.joined([self.marks, decoded.marks])
-            links = np.concatenate([near_copies(marks), _sharing(marks.digests)], axis=1)
-            copies = _components(links, len(marks.digests))
-            seen |= np.isin(copies[stored:], copies[:stored])
-        return np.isin(groups, groups[seen & decoded.is_readable])
+            marks = Marks.joined([self.marks, dataset.marks])
+            links = np.concatenate([near_duplicates(marks), _links(marks.digests)], axis=1)
+            duplicates = _components(links, len(marks.digests))
+            seen |= np.isin(duplicates[stored:], duplicates[:stored])
+        return np.isin(clusters, clusters[seen])
 
 
-def _group_digests(dataset: Dataset) -> np.ndarray:
+def _has_file_names(manifest: Manifest) -> bool:
+    return bool(manifest.shared("row") < 0)
+
+
+def _group_digests(manifest: Manifest) -> np.ndarray:
     """Patient 7 of one data set is not patient 7 of another, so the classes are part of a name."""
-    names, rows = np.unique(dataset.group_names, return_inverse=True)
-    classes = sorted(dataset.class_names)
-    return digests_of([ascii((classes, name)).encode() for name in names.tolist()])[rows]
+    group_of, names = pd.factorize(manifest.groups)
+    classes = sorted(manifest.classes)
+    return np.asarray(
+        digests_of([ascii((classes, str(name))).encode() for name in names])[group_of]
+    )
 
 
-def _stem_digests(dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a digest of each file's stem and labels, one for it as a copy, and if it is one."""
-    stems, is_copy = zip(*map(source_stem, dataset.pictures.names), strict=True)
-    classes = np.array(dataset.class_names)
-    labels = (classes[y > 0 if dataset.multi_label else [y]].tolist() for y in dataset.labels)
+def _stem_digests(manifest: Manifest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a digest of each file's stem and labels, one for it as a duplicate, and if it is."""
+    stems, is_duplicate = zip(*map(source_stem, manifest["name"]), strict=True)
+    classes = np.array(manifest.classes)
+    labels = (classes[y > 0 if manifest.multi_label else [y]].tolist() for y in manifest.labels)
     keys = [ascii(key).encode() for key in zip(stems, labels, strict=True)]
-    return digests_of(keys), digests_of([b"copy " + key for key in keys]), np.array(is_copy)
+    return digests_of(keys), digests_of([b"copy " + key for key in keys]), np.array(is_duplicate)
 
 
-def _kinds(labels: np.ndarray) -> np.ndarray:
-    """Return a number for each sample, which only samples with the same labels share."""
-    return labels if labels.ndim == 1 else np.unique(labels, axis=0, return_inverse=True)[1].ravel()
-
-
-def _sharing(keys: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
-    """Return pairs of rows, as (2, pairs), that link each row that `counts` to the next like it."""
-    rows = np.arange(len(keys)) if counts is None else np.flatnonzero(counts)
+def _links(keys: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
+    """Return pairs of rows, as (2, pairs), that link each chosen row to the next with its key."""
+    rows = np.arange(len(keys)) if chosen is None else np.flatnonzero(chosen)
     rows = rows[np.argsort(keys[rows], kind="stable")]
     pairs = np.stack([rows[:-1], rows[1:]])
     return pairs[:, keys[pairs[0]] == keys[pairs[1]]]

@@ -1,306 +1,255 @@
 """The one place that decides which samples are trained on, held out and left out.
 
-A group is never parted, and what a model has been trained on is never held out for it.
+A cluster is never parted, and what a model has been trained on is never held out for it.
 """
 
-import hashlib
-import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.recipe import DataRecipe
+from keras_capsnet.recipe.parts import DataRecipe
+from keras_capsnet.trainer.data import sampling
 from keras_capsnet.trainer.data.checks import require_distinct, require_trainable
-from keras_capsnet.trainer.data.dataset import ROLES, Dataset, class_counts, in_words
-from keras_capsnet.trainer.data.groups import TrainedOn, conflicting, find_groups
-from keras_capsnet.trainer.data.measured.source import Measurements
-from keras_capsnet.trainer.data.preparing import Decoded
+from keras_capsnet.trainer.data.groups import TrainedOn, conflicting, find_clusters
+from keras_capsnet.trainer.data.inputs.windows import near
+from keras_capsnet.trainer.data.loader import Dataset
+from keras_capsnet.trainer.data.manifest import Manifest, describe_left_out
 from keras_capsnet.utils.text import clean_name
-
-TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(ROLES) + 1)
 
 # A class only trains if a gap around the held-out windows would leave it less than this share.
 _FEWEST_KEPT, _DRAWS = 0.1, 10
 
+# Each held-out split, and the splits that must give way to it.
+_GIVE_WAY = {"test": ("train", "validation"), "validation": ("train",)}
+
 _ALL_SEEN = (
-    "Nothing is left to test on: every picture, a copy of it, or its group has been trained on. "
-    "Give new data. If groups only share their names with others, rename them."
+    "Nothing is left to test on: every sample, a duplicate of it, or its group has been trained "
+    "on. Give new data. If groups only share their names with others, rename them."
 )
 
 
-@dataclass(frozen=True)
-class Division:
-    """What each sample of a data set is used for."""
-
-    #: A row of roles for each fold, and a last one for the model that is kept.
-    roles: np.ndarray
-    #: A number for each sample, which it shares with its group and its copies.
-    groups: np.ndarray
-    #: The number of samples that are not used, by reason.
-    left_out: dict[str, int]
-    #: Which test samples have been trained on: "none", "unknown", or in an old run "all".
-    overlap: str = "none"
-
-    @property
-    def is_used(self) -> np.ndarray:
-        """Whether each sample is in a split of some model."""
-        return np.asarray((self.roles != LEFT_OUT).any(axis=0))
-
-    @property
-    def tested(self) -> np.ndarray:
-        """The rows of the samples that some model is tested on."""
-        return np.flatnonzero((self.roles == TEST).any(axis=0))
-
-    @property
-    def folds(self) -> np.ndarray | None:
-        """The fold, from 1, that tests each of the `tested` samples, if there are folds."""
-        return (
-            1 + (self.roles[:, self.tested] == TEST).argmax(axis=0) if self.roles[1:].size else None
-        )
-
-    def of_tested(self) -> "Division":
-        """Return the division of a data set that has only the `tested` samples."""
-        rows = self.tested
-        return replace(self, roles=np.full((1, len(rows)), TEST), groups=self.groups[rows])
-
-    def splits(self, samples: Samples, model: int = -1) -> dict[str, Samples]:
-        """Return the splits that one fold's model has, or by default the model that is kept."""
-        grouped = samples.grouped(self.groups)
-        rows = {name: np.flatnonzero(self.roles[model] == i) for i, name in enumerate(ROLES)}
-        return {name: grouped.take(own) for name, own in rows.items() if len(own)}
-
-    def test_samples(self, samples: Samples) -> Samples:
-        """Return the samples that are `tested`."""
-        return samples.grouped(self.groups).take(self.tested)
-
-
-def divide(dataset: Dataset, decoded: Decoded, selection: DataRecipe, past: TrainedOn) -> Division:
-    """Divide data for training a model that has learned from `past` already."""
-    pool = _Pool(dataset, decoded)
-    pool.is_seen = past.among(dataset, decoded, pool.groups)
-    source, groups = dataset.pictures, pool.groups
-    if isinstance(source, Measurements) and source.window and not selection.ignore_groups:
-        roles = _drawn_apart(pool, source, selection)
+def split(dataset: Dataset, selection: DataRecipe, past: TrainedOn) -> Manifest:
+    """Split data for training a model that has learned from `past` already."""
+    clusters = find_clusters(dataset)
+    is_seen = past.among(dataset, clusters)
+    manifest = replace(dataset.manifest.assign(cluster=clusters), overlap=past.overlap)
+    if manifest.is_split:
+        manifest = _followed(manifest, selection, is_seen)
     else:
-        roles = _drawn(pool, selection)
-    for own in roles:
-        require_trainable(dataset.labels[own == TRAIN], dataset.class_names, bool(selection.folds))
-    return Division(roles, groups, dict(+pool.left_out), past.overlap)
+        draft = _Draft(manifest, is_seen)
+        draft.leave_out(_conflicts(dataset), "conflicting_labels")
+        keeps_apart = manifest.shared("window") and not selection.ignore_groups
+        manifest = (_drawn_apart if keeps_apart else _drawn)(draft, selection).finish()
+    for fold in range(manifest.folds + 1):
+        labels = manifest.labels[manifest.splits(fold) == "train"]
+        require_trainable(labels, manifest.classes, in_folds=bool(manifest.folds))
+    return manifest
 
 
-def for_testing(dataset: Dataset, decoded: Decoded) -> Division:
-    """Return a test on all of `dataset` that is readable and has a clear label."""
-    pool = _Pool(dataset, decoded)
-    roles = np.where(pool.roles == LEFT_OUT, LEFT_OUT, TEST)[None]
-    return Division(roles, pool.groups, dict(+pool.left_out))
+def for_testing(dataset: Dataset) -> Manifest:
+    """Return a test on all of `dataset` that has a clear label."""
+    manifest = dataset.manifest.assign(cluster=find_clusters(dataset), split="test", fold=0)
+    return manifest.leave_out(_conflicts(dataset), "conflicting_labels")
 
 
-def without(division: Division, is_seen: np.ndarray) -> Division:
-    """Leave out the test samples that `is_seen` marks, for all models or in a row for each."""
-    dropped = (division.roles == TEST) & is_seen
-    roles = np.where(dropped, LEFT_OUT, division.roles).astype("uint8")
-    if (dropped.any(axis=1) & ~(roles == TEST).any(axis=1)).any():
+def without_seen(manifest: Manifest, is_seen: np.ndarray) -> Manifest:
+    """Hold out none of the samples that `is_seen` marks. With folds, they still train."""
+    if not manifest.folds:
+        is_held_out = np.isin(manifest["split"], list(_GIVE_WAY))
+        remaining = manifest.leave_out(is_seen & is_held_out, "trained_on")
+    else:
+        columns = {name: np.where(is_seen, "train", x) for name, x in manifest.all_splits().items()}
+        reasons = np.where(is_seen, "trained_on", manifest["not_tested"])
+        remaining = manifest.assign(fold=manifest["fold"] * ~is_seen, not_tested=reasons, **columns)
+    if not all("test" in remaining.splits(fold) for fold in range(1, manifest.folds + 1) or [0]):
         raise UserError(_ALL_SEEN)
-    left_out = Counter(division.left_out) + Counter(trained_on=int(dropped.sum()))
-    return replace(division, roles=roles, left_out=dict(left_out))
+    return remaining
 
 
-class _Pool:
-    """The samples while they are being divided. At first each has the role that it came with."""
+def _conflicts(dataset: Dataset) -> np.ndarray:
+    conflicts = conflicting(dataset)
+    require_distinct(dataset, conflicts)
+    if conflicts.all():
+        left_out = dataset.manifest.leave_out(conflicts, "conflicting_labels").left_out
+        raise UserError(f"No sample is left. Left out: {describe_left_out(left_out)}.")
+    return conflicts
 
-    def __init__(self, dataset: Dataset, decoded: Decoded) -> None:
-        self.dataset, self.labels = dataset, dataset.labels
-        self.groups, self.left_out = find_groups(dataset, decoded), dataset.left_out.copy()
-        self.roles = np.array([*map(ROLES.index, dataset.given.tolist())], "uint8")
-        self.is_seen, self.only_trains = np.zeros((2, len(self.roles)), bool)
-        self.leave_out(~decoded.is_readable, "unreadable")
-        require_distinct(dataset, decoded, conflicts := conflicting(dataset, decoded))
-        self.leave_out(conflicts, "conflicting_labels")
-        if (self.roles == LEFT_OUT).all():
-            raise UserError(f"No picture is left. Left out: {in_words(+self.left_out)}.")
+
+def _followed(manifest: Manifest, selection: DataRecipe, is_seen: np.ndarray) -> Manifest:
+    """Return the splits that a user's manifest has, unless they leak."""
+    for splits in manifest.all_splits().values():
+        _require_whole_groups(manifest, splits)
+        for held_out, others in _GIVE_WAY.items():
+            is_held_out, clusters = splits == held_out, manifest["cluster"]
+            is_close = np.isin(clusters, clusters[is_held_out])
+            if not selection.ignore_groups:
+                is_close |= near(manifest, is_held_out)
+            leaks = manifest["name"][is_close & np.isin(splits, others)]
+            if len(leaks):
+                raise UserError(
+                    f"The manifest's split leaks. These duplicate or overlap samples of the "
+                    f"{held_out} split: {some(leaks, 5)}. Move them, or fill in their left_out."
+                )
+    return without_seen(manifest, is_seen)
+
+
+class _Draft:
+    """Splits while they are being drawn. At first each sample has the split that it came with."""
+
+    def __init__(self, manifest: Manifest, is_seen: np.ndarray) -> None:
+        self.manifest, self.is_seen = manifest, is_seen
+        self.labels, self.clusters = manifest.labels, manifest["cluster"]
+        self.only_trains = np.zeros(len(manifest), bool)
+        self.left_out = np.full(len(manifest), "", object)
+        #: The splits of the model that is kept, and then those of each fold's.
+        self.splits = manifest["given"].astype("U10")[None]
 
     def leave_out(self, chosen: np.ndarray, reason: str) -> None:
-        self.left_out[reason] += int(np.sum(chosen & (self.roles != LEFT_OUT)))
-        self.roles[chosen] = LEFT_OUT
+        self.left_out = np.where(chosen & (self.left_out == ""), reason, self.left_out)
+        self.splits = np.where(chosen, "", self.splits)
 
-    def hold_out(
-        self, roles: np.ndarray, role: int, share: float, salt: str, by_place: bool = False
-    ) -> None:
-        """Give `role` to a share of each class's training samples: some, and never its last."""
-        rows, names = np.flatnonzero(roles == TRAIN), self.dataset.pictures.names
+    def hold_out(self, fold: int, name: str, share: float, salt: str, keys: Any = None) -> None:
+        """Move a share of one model's training samples into the split `name`.
+
+        A sample's lot depends on its group or its name. `keys` may stand in for the names.
+        """
+        rows = np.flatnonzero(self.splits[fold] == "train")
         if not (share and len(rows)):
             return
-        keys = [str(key) for key in (rows if by_place else range(len(rows)))]
-        if names and not by_place:
-            keys = _keys_of([clean_name(names[i]) for i in rows.tolist()])
-        keys = [str(name or key) for name, key in zip(self.dataset.groups[rows], keys, strict=True)]
-        order = np.argsort(_lots(keys, salt), kind="stable")
+        keys = _keys(self.manifest, rows) if keys is None else keys[rows]
+        groups = self.manifest["group"][rows]
+        keys = [str(group or key) for group, key in zip(groups, keys, strict=True)]
+        order = np.argsort(sampling.lots(keys, salt), kind="stable")
         order = order[~(self.is_seen | self.only_trains)[rows[order]]]
-        roles[rows[_held(self.labels[rows], self.groups[rows], order, share)]] = role
+        held = sampling.hold_out(self.labels[rows], self.clusters[rows], order, share)
+        self.splits[fold, rows[held]] = name
+
+    def finish(self) -> Manifest:
+        manifest = self.manifest.with_splits(self.splits)
+        if manifest.folds:
+            manifest = manifest.assign(not_tested=np.where(self.is_seen, "trained_on", ""))
+        return manifest.assign(left_out=self.left_out)
 
 
-def _single_split(pool: _Pool, selection: DataRecipe) -> np.ndarray:
+def _keys(manifest: Manifest, rows: np.ndarray) -> Sequence[object]:
+    """Drop each name's ending, so that PNG and JPEG are split alike, unless two would be equal."""
+    if manifest.shared("row") >= 0 and not manifest.shared("window"):
+        return range(len(rows))
+    names = [clean_name(name) for name in manifest["name"][rows]]
+    stems = [str(PurePosixPath(name).with_suffix("")) for name in names]
+    counts = Counter(stems)
+    return [stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)]
+
+
+def _drawn(draft: _Draft, selection: DataRecipe) -> _Draft:
+    draft = copy(draft)
+    draft.splits = draft.splits.copy()
+    if selection.folds:
+        _draw_folds(draft, selection)
+    else:
+        _draw_one_split(draft, selection)
+    return draft
+
+
+def _draw_one_split(draft: _Draft, selection: DataRecipe) -> None:
     """Keep the splits that the data came with, and take the others from its training samples."""
-    dataset, roles, groups = pool.dataset, pool.roles, pool.groups
-    if "train" not in dataset.given:
-        raise UserError(f"The data has no training split, only: {some(np.unique(dataset.given))}.")
-    _require_whole_groups(dataset)
-    for role in (TEST, VALIDATION):
-        is_copy = (roles < role) & np.isin(groups, groups[roles == role])
-        pool.leave_out(is_copy, "copies_of_held_out")
-    pool.leave_out(pool.is_seen & (roles != TRAIN), "trained_on")
-    require_trainable(pool.labels[roles == TRAIN], dataset.class_names, left_out=+pool.left_out)
-
-    for role, share in ((TEST, selection.test_split), (VALIDATION, selection.validation_split)):
-        if role not in roles:
-            pool.hold_out(roles, role, share, f"{selection.split_seed} {ROLES[role]}")
-    if TEST in roles or not selection.test_split:
-        return roles
-    if pool.is_seen.any():
-        raise UserError(_ALL_SEEN)
-    if pool.only_trains.any():
-        raise UserError("No window lies far enough from the others to test on. Lower `window`.")
-    if (dataset.groups != "").any():
+    manifest, clusters = draft.manifest, draft.clusters
+    if "train" not in manifest["given"]:
         raise UserError(
-            "No group can be held out for testing, because each has the only pictures of some "
+            f"The data has no training split, only: {some(np.unique(manifest['given']))}."
+        )
+    _require_whole_groups(manifest, manifest["given"])
+    for held_out, others in _GIVE_WAY.items():
+        is_duplicate = np.isin(clusters, clusters[draft.splits[0] == held_out])
+        draft.leave_out(is_duplicate & np.isin(draft.splits[0], others), "copies_of_held_out")
+    draft.leave_out(draft.is_seen & (draft.splits[0] != "train"), "trained_on")
+    remaining = draft.finish()
+    labels = remaining.labels[remaining["split"] == "train"]
+    require_trainable(labels, manifest.classes, left_out=remaining.left_out)
+
+    for name, share in (("test", selection.test_split), ("validation", selection.validation_split)):
+        if name not in draft.splits[0]:
+            draft.hold_out(0, name, share, f"{selection.split_seed} {name}")
+    if selection.test_split and "test" not in draft.splits[0]:
+        raise UserError(_why_no_test(draft))
+
+
+def _why_no_test(draft: _Draft) -> str:
+    if draft.is_seen.any():
+        return _ALL_SEEN
+    if draft.only_trains.any():
+        return "No window lies far enough from the others to test on. Lower `window`."
+    if any(draft.manifest["group"]):
+        return (
+            "No group can be held out for testing, because each has the only samples of some "
             "class. Add groups. If the column means something else, pass `ignore_groups=True`."
         )
-    raise UserError("Too few pictures to hold some out for testing, apart from copies. Add more.")
+    return "Too few samples to hold some out for testing, apart from duplicates. Add more."
 
 
-def _drawn(pool: _Pool, selection: DataRecipe) -> np.ndarray:
-    return np.stack(
-        _folds(pool, selection) if selection.folds else [_single_split(pool, selection)]
-    )
+def _draw_folds(draft: _Draft, selection: DataRecipe) -> None:
+    """Test each new sample once, whatever split it came with. The kept model has no test."""
+    count, seed, manifest = selection.folds, selection.split_seed, draft.manifest
+    is_used = draft.left_out == ""
+    if draft.is_seen[is_used].all():
+        raise UserError(_ALL_SEEN)
+    rows = np.flatnonzero(is_used & ~draft.is_seen & ~draft.only_trains)
+    folds = np.zeros(len(manifest), int)
+    if manifest.folds:  # The data has declared them.
+        _require_whole_groups(manifest, manifest["fold"])
+        folds[rows] = manifest["fold"][rows]
+    else:
+        folds[rows] = sampling.assign_folds(draft.labels[rows], draft.clusters[rows], count, seed)
+
+    draft.splits = np.tile(np.where(is_used, "train", "").astype("U10"), (count + 1, 1))
+    for fold in range(1, count + 1):
+        # Declared folds may part duplicates, which that fold's model must not train on.
+        draft.splits[fold, np.isin(draft.clusters, draft.clusters[folds == fold])] = ""
+        draft.splits[fold, folds == fold] = "test"
+    for number, fold in enumerate([*range(1, count + 1), 0]):
+        salt, places = f"{seed} validation {number}", np.arange(len(manifest))
+        draft.hold_out(fold, "validation", selection.validation_split, salt, places)
 
 
-def _drawn_apart(pool: _Pool, source: Measurements, selection: DataRecipe) -> np.ndarray:
+def _drawn_apart(draft: _Draft, selection: DataRecipe) -> _Draft:
     """Draw splits of windows, and leave out those that touch held-out ones.
 
     If that all but empties a class in each of a few draws, the class and its surroundings only
     train, and we draw again.
     """
-    classes = np.unique(_strata(pool.labels), return_inverse=True)[1]
-    before, left_out = pool.roles.copy(), pool.left_out.copy()
-
-    def draw(attempt: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the roles, and the windows that would have to train for no class to be emptied."""
-        pool.roles, pool.left_out = before.copy(), left_out.copy()
-        roles = _drawn(pool, replace(selection, split_seed=selection.split_seed * _DRAWS + attempt))
-        for own in roles:
-            for role in (TEST, VALIDATION):
-                own[(own < role) & source.near(own == role)] = LEFT_OUT
-        kept = np.min([np.bincount(classes, own == TRAIN) for own in roles], axis=0)
-        is_emptied = (kept < _FEWEST_KEPT * np.bincount(classes, before == TRAIN))[classes]
-        return roles, source.near(is_emptied & (before == TRAIN)) & ~pool.only_trains
-
+    manifest, may_train = draft.manifest, draft.splits[0] == "train"
+    _, classes = np.unique(sampling.strata(draft.labels), return_inverse=True)
+    fewest = _FEWEST_KEPT * np.bincount(classes, may_train)
     while True:
         needs = []
-        for roles, needed in map(draw, range(_DRAWS)):
-            if not needed.any():
-                pool.leave_out((roles == LEFT_OUT).all(axis=0), "too_near")
-                return roles
-            needs.append(needed)
-        pool.only_trains |= min(needs, key=np.sum)
-        pool.groups = np.where(pool.only_trains, -1, pool.groups)
+        for attempt in range(_DRAWS):
+            seed = selection.split_seed * _DRAWS + attempt
+            drawn = _drawn(draft, replace(selection, split_seed=seed))
+            for splits in drawn.splits:
+                for held_out, others in _GIVE_WAY.items():
+                    splits[np.isin(splits, others) & near(manifest, splits == held_out)] = ""
+            kept = np.min([np.bincount(classes, each == "train") for each in drawn.splits], axis=0)
+            is_emptied = (kept < fewest)[classes]
+            needs.append(near(manifest, is_emptied & may_train) & ~draft.only_trains)
+            if not needs[-1].any():
+                drawn.leave_out((drawn.splits == "").all(axis=0), "too_near")
+                return drawn
+        draft.only_trains |= min(needs, key=np.sum)
+        draft.clusters = np.where(draft.only_trains, -1, draft.clusters)
 
 
-def _require_whole_groups(dataset: Dataset) -> None:
-    places = set(zip(dataset.group_names.tolist(), dataset.given.tolist(), strict=True))
-    counts = Counter(name for name, _ in places if name)
-    if torn := sorted(name for name, count in counts.items() if count > 1):
+def _require_whole_groups(manifest: Manifest, splits: np.ndarray) -> None:
+    places = set(zip(manifest.groups, splits.tolist(), strict=True))
+    counts = Counter(group for group, split in places if group and split)
+    if torn := sorted(group for group, count in counts.items() if count > 1):
         raise UserError(
-            f"These groups have pictures in several splits: {some(map(repr, torn))}. Correct the "
+            f"These groups have samples in several splits: {some(map(repr, torn))}. Correct the "
             "splits, or draw new ones with `split_column=none` or `folds`. If the groups may be "
             "parted, pass `ignore_groups=True`."
         )
-
-
-def _held(labels: np.ndarray, groups: np.ndarray, order: np.ndarray, share: float) -> np.ndarray:
-    """Mark the samples to hold out, of those in `order`: whole groups first, then lone samples."""
-    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    is_alone, held = sizes[group_of] == 1, np.zeros(len(labels), bool)
-    members = np.split(np.argsort(group_of), np.cumsum(sizes)[:-1]) if not is_alone.all() else []
-    total = class_counts(labels, 0)
-    grouped, taken = class_counts(labels[~is_alone], len(total)), np.zeros_like(total)
-    for group in dict.fromkeys(group_of[order[~is_alone[order]]].tolist()):
-        own = class_counts(labels[members[group]], len(total))
-        after, before = (np.sum((each - share * grouped) ** 2) for each in (taken + own, taken))
-        # A class's first group may be up to three times its share, rather than there being none.
-        is_first = ((own > 0) & (taken == 0) & (grouped == total)).any()
-        is_wanted = after < before or (is_first and (own <= 3 * share * total).all())
-        if is_wanted and (taken + own < total)[own > 0].all():
-            taken, held[members[group]] = taken + own, True
-
-    strata, lone = _strata(labels), order[is_alone[order]]
-    for stratum, count in zip(*np.unique(strata, return_counts=True), strict=True):
-        wanted = min(max(round(share * count), 1), count - 1) - np.sum(strata[held] == stratum)
-        held[lone[strata[lone] == stratum][: max(wanted, 0)]] = True
-    if labels.ndim == 2:  # A class may also be spread thinly over the strata of others.
-        for column in labels.T:
-            if column.any() and not column[~held].any():
-                held[groups == groups[column.argmax()]] = False
-    return held
-
-
-def _keys_of(names: Sequence[str]) -> list[str]:
-    """Drop each name's ending, so that PNG and JPEG are split alike, unless two would be equal."""
-    counts = Counter(stems := [str(PurePosixPath(name).with_suffix("")) for name in names])
-    return [stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)]
-
-
-def _lots(keys: Sequence[object], salt: str) -> np.ndarray:
-    """Draw a lot for each key. Unlike a shuffle, adding samples then moves few of the others."""
-    return np.array([hashlib.sha256(f"{salt} {key!a}".encode()).digest() for key in keys], "S32")
-
-
-def _strata(labels: np.ndarray) -> np.ndarray:
-    """Return each sample's class or, if it may have several, the rarest of them."""
-    if labels.ndim == 1:
-        return labels
-    order = np.argsort(labels.sum(axis=0), kind="stable")
-    return np.where(labels.any(axis=1), order[labels[:, order].argmax(axis=1)], -1)
-
-
-def _folds(pool: _Pool, selection: DataRecipe) -> list[np.ndarray]:
-    """Test each new sample once, whatever split it came with. The last model has no test."""
-    is_used, seed = pool.roles != LEFT_OUT, selection.split_seed
-    if not len(rows := np.flatnonzero(is_used & ~pool.is_seen)):
-        raise UserError(_ALL_SEEN)
-    rows = rows[~pool.only_trains[rows]]
-    pool.left_out["trained_on"] += int(np.sum(is_used & pool.is_seen))
-    fold_of = np.full(len(is_used), -1)
-    fold_of[rows] = _fold_of(pool.labels[rows], pool.groups[rows], selection.folds, seed)
-    found = []
-    for fold in range(selection.folds + 1):
-        found.append(
-            np.select([~is_used, fold_of == fold], [LEFT_OUT, TEST], TRAIN).astype("uint8")
-        )
-        salt = f"{seed} validation {fold}"
-        pool.hold_out(found[-1], VALIDATION, selection.validation_split, salt, by_place=True)
-    return found
-
-
-def _fold_of(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-
-    splitter, lots = StratifiedKFold(count, shuffle=True, random_state=seed), None
-    if len(np.unique(groups)) < len(groups):
-        splitter = StratifiedGroupKFold(count)  # Its shuffling upsets the strata in some releases.
-        lots = np.unique(_lots(groups.tolist(), str(seed)), return_inverse=True)[1]
-    fold_of = np.full(len(labels), -1)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class")
-            for fold, (_, test) in enumerate(splitter.split(labels, _strata(labels), lots)):
-                fold_of[test] = fold
-    except ValueError:  # There are more folds than samples in any class.
-        fold_of[:] = -1
-    if set(fold_of) != set(range(count)):
-        raise UserError(f"There are too few pictures, or groups, for {count} folds. Lower `folds`.")
-    return fold_of

@@ -18,25 +18,23 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.segmenter import Segmenter
-from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe import DataRecipe, Recipe
-from keras_capsnet.trainer.data.dataset import Dataset
-from keras_capsnet.trainer.data.detect import ANY_MASKS
-from keras_capsnet.trainer.data.detect.measurements import PLAIN_PICTURES
-from keras_capsnet.trainer.data.opening import open_dataset, require_at_hand
-from keras_capsnet.trainer.data.preparing import Decoded, decode, for_data, staged, usual_size
-from keras_capsnet.trainer.data.splits import Division, for_testing, without
-from keras_capsnet.trainer.evaluation.figures import (
-    ensemble_scores,
-    model_figures,
-    reconstruction_figures,
+from keras_capsnet.trainer.data import sources
+from keras_capsnet.trainer.data.inputs import inputs_for, inputs_of
+from keras_capsnet.trainer.data.loader import Dataset
+from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
+from keras_capsnet.trainer.data.splits import for_testing, without_seen
+from keras_capsnet.trainer.evaluation.scoring import (
+    model_metrics,
+    reconstruction_metrics,
     split_facts,
 )
+from keras_capsnet.trainer.opening import open_dataset, require_at_hand
 from keras_capsnet.trainer.request import TABLE_FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.runs.migrations import OLD_BIT_DEPTH
-from keras_capsnet.trainer.runs.own_data import own_dataset, own_division, trained_on
+from keras_capsnet.trainer.runs.provenance import record_of, trained_on
+from keras_capsnet.trainer.tasks import task_of, task_of_model
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ log = logging.getLogger(__name__)
 class HeldOut(NamedTuple):
     #: The same test samples for each model, at its size.
     samples: list[Samples]
-    #: What a result says about them, beside its figures.
+    #: What a result says about them, beside its metrics.
     facts: dict[str, Any]
     #: If they are a cross-validated run's own, the scores that its folds gave them.
     fold_scores: np.ndarray | None
@@ -53,12 +51,11 @@ class HeldOut(NamedTuple):
 class _Test(NamedTuple):
     """Data to test on, before any model's training samples have been left out of it."""
 
-    dataset: Dataset
+    manifest: Manifest
     #: How to make scenes of it, if at all.
     recipe: Recipe | None = None
     #: The runs whose own test split it is, and what they recorded of it.
     owners: Sequence[Run] = ()
-    division: Division | None = None
     fold_scores: np.ndarray | None = None
     bit_depth: int | None = None
 
@@ -66,15 +63,13 @@ class _Test(NamedTuple):
 def held_out_results(
     paths: Sequence[Path], models: Sequence[Classifier], request: Request, distort: bool = False
 ) -> tuple[Samples, np.ndarray, dict[str, Any]]:
-    """Return test samples, the scores that the models give them together, and their figures."""
-    if models[1:] and isinstance(models[0], Segmenter):
-        raise UserError("Segmenters form no ensemble. Evaluate one run at a time.")
+    """Return test samples, the scores that the models give them together, and their metrics."""
     samples, facts, scores = held_out(paths, models, request, distort)
     if scores is None:
-        scores = ensemble_scores(models, samples)
+        scores = task_of_model(models[0]).scores(models, samples)
         alone = len(models) == 1
-        facts |= reconstruction_figures(models[0], samples[0]) if alone else {"models": len(models)}
-    return samples[0], scores, {**model_figures(models[0], scores, samples[0]), **facts}
+        facts |= reconstruction_metrics(models[0], samples[0]) if alone else {"models": len(models)}
+    return samples[0], scores, {**model_metrics(models[0], scores, samples[0]), **facts}
 
 
 def held_out(
@@ -83,31 +78,30 @@ def held_out(
     """Return what to test the models at `paths` on. `request` may name other data."""
     runs = [Run.holding(path) for path in paths]
     test = _own_test(runs, request) or _other_test(paths[0], runs, models[0], request, distort)
-    dataset, recipe = test.dataset, test.recipe
-    if recipe and recipe.data.scene and len({model.picture_shape[:2] for model in models}) > 1:
+    recipe, task = test.recipe, task_of_model(models[0])
+    if recipe and recipe.data.scene and len({model.image_shape[:2] for model in models}) > 1:
         raise UserError(f"The scenes of {recipe.model.preset} suit only models of one input size.")
 
     @cache
-    def decoded(contract: InputContract) -> Decoded:
+    def loaded(contract: InputContract) -> Dataset:
         if recipe and recipe.data.scene:  # Its lone objects are smaller than the model's input.
             contract = contract.for_objects(tuple(recipe.data.image_size))
-        contract = for_data(contract, dataset.pictures, request.get("bit_depth", test.bit_depth))
-        return decode(dataset, contract, request.get("skip_unreadable", False))
+        bit_depth = request.get("bit_depth", test.bit_depth)
+        contract = inputs_of(test.manifest).contract_for(contract, bit_depth)
+        return task.load(test.manifest, contract, request.get("skip_unreadable", False))
 
-    division = test.division or for_testing(dataset, decoded(models[0].contract))
+    first = loaded(models[0].contract)
+    manifest = first.manifest if test.owners else for_testing(first)
     for path, run, model in zip(paths, runs, models, strict=True):
         if run not in test.owners:
-            past = trained_on(path)
-            division = without(
-                division, past.among(dataset, decoded(model.contract), division.groups)
-            )
-            division = division if past.is_complete else replace(division, overlap=past.overlap)
-
-    samples = [division.test_samples(decoded(model.contract).samples) for model in models]
+            past, dataset = trained_on(path), loaded(model.contract).following(manifest)
+            manifest = without_seen(manifest, past.among(dataset, manifest.clusters))
+            manifest = manifest if past.is_complete else replace(manifest, overlap=past.overlap)
+    samples = [loaded(model.contract).following(manifest).samples for model in models]
     if recipe:
-        samples = [staged({"test": x}, recipe, models[0].num_classes)["test"] for x in samples]
-    models[0].task.require_labels(samples[0].labels)
-    facts = split_facts(division, (recipe if test.owners and recipe else request.recipe).data)
+        samples = [task.stage("test", each, recipe, models[0].num_classes) for each in samples]
+    task.require_testable(models[0], samples[0])
+    facts = split_facts(manifest, (recipe if test.owners and recipe else request.recipe).data)
     return HeldOut(list(map(distorted, samples)) if distort else samples, facts, test.fold_scores)
 
 
@@ -126,37 +120,42 @@ def _own_test(runs: Sequence[Run | None], request: Request) -> _Test | None:
     stored = list(filter(None, runs))
     if not stored and not request.get("dataset"):
         raise UserError("A model without a run folder does not record its data. Give `dataset`.")
-    found = ((run, dataset) for run in stored if (dataset := _own_dataset(run, request)))
-    if not (first := next(found, None)):
+    own = {run: found for run in stored if (found := _own_manifest(run, request, stored))}
+    if not own:
         return None
-    config, dataset = first[0].config, first[1]
-    same = [run for run in stored if run.config.data_fingerprint == config.data_fingerprint]
-    divisions = {run: own_division(run, dataset) for run in same}
-    division = divisions[first[0]]
-    owners = [run for run in same if np.array_equal(divisions[run].roles, division.roles)]
-    if division.overlap == "all" or (config.recipe.data.folds and len(owners) < len(runs)):
-        return _Test(dataset)  # Only what the kept models have not seen can be tested.
-
+    first, manifest = next(iter(own.items()))
+    owners = [run for run, other in own.items() if manifest.has_splits_of(other)]
+    if manifest.overlap == "all" or (manifest.folds and len(owners) < len(runs)):
+        return _Test(manifest)  # Only what the kept models have not seen can be tested.
     scores = None
-    if config.recipe.data.folds:
+    if manifest.folds:
         log.info("Each sample is scored by the model of the fold that held it out.")
-        scores = np.mean([run.read_fold_scores(division) for run in owners], axis=0)
-    overlap = max(divisions[run].overlap for run in owners)  # "unknown" comes after "none".
-    tested = replace(division.of_tested(), overlap=overlap)
-    bits = None if config.layout else OLD_BIT_DEPTH
-    return _Test(dataset.take(division.tested), config.recipe, owners, tested, scores, bits)
+        scores = np.mean([run.read_fold_scores(manifest) for run in owners], axis=0)
+    tested = manifest.only(manifest.is_tested | (manifest["not_tested"] != ""))
+    tested = tested.assign(left_out=tested["not_tested"]).assign(split="test", fold=0)
+    overlap = max(own[run].overlap for run in owners)  # "unknown" comes after "none".
+    bit_depth = record_of(first).bit_depth
+    return _Test(replace(tested, overlap=overlap), first.recipe, owners, scores, bit_depth)
 
 
-def _own_dataset(run: Run, request: Request) -> Dataset | None:
-    """Return the requested data if it is the run's own. Without a request, that must be there."""
-    selection = replace(run.recipe.data, **_place(request, run.recipe.data))
-    if request.get("dataset"):
+def _own_manifest(run: Run, request: Request, runs: Sequence[Run]) -> Manifest | None:
+    """Return a run's manifest, if the requested data is its own.
+
+    Without a request, the data is that of the first of the `runs`, and must be there.
+    """
+    record, first = record_of(run), runs[0]
+    selection = replace(run.recipe.data, **_place(request, first.recipe.data))
+    if request.get("dataset") or run is not first:
         with suppress(UserError):
-            return own_dataset(run.config, selection)
+            if request.get("dataset"):
+                is_own = record.is_all_of(selection)
+            else:
+                is_own = run.config.data_fingerprint == first.config.data_fingerprint
+            return record.manifest(selection) if is_own else None
         return None
     require_at_hand(selection)
-    if dataset := own_dataset(run.config, selection):
-        return dataset
+    if manifest := record.manifest(selection):
+        return manifest
     raise UserError(
         f"{selection.dataset} has changed since training, so the run's test split is gone. "
         "metrics.json has its results. To test on all that it has not been trained on, give the "
@@ -176,46 +175,50 @@ def _other_test(
     """Return the test split of new data, or its only split, numbered like a model's classes."""
     stored = next((run.recipe.data for run in runs if run), DataRecipe())
     contract = model.contract
-    kind = PLAIN_PICTURES if contract.kind == "picture" else contract.kind
+    kind = sources.PLAIN_IMAGES if inputs_for(contract.kind).are_pixels else contract.kind
     selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
     selection = replace(selection, window=contract.window, hop=contract.hop)
-    if isinstance(model, Segmenter):
-        selection = replace(
-            selection, masks=selection.masks or ANY_MASKS, ignore_value=stored.ignore_value
-        )
-    as_before = {name: request.get(name, getattr(stored, name)) for name in TABLE_FLAGS}
-    try:  # A table may have the columns that the run's own had.
-        dataset = open_dataset(replace(selection, **as_before))
+    selection = task_of_model(model).test_selection(selection, stored)
+    as_before = {
+        name: request.get(name, getattr(stored, name)) for name in (*TABLE_FLAGS, "pattern")
+    }
+    if stored.pattern and not request.get("masks"):
+        as_before["masks"] = stored.masks
+    try:  # It may be laid out as the run's own data was.
+        manifest = open_dataset(replace(selection, **as_before))
     except UserError:
-        dataset = open_dataset(selection)
-    log.info(f"Layout: {dataset.layout}")
-    if dataset.masks and not isinstance(model, Segmenter):
-        raise UserError("The data has masks, and the model gives one answer for a whole input.")
-    dataset = test_split(dataset, class_names(model))
-    return _Test(dataset, _scene_for(path, model, dataset, distort))
+        manifest = open_dataset(selection)
+    log.info(f"Layout: {manifest.layout}")
+    if task_of(manifest) is not task_of_model(model):
+        raise UserError("Of the data and the model, one has masks, and the other only labels.")
+    manifest = test_split(manifest, class_names(model))
+    return _Test(manifest, _scene_for(path, model, manifest, distort))
 
 
-def test_split(dataset: Dataset, names: Sequence[str]) -> Dataset:
+def test_split(manifest: Manifest, names: Sequence[str]) -> Manifest:
     """Return the last of a data set's splits, with the classes `names`."""
-    if unknown := [repr(name) for name in dataset.class_names if name not in names]:
+    if unknown := [repr(name) for name in manifest.classes if name not in names]:
         raise UserError(
             f"The data has classes that the model does not know: {some(unknown)}. "
             f"The model's are: {some(map(repr, names))}."
         )
-    splits = dataset.with_classes(names).splits
-    name = next(name for name in ("test", "validation", "train") if name in splits)
-    log.info(f"Evaluating on {f'the {name} split' if len(splits) > 1 else 'all samples'}.")
-    return splits[name]
+    splits = [split for split in SPLITS if split in manifest["given"]]
+    log.info(f"Evaluating on {f'the {splits[-1]} split' if splits[1:] else 'all samples'}.")
+    return manifest.with_classes(names).only(manifest["given"] == splits[-1])
 
 
-def _scene_for(path: Path, model: Classifier, data: Dataset, distort: bool) -> Recipe | None:
+def _scene_for(path: Path, model: Classifier, data: Manifest, distort: bool) -> Recipe | None:
     """Return how to make scenes of other data, if the test needs them and it has none."""
     contract, flags = model.contract, None
-    if distort and contract.object_size and usual_size(data, contract.depth) != contract.shape[:2]:
+    if (
+        distort
+        and contract.object_size
+        and inputs_of(data).usual_size(contract) != contract.shape[:2]
+    ):
         flags = {"preset": "affine", "image_size": contract.object_size, "shift": 0}
         flags.update(channels=contract.shape[-1], batch_size=1)
     elif model.objects > 1 and not data.multi_label:
         if run := Run.holding(path):
             return run.recipe
-        flags = SHIPPED[str(path)].note["flags"] if str(path) in SHIPPED else None
+        flags = PRETRAINED[str(path)].note["flags"] if str(path) in PRETRAINED else None
     return Request(None, **flags).recipe if flags else None

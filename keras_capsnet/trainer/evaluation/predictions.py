@@ -1,4 +1,4 @@
-"""predictions.csv: a row for each test sample, from which a run's figures can be computed again."""
+"""predictions.csv: a row for each test sample, from which a run's metrics can be computed again."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ import numpy as np
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.tasks import case_dice
+from keras_capsnet.trainer.metrics.segmentation import case_dice
+from keras_capsnet.trainer.tasks import task_of_model
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import csv_line
 
@@ -36,7 +37,7 @@ def write_predictions(
 ) -> None:
     """`folds` has the number of the fold that tested each sample."""
     names, files, groups = class_names(model), samples.names, samples.groups
-    truth, answers, columns = model.task.answers(scores, samples.labels)
+    truth, answers, columns = task_of_model(model).answers(model, scores, samples)
     if probabilities is not None:
         columns["probability"] = probabilities
     first = dict(zip(groups[::-1].tolist(), samples.group_names[::-1], strict=True))

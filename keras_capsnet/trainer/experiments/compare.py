@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.intervals import Difference, paired_difference
-from keras_capsnet.models.capsule_model import has_decoder
+from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.models.head import parameters_learned
 from keras_capsnet.recipe import Recipe
 from keras_capsnet.schedules import highest_rate
@@ -19,6 +18,7 @@ from keras_capsnet.trainer.evaluation.predictions import Outcomes, read_outcomes
 from keras_capsnet.trainer.evaluation.reporting import with_predictions
 from keras_capsnet.trainer.experiments import robustness
 from keras_capsnet.trainer.experiments.probe import Probe
+from keras_capsnet.trainer.metrics.intervals import Difference, paired_difference
 from keras_capsnet.trainer.report.comparison import FILES, write_comparison
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.folder import Run
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
     seconds: float
     accuracy: float
     outcomes: Outcomes
-    #: How to test it on changed pictures, if it can be.
+    #: How to test it on changed images, if it can be.
     scorer: robustness.Scorer | None
 
 
@@ -139,7 +139,7 @@ def _entries(runs: Sequence[Run], jobs: Sequence[Job | None]) -> list[Entry]:
 
 def _test_content(own: Job) -> list[int]:
     """Two data sets may have the same test samples, or only the same names for them."""
-    return list(own.data.decoded.marks.digests[own.data.division.tested])
+    return list(own.data.dataset.marks.digests[own.data.manifest.is_tested])
 
 
 def _job_of(run: Run) -> Job | None:

@@ -9,7 +9,6 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from keras_capsnet.trainer.data.splits import TEST, TRAIN
 from keras_capsnet.trainer.evaluation.predictions import write_predictions
 from keras_capsnet.trainer.training.features import frozen_features
 from keras_capsnet.trainer.training.resolve import Job
@@ -20,17 +19,23 @@ class Probe:
 
     def __init__(self, job: Job, folder: Path, predictions: Path) -> None:
         """Learn from the features in `folder`, and write the tests' `predictions`."""
-        division, samples, model = job.data.division, job.data.decoded.samples, job.model
-        features, self._model = frozen_features(model, samples, folder).pictures, model
+        manifest, samples, model = job.data.manifest, job.data.dataset.samples, job.model
+        features, self._model = frozen_features(model, samples, folder).inputs, model
         scores, self._fitted = np.zeros((len(samples), model.num_classes), "float32"), []
-        for test, roles in enumerate(division.roles[: job.recipe.data.folds or 1]):
+        for test, fold in enumerate(range(1, manifest.folds + 1) or [0]):
+            is_trained, is_tested = (
+                manifest.splits(fold) == "train",
+                manifest.splits(fold) == "test",
+            )
             regression: Any = LogisticRegression(max_iter=1000)
             regression = OneVsRestClassifier(regression) if model.multi_label else regression
             self._fitted.append(make_pipeline(StandardScaler(), regression))
-            self._fitted[test].fit(features[roles == TRAIN], samples.labels[roles == TRAIN])
-            scores[roles == TEST] = self.scores(features[roles == TEST], test)
-        tested = division.test_samples(samples)
-        write_predictions(predictions, model, tested, scores[division.tested], division.folds)
+            self._fitted[test].fit(features[is_trained], samples.labels[is_trained])
+            scores[is_tested] = self.scores(features[is_tested], test)
+        tested = job.data.dataset.tested()
+        write_predictions(
+            predictions, model, tested, scores[manifest.is_tested], manifest.tested_folds
+        )
         outputs = 1 if model.num_classes == 2 and not model.multi_label else model.num_classes
         self.parameters = (features.shape[1] + 1) * outputs
 

@@ -14,14 +14,15 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.trainer.data.opening import open_dataset
-from keras_capsnet.trainer.data.preparing import decode
-from keras_capsnet.trainer.data.readers.arrays import AFFNIST
-from keras_capsnet.trainer.evaluation.figures import ensemble_scores, model_figures
+from keras_capsnet.trainer.data.loader import load
+from keras_capsnet.trainer.data.sources import is_affnist
 from keras_capsnet.trainer.evaluation.held_out import distorted, held_out, test_split
+from keras_capsnet.trainer.evaluation.scoring import model_metrics
 from keras_capsnet.trainer.experiments.budget import Reproduction
+from keras_capsnet.trainer.opening import open_dataset
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.tasks import task_of_model
 from keras_capsnet.trainer.training.job import train
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,10 @@ def open_affnist(path: Path) -> Samples:
     """Return affNIST's test digits."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    dataset = open_dataset(DataRecipe(dataset=str(path)))
-    if not any(part.images[1].startswith(f"{AFFNIST}.") for part in dataset.layout.arrays):
+    manifest = open_dataset(DataRecipe(dataset=str(path)))
+    if not is_affnist(manifest):
         raise UserError(f"{path} is not affNIST: it has no affNISTdata with image and label_int.")
-    return decode(test_split(dataset, list("0123456789")), InputContract((40, 40, 1))).samples
+    return load(test_split(manifest, list("0123456789")), InputContract((40, 40, 1))).samples
 
 
 def reproduce_all(reproduction: Reproduction, affnist: Samples | None) -> dict[str, Any]:
@@ -75,7 +76,7 @@ def reproduce_all(reproduction: Reproduction, affnist: Samples | None) -> dict[s
 def _trial(
     reproduction: Reproduction, runs: Sequence[Run], affnist: Samples | None
 ) -> dict[str, Any]:
-    """Return the figures of one model, or of one ensemble."""
+    """Return the metrics of one model, or of one ensemble."""
     metrics = [run.metrics for run in runs]
     test, trial = metrics[0]["test"], {}
     if len(runs) > 1 or reproduction.experiment.is_matched:
@@ -83,8 +84,8 @@ def _trial(
         samples = held_out([run.path for run in runs], models, reproduction.shared).samples[0]
 
         def score(data: Samples) -> dict[str, Any]:
-            scores = ensemble_scores(models, [data] * len(models))
-            return model_figures(models[0], scores, data)
+            scores = task_of_model(models[0]).scores(models, [data] * len(models))
+            return model_metrics(models[0], scores, data)
 
         test = score(samples) if len(runs) > 1 else test
         if isinstance(samples, Placed):

@@ -1,4 +1,4 @@
-"""How models hold up as their test pictures are turned, scaled and shifted."""
+"""How models hold up as their test images are turned, scaled and shifted."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,15 +10,16 @@ from keras import ops
 from keras_capsnet.errors import UserError
 from keras_capsnet.models import head
 from keras_capsnet.preprocessing import image_augmentation as augmentation
-from keras_capsnet.tasks import as_truth
 from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.evaluation.reporting import tested_model
+from keras_capsnet.trainer.metrics.classification import as_truth
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.training.resolve import Job
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.progress import progress_bar
 
-# The most test pictures that are changed. A backbone takes far longer over each.
+# The most test images that are changed. A backbone takes far longer over each.
 _MOST, _MOST_ON_A_BACKBONE = 1000, 32
 
 
@@ -66,8 +67,8 @@ CHANGES = {
 
 
 def scorer_of(job: Job, run: Run) -> Scorer | None:
-    """Return a finished run's tested model, if it classifies pictures and its weights are kept."""
-    if job.data.contract.kind != "picture" or job.data.dataset.masks:
+    """Return a finished run's tested model, if it classifies images and its weights are kept."""
+    if not (inputs_of(job.data.manifest).are_pixels and job.data.task.has_labels):
         return None
     takes = Inputs.of(job)
     try:
@@ -78,11 +79,11 @@ def scorer_of(job: Job, run: Run) -> Scorer | None:
 
 
 def measure(first: Job, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
-    """Return each model's accuracy under each change, on the same test pictures.
+    """Return each model's accuracy under each change, on the same test images.
 
-    A model that takes other pictures or features than the `first` is left out.
+    A model that takes other images or features than the `first` is left out.
     """
-    model, test = first.model, first.data.splits(0)["test"]
+    model, test = first.model, first.data.splits(min(first.data.manifest.folds, 1))["test"]
     on_offer = [Inputs.of(first)._replace(features=x) for x in ("", first.recipe.model.backbone)]
     scorers = {name: each for name, each in scorers.items() if each.takes in on_offer}
     rng, is_slow = np.random.default_rng(0), first.recipe.model.backbone
@@ -95,18 +96,18 @@ def measure(first: Job, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
     def accuracies(change: Callable[..., Any]) -> dict[str, float]:
         right = dict.fromkeys(scorers, 0)
         for some in np.array_split(np.arange(len(x)), -(-len(x) // (16 if is_slow else 100))):
-            pictures = np.asarray(ops.clip(change(x[some], signs[some]), x.min(), x.max()))
-            features = extractor.predict_on_batch(pictures) if extractor else pictures
+            images = np.asarray(ops.clip(change(x[some], signs[some]), x.min(), x.max()))
+            features = extractor.predict_on_batch(images) if extractor else images
             for name, each in scorers.items():
-                scores = each.scores(features if each.takes.features else pictures)
+                scores = each.scores(features if each.takes.features else images)
                 answers = np.asarray(model.present(np.asarray(scores, "float32")))
                 right[name] += int((answers == truth[some]).all(axis=1).sum())
         bar.update()
         return {name: count / len(x) for name, count in right.items()}
 
     changes = {}
-    with progress_bar("Changing the test pictures", 1 + 2 * len(CHANGES), "change") as bar:
-        plain = accuracies(lambda pictures, _: pictures)
+    with progress_bar("Changing the test images", 1 + 2 * len(CHANGES), "change") as bar:
+        plain = accuracies(lambda images, _: images)
         for title, (change, none, amounts) in CHANGES.items():
             found = {none: plain} | {each: accuracies(partial(change, each)) for each in amounts}
             curves = {name: [found[each][name] for each in sorted(found)] for name in scorers}

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_capsnet import report
-from keras_capsnet.models.backbones import pretrained_in
-from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.models.head import pretrained_in
 from keras_capsnet.recipe import PAPER_WEIGHT
 from keras_capsnet.report import capsules
 from keras_capsnet.report.answers import MISTAKES, worst_rows
 from keras_capsnet.report.drawing import NotApplicable, listed
 from keras_capsnet.report.views import heated, viewed
 from keras_capsnet.saliency import explain
-from keras_capsnet.tasks import as_truth
 from keras_capsnet.trainer.data.batches import Batches
+from keras_capsnet.trainer.metrics.classification import as_truth
 from keras_capsnet.trainer.report import findings
 from keras_capsnet.trainer.report.embedding import thumbnail_url
 from keras_capsnet.trainer.report.evaluated import Evaluated

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.report.couplings import routed
-from keras_capsnet.trainer.data.dataset import in_words
+from keras_capsnet.trainer.data.manifest import describe_left_out
 
 # Routing "did little" unless the largest couplings went this share of the way from even to 1, or
 # grew by this factor. With ten classes, the two are the same.
@@ -125,7 +125,7 @@ def notes_on(evaluation: Mapping[str, Any]) -> list[str]:
     if "models" in evaluation:
         notes.append(f"This is an ensemble of {evaluation['models']} models.")
     if evaluation.get("left_out"):
-        notes.append(f"Left out: {in_words(evaluation['left_out'])}.")
+        notes.append(f"Left out: {describe_left_out(evaluation['left_out'])}.")
     if evaluation.get("ignore_groups"):
         notes.append("Groups were ignored, so one may be both trained on and tested.")
     if evaluation.get("overlap_with_training") in _OVERLAPS:

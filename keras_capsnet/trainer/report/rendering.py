@@ -6,10 +6,9 @@ from typing import Any
 import jinja2
 
 from keras_capsnet.layers.routed import Routed
-from keras_capsnet.models.backbones import pretrained_in
-from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.head import parameters_learned
+from keras_capsnet.models.head import parameters_learned, pretrained_in
 from keras_capsnet.preprocessing import viewer_for
 from keras_capsnet.report.answers import curve_names, learning_curves
 from keras_capsnet.report.drawing import mosaic_figure

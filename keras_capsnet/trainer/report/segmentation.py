@@ -8,7 +8,7 @@ from matplotlib.colors import to_hex
 
 from keras_capsnet.models.classifier import class_names
 from keras_capsnet.report.masks import colour_of, overlays
-from keras_capsnet.tasks import case_dice, overlaps
+from keras_capsnet.trainer.metrics.segmentation import case_dice, overlaps
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.rendering import write_page
 
@@ -26,7 +26,7 @@ def write_mask_report(
     rows = {"best": ranked[-1], "median": ranked[len(ranked) // 2], "worst": ranked[0]}
     cases = {}
     for title, row in rows.items():
-        case = evaluated.samples.pictures[row]
+        case = evaluated.samples.inputs[row]
         images = overlays(case.values, [case.mask, answer(row)])
         cases[title] = {
             "name": case.name,

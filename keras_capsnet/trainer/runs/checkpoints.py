@@ -36,11 +36,11 @@ class Progress:
 
     def best_epoch(self) -> int:
         """Return the epoch with the best validation figure. The lower loss settles a tie."""
-        best = max(self.history, key=lambda row: (validation_figure(row), -row["val_loss"]))
+        best = max(self.history, key=lambda row: (validation_metric(row), -row["val_loss"]))
         return int(best["epoch"])
 
 
-def validation_figure(row: Mapping[str, float]) -> float:
+def validation_metric(row: Mapping[str, float]) -> float:
     """Return an epoch's validation accuracy, or a segmenter's Dice."""
     return row["val_dice" if "val_dice" in row else "val_accuracy"]
 

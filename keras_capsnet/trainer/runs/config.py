@@ -12,20 +12,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-import keras_capsnet
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.backbones import INSTALL_HUB, is_hub_missing
 from keras_capsnet.models.baseline import Baseline
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.capsule_model import CapsuleModel
+from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe import RECIPES, Recipe
-from keras_capsnet.trainer.data.layout import Layout
 from keras_capsnet.trainer.runs.files import write_json
-from keras_capsnet.trainer.runs.migrations import migrated
-from keras_capsnet.version import RUN_FORMAT
+from keras_capsnet.trainer.runs.legacy import migrated
+from keras_capsnet.version import RUN_FORMAT, __version__
+
+_PARTS = ("data_fingerprint", "data", "model", "keeps_start")
 
 
 @dataclass(frozen=True)
@@ -33,23 +32,21 @@ class RunConfig:
     """What defines a run: its recipe, the samples that it saw, and its model."""
 
     recipe: Recipe
-    #: `None` for a run that began before format 3.
-    layout: Layout | None
+    #: Of its data, as that was found.
     data_fingerprint: str
+    #: What the run's `Record` needs beside its files.
+    data: Mapping[str, Any]
     model: dict[str, Any]
+    #: Whether the first weights are stored: config.json alone would not give them again.
+    keeps_start: bool
     #: Those of the libraries that wrote it.
     versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
-
-    @property
-    def has_masks(self) -> bool:
-        return bool(self.layout and self.layout.masks)
 
     @property
     def contract(self) -> InputContract:
         """How the run's samples were decoded, before any cropping or placing."""
         data, stored = self.recipe.data, InputContract(()).with_config(self.model["contract"])
-        size = [None] * len(data.image_size) if self.has_masks else data.image_size
-        return InputContract((*size, data.channels)).reading_as(stored)
+        return InputContract((*data.image_size, data.channels)).reading_as(stored)
 
     def build_model(self) -> Classifier:
         """Return the run's model, untrained."""
@@ -64,24 +61,16 @@ class RunConfig:
                 f"{str(error).splitlines()[-1]}"
             ) from None
 
-    @property
-    def keeps_start(self) -> bool:
-        """Whether the first weights are stored: config.json alone would not give them again."""
-        chosen, is_new = self.recipe.model, self.layout is not None
-        if is_new and (chosen.baseline or self.has_masks):
-            return True
-        return bool(self.recipe.data.folds or chosen.backbone or chosen.model)
-
     @classmethod
     def read(cls, path: Path) -> "RunConfig":
         """Read a config.json of any format up to today's."""
         try:
-            stored = json.loads(path.read_bytes())
-            if not (novelty := _novelty(stored := migrated(stored))):
+            stored = migrated(json.loads(path.read_bytes()))
+            novelty = _novelty(stored)
+            if not novelty:
                 fields = {name: stored["settings"][name] for name in Recipe().fields()}
-                layout = stored["layout"] and Layout.from_config(stored["layout"])
-                rest = (stored["data_fingerprint"], stored["model"], stored.get("versions", {}))
-                return cls(Recipe().replace(**fields), layout, *rest)
+                parts = {name: stored[name] for name in _PARTS}
+                return cls(Recipe().replace(**fields), **parts, versions=stored.get("versions", {}))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged: {error!r}") from None
         raise UserError(
@@ -90,14 +79,16 @@ class RunConfig:
         )
 
     def write(self, path: Path) -> None:
-        versions = {each.__name__: each.__version__ for each in (keras_capsnet, keras, tf, np)}
+        versions = {each.__name__: each.__version__ for each in (keras, tf, np)}
         stored = {
             "format_version": RUN_FORMAT,
-            "versions": {**versions, "python": platform.python_version()},
+            "versions": {
+                "keras_capsnet": __version__,
+                **versions,
+                "python": platform.python_version(),
+            },
             "settings": self.recipe.fields(),
-            "layout": self.layout and dataclasses.asdict(self.layout),
-            "data_fingerprint": self.data_fingerprint,
-            "model": self.model,
+            **{name: getattr(self, name) for name in _PARTS},
         }
         write_json(path, stored)
 

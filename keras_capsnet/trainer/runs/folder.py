@@ -19,17 +19,13 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, in_float32
 from keras_capsnet.recipe import Recipe
 from keras_capsnet.recipe.kinds import ARRAYS
-from keras_capsnet.trainer.data.duplicates import Marks
-from keras_capsnet.trainer.data.groups import TrainedOn
-from keras_capsnet.trainer.data.splits import Division
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.runs import legacy
 from keras_capsnet.trainer.runs.checkpoints import Checkpoints, set_last_weights
 from keras_capsnet.trainer.runs.config import RunConfig
 from keras_capsnet.trainer.runs.files import (
-    read_array,
     read_model,
     reading,
-    write_array,
-    write_arrays,
     write_json,
 )
 from keras_capsnet.utils.atomic import DRAFT_PREFIX, replacing
@@ -51,11 +47,7 @@ class Run:
         self.model_file = path / "model.keras"
         self.report_file = path / "report.html"
         self.predictions_file = path / "predictions.csv"
-        self.trained_on_file = path / "trained_on.npy"
-        self.marks_file = path / "trained_on.npz"
-        self.splits_file = path / "splits.npz"
         self.start_file = path / "start.npz"
-        self.folds_file = path / "folds.npy"
         self.fold_scores_file = path / "fold_scores.npy"
         self.features = path / "features"
         self.saved_models = path / "saved_model"
@@ -141,41 +133,16 @@ class Run:
             draft.rename(kept)
         return kept
 
-    def write_division(self, division: Division) -> None:
-        if len(division.roles) > 1:
-            write_array(self.folds_file, division.roles[:, division.is_used])
-        write_arrays(
-            self.splits_file, {**vars(division), "left_out": json.dumps(division.left_out)}
-        )
+    def has_begun(self) -> bool:
+        """Return whether any model of the run has a checkpoint, or the run has its model."""
+        return self.model_file.exists() or any(self.path.glob("**/checkpoints/step-*"))
 
-    def read_division(self) -> Division:
-        with reading(self.splits_file), np.load(self.splits_file) as stored:
-            groups = stored["groups"]
-            roles = stored["roles"].reshape(-1, len(groups))
-            left_out = dict(json.loads(str(stored["left_out"])))
-            return Division(roles, groups, left_out, str(stored["overlap"]))
-
-    def write_fold_scores(self, scores: np.ndarray, division: Division) -> None:
-        write_array(self.fold_scores_file, scores[division.is_used])
-
-    def read_fold_scores(self, division: Division) -> np.ndarray:
+    def read_fold_scores(self, manifest: Manifest) -> np.ndarray:
         """Return the scores that the folds gave the tested samples."""
         if not self.fold_scores_file.exists():
             raise UserError("Without other data, only finished runs with folds can be evaluated.")
         with reading(self.fold_scores_file):
-            places = np.cumsum(division.is_used) - 1
-            return np.asarray(np.load(self.fold_scores_file)[places[division.tested]])
-
-    def write_trained_on(self, past: TrainedOn) -> None:
-        write_array(self.trained_on_file, past.inputs)
-        rest = {"groups": past.groups, "is_complete": past.is_complete}
-        write_arrays(self.marks_file, {**past.marks._asdict(), **rest})
-
-    def read_trained_on(self) -> TrainedOn:
-        inputs = read_array(self.trained_on_file, "<u8")
-        with reading(self.marks_file), np.load(self.marks_file) as stored:
-            marks = Marks.joined([Marks(*(stored[name] for name in Marks._fields))])
-            return TrainedOn(inputs, marks, stored["groups"], bool(stored["is_complete"]))
+            return np.asarray(np.load(self.fold_scores_file)[manifest.is_tested])
 
     def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:
         with replacing(self.path / "history.csv") as draft, draft.open("w", newline="") as file:
@@ -201,10 +168,8 @@ class Run:
             model.save(draft)
 
     def read_model(self) -> Classifier:
-        model, config = read_model(self.model_file), self.config
-        if config.layout is None:  # An old file has no contract, but its run knows it.
-            model.contract = model.contract.with_config(config.model["contract"])
-        return model
+        config = self.config
+        return legacy.with_contract(read_model(self.model_file), config.data, config.model)
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         test = dict(metrics["test"])

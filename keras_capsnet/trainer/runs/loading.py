@@ -7,7 +7,7 @@ import keras
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.shipped import SHIPPED
+from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.trainer.runs.files import read_model
 from keras_capsnet.trainer.runs.folder import Run
 
@@ -23,10 +23,10 @@ def load_model(path: Path) -> Classifier:
 def load_any_model(path: Path) -> keras.Model:
     """As `load_model`, but a `.keras` file may hold any Keras model."""
     if not path.exists():
-        if str(path) in SHIPPED:
-            preset, weights = SHIPPED[str(path)]
+        if str(path) in PRETRAINED:
+            preset, weights = PRETRAINED[str(path)]
             return CapsNet.from_preset(preset, weights=weights)
-        hint = f" The package has {', '.join(SHIPPED)}." if ":" in path.name else ""
+        hint = f" The package has {', '.join(PRETRAINED)}." if ":" in path.name else ""
         raise UserError(f"{path} does not exist.{hint}")
     is_unzipped = (path / "model.weights.h5").is_file()
     if path.is_dir() and not is_unzipped:

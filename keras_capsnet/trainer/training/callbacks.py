@@ -1,4 +1,4 @@
-"""What follows the steps of a run: its tally, its checkpoints, and the user's own callbacks."""
+"""What follows the steps of a run: its progress, its checkpoints, and the user's own callbacks."""
 
 import logging
 import math
@@ -19,9 +19,14 @@ log = logging.getLogger(__name__)
 #: The logged values that are means over samples, and so add up across an interruption.
 MEANS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy", "dice")
 
+_SHOWN = (
+    *("loss", "margin_loss", "reconstruction_error", "accuracy", "dice"),
+    *("val_accuracy", "val_dice", "val_f1"),
+)
 
-class Tally(keras.callbacks.Callback):
-    """Counts each step into `progress`, so that an epoch's figures survive a stop in its middle."""
+
+class ProgressTracker(keras.callbacks.Callback):
+    """Counts each step into `progress`, so that an epoch's metrics survive a stop in its middle."""
 
     def __init__(self, progress: Progress, batches: Batches, epochs: int, replicas: int) -> None:
         super().__init__()
@@ -86,9 +91,10 @@ class Tally(keras.callbacks.Callback):
 
 
 def _describe(values: Mapping[str, float]) -> str:
-    shown = ["margin_loss", "reconstruction_error", "accuracy", "val_accuracy", "val_f1"]
-    shown += ["loss", "dice", "val_dice"] if "dice" in values else []
-    return ", ".join(f"{name} {values[name]:.4f}" for name in shown if name in values)
+    shown = [name for name in _SHOWN if name in values]
+    if "margin_loss" in shown:  # Its parts say more than their sum.
+        shown.remove("loss")
+    return ", ".join(f"{name} {values[name]:.4f}" for name in shown)
 
 
 class Checkpointing(keras.callbacks.Callback):
@@ -113,7 +119,7 @@ class Checkpointing(keras.callbacks.Callback):
         self._saved_at = time.monotonic()
 
 
-class Guests(keras.callbacks.Callback):
+class UserCallbacks(keras.callbacks.Callback):
     """Shows the user's `callbacks` one training of many epochs, though each has its own `fit`."""
 
     def __init__(

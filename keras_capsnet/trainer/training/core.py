@@ -23,12 +23,17 @@ from keras_capsnet.trainer.runs.checkpoints import (
     Checkpoint,
     Progress,
     set_last_weights,
-    validation_figure,
+    validation_metric,
 )
 from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.training.callbacks import MEANS, Checkpointing, Guests, Tally
+from keras_capsnet.trainer.training.callbacks import (
+    MEANS,
+    Checkpointing,
+    ProgressTracker,
+    UserCallbacks,
+)
 from keras_capsnet.trainer.training.cluster import Cluster
-from keras_capsnet.trainer.training.signals import Interruption, Stopped
+from keras_capsnet.trainer.training.interruption import Interruption, Stopped
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +41,8 @@ Splits = Mapping[str, Samples]
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a model trains: the folder of its checkpoints, its devices, and who looks on."""
+class Context:
+    """Where a model trains: its checkpoints' folder, its devices, and the user's callbacks."""
 
     run: Run
     cluster: Cluster
@@ -46,7 +51,8 @@ class Site:
     def last_checkpoint(self) -> Checkpoint:
         """Return the state to go on from. It is empty if training has not begun."""
         checkpoint = self.run.checkpoints.latest() or Checkpoint()
-        if len(set(self.cluster.gather(step := checkpoint.progress.step))) > 1:
+        step = checkpoint.progress.step
+        if len(set(self.cluster.gather(step))) > 1:
             raise UserError(
                 f"The workers see different checkpoints. They must all share {self.run.path}."
             )
@@ -67,7 +73,7 @@ def train(
     model: Classifier,
     splits: Splits,
     recipe: Recipe,
-    site: Site,
+    context: Context,
     start: Checkpoint,
     adapt: Callable[[Classifier], None] = lambda model: None,
 ) -> Trained:
@@ -77,18 +83,21 @@ def train(
     """
     schedule, progress = recipe.schedule, start.progress
     keras.utils.set_random_seed(schedule.seed)  # For its dropout.
-    with site.cluster.strategy.scope():
-        adapt(learner := copy_of(model))
-        if (scale := learner.channel_scale) is not None and not scale.is_adapted:
+    with context.cluster.strategy.scope():
+        learner = copy_of(model)
+        adapt(learner)
+        scale = learner.channel_scale
+        if scale is not None and not scale.is_adapted:
             scale.adapt(splits["train"].chunks())
-        batches = compile_for(learner, splits["train"], schedule, site.callbacks)
+        batches = compile_for(learner, splits["train"], schedule, context.callbacks)
     start.restore(learner)
     try:
-        weights = _epochs(learner, batches, splits.get("validation"), recipe, site, start)
+        weights = _epochs(learner, batches, splits.get("validation"), recipe, context, start)
     except FloatingPointError as error:
         raise UserError(
             f"Training diverged at step {progress.step + 1:,}: {error}. Any checkpoints in "
-            f"{site.run.path} are from before that. Start a new run with a lower `learning_rate`."
+            f"{context.run.path} are from before that. Start a new run with a lower "
+            "`learning_rate`."
         ) from None
     kept = in_float32(model)  # The chief can use this copy without the other workers.
     set_last_weights(kept, weights)
@@ -114,43 +123,48 @@ def _epochs(
     batches: Batches,
     validation: Samples | None,
     recipe: Recipe,
-    site: Site,
+    context: Context,
     start: Checkpoint,
 ) -> list[np.ndarray]:
     """Call `fit` once an epoch, so that any can start in its middle. Return the weights to keep."""
-    schedule, progress, cluster = recipe.schedule, start.progress, site.cluster
+    schedule, progress, cluster = recipe.schedule, start.progress, context.cluster
     epochs = progress.frozen_epochs + schedule.epochs
     held_out = validation and Batches.for_model(model, validation, schedule.batch_size).in_order()
-    schedules.callbacks_for(model.optimizer, list(site.callbacks))  # Raises if one cannot work.
+    schedules.callbacks_for(model.optimizer, list(context.callbacks))  # Raises if one cannot work.
 
-    tally = Tally(progress, batches, epochs, cluster.replicas)
-    guests = Guests(site.callbacks, model, progress, epochs=epochs, steps=batches.steps)
+    tracker = ProgressTracker(progress, batches, epochs, cluster.replicas)
+    user_callbacks = UserCallbacks(
+        context.callbacks, model, progress, epochs=epochs, steps=batches.steps
+    )
     interruption = Interruption(cluster)
     saving = Checkpointing(
-        site.run if cluster.is_chief else None, progress, schedule.checkpoint_minutes
+        context.run if cluster.is_chief else None, progress, schedule.checkpoint_minutes
     )
     saving.best = start.best
-    callbacks = keras.callbacks.CallbackList([tally, guests, interruption, saving], model=model)
+    callbacks = keras.callbacks.CallbackList(
+        [tracker, user_callbacks, interruption, saving], model=model
+    )
 
-    guests.list.on_train_begin()
+    user_callbacks.list.on_train_begin()
     with interruption.listening():
-        while not (guests.want_to_stop or _is_done(progress, schedule)):
-            guests.list.on_epoch_begin(epoch := len(progress.history))
+        while not (user_callbacks.want_to_stop or _is_done(progress, schedule)):
+            epoch = len(progress.history)
+            user_callbacks.list.on_epoch_begin(epoch)
             if progress.step_in_epoch < batches.steps:
                 data = batches.epoch(recipe, epoch, progress.step_in_epoch)
                 model.fit(data, shuffle=False, verbose=0, callbacks=callbacks.callbacks)
-            figures = {} if interruption.number else _validate(model, held_out, interruption)
+            metrics = {} if interruption.number else _validate(model, held_out, interruption)
             if not interruption.number:
-                figures = tally.close_epoch(figures)
+                metrics = tracker.close_epoch(metrics)
                 if schedule.keep_best and progress.best_epoch() == epoch + 1:
                     saving.best = model.get_weights()
                 if schedule.tensorboard and cluster.is_chief:
-                    _write_summaries(site.run, progress.step, figures)
-                guests.close_epoch()
+                    _write_summaries(context.run, progress.step, metrics)
+                user_callbacks.close_epoch()
             saving.save()
             if interruption.agree():
                 raise Stopped(interruption.number)
-    guests.list.on_train_end(dict(progress.history[-1]))
+    user_callbacks.list.on_train_end(dict(progress.history[-1]))
     return saving.best or list(model.get_weights())
 
 
@@ -161,7 +175,7 @@ def _is_done(progress: Progress, schedule: ScheduleRecipe) -> bool:
         return True
     if progress.step_in_epoch or epoch == first:
         return False  # An epoch is half done, or this stage has not finished one yet.
-    if schedule.stop_at and validation_figure(progress.history[-1]) >= schedule.stop_at:
+    if schedule.stop_at and validation_metric(progress.history[-1]) >= schedule.stop_at:
         return True
     return (
         bool(schedule.patience) and epoch - max(progress.best_epoch(), first) >= schedule.patience
@@ -175,9 +189,9 @@ def _validate(model: Classifier, batches: Any, stop: Interruption) -> dict[str, 
     return {f"val_{name}": logs[name] for name in (*MEANS, "f1") if name in logs}
 
 
-def _write_summaries(run: Run, step: int, figures: Mapping[str, float]) -> None:
+def _write_summaries(run: Run, step: int, metrics: Mapping[str, float]) -> None:
     writer = tf.summary.create_file_writer(str(run.path / "tensorboard"))
     with writer.as_default(step):
-        for name, value in figures.items():
+        for name, value in metrics.items():
             tf.summary.scalar(name, value)
     writer.close()

@@ -51,9 +51,9 @@ def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
         output.truncate(done * row_bytes)
         sums.truncate(done * 4)
         start = time.monotonic()
-        with progress_bar("Computing features", count, "picture", done) as bar:
-            for pictures, _ in batches.in_order(np.arange(done, count)):
-                vectors = np.asarray(extractor.predict_on_batch(pictures), "<f4")
+        with progress_bar("Computing features", count, "image", done) as bar:
+            for images, _ in batches.in_order(np.arange(done, count)):
+                vectors = np.asarray(extractor.predict_on_batch(images), "<f4")
                 if not np.isfinite(vectors).all():
                     raise UserError(
                         "The backbone's features are not finite. Check `backbone_pixels`."
@@ -65,7 +65,7 @@ def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
     path.with_name("seconds.txt").write_text(
         f"{seconds_spent(path.parent) + time.monotonic() - start:.1f}"
     )
-    log.info(f"Computed the features of {count:,} pictures.")
+    log.info(f"Computed the features of {count:,} images.")
 
 
 def seconds_spent(folder: Path) -> float:
@@ -77,7 +77,7 @@ def seconds_spent(folder: Path) -> float:
 
 def moments(features: Samples) -> tuple[np.ndarray, np.ndarray]:
     """Return each feature's mean and variance."""
-    total = squares = np.zeros(features.picture_shape)
+    total = squares = np.zeros(features.sample_shape)
     for rows in np.array_split(np.arange(len(features)), math.ceil(len(features) / 1024)):
         vectors = features.read(rows)[0].astype("float64")
         total, squares = total + vectors.sum(axis=0), squares + (vectors**2).sum(axis=0)

@@ -10,21 +10,24 @@ from typing import Any
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.models import replicas
-from keras_capsnet.models.capsule_model import has_decoder
+from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.recipe import PAPER_WEIGHT, Recipe
-from keras_capsnet.trainer.data.layout import Layout
+from keras_capsnet.trainer.data.loader import split_samples
+from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.config import RunConfig
 from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.runs.own_data import learned
+from keras_capsnet.trainer.runs.provenance import record_of
+from keras_capsnet.trainer.runs.record import Record
 from keras_capsnet.trainer.training import core, memory, transfer
 from keras_capsnet.trainer.training.cluster import Cluster, is_chief
-from keras_capsnet.trainer.training.core import Site, Trained
+from keras_capsnet.trainer.training.core import Context, Trained
 from keras_capsnet.trainer.training.features import frozen_features
-from keras_capsnet.trainer.training.finishing import Tested, calibrate, finish
 from keras_capsnet.trainer.training.folds import cross_validate
 from keras_capsnet.trainer.training.resolve import Job, resolve, resolve_again
+from keras_capsnet.trainer.training.results import Tested, write_results
 from keras_capsnet.utils.atomic import require_utf8
 from keras_capsnet.utils.recording import recorded_warnings
 
@@ -56,15 +59,10 @@ def train(
     # TensorFlow's devices are fixed by its first computation, so this comes before the data.
     asked = request.recipe if is_new else request.resuming(run.recipe)
     cluster = Cluster(asked.schedule.devices)
-    if cluster.workers > 1 and (asked.model.backbone or asked.data.folds):
-        raise UserError("`backbone` and `folds` run on one machine. Unset TF_CONFIG.")
-    if asked.schedule.tensorboard and importlib.util.find_spec("tensorboard") is None:
-        raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
-
-    with recorded_warnings() as doubts:
+    _require_possible(asked, cluster)
+    with recorded_warnings() as data_warnings:
         job = resolve(request) if is_new else resolve_again(request, run)
-    if job.recipe.model.precision == "mixed_float16":
-        replicas.require_one_for_float16(cluster.replicas)
+    _require_possible(job.recipe, cluster)  # The data may have folds of its own.
     _announce(job)
     log.info(cluster.describe())
     memory.require_enough(job)
@@ -72,17 +70,13 @@ def train(
     with run.locked() if cluster.is_chief else nullcontext():
         if not is_new:
             _require_resumable(run, job.recipe)
-            if cluster.is_chief and run.metrics and _may_go_further(run, job.recipe):
-                log.info(f"The finished run is kept in {run.keep_finished()}.")
-        elif cluster.is_chief:
-            run.require_free()  # Another trainer may have come and gone while the data was read.
         if cluster.is_chief:
+            _make_room(run, job.recipe, is_new)
             _record(run, job)
-        trained, tested = _train_all(job, Site(run, cluster, callbacks))
+        trained, tested = _train_all(job, Context(run, cluster, callbacks))
         if cluster.is_chief:
-            finish(run, job, trained, tested, doubts, exports)
+            write_results(run, job, trained, tested, data_warnings, exports)
     cluster.leave()
-
     if job.recipe.model.source == "photos":
         log.info(
             "On photos, a pretrained backbone is usually far more accurate. Install the hub extra, "
@@ -91,47 +85,69 @@ def train(
     return job
 
 
-def fitted(request: Request, folder: Path) -> tuple[Classifier, Layout]:
-    """Return a model without a test or a record, and its data's layout. `folder` is scratch."""
+def fitted(request: Request, folder: Path) -> tuple[Classifier, Manifest]:
+    """Return a model without a test or a record, and its data's manifest. `folder` is scratch."""
     job = resolve(request)
-    trained, _ = _train_all(job, Site(Run(folder), Cluster(job.recipe.schedule.devices)))
+    trained, _ = _train_all(job, Context(Run(folder), Cluster(job.recipe.schedule.devices)))
     if "validation" in trained.splits:
-        calibrate(trained)
-    return transfer.whole(job.model, trained.model), job.data.dataset.layout
+        job.data.task.calibrate(trained.model, trained.splits["validation"])
+    return transfer.whole(job.model, trained.model), job.data.manifest
 
 
-def _train_all(job: Job, site: Site) -> tuple[Trained, Tested | None]:
+def _require_possible(recipe: Recipe, cluster: Cluster) -> None:
+    if cluster.workers > 1 and (recipe.model.backbone or recipe.data.folds):
+        raise UserError("`backbone` and `folds` run on one machine. Unset TF_CONFIG.")
+    if recipe.schedule.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise UserError("`tensorboard` needs TensorBoard: pip install tensorboard")
+    if recipe.model.precision == "mixed_float16":
+        replicas.require_one_for_float16(cluster.replicas)
+
+
+def _make_room(run: Run, recipe: Recipe, is_new: bool) -> None:
+    """See to it that training overwrites no result."""
+    if is_new:
+        run.require_free()  # Another trainer may have come and gone while the data was read.
+    elif run.metrics and _may_go_further(run, recipe):
+        log.info(f"The finished run is kept in {run.keep_finished()}.")
+
+
+def _train_all(job: Job, context: Context) -> tuple[Trained, Tested | None]:
     """Train the model of each fold, if there are folds, and then the model to keep."""
     data, recipe, features = job.data, job.recipe, None
     if recipe.model.backbone:
-        features = frozen_features(job.model, data.decoded.samples, site.run.features)
+        features = frozen_features(job.model, data.dataset.samples, context.run.features)
 
     def train_one(fold: int, run: Run) -> Trained:
-        splits, own = data.splits(fold), replace(site, run=run)
+        splits, own = data.splits(fold), replace(context, run=run)
         if features is None:
             return core.train(job.model, splits, recipe, own, own.last_checkpoint())
-        return transfer.train(job.model, splits, data.division.splits(features, fold), recipe, own)
+        on_features = split_samples(features.grouped(data.manifest.clusters), data.manifest, fold)
+        return transfer.train(job.model, splits, on_features, recipe, own)
 
     tested = None
     if recipe.data.folds:
-        tested = cross_validate(train_one, data, site.run)
+        tested = cross_validate(train_one, data, context.run)
         log.info(f"The model to keep, on the samples of all folds: {data.sizes()}")
-    return train_one(-1, site.run), tested
+    return train_one(0, context.run), tested
 
 
 def _announce(job: Job) -> None:
     data, model, recipe = job.data, job.model, job.recipe
     schedule, folds = recipe.schedule, recipe.data.folds
-    sizes = f"{len(data.division.tested):,} in {folds} folds" if folds else data.sizes()
-    kind = f"classes, several a {model.contract.noun}" if model.multi_label else "classes"
-    taken = data.splits()["train"].picture_shape if data.dataset.masks else model.input_shape[1:]
-    shape = "×".join(map(str, taken))
+    sizes = f"{data.manifest.is_tested.sum():,} in {folds} folds" if folds else data.sizes()
+    noun = preprocessor_for(model.contract).noun
+    kind = f"classes, several for each {noun}" if model.multi_label else "classes"
+    network = (
+        f"the plain CNN of {recipe.model.source}" if recipe.model.baseline else recipe.model.source
+    )
+    sides = zip(model.input_shape[1:], data.splits()["train"].sample_shape, strict=True)
+    shape = "×".join(str(taken or stored) for taken, stored in sides)
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
     log.info(data.describe())
     log.info(
         f"Data: {sizes}; {shape}; "
-        f"{model.num_classes} {kind}: {some(map(repr, data.dataset.class_names))}\n"
-        f"Model: {'the plain CNN of ' * recipe.model.baseline}{recipe.model.source}, "
+        f"{model.num_classes} {kind}: {some(map(repr, data.manifest.classes))}\n"
+        f"Model: {network}, "
         f"{model.count_params():,} parameters; {schedule.epochs} {epochs} in batches of "
         f"{schedule.batch_size}, at a learning rate of up to {schedule.learning_rate:.2g}, "
         f"in {recipe.model.precision}"
@@ -171,18 +187,14 @@ def _require_resumable(run: Run, recipe: Recipe) -> None:
 
 def _record(run: Run, job: Job) -> None:
     """Write all that resuming and evaluating need, apart from the data."""
-    recipe, model, data = job.recipe, job.model, job.data
-    before = run.config if run.config_file.exists() else None
-    source = (
-        (before.layout, before.data_fingerprint)
-        if before
-        else (data.dataset.layout, data.dataset.fingerprint())
-    )
-    config = RunConfig(recipe, *source, model.get_config())
-    config.write(run.config_file)
+    recipe, manifest, chosen = job.recipe, job.data.manifest, job.recipe.model
+    if job.past is None:
+        config = replace(run.config, recipe=recipe, data=record_of(run).updated(manifest))
+    else:
+        is_needed = chosen.baseline or chosen.backbone or chosen.model or manifest.folds
+        keeps_start = bool(is_needed or job.data.task.keeps_start)
+        config = RunConfig(recipe, job.fingerprint, Record.facts_of(manifest), {}, keeps_start)
+    replace(config, model=job.model.get_config()).write(run.config_file)
     if config.keeps_start and not run.start_file.exists():
-        run.write_start(model)
-    if config.layout is not None:  # An older run's are worked out by its migration.
-        past = job.past or run.read_trained_on()
-        run.write_trained_on(past.plus(learned(data.dataset, data.decoded, data.division, recipe)))
-        run.write_division(data.division)
+        run.write_start(job.model)
+    record_of(run).write(job.data.dataset, job.past)

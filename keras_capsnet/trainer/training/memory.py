@@ -33,10 +33,10 @@ def require_enough(job: Job) -> None:
         batch * sum(map(_output_values, learning)) * _BYTES_AN_OUTPUT + weights * _BYTES_A_WEIGHT
     )
     if schedule.fine_tune or not job.recipe.model.backbone:
-        needed += batch * math.prod(job.data.splits()["train"].picture_shape) * _BYTES_A_PIXEL
+        needed += batch * math.prod(job.data.splits()["train"].sample_shape) * _BYTES_A_PIXEL
     if on_cpu() and needed > (available := _available_bytes()):
         raise UserError(
-            f"Out of memory: a step on {batch:,} pictures needs at least {needed / 1e9:.1f} GB, "
+            f"Out of memory: a step on {batch:,} images needs at least {needed / 1e9:.1f} GB, "
             f"and {available / 1e9:.1f} GB is available. {REMEDY}"
         )
 

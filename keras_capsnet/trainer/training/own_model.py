@@ -9,18 +9,16 @@ from typing import Any
 
 import keras
 
-from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
-from keras_capsnet.layers.channel_scale import ChannelScale
-from keras_capsnet.layers.length import Length
-from keras_capsnet.models.baseline import Baseline
-from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.capsule_model import CapsuleModel
-from keras_capsnet.models.classifier import Classifier, graph_of
+from keras_capsnet.layers.normalization import ChannelScale
+from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
+from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.segmenter import Segmenter
-from keras_capsnet.trainer.data.dataset import Dataset
+from keras_capsnet.trainer.data.inputs import inputs_of
+from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.runs.checkpoints import set_last_weights
 from keras_capsnet.trainer.runs.config import model_from
+from keras_capsnet.trainer.tasks import task_of
 from keras_capsnet.utils.aliases import Shape
 
 #: Returns a model, given `input_shape` and `num_classes`.
@@ -41,41 +39,32 @@ def imported(place: str) -> Build:
     return function
 
 
-def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> Classifier:
+def own_model(build: Build, manifest: Manifest, shape: Shape, precision: str) -> Classifier:
     """Return what `build` makes for the data, as a model that a run can store and open again."""
-    before, classes = keras.config.dtype_policy(), len(dataset.class_names)
+    before, classes = keras.config.dtype_policy(), len(manifest.classes)
     keras.config.set_dtype_policy(precision)
     try:
         built = build(shape, classes)
     finally:
         keras.config.set_dtype_policy(before)
     try:
-        if dataset.masks:
-            model: Classifier = (
-                built if isinstance(built, Segmenter) else Segmenter(built, dtype=precision)
-            )
-        else:
-            model = _as_classifier(built, multi_label=dataset.multi_label, dtype=precision)
+        model, more = task_of(manifest).adopt(built, manifest, precision)
     except ValueError as error:
         reason = str(error).replace("`network`", "It").replace("`labeller`", "It")
         raise UserError(
             f"`model` must build a CapsuleModel or a Keras classifier. {reason}"
         ) from None
     sizes = zip(model.input_shape[1:], shape, strict=False)
-    taken = tuple(wanted if size is None and dataset.masks else size for size, wanted in sizes)
+    taken = tuple(size or wanted for size, wanted in sizes)
     if (taken, len(model.input_shape), model.num_classes) != (shape, len(shape) + 1, classes):
         raise UserError(
             f"`model` was asked for inputs of {shape} and {classes} classes, but built a model of "
             f"{model.input_shape[1:]} and {model.num_classes}."
         )
 
-    config = {**model.get_config(), "class_names": dataset.class_names, "calibration": None}
+    config = {**model.get_config(), "class_names": manifest.classes, "calibration": None}
     config.update(value_range=model.value_range or (0, 1), contract={})
-    if dataset.masks:
-        config.update(palette=dataset.masks.palette)
-    elif dataset.multi_label:
-        config.update(multi_label=True)
-    config.update({} if dataset.layout.kind == "picture" else _for_measurements(model))
+    config.update(more if inputs_of(manifest).are_pixels else more | _for_arrays(model))
     try:
         copy = model_from(json.loads(json.dumps(config)))
         set_last_weights(copy, model.get_weights())
@@ -88,7 +77,7 @@ def own_model(build: Build, dataset: Dataset, shape: Shape, precision: str) -> C
     return copy
 
 
-def _for_measurements(model: Classifier) -> dict[str, Any]:
+def _for_arrays(model: Classifier) -> dict[str, Any]:
     """Return the changes to a model's config that put a `ChannelScale` in front, if it has none."""
     if model.channel_scale is not None:
         return {"value_range": None}
@@ -101,15 +90,3 @@ def _for_measurements(model: Classifier) -> dict[str, Any]:
     graph = keras.Model(x, keras.Function.call(network, ChannelScale(dtype=model.dtype_policy)(x)))
     part = "encoder" if is_capsules else "labeller" if isinstance(model, Segmenter) else "network"
     return {"value_range": None, part: keras.saving.serialize_keras_object(graph)}
-
-
-def _as_classifier(built: Any, **options: Any) -> Classifier:
-    """A Keras model that ends in capsule lengths is a capsule network, and any other is plain."""
-    if isinstance(built, Classifier):
-        return built
-    inputs, _ = graph_of("network", built, "(batch, classes)")
-    if not isinstance(last := _compat.leaves(built)[-1], Length):
-        return Baseline(built, **options)
-    if last not in built.layers or not getattr(built, "inputs", None):
-        raise ValueError("Leave out its `Length`, and return `kc.CapsuleModel(encoder)`.")
-    return CapsuleModel(keras.Model(inputs, last.input), **options)

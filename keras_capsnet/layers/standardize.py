@@ -1,3 +1,0 @@
-"""The former place of what `layers/normalization.py` holds."""
-
-from keras_capsnet.layers.normalization import Standardize as Standardize

@@ -1,0 +1,312 @@
+"""A data set of signals, images of many bands, or volumes. They keep their values."""
+
+import hashlib
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsnet.errors import UserError, refuse_unless_skipped, refuse_unusable, some
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import preprocessor_for
+from keras_capsnet.preprocessing.depth import Block
+from keras_capsnet.preprocessing.formats.arrays import channels_last, read_values
+from keras_capsnet.preprocessing.formats.images import Unreadable
+from keras_capsnet.recipe.parts import DataRecipe, Recipe
+from keras_capsnet.recipe.presets import RECIPES
+from keras_capsnet.trainer.data.duplicates import Marks
+from keras_capsnet.trainer.data.inputs import windows
+from keras_capsnet.trainer.data.inputs.base import Inputs, Reader
+from keras_capsnet.trainer.data.inputs.recordings import (
+    Recording,
+    from_array,
+    recordings_of,
+    require_alike,
+)
+from keras_capsnet.trainer.data.manifest import Manifest, class_counts
+from keras_capsnet.trainer.data.sources import signals_in_file
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.utils.aliases import Shape
+
+log = logging.getLogger(__name__)
+
+#: The longest signal that is one sample.
+MAX_LENGTH = 2**17
+
+# The longest side of an image or a volume, unless `image_size` says otherwise.
+_LARGEST_SIDE = 64
+
+# Volumes whose standard deviations differ by this factor are not on one scale.
+_UNRELATED = 5
+
+# A signal is shifted by up to this share of its length.
+_SIGNAL_SHIFT = 0.03
+
+_BLOCK_VALUES, _BATCH, _BATCH_VALUES = 2**20, 512, 2**22
+
+
+class ArrayInputs(Inputs):
+    reads_ahead = are_pixels = False
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        self.window: int = manifest.shared("window")
+
+    @cached_property
+    def _of_samples(self) -> list[Recording]:
+        found = recordings_of(self.manifest)
+        refuse_unusable({str(each) for each in found if isinstance(each, Unreadable)})
+        return [each for each in found if isinstance(each, Recording)]
+
+    @cached_property
+    def _recordings(self) -> list[Recording]:
+        return list({each.name: each for each in self._of_samples}.values())
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """Each sample's size, as (samples, axes)."""
+        sizes = np.array([each.shape[:-1] for each in self._of_samples])
+        return np.full_like(sizes, self.window) if self.window else sizes
+
+    @property
+    def _channels(self) -> int:
+        return self._recordings[0].shape[-1] or 0
+
+    @property
+    def _encoding(self) -> str:
+        return max(each.encoding for each in self._recordings)
+
+    @property
+    def _filled(self) -> int:
+        return sum(each.filled for each in self._recordings)
+
+    def survey(self, selection: DataRecipe) -> Manifest:
+        found = recordings_of(self.manifest)
+        recordings = [each for each in found if isinstance(each, Recording)]
+        is_unreadable = np.array([isinstance(each, Unreadable) for each in found])
+        problems = set(map(str, itertools.compress(found, is_unreadable)))
+        refuse_unless_skipped(problems, selection.skip_unreadable and bool(recordings))
+        require_alike(recordings)
+        manifest = self.manifest.leave_out(is_unreadable, "unreadable")
+        if self.window:
+            _require_windows_within(manifest, recordings)
+            *size, channels = recordings[0].shape
+            windows.require_room(len(manifest) * self.window ** len(size) * (channels or 1))
+            return manifest
+        groups = zip(manifest["group"], recordings, strict=True)
+        manifest = manifest.assign(group=[group or each.group for group, each in groups])
+        _require_no_label(manifest, recordings)
+        if not selection.window:
+            return manifest
+        hop = selection.hop or selection.window
+        return windows.grouped_windows(manifest, recordings, selection.window, hop)
+
+    def identity(self) -> bytes:
+        digests = b"".join(each.digest for each in self._recordings)
+        return hashlib.sha256(digests + ascii(self.manifest["name"].tolist()).encode()).digest()
+
+    def usual_size(self, contract: InputContract) -> Shape:
+        sizes = self._sizes[self.manifest["given"] == "train"]
+        return tuple(np.median(sizes if len(sizes) else self._sizes, axis=0).astype(int).tolist())
+
+    def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
+        chosen, kind = request.recipe.model, self.kind
+        name = chosen.preset or ("own" if chosen.model else kind)
+        if name not in (kind, "own") or (base is not None and base.contract.kind != kind):
+            raise UserError(
+                f"{chosen.source} does not suit this data, which needs `preset={kind}`."
+            )
+        unused = ("channels", "bit_depth", "brightness", "reflect")
+        request.refuse(f"A {kind} keeps its values: drop", *unused)
+        size = self._input_size(request.recipe.data.image_size)
+        preset = request.base or RECIPES[kind]
+        if name == "own" and not request.base:
+            preset = preset.replace(optimizer="adam", rate_factor=3, weight_decay=0.0)
+        if preset.augment.shift is None:
+            preset = preset.replace(shift=int(_SIGNAL_SHIFT * size[0]))
+        contract = replace(
+            self.contract_at_own_size(request.recipe.data),
+            shape=(*size.tolist(), self._channels),
+            varies=bool((self._sizes != size).any()),
+            window=self.window,
+            hop=self.manifest.shared("hop"),
+            encoding=self._encoding,
+        )
+        if base is not None:
+            varies = contract.varies or base.contract.varies
+            contract = replace(contract, shape=base.contract.shape, varies=varies)
+        return preset.replace(preset=name), contract
+
+    def _input_size(self, asked: list[int] | None) -> np.ndarray:
+        """Return the length of the longest signal, or else the usual size."""
+        if self.kind == "signal" or self.window:
+            size = self._sizes.max(axis=0)
+            if asked and asked[1:] and asked != size.tolist():
+                raise UserError("`image_size` is for images and volumes. `window` cuts recordings.")
+            if size[0] > MAX_LENGTH:
+                raise UserError(
+                    f"{self.manifest['name'][self._sizes.argmax()]} has {size[0]:,} steps, and the "
+                    f"limit for one sample is {MAX_LENGTH:,}. Cut the recordings, such as with "
+                    "`window=1024`."
+                )
+            return np.asarray(size)
+        if asked and len(asked) == self._sizes.shape[1]:
+            return np.array(asked)
+        usual = np.median(self._sizes, axis=0)
+        scale = max(asked) / usual.max() if asked else min(_LARGEST_SIDE / usual.max(), 1)
+        return np.asarray(np.maximum(np.rint(usual * scale), 1).astype(int))
+
+    def contract_at_own_size(self, selection: DataRecipe) -> InputContract:
+        # As often in MRI, the scale of volumes may differ so much that it means nothing.
+        low, high = np.percentile([each.spread for each in self._recordings], [5, 95])
+        standardizes = self.kind == "volume" and bool(high > _UNRELATED * low > 0)
+        shape = (*[None] * self._sizes.shape[1], self._channels)
+        return InputContract(shape, None, kind=self.kind, standardizes=standardizes)
+
+    def require_suited(self, contract: InputContract) -> None:
+        first, (length, *_, channels) = self._recordings[0], contract.shape
+        if (self.kind, self._channels) != (contract.kind, channels):
+            raise UserError(
+                f"The model takes {preprocessor_for(contract).noun}s of {channels} channel(s), and "
+                f"{first.name} has the shape {first.shape}."
+            )
+        if self._encoding and contract.encoding not in ("", self._encoding):
+            raise UserError(
+                f"The model was trained on {contract.encoding}, and {first.name} has "
+                f"{self._encoding}."
+            )
+        if self.kind == "signal" and length:
+            lengths = self._sizes[:, 0]
+            is_wrong = lengths > 2 * length if contract.varies else lengths != length
+            if is_wrong.any():
+                row, limit = is_wrong.argmax(), "up to " if contract.varies else ""
+                raise UserError(
+                    f"{self.manifest['name'][row]} has {lengths[row]:,} steps, but the model was "
+                    f"trained on {limit}{length:,}."
+                )
+
+    def blocks(self, contract: InputContract) -> Iterator[Reader]:
+        """Each recording is read once, when its turn comes."""
+        samples = zip(self._of_samples, self.manifest["start"], strict=True)
+        for _, own in itertools.groupby(samples, lambda sample: sample[0].name):
+            recordings, starts = zip(*own, strict=True)
+            x = recordings[0].values()
+            if not self.window:
+                yield from [partial(Block, x[None])] * len(starts)
+                continue
+            count = max(_BLOCK_VALUES // (self.window ** (x.ndim - 1) * x.shape[-1]), 1)
+            for first in range(0, len(starts), count):
+                yield partial(windows.windows_of, x, starts[first : first + count], self.window)
+
+    def marks(self, block: Block) -> Marks:
+        return Marks.exact(block.pixels)
+
+    def notes(self, contract: InputContract) -> list[str]:
+        manifest, notes = self.manifest, []
+        if self._encoding:
+            notes.append(f"Read from each file: {self._encoding}.")
+        if self._filled:
+            notes.append(f"Filled {self._filled:,} missing value(s) from those around them.")
+        if contract.standardizes:
+            notes.append("The volumes are on very different scales, so each is standardised.")
+        if contract.varies:
+            size = "×".join(map(str, contract.shape[:-1]))
+            notes.append(f"The {self.noun}s differ in size, and are brought to {size}.")
+        tested = class_counts(manifest.labels[manifest.is_tested], len(manifest.classes))
+        if self.window and not tested.all():
+            names = some(map(repr, itertools.compress(manifest.classes, tested == 0)))
+            notes.append(f"These classes only train, as they leave no room for a test: {names}.")
+        return notes
+
+    @staticmethod
+    def batches_of_files(
+        files: Sequence[str], contract: InputContract
+    ) -> Iterator[tuple[list[str], np.ndarray]]:
+        preprocessor, problems = preprocessor_for(contract), []
+        names: list[str] = []
+        batch: list[np.ndarray] = []
+        for file in files:
+            try:
+                inputs = _inputs_in(Path(file), contract)
+                inputs.require_suited(contract)
+                places = iter(inputs.manifest["name"])
+                for read in inputs.blocks(contract):
+                    batch += preprocessor.fit([read()])
+                    names += itertools.islice(places, len(batch[-1]))
+                    if len(names) >= _BATCH or sum(x.size for x in batch) >= _BATCH_VALUES:
+                        yield names, np.concatenate(batch)
+                        names, batch = [], []
+            except UserError as error:
+                problems.append(str(error))
+        if names:
+            yield names, np.concatenate(batch)
+        refuse_unusable(problems)
+
+
+def _inputs_in(path: Path, contract: InputContract) -> ArrayInputs:
+    """Return the samples of one new file: itself, its windows, or a signal for each of its rows."""
+    arrays, encoding = signals_in_file(path, contract), ""
+    if not arrays:
+        array, encoding, _ = read_values(path)
+        try:
+            arrays = _as_samples(array, contract)
+        except ValueError as error:
+            raise UserError(f"{path}: {error}") from None
+    names = [f"{path}[{row}]" for row in range(len(arrays))] if arrays[1:] else [str(path)]
+    recordings = [
+        Recording.of(name, partial(from_array, x, encoding))
+        for name, x in zip(names, arrays, strict=True)
+    ]
+    require_alike(recordings)
+    manifest = Manifest.of(Path(), {"name": names, "kind": contract.kind})
+    manifest.cache["recordings"] = dict(zip(names, recordings, strict=True))
+    whole = ArrayInputs(manifest)
+    if whole._filled:
+        log.warning(f"Filled {whole._filled:,} missing value(s) in {path}.")
+    if not contract.window or (whole._sizes == contract.window).all():
+        return whole
+    if whole._sizes.min() < contract.window:
+        raise UserError(f"{path} is smaller than the model's window of {contract.window:,}.")
+    return ArrayInputs(windows.cut(manifest, recordings, contract.window, contract.hop))
+
+
+def _as_samples(x: np.ndarray, contract: InputContract) -> list[np.ndarray]:
+    """The model's channels tell how an array is laid out."""
+    *size, channels = contract.shape
+    if x.ndim == len(contract.shape) + 1 and x.shape[-1] == channels:
+        return list(x)
+    if x.ndim == len(contract.shape) and channels in (x.shape[0], x.shape[-1]) and channels > 1:
+        return [x if x.shape[-1] == channels else np.moveaxis(x, 0, -1)]
+    if contract.kind == "signal" and channels == 1 and x.ndim == 2 and x.shape[1] == size[0]:
+        return list(x[..., None])
+    return [channels_last(x, contract.kind)]
+
+
+def _require_windows_within(manifest: Manifest, recordings: Sequence[Recording]) -> None:
+    """Raise for a manifest's window that lies outside its recording. A patch's middle counts."""
+    window = manifest.shared("window")
+    for name, start, recording in zip(manifest["name"], manifest["start"], recordings, strict=True):
+        size: Any = recording.shape[:-1]
+        first, last = (0, window - 1) if len(size) == 1 else (window // 2, window // 2)
+        ends = zip(start, size, strict=False)
+        if len(start) != len(size) or any(not -first <= at < side - last for at, side in ends):
+            raise UserError(f"The window {name} does not lie within its recording of {size}.")
+
+
+def _require_no_label(manifest: Manifest, recordings: Sequence[Recording]) -> None:
+    """Raise for a channel that only holds the class, whatever its name."""
+    labels = manifest["label"]
+    for channel in set.intersection(*(set(each.constants) for each in recordings)):
+        values = [each.constants[channel] for each in recordings]
+        pairs = set(zip(values, labels, strict=True))
+        if 1 < len(set(values)) == len(set(labels)) == len(pairs):
+            raise UserError(
+                f"Channel {channel + 1} has one value for each class, so it gives the answer away. "
+                "Remove it, or give its column the heading label."
+            )

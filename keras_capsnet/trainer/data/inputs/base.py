@@ -1,0 +1,139 @@
+"""What the trainer asks of a data set's inputs, whatever their kind."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import PREPROCESSORS
+from keras_capsnet.preprocessing.depth import Block
+from keras_capsnet.recipe.parts import DataRecipe, Recipe
+from keras_capsnet.trainer.data.duplicates import Marks
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.utils.aliases import Shape
+from keras_capsnet.utils.cores import single_threaded_blas, usable_cores
+
+Result = TypeVar("Result")
+
+#: Decodes one sample, or a few of one size. It may run in any thread.
+Reader = Callable[[], Block]
+
+# Each thread holds one image at full size, and more would wait for Python's lock.
+_THREADS = min(usable_cores(), 8)
+
+# A call of TensorFlow costs as much as resizing a photo. So it gets this many, if they are small.
+_BLOCKS_A_CALL, _VALUES_A_CALL = 16, 2**22
+
+
+class Inputs(ABC):
+    """The inputs of a manifest's samples, as they are stored."""
+
+    #: Whether several threads may read at once.
+    reads_ahead: ClassVar[bool]
+    #: Whether they have a black and a white, and fit in 8 bits.
+    are_pixels: ClassVar[bool]
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.kind: str = manifest.shared("kind")
+        self.noun = PREPROCESSORS[self.kind].noun
+
+    @abstractmethod
+    def survey(self, selection: DataRecipe) -> Manifest:
+        """Return the manifest with all that must be known before splitting, such as windows."""
+
+    @abstractmethod
+    def identity(self) -> bytes:
+        """Return bytes that change when samples are added, removed, replaced or reordered."""
+
+    @abstractmethod
+    def usual_size(self, contract: InputContract) -> Shape:
+        """Return the median size of some samples, or nothing if they are unreadable."""
+
+    @abstractmethod
+    def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
+        """Return a classifier's preset, and its input. `base` is a model that it starts from."""
+
+    @abstractmethod
+    def contract_at_own_size(self, selection: DataRecipe) -> InputContract:
+        """Return the input of a model that takes samples of any size."""
+
+    def contract_for(self, contract: InputContract, bit_depth: int | None) -> InputContract:
+        """Return a trained model's contract for this data, which may be stored in another way."""
+        return contract
+
+    @abstractmethod
+    def require_suited(self, contract: InputContract) -> None:
+        """Raise if the samples cannot be made into such an input."""
+
+    @abstractmethod
+    def blocks(self, contract: InputContract) -> Iterator[Reader]:
+        """Yield the samples' readers in turn. One that raises `UserError` stands for one sample."""
+
+    @abstractmethod
+    def marks(self, block: Block) -> Marks:
+        """Return what the samples of a block are recognised by."""
+
+    def finish(self, samples: Samples, request: Request) -> None:  # noqa: B027
+        """Settle what only the decoded samples tell, and warn of any that teach little."""
+
+    @abstractmethod
+    def notes(self, contract: InputContract) -> list[str]:
+        """Say what was done to the samples."""
+
+    @staticmethod
+    @abstractmethod
+    def batches_of_files(
+        files: Sequence[str], contract: InputContract
+    ) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Yield the names of new files' samples, and their inputs.
+
+        Unusable files raise an error after the others.
+        """
+
+
+def in_threads(
+    readers: Iterator[Reader], work: Callable[[list[Block]], list[Result]], reads_ahead: bool = True
+) -> Iterator[Result | UserError]:
+    """Yield in order what `work` makes of each block, or why a block cannot be read."""
+    if not reads_ahead:
+        yield from (_read_and_work([read], work)[0] for read in readers)
+        return
+    pending: deque[Future[list[Result | UserError]]] = deque()
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        with single_threaded_blas():
+            while chunk := list(itertools.islice(readers, _BLOCKS_A_CALL)):
+                pending.append(pool.submit(_read_and_work, chunk, work))
+                if len(pending) > 2 * _THREADS:
+                    yield from pending.popleft().result()
+            for future in pending:
+                yield from future.result()
+    finally:  # After Ctrl-C or an error, the rest is not read.
+        pool.shutdown(cancel_futures=True)
+
+
+def _read_and_work(
+    readers: list[Reader], work: Callable[[list[Block]], list[Result]]
+) -> list[Result | UserError]:
+    results: list[Result | UserError] = []
+    waiting: list[Block] = []
+    for read in readers:
+        errors = []
+        try:
+            waiting.append(read())
+        except UserError as error:
+            errors.append(error)
+        if errors or sum(block.pixels.size for block in waiting) > _VALUES_A_CALL:
+            results += [*work(waiting), *errors]
+            waiting = []
+    return [*results, *work(waiting)]

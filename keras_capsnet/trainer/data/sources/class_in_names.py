@@ -1,0 +1,61 @@
+"""Files that are named after their class and numbered, as cat.0.jpg and dog_12.jpg are."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.sources.class_folders import unwrapped
+from keras_capsnet.trainer.data.sources.files import FileList, Sample
+from keras_capsnet.trainer.data.sources.finder import Finder
+from keras_capsnet.trainer.data.sources.metadata import add_metadata
+from keras_capsnet.trainer.data.sources.names import split_named, split_within
+from keras_capsnet.trainer.data.sources.place import Place, stem_of, subfolders, visible
+from keras_capsnet.utils.text import clean_name
+
+_NUMBER = re.compile(r"[\W_]*\d+\)?$")
+
+# What cameras put in the place of a class.
+_NO_CLASS = re.compile(
+    r"(?i)|(img|image|dsc|pic|photo|frame|pxl|train|test)(?![a-z]{2}).*|[\W\d_]+"
+)
+
+
+def read(place: Place) -> Manifest | None:
+    """Read such files in the data set's folder, or in the folders of its splits."""
+    folders = split_folders(place)
+    if not folders:
+        return None
+    files = FileList(Finder(place, place.nest[-1]))
+    for folder, split in folders.items():
+        add(files, folder, split)
+    add_metadata(files)
+    return files.manifest()
+
+
+def split_folders(place: Place) -> dict[Path, str]:
+    """Return the split of each folder whose files are named after the training classes."""
+    if not place.nest:
+        return {}
+    root = place.nest[-1]
+    train = next((each for each in subfolders(root) if split_named(each.name) == "train"), root)
+    counts = Counter(_labels_in(place, unwrapped(train)).values())
+    if len(counts) < 2 or min(counts.values()) < 2 or any(map(_NO_CLASS.fullmatch, counts)):
+        return {}
+    found = {unwrapped(train): "train"}
+    for other in subfolders(root) if train != root else []:
+        split, labels = split_within(other.name), set(_labels_in(place, unwrapped(other)).values())
+        if split and split != "train" and labels and labels <= counts.keys():
+            found[unwrapped(other)] = split
+    return found
+
+
+def add(files: FileList, folder: Path, split: str) -> None:
+    labels = _labels_in(files.place, folder)
+    samples = {path: Sample(split, {label}) for path, label in labels.items()}
+    files.add_folder(folder, samples, "CLASS.N.IMAGE", split)
+
+
+def _labels_in(place: Place, folder: Path) -> dict[Path, str]:
+    paths = filter(place.has_sample_ending, visible(folder))
+    return {path: clean_name(_NUMBER.sub("", stem_of(path))) for path in paths}

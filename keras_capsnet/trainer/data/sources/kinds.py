@@ -1,0 +1,182 @@
+"""Telling images, signals, images of many bands and volumes apart, and finding their channels."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.preprocessing.depth import may_be_pixels
+from keras_capsnet.preprocessing.formats.arrays import (
+    AXES,
+    FEW_CHANNELS,
+    READERS,
+    TEXT,
+    TIFF,
+    has_channels_first,
+    read_values,
+)
+from keras_capsnet.preprocessing.formats.images import IMAGE_ENDINGS, ending_of
+from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.trainer.data.sources.place import Place, walk
+from keras_capsnet.trainer.data.sources.rows import folded
+
+#: A `kind` that no flag has: images with a black and a white, and nothing else.
+PLAIN_IMAGES = "plain images"
+
+#: The `shape` and the `axes` for `folded`.
+Folding = tuple[list[int], list[int]]
+
+# A row of more pixels than this is a flattened image, and no strip.
+_LONGEST_STRIP = 64
+
+_KIND_OF_ENDING = {".nii": "volume", ".wav": "signal", **dict.fromkeys(TIFF, "bands")}
+
+
+def kind_of_files(paths: Iterable[Path], given: str) -> str:
+    """Return what the first readable files hold. `given` is the flag `kind`."""
+    if given in AXES:
+        return given
+    files = list(paths)
+    if given == PLAIN_IMAGES or not files or _is_plain_image(files[0]):
+        return "picture"
+    shapes = []
+    for path in files[:: len(files) // 8 + 1]:
+        if given or ending_of(path) in _KIND_OF_ENDING:
+            return _KIND_OF_ENDING.get(ending_of(path), "bands")
+        with suppress(UserError):
+            shapes.append(read_values(path).array.shape)
+    if len(set(map(len, shapes))) != 1:
+        return "signal"  # Reading them will say what is wrong.
+    if len(shapes[0]) == 3 and len({shape[2] for shape in shapes}) > 1:
+        return "volume"  # The number of bands would not vary.
+    return _kind_by_shape(files[0].parent, max(shapes, key=max))
+
+
+def _is_plain_image(path: Path) -> bool:
+    """A TIFF file may hold more than a viewer can show."""
+    if ending_of(path) not in TIFF:
+        return ending_of(path) not in READERS
+    import tifffile
+
+    with suppress(Exception), tifffile.TiffFile(path) as file:  # Decoding names damaged files.
+        page, series = file.pages.first, file.series[0]
+        colours = page.samplesperpixel - sum(each != 0 for each in page.extrasamples)
+        is_deep = page.dtype.kind in "if" or page.dtype.itemsize > 2
+        is_stack = len(series.shape) == 3 and series.axes[0] in "QC"
+        return not (is_deep or is_stack or (colours not in (1, 3) and page.photometric < 3))
+    return True
+
+
+def sample_endings(place: Place) -> list[str]:
+    """Return the usual endings of a data set's files of values, if those outnumber its images."""
+    counts = _count_endings(place)
+    own = Counter({ending: count for ending, count in counts.items() if ending in READERS})
+    images = sum(counts[ending] for ending in IMAGE_ENDINGS - READERS.keys())
+    if own.total() <= (0 if place.flags.kind else images):
+        return []
+    # A table or a note beside recordings of another format is none of them.
+    ((usual, most),) = own.most_common(1)
+    return sorted({usual} | {ending for ending, count in own.items() if count > most / 10 + 1})
+
+
+def _count_endings(place: Place) -> Counter[str]:
+    """Count the endings in a folder, or those that a table names."""
+    if place.path.is_dir():
+        return Counter(map(ending_of, walk(place.path)))
+    if ending_of(place.path) not in (*TEXT, ".jsonl"):
+        return Counter()
+    named = Counter(re.findall(r"\.[a-z]+", text_of(place.path).lower()))
+    if READERS.keys() & named:
+        return named
+    nearby = walk(Path(place.flags.data_dir or place.root))  # It may leave the endings out.
+    return Counter(map(ending_of, islice(nearby, 5000)))
+
+
+def kind_of_array(where: object, x: np.ndarray, given: str) -> str:
+    """Return what each of the samples `x` is. Where they may well be plain images, they are."""
+    if given in AXES:
+        return given
+    if given == PLAIN_IMAGES or x.dtype.kind not in "biuf" or not x.size or x.ndim < 2:
+        return "picture"
+    shape, are_pixels = x.shape[1:], may_be_pixels(x[:1000])
+    has_few_channels = len(shape) < 3 or shape[-1] <= 4 or shape[0] <= 4
+    if given:
+        return "picture" if has_few_channels and are_pixels else "bands"
+    if len(shape) < 3:
+        return "signal" if _is_signal(shape, are_pixels) else "picture"
+    return "picture" if len(shape) == 3 and has_few_channels else _kind_by_shape(where, shape)
+
+
+def _is_signal(shape: Sequence[int], are_pixels: bool) -> bool:
+    if len(shape) == 1 or 1 in shape:  # A row may be a flattened image.
+        return not (are_pixels and square_of(math.prod(shape)))
+    is_long = max(shape) >= 4 * min(shape)
+    return is_long and (min(shape) < 4 or not are_pixels)
+
+
+def _kind_by_shape(where: object, shape: Sequence[int]) -> str:
+    """Return the kind of a sample that is no plain image, or raise if it could be two."""
+    if len(shape) == 2 and min(shape) > FEW_CHANNELS and max(shape) < 4 * min(shape):
+        raise UserError(
+            f"{where}: samples of the shape {tuple(shape)} may be signals of many channels, or "
+            "images. Pass `kind=signal` or `kind=image`."
+        )
+    if len(shape) != 3:
+        return "signal" if len(shape) < 3 else "volume"
+    if shape[2] <= FEW_CHANNELS and shape[2] < min(shape[:2]):
+        return "bands"
+    if len(set(shape)) == 2 and shape[1] in (shape[0], shape[2]):
+        raise UserError(
+            f"{where}: samples of the shape {tuple(shape)} may be images of many bands, or "
+            "volumes. Pass `kind=image` or `kind=volume`."
+        )
+    return "volume"
+
+
+def square_of(values: int) -> list[int]:
+    """Return the shape of the grey or RGB square that has so many values, if there is one."""
+    for channels in (1, 3):
+        side = math.isqrt(values // channels)
+        if side * side * channels == values:
+            return [side, side, channels]
+    return []
+
+
+def folding_of(where: str, x: np.ndarray, kind: str) -> Folding:
+    """Return how to put the channels last in each of the samples `x`."""
+    if kind == "picture":
+        return _folding_of_images(where, x)
+    shape, axes = x.shape[1:], AXES[kind]
+    if len(shape) not in (axes, axes + 1):
+        raise UserError(f"{where} samples have the shape {shape}, which suits no {kind}.")
+    return with_channels(shape, axes, are_first=len(shape) > axes and has_channels_first(shape))
+
+
+def with_channels(shape: Sequence[int], axes: int, are_first: bool) -> Folding:
+    """Return the folding of a sample with so many `axes`, and perhaps one more for channels."""
+    order = list(range(axes + 1))
+    return [*shape, 1][: axes + 1], [*order[1:], 0] if are_first else order
+
+
+def _folding_of_images(where: str, x: np.ndarray) -> Folding:
+    shape, values = x.shape[1:], math.prod(x.shape[1:])
+    if x.ndim in (2, 3, 4) and x.size and x.dtype.kind in "biuf":
+        if x.ndim > 2 and (values not in shape or values <= _LONGEST_STRIP):
+            return with_channels(shape, 2, are_first=x.ndim == 4 and shape[0] <= 4 < shape[2])
+        if square := square_of(values):  # RGB is laid out in the way that is smoother.
+            ways = [with_channels(square, 2, False), with_channels(square[::-1], 2, True)]
+            return min(ways, key=lambda way: _roughness(folded(x[:200], *way)))
+    raise UserError(
+        f"{where} images must be numbers of shape (n, height, width), with or without channels, or "
+        f"rows that make a square. Found {x.dtype} of shape {x.shape}."
+    )
+
+
+def _roughness(x: np.ndarray) -> float:
+    return float(sum(np.abs(np.diff(x.astype("float32"), axis=axis)).sum() for axis in (1, 2, 3)))

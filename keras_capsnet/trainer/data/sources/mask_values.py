@@ -1,0 +1,101 @@
+"""Reading a manifest's masks, and telling how their values are meant."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.preprocessing.formats.images import Unreadable
+from keras_capsnet.preprocessing.formats.masks import Mask, read_mask, whole_numbers
+from keras_capsnet.recipe import DataRecipe
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.sources.place import located
+from keras_capsnet.trainer.data.sources.rows import array_at
+
+# So many masks are looked at to tell how all are meant.
+_SAMPLE = 100
+
+
+def stored_masks(manifest: Manifest) -> list[tuple[str, Callable[[], Mask]]]:
+    """Return the name of each sample's mask, and a function that reads it."""
+    axes = 3 if manifest.shared("kind") == "volume" else 2
+
+    def read_row(file: str, array: str, row: int, name: str) -> Mask:
+        masks = array_at(manifest, file, array)
+        if row >= len(masks):
+            raise Unreadable(f"{name} is missing")
+        return whole_numbers(masks[row], axes, name)
+
+    def read_file(file: str, mask: str) -> Mask:
+        if not mask:
+            raise Unreadable(f"{file} has no mask")
+        return read_mask(located(manifest.root, mask), located(manifest.root, file), axes)
+
+    found: list[tuple[str, Callable[[], Mask]]] = []
+    for sample in manifest.samples.itertuples():
+        if sample.row >= 0:
+            name = f"{sample.given} mask {sample.row}"
+            array = getattr(sample, "mask_array", "")
+            found.append((name, partial(read_row, sample.mask, array, sample.row, name)))
+        else:
+            name = str(located(manifest.root, sample.mask or sample.file))
+            found.append((name, partial(read_file, sample.file, sample.mask)))
+    return found
+
+
+def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
+    """Look at some masks, and fill in `mask_form` and `ignore_value`."""
+    pixels: Counter[int] = Counter()
+    objects: list[set[int]] = []  # The values of each mask, without 0.
+    colours: set[tuple[int, ...]] = set()  # Each place in a palette, with a colour that it has.
+    outlines: list[bool] = []  # For each mask with 255, whether that only outlines others.
+    chosen = np.arange(0, len(manifest), len(manifest) // _SAMPLE + 1)
+    for _, read in stored_masks(manifest.only(chosen)):
+        with suppress(UserError):  # Reading them all will name it.
+            mask = read()
+            codes, counts = (each.tolist() for each in np.unique(mask.codes, return_counts=True))
+            pixels.update(dict(zip(codes, counts, strict=True)))
+            objects.append(set(codes) - {0})
+            if mask.palette:
+                colours.update((code, *mask.palette[3 * code :][:3]) for code in codes)
+            if 255 in codes:
+                outlines.append(len(objects[-1]) > 1 and _is_thin(mask.codes == 255))
+
+    if colours:  # Programs that shrink PNG files give each its own palette.
+        form = "colours" if len(colours) > len({code for code, *_ in colours}) else "values"
+    else:
+        form = "blurred" if _are_blurred(pixels) else "values"
+    ignored = flags.ignore_value
+    if not ignored:
+        _require_one_marker(objects)
+        has_outlines = sum(outlines) > len(outlines) / 2 and max(pixels.keys() - {255}) < 100
+        ignored = "255" if form == "values" and has_outlines else "none"
+    return manifest.assign(mask_form=form, ignore_value="" if ignored == "none" else ignored)
+
+
+def _require_one_marker(objects: Sequence[set[int]]) -> None:
+    if {frozenset(each) for each in objects if each} == {frozenset([1]), frozenset([255])}:
+        raise UserError(
+            "Some masks mark their object with 1, and others with 255. Make them alike. If those "
+            "are two classes, pass `ignore_value=none`."
+        )
+
+
+def _are_blurred(pixels: Mapping[int, int]) -> bool:
+    """Return whether black and white each come with values close by, as after JPEG."""
+    ends = (pixels.keys() & range(4), pixels.keys() & range(252, 256))
+    if min(map(len, ends)) < 2 or not 0 <= min(pixels) < max(pixels) <= 255:
+        return False
+    bins = np.bincount(np.array(list(pixels)) // 32, list(pixels.values()), 8)
+    if bins[2:6].max() > 0.25 * bins[2:].sum():
+        raise UserError("The masks have several greys with blurred edges. Save them again as PNG.")
+    return True
+
+
+def _is_thin(marked: np.ndarray) -> bool:
+    """Return whether nearly all of the marked pixels are within a few of an unmarked one."""
+    return bool(ndimage.binary_erosion(marked, iterations=3).sum() < 0.25 * marked.sum())

@@ -1,0 +1,69 @@
+"""Refusing labels in a table that may not mean what they say."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.trainer.data.sources.tables.table import Row, Table
+
+# Second rows for fewer than this share of the samples may be slips.
+_RARE = 0.1
+
+
+def require_clear_labels(table: Table) -> None:
+    """Raise if two labels may be one class, or one label may be several."""
+    rows = [row._replace(cells=[]) for row in table.rows()]
+    first_line: dict[str, int] = {}
+    for row in rows:
+        for label in sorted(row.labels):
+            first_line.setdefault(label, row.line)
+    _refuse_lookalikes(table.path, first_line)
+    if not table.separator:
+        _refuse_second_rows(table.path, rows)
+        _refuse_lists(table.path, first_line, table.headings[table.labels[0]].lower())
+
+
+def _refuse_second_rows(path: Path, rows: Sequence[Row]) -> None:
+    """Raise if a few rows that contradict others are all that gives samples several labels."""
+    first = {row.file: row.labels for row in reversed(rows)}
+    odd = [f"line {r.line}: {r.file!r}" for r in rows if r.file and r.labels != first[r.file]]
+    if 0 < len(odd) < _RARE * len(first) and all(len(row.labels) < 2 for row in rows):
+        raise UserError(
+            f"{path} gives a few samples a second label: {some(odd, separator='; ')}. Correct "
+            'them. If a sample may have several labels, say so with `label_separator=";"`.'
+        )
+
+
+def _refuse_lookalikes(path: Path, first_line: Mapping[str, int]) -> None:
+    """Raise for "Cat" beside "cat", or "1.0" beside "1". Cased letters, "a" and "A", may differ."""
+    seen: dict[str | float, str] = {}
+    for label in first_line:
+        key: str | float = " ".join(label.casefold().split()) if len(label) > 1 else label
+        if re.fullmatch(r"-?\d{1,15}([.,]0+)?", label):
+            key = float(label.replace(",", "."))
+        if (other := seen.setdefault(key, label)) != label:
+            raise UserError(
+                f"{path} has the label {other!r} on line {first_line[other]} and {label!r} on "
+                f"line {first_line[label]}. Spell them alike if they are one class, or rename one."
+            )
+
+
+def _refuse_lists(path: Path, first_line: Mapping[str, int], heading: str) -> None:
+    """Raise for "cat, dog" beside "cat", "cat dog" beside both, "3 7", or recurring tags."""
+    is_plural = heading.endswith("s") and not heading.endswith(("ss", "species", "is", "us"))
+    for mark, enough in ((",", any), (" ", all)):
+        lists = {x: [p.strip() for p in x.split(mark)] for x in first_line if mark in x}
+        counts = Counter(piece for pieces in lists.values() for piece in pieces)
+        is_shared = is_plural and len(counts) <= min(len(lists) + 1, counts.total() - 2)
+        for label, pieces in lists.items():
+            if (
+                is_shared
+                or all(map(str.isdecimal, counts))
+                or enough(p in first_line for p in pieces)
+            ):
+                raise UserError(
+                    f"{path}, line {first_line[label]}: {label!r} may be one label or several. "
+                    f'Pass `label_separator="{mark}"` if it is several, or ";" if it is one.'
+                )

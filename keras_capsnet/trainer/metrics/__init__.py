@@ -1,0 +1,1 @@
+"""What a test measures. metrics.json, `evaluate` and the report all show these."""

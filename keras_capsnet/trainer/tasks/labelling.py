@@ -1,0 +1,69 @@
+"""A classifier's answers for new files, and their saliency maps."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.report.drawing import as_image
+from keras_capsnet.report.views import heated
+from keras_capsnet.saliency import explain
+from keras_capsnet.trainer.data.inputs import batches_of_files
+from keras_capsnet.utils.atomic import replacing
+
+
+def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Iterator[list[str]]:
+    """Yield a header, and a row for each label of each sample, the highest score first."""
+    classes = class_names(model)
+    shows_probabilities = all_scores and model.calibration is not None
+    header = ["file", "label", "score"]
+    if all_scores:
+        header += [f"score_{name}" for name in classes]
+    if shows_probabilities:
+        header += ["probability", *(f"probability_{name}" for name in classes), "unfamiliar"]
+    yield header
+
+    def cells(found: dict[str, Any], row: int, label: int | None) -> list[str]:
+        scores = [f"{score:.4f}" for score in found["scores"][row]]
+        answer = ["", ""] if label is None else [classes[label], scores[label]]
+        if all_scores:
+            answer += scores
+        if shows_probabilities:
+            chances = [f"{chance:.4f}" for chance in found["probabilities"][row]]
+            answer += ["" if label is None else chances[label], *chances]
+            answer.append(str(found["unfamiliar"][row]).lower())
+        return answer
+
+    for names, inputs in batches_of_files(files, model.contract):
+        found = model.assess(inputs)
+        is_present = np.asarray(model.present(found["scores"]))
+        for row, name in enumerate(names):
+            ranked = np.argsort(-found["scores"][row], kind="stable")
+            for label in ranked[is_present[row, ranked]].tolist() or [None]:
+                yield [name, *cells(found, row, label)]
+
+
+def write_maps(model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
+    """Write a map for each sample in `files`. Yield a header, and each answer with its map."""
+    yield ["file", "label", "map"]
+    for names, inputs in batches_of_files(files, model.contract):
+        answers = model.predict(inputs, verbose=0).argmax(axis=1)
+        for name, x, answer in zip(names, inputs, answers, strict=True):
+            (heat,) = explain(model, x[None], [answer])
+            stem = _free_stem(name, folder)
+            with replacing(folder / f"{stem}.npy") as draft:
+                np.save(draft, heat)
+            with replacing(folder / f"{stem}.png") as draft:
+                as_image(heated(model.contract, x, heat), side=4096).save(draft, "PNG")
+            yield [name, class_names(model)[answer], str(folder / f"{stem}.png")]
+
+
+def _free_stem(name: str, folder: Path) -> str:
+    """Files in different folders may share a name, and no map is overwritten."""
+    plain = re.sub(r"[^\w.-]+", "_", Path(name).name).rstrip("_")
+    stems = (f"{plain}.map{n if n > 1 else ''}" for n in itertools.count(1))
+    return next(s for s in stems if not any((folder / f"{s}.{e}").exists() for e in ("png", "npy")))

@@ -1,0 +1,148 @@
+"""What the trainer asks of a task, in the order of a run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from keras_capsnet.data.samples import Samples
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.recipe.parts import DataRecipe, Recipe
+from keras_capsnet.trainer.data.loader import Dataset
+from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
+from keras_capsnet.trainer.report.evaluated import Evaluated
+from keras_capsnet.trainer.request import Request
+from keras_capsnet.utils.aliases import Shape
+
+
+class PredictOptions(NamedTuple):
+    """What `predict` was given."""
+
+    #: The files and folders, as the user named them.
+    inputs: Sequence[Path]
+    to: Path | None = None
+    all_scores: bool = False
+
+
+class Answers(NamedTuple):
+    """What a test found for each sample. All arrays are (samples, classes)."""
+
+    truth: np.ndarray
+    given: np.ndarray
+    #: The numbers behind the answers, by name.
+    values: dict[str, np.ndarray]
+
+
+class Task(ABC):
+    """A kind of target. The model's own `task` has its loss, and what training logs."""
+
+    model_class: ClassVar[type[Classifier]]
+    #: Whether a sample's targets are its labels, and nothing more.
+    has_labels: ClassVar[bool]
+    #: Whether a run stores the first weights of every model, as its config cannot give them again.
+    keeps_start: ClassVar[bool]
+
+    @abstractmethod
+    def suits(self, manifest: Manifest) -> bool:
+        """Return whether a manifest has such targets."""
+
+    @abstractmethod
+    def read_targets(self, manifest: Manifest, selection: DataRecipe) -> Manifest:
+        """Return the manifest with each sample's labels."""
+
+    @abstractmethod
+    def identity(self, manifest: Manifest) -> bytes:
+        """Return bytes that change with the targets."""
+
+    @abstractmethod
+    def check(self, manifest: Manifest, request: Request) -> None:
+        """Raise if a new run cannot learn these targets, or would ignore a flag."""
+
+    @abstractmethod
+    def choose(
+        self, request: Request, manifest: Manifest, base: CapsNet | None
+    ) -> tuple[Recipe, InputContract]:
+        """Return the preset, and the input. `base` is a model that the run starts from."""
+
+    @abstractmethod
+    def needs_many_to_validate(self, manifest: Manifest) -> bool:
+        """Return whether a small validation split would cost more than it tells."""
+
+    @abstractmethod
+    def load(self, manifest: Manifest, contract: InputContract, skip_unreadable: bool) -> Dataset:
+        """Decode the inputs and their targets."""
+
+    @abstractmethod
+    def fit_recipe(
+        self, preset: Recipe, request: Request, dataset: Dataset, contract: InputContract
+    ) -> Recipe:
+        """Return the preset with the flags, and with the sizes that suit the split data."""
+
+    @abstractmethod
+    def stage(self, split: str, samples: Samples, recipe: Recipe, classes: int) -> Samples:
+        """Return a split as the model sees it, such as in pairs or in patches."""
+
+    @abstractmethod
+    def build(
+        self, recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | None, own: Any
+    ) -> tuple[Classifier, dict[str, Any]]:
+        """Return the untrained model, which may be the user's `own`, and the flags that it has."""
+
+    @abstractmethod
+    def adopt(
+        self, built: Any, manifest: Manifest, precision: str
+    ) -> tuple[Classifier, dict[str, Any]]:
+        """Return a user's Keras model as one of ours, and what the data adds to its config."""
+
+    @abstractmethod
+    def calibrate(self, model: Classifier, validation: Samples | None) -> int:
+        """Calibrate a trained model, if that is possible. Return the number of samples used."""
+
+    @abstractmethod
+    def scores(self, models: Sequence[Classifier], samples: Sequence[Samples]) -> np.ndarray:
+        """Return what a test finds for each sample. Each of several models has its `samples`."""
+
+    @abstractmethod
+    def metrics(self, model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
+        """Return the metrics of a test's `scores`, with their intervals."""
+
+    @abstractmethod
+    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Answers:
+        """Return what predictions.csv says of each sample."""
+
+    def require_testable(self, model: Classifier, samples: Samples) -> None:  # noqa: B027
+        """Raise unless a test of the model on these samples means something."""
+
+    def test_selection(self, selection: DataRecipe, trained: DataRecipe) -> DataRecipe:
+        """Return how to read other data, to test a model whose own was read as `trained` says."""
+        return selection
+
+    @abstractmethod
+    def write_report(
+        self, path: Path, evaluated: Evaluated, folds: np.ndarray, tester: Callable[[int], Any]
+    ) -> None:
+        """Write the page. `tester` returns the model of one of the test samples' `folds`, or 0."""
+
+    @abstractmethod
+    def view(self, contract: InputContract, samples: Samples, rows: np.ndarray) -> np.ndarray:
+        """Return some training samples as RGB images."""
+
+    @abstractmethod
+    def predict(
+        self, model: Any, files: Sequence[str], options: PredictOptions
+    ) -> Iterator[list[str]]:
+        """Yield a header, and then the rows of the files."""
+
+    @abstractmethod
+    def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
+        """Write a saliency map for each sample. Yield a header, and a row for each."""
+
+
+def scene_seed(split: str, recipe: Recipe) -> tuple[int, int, int]:
+    """Return the seed of a split's scenes or patches. Held-out ones ignore the run's own seed."""
+    seed = recipe.schedule.seed if split == "train" else recipe.data.split_seed
+    return seed, 1 + SPLITS.index(split), 1

@@ -1,0 +1,49 @@
+"""The model that a run starts from: a pretrained backbone, or a trained model."""
+
+from pathlib import Path
+
+import keras
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.capsnet import CapsNet
+from keras_capsnet.preprocessing import preprocessor_for
+from keras_capsnet.recipe import Recipe
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.runs.loading import load_model
+from keras_capsnet.trainer.tasks.classifiers import as_mistakes, model_options
+
+
+def base_model(recipe: Recipe, manifest: Manifest) -> CapsNet | None:
+    """Return the backbone's or the trained model that a run starts from. It sets the input."""
+    if recipe.model.backbone:
+        return _on_backbone(recipe, manifest)
+    return _stored_model(recipe) if recipe.model.init_from else None
+
+
+def _on_backbone(recipe: Recipe, manifest: Manifest) -> CapsNet:
+    source, pixels = recipe.model.backbone, recipe.model.backbone_pixels
+    classes, options = len(manifest.classes), model_options(recipe, manifest)
+    keras.utils.set_random_seed(recipe.schedule.seed)
+    with as_mistakes():
+        model = CapsNet.from_backbone(source, classes, recipe.data.image_size, pixels, **options)
+    if recipe.data.channels not in (None, channels := model.input_shape[-1]):
+        raise UserError(f"{source} takes {channels} channel(s): drop `channels`.")
+    model.preset = None  # The run standardises the features itself, and has its own schedule.
+    return model
+
+
+def _stored_model(recipe: Recipe) -> CapsNet:
+    """Return the model of `init_from`, if it suits the other flags."""
+    base = load_model(Path(path := recipe.model.init_from))
+    if not isinstance(base, CapsNet):
+        raise UserError(
+            f"{path} is a plain CNN or a model of your own. `init_from` takes a CapsNet."
+        )
+    *size, channels = base.image_shape
+    if None in size or len(size) != preprocessor_for(base.contract).axes:
+        raise UserError(f"{path} does not take images of one size.")
+    fixed = {name: base.get_config()[name] for name in ("conv_filters", "primary_types")}
+    for name, value in {**fixed, "image_size": size, "channels": channels}.items():
+        if recipe.fields()[name] not in (None, value):
+            raise UserError(f"{path} was built with `{name}={value!r}`: drop the flag.")
+    return base
