@@ -254,7 +254,7 @@ def test_a_real_backbone_from_the_hub(photos, cli, tmp_path):
     assert "Check its name" in cli("train", *flags, "--backbone", "hf://a/b/c", status=2).err
     cli("train", *flags, "--backbone", "hf://timm/resnet18.a1_in1k", "--epochs", 20)
     run, file = kc.open_run(tmp_path), photos.data / "red/0.jpg"
-    assert run.metrics["test_accuracy"] > 0.75  # Of 18 noisy pictures, where chance is a third.
+    assert run.metrics["test_accuracy"] > 0.75  # Of 18 noisy images, where chance is a third.
     assert len(run.model.trainable_weights) == 3
     white = run.model.backbone.layers[1](np.ones((1, 1, 1, 3), "float32"))
     np.testing.assert_allclose(np.ravel(white), [2.249, 2.429, 2.64], atol=1e-3)

@@ -162,7 +162,7 @@ def test_a_baseline_resumes_with_the_same_dropout(cli, small_digits, tmp_path):
 
 
 def answers(run, file):
-    """Return what the export says of a picture file."""
+    """Return what the export says of an image file."""
     served = tf.saved_model.load(str(run / "saved_model/1"))
     return served.signatures["encoded"](image_bytes=tf.constant([file.read_bytes()]))
 
@@ -185,7 +185,7 @@ def test_multimnist_answers_with_two_digits_everywhere(cli, tiny, small_digits, 
 
 @pytest.mark.exports
 @pytest.mark.slow
-def test_files_are_cropped_as_test_pictures_are(cli, tiny, small_digits, tmp_path, rng):
+def test_files_are_cropped_as_test_images_are(cli, tiny, small_digits, tmp_path, rng):
     run, file = tmp_path / "run", tmp_path / "toy.png"
     flags = ("--preset", "smallnorb", "--epochs", 1, "--no-decoder")
     cli("train", *tiny, "--dataset", small_digits, "--out", run, *flags)

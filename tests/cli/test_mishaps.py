@@ -81,7 +81,7 @@ def test_a_closed_pipe_stops_as_sigterm_does(tiny, small_digits, tmp_path):
     assert 0 < last_step(tmp_path) < 99
 
 
-def test_training_pictures_among_other_data_are_left_out(cli, trained, tmp_path):
+def test_training_images_among_other_data_are_left_out(cli, trained, tmp_path):
     run, copy = (shutil.copytree(f, tmp_path / f.name) for f in (trained.run, trained.data))
     Image.new("L", (28, 28), 99).save(copy / "=zero/new.png")
     found = cli("evaluate", run, "--dataset", copy, "--json").json()

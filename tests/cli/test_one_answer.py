@@ -1,4 +1,4 @@
-"""One picture gets one answer: from `predict`, `evaluate`, a lone file and every export."""
+"""One image gets one answer: from `predict`, `evaluate`, a lone file and every export."""
 
 import csv
 import io
@@ -165,8 +165,8 @@ def test_its_export_reads_ink_too(cli, photos, tmp_path):
 
 def test_digits_like_mnists_and_blank_pages_are_left_as_they_are(digits, tmp_path):
     model, x = kc.CapsNet.from_preset("compact", weights="mnist"), digits[2][:20]
-    pictures = [*np.uint8(np.rint(255 * x[..., 0])), np.full((90, 70), 200, "uint8")]
-    images = kc.load_images(model, write(tmp_path, [turned_file(p, 1, "PNG") for p in pictures]))
+    pages = [*np.uint8(np.rint(255 * x[..., 0])), np.full((90, 70), 200, "uint8")]
+    images = kc.load_images(model, write(tmp_path, [turned_file(p, 1, "PNG") for p in pages]))
     np.testing.assert_allclose(images, [*x, 0 * x[0]], atol=1e-6)
 
 

@@ -25,7 +25,7 @@ def case(rng, size):
 
 
 @pytest.fixture
-def pictures(tmp_path, rng):
+def images(tmp_path, rng):
     for number in range(12):
         x, mask = case(rng, rng.integers(18, 26, 2))
         for folder, values in (("images", x), ("masks", COLOURS[mask])):
@@ -47,8 +47,8 @@ def exported_classes(cli, run, x, folder):
 
 @pytest.mark.exports
 @pytest.mark.long
-def test_pictures_from_the_files_to_the_exports(pictures, cli, tmp_path, rng):
-    run = kc.train(pictures, out=tmp_path / "run", learning_rate=0.03, **SMALL)
+def test_images_from_the_files_to_the_exports(images, cli, tmp_path, rng):
+    run = kc.train(images, out=tmp_path / "run", learning_rate=0.03, **SMALL)
     test = run.metrics["test"]
     assert test["dice"] > 0.8
     assert cli("evaluate", run.path, "--json").json()["dice"] == test["dice"]
@@ -62,7 +62,7 @@ def test_pictures_from_the_files_to_the_exports(pictures, cli, tmp_path, rng):
     assert (found == COLOURS[mask]).all(axis=-1).mean() > 0.97
     for classes in exported_classes(cli, run, x[None, ..., None] / np.float32(255), tmp_path):
         np.testing.assert_array_equal(COLOURS[classes], found)
-    again = cli("predict", run.path, pictures / "images", "--to", pictures / "masks", status=2)
+    again = cli("predict", run.path, images / "images", "--to", images / "masks", status=2)
     assert "would be overwritten" in again.err
 
 
@@ -97,11 +97,11 @@ class Crash(keras.callbacks.Callback):
 
 
 @pytest.mark.long
-def test_a_baseline_resumes_exactly(pictures, tmp_path):
+def test_a_baseline_resumes_exactly(images, tmp_path):
     flags = {**SMALL, "epoch_steps": 3, "baseline": True, "no_report": True, "keep_best": True}
-    whole = kc.train(pictures, out=tmp_path / "whole", **flags)
+    whole = kc.train(images, out=tmp_path / "whole", **flags)
     with pytest.raises(ZeroDivisionError):
-        kc.train(pictures, out=tmp_path / "run", callbacks=[Crash()], **flags)
+        kc.train(images, out=tmp_path / "run", callbacks=[Crash()], **flags)
     run = kc.train(out=tmp_path / "run", resume=True)
     np.testing.assert_equal(run.model.get_weights(), whole.model.get_weights())
 
@@ -112,7 +112,7 @@ def by_pixel(shape, classes):
     )
 
 
-def test_folds_of_a_model_of_ones_own(pictures, cli, tmp_path):
+def test_folds_of_a_model_of_ones_own(images, cli, tmp_path):
     flags = {
         "epochs": 1,
         "epoch_steps": 150,
@@ -121,7 +121,7 @@ def test_folds_of_a_model_of_ones_own(pictures, cli, tmp_path):
         "warp": 0,
         "contrast": 0,
     }
-    run = kc.train(pictures, out=tmp_path / "run", model=by_pixel, folds=2, **flags)
+    run = kc.train(images, out=tmp_path / "run", model=by_pixel, folds=2, **flags)
     test, folds = run.metrics["test"], run.metrics["folds"]
     assert test["samples"] == 12 and test["dice"] > 0.95
     assert run.metrics["fold_mean"] == pytest.approx(np.mean([fold["dice"] for fold in folds]))
