@@ -20,7 +20,6 @@ from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe import DataRecipe, Recipe
-from keras_capsnet.trainer.data import sources
 from keras_capsnet.trainer.data.inputs import inputs_for, inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
@@ -175,7 +174,7 @@ def _other_test(
     """Return the test split of new data, or its only split, numbered like a model's classes."""
     stored = next((run.recipe.data for run in runs if run), DataRecipe())
     contract = model.contract
-    kind = sources.PLAIN_IMAGES if inputs_for(contract.kind).are_pixels else contract.kind
+    kind = inputs_for(contract.kind).kind_flag or contract.kind
     selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
     selection = replace(selection, window=contract.window, hop=contract.hop)
     selection = task_of_model(model).test_selection(selection, stored)

@@ -1,17 +1,16 @@
 """predictions.csv: a row for each test sample, from which a run's metrics can be computed again."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.trainer.metrics.segmentation import case_dice
-from keras_capsnet.trainer.tasks import task_of_model
+from keras_capsnet.trainer.tasks import TASKS, task_of_model
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import csv_line
 
@@ -22,9 +21,9 @@ class Outcomes(NamedTuple):
     #: Each sample's file and truth.
     samples: list[tuple[str, str]]
     groups: np.ndarray
-    #: 1 if it was right, and else 0. For masks, the mean Dice of its foreground, or NaN.
+    #: Each sample's value of the metric `headline`, which may be NaN.
     values: np.ndarray
-    are_masks: bool
+    headline: str
 
 
 def write_predictions(
@@ -63,15 +62,10 @@ def write_predictions(
 def read_outcomes(path: Path) -> Outcomes:
     """Return what a predictions.csv says."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
-        values = np.array([row["truth"] == row["label"] for row in rows], float)
-        if classes := [name.removeprefix("dice_") for name in rows[0] if name.startswith("dice_")]:
-            dice = [[float(row[f"dice_{name}"] or "nan") for name in classes] for row in rows]
-            values = case_dice(np.array(dice), classes)
-        groups = np.array([row["group"] for row in rows])
-        return Outcomes(
-            [(row["file"], row["truth"]) for row in rows], groups, values, bool(classes)
-        )
+        table = pd.read_csv(path, dtype=object, keep_default_na=False)
+        found = {task.headline: task.outcomes(table) for task in TASKS}
+        headline, values = next(each for each in found.items() if each[1] is not None)
+        samples = list(zip(table["file"], table["truth"], strict=True))
+        return Outcomes(samples, table["group"].to_numpy(str), np.asarray(values), headline)
     except (LookupError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged: {error!r}") from None

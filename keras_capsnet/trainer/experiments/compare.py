@@ -169,12 +169,12 @@ def _probe(first: Job, capsules: Run, run: Run) -> Entry:
 
 def _compared(entries: Sequence[Entry], first: Job | None, out: Path) -> dict[str, Any]:
     """Return the comparison, and write it into `out`."""
-    outcomes, are_masks = entries[0].outcomes, entries[0].outcomes.are_masks
+    outcomes = entries[0].outcomes
     groups = _common_groups([entry.outcomes for entry in entries])
     models: list[dict[str, Any]] = []
     for entry in entries:
         row = {name: getattr(entry, name) for name in ("name", "parameters", "seconds", "accuracy")}
-        row |= {"dice": float(np.nanmean(entry.outcomes.values))} if are_masks else {}
+        row.setdefault(outcomes.headline, float(np.nanmean(entry.outcomes.values)))
         if models:
             found = paired_difference(outcomes.values, entry.outcomes.values, groups)
             row |= {"difference": found.mean, "difference_interval": [found.low, found.high]}
@@ -182,7 +182,7 @@ def _compared(entries: Sequence[Entry], first: Job | None, out: Path) -> dict[st
         models.append(row)
     scorers = {entry.name: entry.scorer for entry in entries if entry.scorer}
     results = {
-        "figure": "dice" if are_masks else "accuracy",
+        "figure": outcomes.headline,
         "samples": len(groups),
         "groups": len(np.unique(groups)),
         "models": models,

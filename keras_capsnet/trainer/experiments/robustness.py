@@ -68,7 +68,7 @@ CHANGES = {
 
 def scorer_of(job: Job, run: Run) -> Scorer | None:
     """Return a finished run's tested model, if it classifies images and its weights are kept."""
-    if not (inputs_of(job.data.manifest).are_pixels and job.data.task.has_labels):
+    if not (inputs_of(job.data.manifest).value_range and job.data.task.has_labels):
         return None
     takes = Inputs.of(job)
     try:

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from keras_capsnet.errors import UserError
+from keras_capsnet.trainer.tasks import TASKS
 from keras_capsnet.utils.atomic import replacing
 
 log = logging.getLogger(__name__)
@@ -41,8 +42,9 @@ class Progress:
 
 
 def validation_metric(row: Mapping[str, float]) -> float:
-    """Return an epoch's validation accuracy, or a segmenter's Dice."""
-    return row["val_dice" if "val_dice" in row else "val_accuracy"]
+    """Return an epoch's value of its task's headline metric, such as the accuracy."""
+    names = (f"val_{task.headline}" for task in TASKS)
+    return next(row[name] for name in names if name in row)
 
 
 @dataclass(frozen=True)

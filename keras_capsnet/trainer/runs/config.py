@@ -24,6 +24,14 @@ from keras_capsnet.trainer.runs.files import write_json
 from keras_capsnet.trainer.runs.legacy import migrated
 from keras_capsnet.version import RUN_FORMAT, __version__
 
+#: Each class of model, by an argument that only it has. All else is a `CapsNet`.
+MODEL_CLASSES: dict[str, Any] = {
+    "network": Baseline,
+    "experiment": Baseline,
+    "encoder": CapsuleModel,
+    "labeller": Segmenter,
+}
+
 _PARTS = ("data_fingerprint", "data", "model", "keeps_start")
 
 
@@ -94,10 +102,8 @@ class RunConfig:
 
 
 def model_from(config: Mapping[str, Any]) -> Classifier:
-    """Return an untrained model. Its class is told by the argument that only that class has."""
-    kinds: dict[str, Any] = {"experiment": Baseline, "network": Baseline}
-    kinds |= {"encoder": CapsuleModel, "labeller": Segmenter}
-    kind = next((kinds[name] for name in kinds if name in config), CapsNet)
+    """Return an untrained model."""
+    kind = next((MODEL_CLASSES[name] for name in MODEL_CLASSES if name in config), CapsNet)
     return kind.from_config(dict(config))
 
 

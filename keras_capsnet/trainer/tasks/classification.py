@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.data.affine import Placed
 from keras_capsnet.data.multimnist import Pairs
@@ -24,7 +25,7 @@ from keras_capsnet.report.views import viewed
 from keras_capsnet.trainer.data import loader
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.checks import check_classes
-from keras_capsnet.trainer.data.inputs import inputs_of
+from keras_capsnet.trainer.data.inputs import Inputs, inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.metrics.classification import as_truth, label_metrics
@@ -43,6 +44,7 @@ _SMALL_DATA, _MOST_EPOCHS = 2000, 100
 
 class Classification(Task):
     model_class = Classifier
+    headline = "accuracy"
     has_labels = True
     keeps_start = False
 
@@ -64,7 +66,7 @@ class Classification(Task):
         return inputs_of(manifest).choose(request, base)
 
     def needs_many_to_validate(self, manifest: Manifest) -> bool:
-        return not inputs_of(manifest).are_pixels
+        return inputs_of(manifest).are_often_few
 
     def load(self, manifest: Manifest, contract: InputContract, skip_unreadable: bool) -> Dataset:
         return loader.load(manifest, contract, skip_unreadable)
@@ -80,8 +82,8 @@ class Classification(Task):
             shift = side if preset.augment.shift is None else preset.augment.shift
             cut_out = min(preset.augment.cut_out, side // 4)
             preset = preset.replace(shift=min(shift, side // 8), cut_out=cut_out)
-        preset = _with_enough_steps(preset, request, dataset.manifest, inputs.are_pixels)
-        preset = preset.replace(precision=_precision(preset, request, inputs.are_pixels))
+        preset = _with_enough_steps(preset, request, inputs)
+        preset = preset.replace(precision=_precision(preset, request, inputs))
         return preset.replace(**request.given).replace(
             image_size=size, channels=channels, window=contract.window, hop=contract.hop
         )
@@ -141,6 +143,9 @@ class Classification(Task):
         truth = as_truth(samples.labels, model.num_classes)
         return Answers(truth, np.asarray(model.present(scores)), {"score": scores})
 
+    def outcomes(self, predictions: pd.DataFrame) -> np.ndarray | None:
+        return np.asarray(predictions["truth"] == predictions["label"], float)
+
     def require_testable(self, model: Classifier, samples: Samples) -> None:
         if samples.labels.ndim == 2 and not model.multi_label:
             raise UserError("The data has several labels a sample, but the model predicts one.")
@@ -173,22 +178,22 @@ class Classification(Task):
         return labelling.write_maps(model, files, folder)
 
 
-def _with_enough_steps(
-    preset: Recipe, request: Request, manifest: Manifest, are_pixels: bool
-) -> Recipe:
+def _with_enough_steps(preset: Recipe, request: Request, inputs: Inputs) -> Recipe:
+    manifest = inputs.manifest
     schedule, folds = preset.replace(**request.given).schedule, manifest.folds
     count = len(manifest) if folds else int(np.sum(manifest["split"] == "train"))
     batch = schedule.batch_size or (32 if count < _SMALL_DATA else 128)
     trained_share = 1 - 1 / folds if folds else 1
     steps = schedule.epoch_steps or math.ceil(count * trained_share / batch)
     fewest = math.ceil(schedule.min_steps / schedule.epochs)
-    if not are_pixels and steps < fewest and not {"epochs", "epoch_steps"} & request.given.keys():
+    is_open = not {"epochs", "epoch_steps"} & request.given.keys()
+    if inputs.are_often_few and is_open and steps < fewest:
         preset, steps = preset.replace(epoch_steps=fewest), fewest  # There may be just 20 signals.
     epochs = max(schedule.epochs, min(math.ceil(schedule.min_steps / steps), _MOST_EPOCHS))
     return preset.replace(batch_size=batch, epochs=epochs, min_steps=0)
 
 
-def _precision(preset: Recipe, request: Request, are_pixels: bool) -> str:
+def _precision(preset: Recipe, request: Request, inputs: Inputs) -> str:
     """Return bfloat16 for our own networks on images, where it is faster.
 
     A preset with float32 has a reason on a CPU, such as the paper's fast convolution. Other inputs
@@ -197,7 +202,7 @@ def _precision(preset: Recipe, request: Request, are_pixels: bool) -> str:
     chosen, stated = request.recipe.model, preset.model.precision
     if request.repeats and stated:
         return stated  # The user's own recipe.
-    if chosen.model or chosen.init_from or chosen.backbone or not are_pixels:
+    if chosen.model or chosen.init_from or chosen.backbone or not inputs.fit_in_bfloat16:
         return stated or "float32"
     is_faster = has_bfloat16_gpu() or (not stated and has_fast_bfloat16())
     return "mixed_bfloat16" if is_faster else "float32"

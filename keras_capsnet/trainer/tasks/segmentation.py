@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError, refuse_unusable, some
@@ -27,7 +28,12 @@ from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.masks import labelled_by_masks, with_masks
 from keras_capsnet.trainer.data.patches import Patches
 from keras_capsnet.trainer.data.sources import ANY_MASKS
-from keras_capsnet.trainer.metrics.segmentation import overlaps, pixel_counts, pixel_metrics
+from keras_capsnet.trainer.metrics.segmentation import (
+    case_dice,
+    overlaps,
+    pixel_counts,
+    pixel_metrics,
+)
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.segmentation import write_mask_report
 from keras_capsnet.trainer.request import Request
@@ -55,6 +61,7 @@ _U_NET: dict[str, Any] = {
 
 class Segmentation(Task):
     model_class = Segmenter
+    headline = "dice"
     has_labels = False
     keeps_start = True
 
@@ -118,7 +125,7 @@ class Segmentation(Task):
         sizes = {name: getattr(recipe.model, name) or usual for name, usual in _U_NET.items()}
         classes = len(manifest.classes)
         options: dict[str, Any] = {
-            "value_range": (0, 1) if inputs_of(manifest).are_pixels else None,
+            "value_range": inputs_of(manifest).value_range,
             "class_names": manifest.classes,
             "palette": manifest.cache["palette"],
             "conv_filters": sizes["conv_filters"],
@@ -157,6 +164,13 @@ class Segmentation(Task):
 
     def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Answers:
         return Answers(scores[..., 2] > 0, scores[..., 1] > 0, overlaps(scores))
+
+    def outcomes(self, predictions: pd.DataFrame) -> np.ndarray | None:
+        dice = predictions.filter(regex="^dice_")
+        if dice.columns.empty:
+            return None
+        classes = [name.removeprefix("dice_") for name in dice]
+        return case_dice(dice.replace("", "nan").to_numpy(float), classes)
 
     def test_selection(self, selection: DataRecipe, trained: DataRecipe) -> DataRecipe:
         masks = selection.masks or ANY_MASKS

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.capsnet import CapsNet
@@ -41,6 +42,8 @@ class Task(ABC):
     """A kind of target. The model's own `task` has its loss, and what training logs."""
 
     model_class: ClassVar[type[Classifier]]
+    #: The metric that sums up a test, and that picks the best epoch.
+    headline: ClassVar[str]
     #: Whether a sample's targets are its labels, and nothing more.
     has_labels: ClassVar[bool]
     #: Whether a run stores the first weights of every model, as its config cannot give them again.
@@ -113,6 +116,10 @@ class Task(ABC):
     @abstractmethod
     def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Answers:
         """Return what predictions.csv says of each sample."""
+
+    @abstractmethod
+    def outcomes(self, predictions: pd.DataFrame) -> np.ndarray | None:
+        """Return each sample's `headline`, or `None` if a predictions.csv is of another task."""
 
     def require_testable(self, model: Classifier, samples: Samples) -> None:  # noqa: B027
         """Raise unless a test of the model on these samples means something."""

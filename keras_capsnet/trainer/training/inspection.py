@@ -55,7 +55,7 @@ def inspect(
         "usual_size": list(inputs.usual_size(data.contract)),
         "input_shape": list(samples["train"].sample_shape),
         "kind": data.contract.kind,
-        "bit_depth": (data.contract.depth.bits or 8) if inputs.are_pixels else 32,
+        "bit_depth": inputs.bit_depth(data.contract),
         "notes": data.notes(),
         "preset": data.recipe.model.preset,
         "layout": manifest.layout,

@@ -13,11 +13,10 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.runs.checkpoints import set_last_weights
-from keras_capsnet.trainer.runs.config import model_from
+from keras_capsnet.trainer.runs.config import MODEL_CLASSES, model_from
 from keras_capsnet.trainer.tasks import task_of
 from keras_capsnet.utils.aliases import Shape
 
@@ -64,7 +63,9 @@ def own_model(build: Build, manifest: Manifest, shape: Shape, precision: str) ->
 
     config = {**model.get_config(), "class_names": manifest.classes, "calibration": None}
     config.update(value_range=model.value_range or (0, 1), contract={})
-    config.update(more if inputs_of(manifest).are_pixels else more | _for_arrays(model))
+    config.update(more)
+    if inputs_of(manifest).value_range is None:
+        config.update(_with_channel_scale(model))
     try:
         copy = model_from(json.loads(json.dumps(config)))
         set_last_weights(copy, model.get_weights())
@@ -77,7 +78,7 @@ def own_model(build: Build, manifest: Manifest, shape: Shape, precision: str) ->
     return copy
 
 
-def _for_arrays(model: Classifier) -> dict[str, Any]:
+def _with_channel_scale(model: Classifier) -> dict[str, Any]:
     """Return the changes to a model's config that put a `ChannelScale` in front, if it has none."""
     if model.channel_scale is not None:
         return {"value_range": None}
@@ -88,5 +89,5 @@ def _for_arrays(model: Classifier) -> dict[str, Any]:
     x = keras.Input(model.input_shape[1:], name="images")
     # Called as a function, its layers become the new model's own.
     graph = keras.Model(x, keras.Function.call(network, ChannelScale(dtype=model.dtype_policy)(x)))
-    part = "encoder" if is_capsules else "labeller" if isinstance(model, Segmenter) else "network"
+    part = next(name for name in MODEL_CLASSES if name in model.get_config())
     return {"value_range": None, part: keras.saving.serialize_keras_object(graph)}

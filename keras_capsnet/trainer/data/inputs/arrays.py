@@ -52,7 +52,9 @@ _BLOCK_VALUES, _BATCH, _BATCH_VALUES = 2**20, 512, 2**22
 
 
 class ArrayInputs(Inputs):
-    reads_ahead = are_pixels = False
+    reads_ahead = fit_in_bfloat16 = False
+    are_often_few = True
+    value_range = None
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)

@@ -39,8 +39,14 @@ class Inputs(ABC):
 
     #: Whether several threads may read at once.
     reads_ahead: ClassVar[bool]
-    #: Whether they have a black and a white, and fit in 8 bits.
-    are_pixels: ClassVar[bool]
+    #: Their black and white as a model gets them, or `None` if they keep their own scale.
+    value_range: ClassVar[tuple[float, float] | None]
+    #: Whether bfloat16's eight bits hold their values.
+    fit_in_bfloat16: ClassVar[bool]
+    #: Whether data sets of this kind often have only a few dozen samples.
+    are_often_few: ClassVar[bool]
+    #: The `kind` with which to read more data for a model of this kind, if not the model's own.
+    kind_flag: ClassVar[str] = ""
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
@@ -66,6 +72,10 @@ class Inputs(ABC):
     @abstractmethod
     def contract_at_own_size(self, selection: DataRecipe) -> InputContract:
         """Return the input of a model that takes samples of any size."""
+
+    def bit_depth(self, contract: InputContract) -> int:
+        """Return the bits that count in each stored value."""
+        return 32
 
     def contract_for(self, contract: InputContract, bit_depth: int | None) -> InputContract:
         """Return a trained model's contract for this data, which may be stored in another way."""

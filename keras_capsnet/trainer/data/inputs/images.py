@@ -25,7 +25,7 @@ from keras_capsnet.recipe.presets import ARRAY_PRESETS, RECIPES
 from keras_capsnet.trainer.data.duplicates import Marks
 from keras_capsnet.trainer.data.inputs.base import Inputs, Reader, in_threads
 from keras_capsnet.trainer.data.manifest import Manifest
-from keras_capsnet.trainer.data.sources import stored_images
+from keras_capsnet.trainer.data.sources import PLAIN_IMAGES, stored_images
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.utils.aliases import Shape
 
@@ -44,7 +44,10 @@ _BATCH = 128
 
 
 class ImageInputs(Inputs):
-    reads_ahead = are_pixels = True
+    reads_ahead = fit_in_bfloat16 = True
+    are_often_few = False
+    value_range = (0, 1)
+    kind_flag = PLAIN_IMAGES
 
     def survey(self, selection: DataRecipe) -> Manifest:
         return self.manifest
@@ -86,6 +89,9 @@ class ImageInputs(Inputs):
         stated = Depth(selection.bit_depth) if selection.bit_depth else None
         depth = stored_images(self.manifest).depth(stated)
         return InputContract((None, None, selection.channels), depth=depth)
+
+    def bit_depth(self, contract: InputContract) -> int:
+        return contract.depth.bits or 8
 
     def contract_for(self, contract: InputContract, bit_depth: int | None) -> InputContract:
         known = contract.with_bit_depth(bit_depth).depth
