@@ -53,3 +53,8 @@ def _one_line(cell: str) -> str:
 def clean_name(name: str) -> str:
     """Return a name as it reads: macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Return each name once, with fold2 before fold10."""
+    return sorted(set(names), key=lambda x: (re.sub(r"\d+", lambda n: n[0].zfill(20), x), x))

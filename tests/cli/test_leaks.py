@@ -197,3 +197,41 @@ def test_a_run_follows_its_samples_whatever_is_added(cli, tmp_path):
     assert_stops()
     sample.unlink()
     assert_stops()
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_other_data_beside_a_runs_own_is_not_taken_for_it(cli, tmp_path):
+    files = sorted(write_scenes(tmp_path / "project/data", 5, 30).glob("*/*"))
+
+    def table(name, paths, header="file,label"):
+        rows = [f"data/{path.parent.name}/{path.name},{path.parent.name}" for path in paths]
+        (tmp_path / "project" / name).write_text("\n".join([header, *rows]))
+        return tmp_path / "project" / name
+
+    run, flags = tmp_path / "project/run", [*BY_HEART, "--epochs", 1, "--epoch-steps", 1]
+    cli("train", "--dataset", table("own.csv", files[3:]), "--out", run, *flags)
+    stored = kc.open_run(run).metrics["test"]
+    tested = [path for path in files if path.name in str(files_in(run, "test"))]
+
+    def evaluated(dataset, *flags, status=0):
+        return cli("evaluate", run, "--dataset", dataset, "--json", *flags, status=status)
+
+    assert (
+        evaluated(table("new.csv", files[:3], "file,a"), "--label-column", "a").json()["samples"]
+        == 3
+    )
+    assert evaluated(table("some.csv", tested[:1])).json()["samples"] == 1
+    assert (
+        "gone.png"
+        in evaluated(table("bad.csv", [*files, files[0].with_name("gone.png")]), status=2).err
+    )
+    assert (
+        "does not hold"
+        in cli(
+            "train", "--out", run, "--resume", "--dataset", tmp_path / "project/new.csv", status=2
+        ).err
+    )
+    assert evaluated(table("again.csv", files[3:])).json() == stored
+
+    moved = (tmp_path / "project").rename(tmp_path / "moved")
+    assert cli("evaluate", moved / "run", "--json").json() == stored

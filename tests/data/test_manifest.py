@@ -189,3 +189,58 @@ def test_windows_that_overlap_across_splits_are_refused(data, tmp_path, rng):
 def test_no_table_is_overwritten(written, data):
     with pytest.raises(UserError, match="exists already"):
         kc.inspect_dataset(data, manifest=data / "t.csv")
+
+
+def adding(column, value_of):
+    return lambda rows: rows.insert(0, column, [value_of(n) for n in range(len(rows))])
+
+
+def shouting(rows):
+    row = (rows["split"] == "test").idxmax()
+    rows.loc[row, ["group", "split"]] = rows.loc[row, "group"].upper(), "train"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (shouting, "groups have samples in several splits"),
+        (adding("Patient ID", lambda n: n % 3), "only the column group"),
+        (adding("name", lambda n: "Anna"), "uses the heading name"),
+        (adding("row", lambda n: n), "uses the heading row"),
+        (setting("label", "Cat"), "'Cat', 'cat'"),
+        (lambda rows: rows.update(rows.assign(file="x" + rows["file"])), "`data_dir`"),
+    ],
+)
+def test_what_could_be_misread_is_refused(written, change, message):
+    with pytest.raises(UserError, match=message):
+        kc.inspect_dataset(written(change))
+
+
+def test_a_users_own_column_is_set_aside(written):
+    assert kc.inspect_dataset(written(adding("catalog", str)))["ignored"] == ["the column catalog"]
+
+
+def test_rows_of_one_file_need_no_names(data, tmp_path):
+    found = assert_followed(FORMS["tsv"][0](data), tmp_path / "m.csv")
+    pd.read_csv(tmp_path / "m.csv").drop(columns="name").to_csv(tmp_path / "m.csv", index=False)
+    digests = prepared(tmp_path / "m.csv").dataset.samples.digests()
+    np.testing.assert_array_equal(digests, found.dataset.samples.digests())
+
+
+def test_a_row_that_is_added_to_folds_trains_in_the_others(data, tmp_path):
+    kc.inspect_dataset(
+        Writer(data).pictures("{name}/{id}.png"), folds=3, manifest=tmp_path / "m.csv"
+    )
+    rows = pd.read_csv(tmp_path / "m.csv")
+    rows.loc[0, ["split", "fold", "split_1", "split_2", "split_3"]] = "train", 2, None, None, None
+    rows.to_csv(tmp_path / "m.csv", index=False)
+    splits = prepared(tmp_path / "m.csv").manifest.all_splits().values()
+    assert [each[0] for each in splits] == ["train", "train", "test", "train"]
+
+
+def test_channels_go_by_their_names(data, tmp_path):
+    Writer(data).pictures("{name}/{id}_B2.png", "{name}/{id}_B10.png")
+    found = assert_followed(data, tmp_path / "m.csv", pattern="{label}/{case}_{channel}.png")
+    assert found.contract.encoding == "B2, B10"
+    pd.read_csv(tmp_path / "m.csv").iloc[:, ::-1].to_csv(tmp_path / "m.csv", index=False)
+    assert_same(prepared(tmp_path / "m.csv"), found)

@@ -151,10 +151,8 @@ class Manifest:
 
     @cached_property
     def recordings(self) -> np.ndarray:
-        """Each sample's name, but for a window that of its recording."""
-        if not self.shared("window"):
-            return self["name"]
-        return np.array(list(map(recording_of, self["name"])), object)
+        """Each sample's address. The windows of one recording share theirs."""
+        return np.array(addresses(self.samples), object)
 
     @property
     def clusters(self) -> np.ndarray:
@@ -262,9 +260,10 @@ def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return table_of({name: np.concatenate(each) for name, each in parts.items()})
 
 
-def recording_of(name: str) -> str:
-    """Return a window's name without its place, such as [0:1024]."""
-    return name.rpartition("[")[0] or name
+def addresses(table: pd.DataFrame) -> list[str]:
+    """Return for each row a text that says where its values are stored."""
+    columns = table.filter(regex=f"^(file|array|row|{CHANNEL_PREFIX}.*)$")
+    return list(map(repr, zip(*(columns[name].tolist() for name in sorted(columns)), strict=True)))
 
 
 def split_column(fold: int) -> str:

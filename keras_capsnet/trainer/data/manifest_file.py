@@ -22,6 +22,10 @@ from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import as_text, clean_name
 
 _ALWAYS_WRITTEN = ("file", "group", "split", "fold", "left_out")
+_MAIN = (*_ALWAYS_WRITTEN, "label", "mask")
+
+# These reasons follow from a split, and go when that is cleared.
+_OF_A_SPLIT = ("copies_of_held_out", "too_near", "trained_on")
 
 # These hold one value for all samples.
 _SHARED = ("kind", "window", "hop", "mask_form", "ignore_value")
@@ -44,7 +48,8 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
     for name in table:
         values = table[name].tolist()
         default = COLUMNS.get(name)
-        defaults = table["file"].tolist() if name == "name" else [default] * len(values)
+        is_file = name == "name" and manifest.shared("row") < 0 and not manifest.shared("window")
+        defaults = table["file"].tolist() if is_file else [default] * len(values)
         is_needed = name == target or name in _ALWAYS_WRITTEN or name not in COLUMNS
         if not is_needed and (values == defaults or name == "label"):
             continue
@@ -74,8 +79,9 @@ def read_manifest(path: Path) -> Manifest:
     root = Path(os.path.normpath(path.parent.resolve() / folder))
     for name in filter(_holds_paths, columns):
         columns[name] = [_within(folder, root, path, value) for value in columns[name]]
-    names = columns.get("name", columns["file"])
-    columns["name"] = [name or file for name, file in zip(names, columns["file"], strict=True)]
+    columns["name"] = _names(columns)
+    if not any(columns.get("split", ())):
+        columns["left_out"] = [x if x not in _OF_A_SPLIT else "" for x in columns["left_out"]]
     for name in filter(columns.__contains__, _SHARED):
         stated = set(columns[name]) - {COLUMNS[name]}
         if len(stated) > 1:
@@ -93,6 +99,19 @@ def read_manifest(path: Path) -> Manifest:
     )
 
 
+def _names(columns: Mapping[str, list[Any]]) -> list[str]:
+    """A sample without a name is called after its file, and its place there."""
+    names = []
+    for number, file in enumerate(columns["file"]):
+        place = {
+            name: columns[name][number] for name in ("array", "row", "start") if name in columns
+        }
+        marks = "".join(f"[{x}]" for name, x in place.items() if x != COLUMNS.get(name, ""))
+        stated = columns["name"][number] if "name" in columns else ""
+        names.append(stated or file + marks)
+    return names
+
+
 def _cells(path: Path) -> tuple[list[int], dict[str, list[str]]]:
     """Return the number of each row's line, and the cells of each column."""
     text = text_of(path).lstrip()
@@ -104,8 +123,8 @@ def _cells(path: Path) -> tuple[list[int], dict[str, list[str]]]:
     except csv.Error as error:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
     rows = dict(numbered)
-    names = [heading.lower() if heading.lower() in COLUMNS else heading for heading in headings]
-    if "file" not in names or not {"label", "mask"} & set(names) or not rows:
+    names = [heading.lower() if heading.lower() in _MAIN else heading for heading in headings]
+    if not ({"file", "left_out"} <= set(names) and {"label", "mask"} & set(names) and rows):
         raise UserError(
             f"{path} is a manifest, so it needs rows with a file, and a label or a mask."
         )
@@ -151,8 +170,7 @@ def _is_formula(text: str) -> bool:
 
 def _label(cell: str) -> tuple[str, ...]:
     parts = re.findall(r"(?:\\.|[^;])+", cell, re.DOTALL)
-    names = (clean_name(re.sub(r"\\([;\\])", r"\1", part)) for part in parts)
-    return tuple(filter(None, names))
+    return tuple(re.sub(r"\\([;\\])", r"\1", part) for part in parts)
 
 
 def _whole_number(cell: str) -> int:
@@ -169,7 +187,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "kind": _one_of(PREPROCESSORS),
     "mask_form": _one_of(("values", "colours", "blurred")),
     "label": _label,
-    "group": clean_name,
     "left_out": clean_name,
     "start": lambda cell: tuple(map(int, json.loads(cell))),
 }

@@ -42,7 +42,7 @@ def labelled_by_masks(manifest: Manifest, skip_unreadable: bool) -> Manifest:
                 )
             labels.append(tuple(each for each in map(name_of, codes) if each != ignored))
             digest = hashlib.sha256(np.ascontiguousarray(mask.codes, "<i4").data).digest()
-            digests[manifest["name"][row]] = digest
+            digests[manifest.samples.index[row]] = digest
             palette = max(palette, mask.palette, key=len)
     refuse_unless_skipped(problems, skip_unreadable and bool(labels))
 

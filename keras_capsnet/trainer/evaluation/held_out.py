@@ -29,7 +29,7 @@ from keras_capsnet.trainer.evaluation.scoring import (
     reconstruction_metrics,
     split_facts,
 )
-from keras_capsnet.trainer.opening import open_dataset, require_at_hand
+from keras_capsnet.trainer.opening import LAYOUT_FLAGS, open_dataset, require_at_hand
 from keras_capsnet.trainer.request import TABLE_FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.provenance import record_of, trained_on
@@ -142,23 +142,32 @@ def _own_manifest(run: Run, request: Request, runs: Sequence[Run]) -> Manifest |
 
     Without a request, the data is that of the first of the `runs`, and must be there.
     """
-    record, first = record_of(run), runs[0]
-    selection = replace(run.recipe.data, **_place(request, first.recipe.data))
-    if request.get("dataset") or run is not first:
-        with suppress(UserError):
-            if request.get("dataset"):
-                is_own = record.is_all_of(selection)
-            else:
-                is_own = run.config.data_fingerprint == first.config.data_fingerprint
-            return record.manifest(selection) if is_own else None
+    record, first, stored = record_of(run), runs[0], run.recipe.data
+    selection = replace(stored, **_place(request, first.recipe.data))
+    if any(
+        request.get(flag, getattr(stored, flag)) != getattr(stored, flag) for flag in LAYOUT_FLAGS
+    ):
+        if not request.get("dataset"):
+            request.refuse(
+                "The run's own data is read as in training. Give `dataset`, or drop", *LAYOUT_FLAGS
+            )
         return None
+    if request.get("dataset"):
+        with suppress(UserError):  # Reading it as other data will say what is wrong.
+            manifest = record.manifest(selection)
+            if manifest and record.is_all_of(manifest, selection):
+                return manifest
+        return None
+    if run is not first:
+        is_same = run.config.data_fingerprint == first.config.data_fingerprint
+        return record.manifest(selection) if is_same else None
     require_at_hand(selection)
     if manifest := record.manifest(selection):
         return manifest
     raise UserError(
-        f"{selection.dataset} has changed since training, so the run's test split is gone. "
-        "metrics.json has its results. To test on all that it has not been trained on, give the "
-        "data as `dataset`."
+        f"{selection.dataset} has changed since training, or the run's samples.csv has, so its "
+        "test split is gone. metrics.json has its results. If the files have moved, give "
+        "`data_dir`. To test on all that it has not been trained on, give the data as `dataset`."
     )
 
 

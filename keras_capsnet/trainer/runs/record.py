@@ -16,14 +16,10 @@ from keras_capsnet.trainer.data import sources
 from keras_capsnet.trainer.data.duplicates import Marks
 from keras_capsnet.trainer.data.groups import TrainedOn
 from keras_capsnet.trainer.data.loader import Dataset
-from keras_capsnet.trainer.data.manifest import Manifest, recording_of
+from keras_capsnet.trainer.data.manifest import Manifest, addresses
 from keras_capsnet.trainer.data.manifest_file import is_manifest, read_manifest, write_manifest
-from keras_capsnet.trainer.opening import (
-    fingerprint,
-    listed,
-    rooted,
-    surveyed,
-)
+from keras_capsnet.trainer.data.users_manifest import rooted
+from keras_capsnet.trainer.opening import fingerprint, listed, surveyed
 from keras_capsnet.trainer.runs.files import read_array, reading, write_array, write_arrays
 from keras_capsnet.trainer.tasks import task_of
 
@@ -91,29 +87,51 @@ class Record:
         return read_manifest(self.file)
 
     def manifest(self, selection: DataRecipe, arrays: Any = None) -> Manifest | None:
-        """Return the run's manifest, if the place that `selection` names holds its samples."""
+        """Return the run's manifest, if the data that `selection` names holds its samples.
+
+        That data may have more by now. It must not give the run's own other labels, because the
+        user would think that those count.
+        """
+        manifest = self._found(selection, arrays)
+        if manifest is None:
+            return None
+        is_same_place = selection.dataset == self.recipe.data.dataset
+        try:
+            today = listed(selection, arrays)
+        except UserError:  # A folder need not be recognised again, but another table must be read.
+            return manifest if is_same_place or manifest.origin == Path(selection.dataset) else None
+        labels = dict(zip(addresses(today.table), today.table["label"], strict=True))
+        own = addresses(manifest.samples)
+        is_there = today.origin.resolve() == manifest.origin.resolve() or "catalog" in today.table
+        if not is_same_place and not (is_there and labels.keys() >= set(own)):
+            return None
+        if not task_of(manifest).has_labels or manifest.shared("start")[1:]:
+            return manifest  # Masks are in the checksum, and a scene has many labels.
+        classes = set(manifest.classes)
+        pairs = (
+            (labels.get(at, label), label) for at, label in zip(own, manifest["label"], strict=True)
+        )
+        return (
+            manifest if all(classes.intersection(now) == set(then) for now, then in pairs) else None
+        )
+
+    def is_all_of(self, manifest: Manifest, selection: DataRecipe) -> bool:
+        """Return whether the data that gave `manifest` has no other samples or splits."""
+        today = listed(selection)
+        if today.is_split:
+            return manifest.has_splits_of(today)
+        return set(addresses(today.samples)) <= set(addresses(manifest.table))
+
+    def _found(self, selection: DataRecipe, arrays: Any) -> Manifest | None:
+        """Return the stored manifest, at the first place where its samples are unchanged."""
         facts = {name: self.facts[name] for name in ("layout", "multi_label", "overlap", "classes")}
         for manifest in self._at_each_place(self.splits(), selection, arrays):
             with suppress(UserError):
                 manifest = surveyed(manifest, selection)
                 manifest = replace(manifest, **facts, notes=tuple(self.facts["notes"]))
                 if _checksum(manifest) == self.facts["checksum"]:
-                    return None if _is_relabelled(manifest, selection, arrays) else manifest
+                    return manifest
         return None
-
-    def is_all_of(self, selection: DataRecipe) -> bool:
-        """Return whether data holds no other samples than the run's, and no other splits."""
-        try:
-            today = listed(selection)
-        except UserError:  # The run does not need its data to be recognised again.
-            return True
-        stored = self.splits()
-        if today.is_split:
-            return stored.has_splits_of(today)
-        return set(today["name"]) <= {
-            *stored.table["name"],
-            *map(recording_of, stored.table["name"]),
-        }
 
     def load(self, manifest: Manifest) -> Dataset:
         """Decode the run's own samples as its first step saw them."""
@@ -125,18 +143,21 @@ class Record:
     ) -> Iterator[Manifest]:
         """Yield the manifest with each root at which its files may be now."""
         if arrays is not None:
-            in_memory = manifest.assign(file="", mask="")
-            yield replace(in_memory, arrays=sources.read_arrays(arrays, selection).arrays)
+            given = sources.read_arrays(arrays, selection)
+            yield replace(manifest.assign(file="", mask=""), root=given.root, arrays=given.arrays)
             return
         before, path = self.recipe.data, Path(selection.dataset)
         if (selection.dataset, selection.data_dir) == (before.dataset, before.data_dir):
             yield rooted(manifest, self.facts["origin"])
+            yield rooted(manifest, manifest.root)  # The run may have moved along with its data.
         if selection.data_dir:
             yield rooted(manifest, selection.data_dir)
         place = sources.locate(selection.dataset)
-        if place is None or place.is_dir():
+        if place is None:  # A name in the catalog.
+            yield from [manifest] if "catalog" in manifest.table else []
+        elif place.is_dir():
             archive = path if path.is_file() else None
-            yield replace(manifest, root=place or Path(), archive=archive, cache={})
+            yield replace(manifest, root=place, archive=archive, cache={})
         elif is_manifest(place):
             yield rooted(manifest, read_manifest(place).root)
         else:  # A file of all samples may have another name now.
@@ -146,26 +167,6 @@ class Record:
                     **{column: np.where(is_it, place.name, manifest[column])}
                 )
             yield rooted(manifest, place.parent)
-
-
-def _is_relabelled(manifest: Manifest, selection: DataRecipe, arrays: Any) -> bool:
-    """Return whether the data now gives any of a run's samples another label.
-
-    The run would not use it, and the user would think that it did.
-    """
-    if not task_of(manifest).has_labels:  # Other targets are part of the checksum.
-        return False
-    try:
-        today = listed(selection, arrays)
-    except UserError:  # The run does not need its data to be recognised again.
-        return False
-    labels, classes = dict(zip(today["name"], today["label"], strict=True)), set(manifest.classes)
-    for name, recording, label in zip(
-        manifest["name"], manifest.recordings, manifest["label"], strict=True
-    ):
-        if classes.intersection(labels.get(name, labels.get(recording, label))) != set(label):
-            return True
-    return False
 
 
 def _checksum(manifest: Manifest) -> str:

@@ -74,7 +74,7 @@ class Segmentation(Task):
         return labelled_by_masks(manifest, selection.skip_unreadable)
 
     def identity(self, manifest: Manifest) -> bytes:
-        digests = (manifest.cache["mask digests"][name] for name in manifest["name"])
+        digests = (manifest.cache["mask digests"][row] for row in manifest.samples.index)
         return manifest.labels.astype("<i4").tobytes() + b"".join(digests)
 
     def check(self, manifest: Manifest, request: Request) -> None:

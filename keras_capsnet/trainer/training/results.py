@@ -63,6 +63,7 @@ def write_results(
             tested.metrics["calibration_error"] = calibration_error(probabilities, test.labels)
 
     model, folds = whole(job.model, trained.model), job.data.manifest.tested_folds
+    run.report_file.unlink(missing_ok=True)  # It would be of a model that has trained on since.
     run.write_history(progress.history)
     run.write_model(model)
     write_predictions(run.predictions_file, model, *tested[:2], folds, probabilities)

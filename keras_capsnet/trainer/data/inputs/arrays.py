@@ -68,7 +68,7 @@ class ArrayInputs(Inputs):
 
     @cached_property
     def _recordings(self) -> list[Recording]:
-        return list({each.name: each for each in self._of_samples}.values())
+        return list({id(each): each for each in self._of_samples}.values())
 
     @cached_property
     def _sizes(self) -> np.ndarray:
@@ -196,7 +196,7 @@ class ArrayInputs(Inputs):
     def blocks(self, contract: InputContract) -> Iterator[Reader]:
         """Each recording is read once, when its turn comes."""
         samples = zip(self._of_samples, self.manifest["start"], strict=True)
-        for _, own in itertools.groupby(samples, lambda sample: sample[0].name):
+        for _, own in itertools.groupby(samples, lambda sample: id(sample[0])):
             recordings, starts = zip(*own, strict=True)
             x = recordings[0].values()
             if not self.window:
@@ -266,8 +266,8 @@ def _inputs_in(path: Path, contract: InputContract) -> ArrayInputs:
         for name, x in zip(names, arrays, strict=True)
     ]
     require_alike(recordings)
-    manifest = Manifest.of(Path(), {"name": names, "kind": contract.kind})
-    manifest.cache["recordings"] = dict(zip(names, recordings, strict=True))
+    manifest = Manifest.of(Path(), {"file": names, "name": names, "kind": contract.kind})
+    manifest.cache["recordings"] = dict(zip(manifest.recordings, recordings, strict=True))
     whole = ArrayInputs(manifest)
     if whole._filled:
         log.warning(f"Filled {whole._filled:,} missing value(s) in {path}.")

@@ -18,6 +18,7 @@ from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, Manifest
 from keras_capsnet.trainer.data.sources import stored_arrays
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.progress import progress_bar
+from keras_capsnet.utils.text import in_natural_order
 
 
 class Recording(NamedTuple):
@@ -59,18 +60,21 @@ class Recording(NamedTuple):
 
 def recordings_of(manifest: Manifest) -> list[Recording | Unreadable]:
     """Return each sample's recording, or why it cannot be read. Windows share theirs."""
-    known, names = manifest.cache.setdefault("recordings", {}), manifest.recordings
-    _, firsts = np.unique(pd.factorize(names)[0], return_index=True)
-    new = [row for row in firsts.tolist() if names[row] not in known]
+    known, keys = manifest.cache.setdefault("recordings", {}), manifest.recordings
+    _, firsts = np.unique(pd.factorize(keys)[0], return_index=True)
+    new = [row for row in firsts.tolist() if keys[row] not in known]
     if new:
         with progress_bar("Checking the samples", len(new), "sample") as bar:
             for row, load in zip(new, _loaders(manifest.only(np.array(new))), strict=True):
+                name = manifest["name"][row]
+                if manifest.shared("window"):  # It ends in the window's place, such as [0:1024].
+                    name = name.rpartition("[")[0] or name
                 try:
-                    known[names[row]] = Recording.of(names[row], load)
+                    known[keys[row]] = Recording.of(name, load)
                 except Unreadable as error:
-                    known[names[row]] = error
+                    known[keys[row]] = error
                 bar.update()
-    return [known[name] for name in names]
+    return [known[key] for key in keys]
 
 
 def require_alike(recordings: list[Recording]) -> None:
@@ -86,12 +90,13 @@ def from_array(x: np.ndarray, encoding: str = "") -> Values:
 
 def _loaders(manifest: Manifest) -> Iterator[Callable[[], Values]]:
     kind, root = manifest.shared("kind"), manifest.root
-    channels = [name for name in manifest.table if name.startswith(CHANNEL_PREFIX)]
+    channels = in_natural_order(name for name in manifest.table if name.startswith(CHANNEL_PREFIX))
     if manifest.shared("row") >= 0:
         return (partial(from_array, x) for run in stored_arrays(manifest) for x in run)
     if channels:
         cases = zip(*(manifest[name] for name in channels), strict=True)
-        return (partial(_from_channels, [root / file for file in case], kind) for case in cases)
+        names = ", ".join(name.removeprefix(CHANNEL_PREFIX) for name in channels)
+        return (partial(_from_channels, [root / x for x in case], kind, names) for case in cases)
     return (partial(_from_file, root / file, kind) for file in manifest["file"])
 
 
@@ -100,7 +105,7 @@ def _from_file(path: Path, kind: str) -> Values:
     return values._replace(array=channels_last(values.array, kind))
 
 
-def _from_channels(paths: list[Path], kind: str) -> Values:
+def _from_channels(paths: list[Path], kind: str, names: str) -> Values:
     """Stack the files of a case. Plain images may be among them."""
     parts = [
         _from_file(path, kind) if ending_of(path) in READERS else _from_image(path)
@@ -108,7 +113,8 @@ def _from_channels(paths: list[Path], kind: str) -> Values:
     ]
     if len({(part.array.shape[:-1], part.encoding) for part in parts}) > 1:
         raise ValueError(f"its channels differ in their size or their rate: {some(paths)}")
-    return parts[0]._replace(array=np.concatenate([part.array for part in parts], axis=-1))
+    stacked = np.concatenate([part.array for part in parts], axis=-1)
+    return Values(stacked, parts[0].encoding or names, parts[0].group)
 
 
 def _from_image(path: Path) -> Values:

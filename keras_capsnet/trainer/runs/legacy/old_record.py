@@ -17,7 +17,7 @@ class OldRecord(Record):
     def updated(self, manifest: Manifest) -> Mapping[str, Any]:
         return self.facts
 
-    def is_all_of(self, selection: DataRecipe) -> bool:
+    def is_all_of(self, manifest: Manifest, selection: DataRecipe) -> bool:
         return True  # Otherwise `manifest` would have found nothing.
 
 
