@@ -29,7 +29,7 @@ from keras_capsnet.trainer.data.sources.names import (
 from keras_capsnet.trainer.data.sources.place import Place, subfolders, visible, walk
 
 # A split's lone subfolder with one of these names is no class.
-_WRAPPERS = ("images", "imgs", "data", "photos", "images")
+_WRAPPERS = ("images", "imgs", "data", "photos", "pictures")
 
 
 def read_if_clear(place: Place) -> Manifest | None:

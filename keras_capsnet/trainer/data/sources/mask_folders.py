@@ -30,7 +30,7 @@ from keras_capsnet.trainer.data.sources.tables.columns import Sheet, has_labels
 from keras_capsnet.trainer.data.sources.tables.search import find_table, table_files
 
 # The `role_of` a folder of inputs.
-_INPUTS = re.compile(r"(jpeg)?(image|img|input|scan|volume|photo|image|frame)s?(tr|ts)?|raw")
+_INPUTS = re.compile(r"(jpeg)?(image|img|input|scan|volume|photo|picture|frame)s?(tr|ts)?|raw")
 
 
 def read(place: Place) -> Manifest | None:

@@ -24,8 +24,8 @@ GROUPS_IN_PATHS = {
     BY_FOLDER: re.compile(r"(?<=^/)[^/]+(?=/)"),  # Only for inputs without classes.
 }
 
-_FILLER = re.compile(r"[\W_\d]|set|list|data|images?|imgs?|photos?|images?")
-_CONTAINERS = re.compile(r"image|img|photo|image|part|batch|fold")
+_FILLER = re.compile(r"[\W_\d]|set|list|data|images?|imgs?|photos?|pictures?")
+_CONTAINERS = re.compile(r"image|img|photo|picture|part|batch|fold")
 _DOWNLOAD_PARTS = re.compile(
     r"(jpeg)?images|imgs|annotations?|labels|meta(data)?|segmentations?|examples"
 )

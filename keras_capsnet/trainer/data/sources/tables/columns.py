@@ -16,7 +16,7 @@ from keras_capsnet.trainer.data.sources.tables.table import NO, YES, Table
 from keras_capsnet.utils.text import clean_name
 
 # Headings are matched in lower case, without spaces or punctuation.
-_FILE = re.compile(r"(file|image|img|image|photo)s?(name|path|file|id)?|path|fname|name")
+_FILE = re.compile(r"(file|image|img|picture|photo)s?(name|path|file|id)?|path|fname|name")
 _ROW_NUMBER = re.compile(r"index|idx|unnamed\d*|")
 _KIND = r"(label|class|classe|category|categorie|tag|target)s?"
 _LABEL, _LABEL_ID = re.compile(rf"{_KIND}(name)?\d*"), re.compile(rf"{_KIND}(id|idx|index)s?")
