@@ -106,7 +106,7 @@ def manifest_of(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
     stored = [(file, name) for file, path in paths.items() for name in names_in(path)]
     unused = [each[1] for each in stored if each not in used and each[1] not in ("", _AFFNIST)]
     manifest = replace(_samples(place, parts, kind), unused=tuple(unused))
-    column_flags = ["group_column"] if any(part.groups for part in parts) else []
+    column_flags = ["group"] if any(part.groups for part in parts) else []
     layout = [_in_words(place, part) for part in parts]
     return with_unused(manifest, place, layout, paths.values(), column_flags)
 

@@ -12,11 +12,11 @@ from keras_capsnet.trainer.data.sources.tables.search import labelled_by_split, 
 
 def read(place: Place) -> Manifest | None:
     """Read the table that the user has named, or a folder's table for each split."""
-    tables, folder, finder = main_tables(place)
+    tables, finder = main_tables(place)
     if not tables or tables[0].holds_values:
         return None
     try:
-        tables = labelled_by_split(tables, folder, finder)
+        tables = labelled_by_split(tables, finder)
     except NoSuchColumn:
         if class_folders.names_a_column(place) or not class_in_names.split_folders(place):
             raise

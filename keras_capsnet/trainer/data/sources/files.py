@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,9 @@ from keras_capsnet.trainer.data.sources.masks import with_masks, with_masks_from
 from keras_capsnet.trainer.data.sources.names import with_split
 from keras_capsnet.trainer.data.sources.place import WrongRow, relative
 from keras_capsnet.trainer.data.sources.tables.table import (
-    Row,
     Table,
-    column_flags,
     require_labels,
+    roles_in,
 )
 from keras_capsnet.trainer.data.sources.unused import with_unused
 from keras_capsnet.utils.text import clean_name
@@ -37,6 +36,17 @@ class Sample:
     columns: dict[str, Any] = field(default_factory=dict)
     #: The split that tables with labels gave it, and the one that lists without any gave it.
     listed_in: dict[bool, str] = field(default_factory=dict)
+
+    def update(self, row: Any, has_labels: bool, where: str) -> None:
+        """Add what one of `Table.rows` says."""
+        if row.given and self.listed_in.setdefault(has_labels, row.given) != row.given:
+            raise WrongRow(f"{where} is in two splits. Keep it in one.")
+        if row.group and self.group not in ("", row.group):
+            raise WrongRow(f"{where} is in two groups. Keep it in one.")
+        self.split = row.given or self.split
+        self.group = row.group or self.group
+        self.line = self.line or row.row
+        self.labels.update(row.label)
 
 
 class FileList:
@@ -68,44 +78,41 @@ class FileList:
     def add_table(self, table: Table) -> None:
         """Add what a table says. Only one with labels adds samples."""
         self.tables.append(table)
-        self.splits |= {table.split, *table.splits.values()} - {""}
+        self.splits |= table.all_splits
         index = _numbered_paths(table.index) if table.index else {}
         spellings: dict[str, str] = {}
-        lost = []
-        for row in table.rows():
-            where = f"{table.path}, line {row.line}: {row.file!r}"
-            names = self.finder.matches(index.get(row.file, row.file), row.split)
+        lost = {}
+        for row in table.rows().itertuples():
+            where = f"{table.path}, line {row.row}: {row.file!r}"
+            names = self.finder.matches(index.get(row.file, row.file), row.given)
             if len(names) > 1:
                 raise WrongRow(
                     f"{where} may be any of {some(names, 3)}. Write its path, or give the folder "
                     "of the samples as `data_dir`."
                 )
-            if not names:
-                lost += [row] if table.labels or row.split or row.group else []
-            elif table.labels or names[0] in self.samples:
+            if names and (table.labels or names[0] in self.samples):
                 first = spellings.setdefault(names[0], row.file)
                 if first != row.file and not self.finder.exact(row.file):
                     raise WrongRow(f"{where} and {first!r} are both {names[0]}.")
-                sample = self.samples.setdefault(names[0], Sample(row.split))
-                _update(sample, row, bool(table.labels), where)
-        self._add_missing(table, lost)
-
-    def _add_missing(self, table: Table, rows: Sequence[Row]) -> None:
-        if rows and not self.place.flags.skip_unreadable:
-            lines = some((f"line {row.line}: {row.file!r}" for row in rows), separator="; ")
+                sample = self.samples.setdefault(names[0], Sample(row.given))
+                sample.update(row, bool(table.labels), where)
+            elif not names and (table.labels or row.given or row.group):
+                lost[f"line {row.row}: {row.file!r}"] = row.file
+        if lost and not self.place.flags.skip_unreadable:
             raise WrongRow(
-                f"{table.path} lists files that are not in {self.finder.root}: {lines}. Correct "
-                "those lines, or leave them out with `skip_unreadable`. `data_dir` names another "
-                "folder for a table's files."
+                f"{table.path} lists files that are not in {self.finder.root}: "
+                f"{some(lost, 10, '; ')}. Correct those lines, or leave them out with "
+                "`skip_unreadable`. `data_dir` names another folder for a table's files."
             )
-        self._missing += [row.file for row in rows]
+        self._missing += lost.values()
 
     def forget_splits(self) -> None:
         """Take all samples out of the training split, for lists to say which are in it."""
         for sample in self.samples.values():
             sample.split = ""
         self.folders = {x: words.replace(" (train)", "") for x, words in self.folders.items()}
-        self.tables = [replace(table, split="") for table in self.tables]
+        for table in self.tables:
+            table.split = ""
 
     def classes(self) -> list[str]:
         """Return the classes that have a folder, which may be empty. One of tables is none."""
@@ -126,7 +133,7 @@ class FileList:
             parts.append(f"masks in {some(map(self.place.name_of, mask_folders))}")
         manifest = manifest.with_left_out(self._files(self._missing), "missing")
         metadata = [path for table in self.tables for path in (table.path, table.index) if path]
-        return with_unused(manifest, self.place, parts, metadata, column_flags(self.tables))
+        return with_unused(manifest, self.place, parts, metadata, roles_in(self.tables))
 
     def _labelled(self) -> Manifest:
         names = list(self.samples) if self.folders else sorted(self.samples)
@@ -171,14 +178,3 @@ def class_name(folder: Path) -> str:
 def _numbered_paths(index: Path) -> dict[str, str]:
     lines = (line.strip().partition(" ") for line in text_of(index).splitlines())
     return {number: path for number, _, path in lines}
-
-
-def _update(sample: Sample, row: Row, has_labels: bool, where: str) -> None:
-    if row.split and sample.listed_in.setdefault(has_labels, row.split) != row.split:
-        raise WrongRow(f"{where} is in two splits. Keep it in one.")
-    if row.group and sample.group not in ("", row.group):
-        raise WrongRow(f"{where} is in two groups. Keep it in one.")
-    sample.split = row.split or sample.split
-    sample.group = row.group or sample.group
-    sample.line = sample.line or row.line
-    sample.labels |= row.labels

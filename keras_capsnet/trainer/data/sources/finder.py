@@ -4,14 +4,18 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
 
 from keras_capsnet.trainer.data.sources.masks import lies_among_masks
 from keras_capsnet.trainer.data.sources.names import split_within
 from keras_capsnet.trainer.data.sources.place import Place, stem_of
 from keras_capsnet.utils.text import clean_name
+
+_T = TypeVar("_T")
 
 # A table may still have the ending from before its images were converted.
 _OLD_ENDING = re.compile(r"\.(dcm|jpe?g|png|tiff?|bmp)$")
@@ -50,8 +54,11 @@ class Finder:
         found = [
             name for name in found if all(map(str.__eq__, _parts_backwards(name)[1:], folders))
         ]
-        found = [name for name in found if not lies_among_masks(name)] or found
-        return [name for name in found if split in map(split_within, name.split("/")[:-1])] or found
+
+        def likelihood(name: str) -> tuple[bool, bool]:
+            return not lies_among_masks(name), split in map(split_within, name.split("/")[:-1])
+
+        return best(found, likelihood)
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -61,6 +68,13 @@ class Finder:
             for key in {path.name, path.stem, stem_of(path)}:
                 index[clean_name(key).casefold()].append(path.relative_to(self.root).as_posix())
         return index
+
+
+def best(candidates: Iterable[_T], likelihood: Callable[[_T], Any]) -> list[_T]:
+    """Return the candidates that share the highest likelihood."""
+    scores = {each: likelihood(each) for each in candidates}
+    highest = max(scores.values(), default=None)
+    return [each for each in scores if scores[each] == highest]
 
 
 def _parts_backwards(name: str) -> list[str]:

@@ -1,15 +1,16 @@
 """Reading splits and groups from the tables and lists beside labelled samples."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import DELIMITERS, text_of
 from keras_capsnet.trainer.data.sources.files import FileList
-from keras_capsnet.trainer.data.sources.finder import Finder
+from keras_capsnet.trainer.data.sources.finder import Finder, best
 from keras_capsnet.trainer.data.sources.names import split_within, splits_among, words
 from keras_capsnet.trainer.data.sources.place import Place, relative
 from keras_capsnet.trainer.data.sources.tables.columns import Column, Sheet
@@ -42,7 +43,7 @@ def add_metadata(files: FileList, more: Sequence[Path] = ()) -> None:
     else:
         tables = _other_tables(files, paths, may_add_split=not is_undivided and bool(files.folders))
     for table in tables:
-        if table.split or table.splits or table.group is not None:
+        if table.all_splits or table.group is not None:
             files.add_table(table)
 
 
@@ -55,15 +56,17 @@ def _tables_of_splits(files: FileList, paths: Sequence[Path]) -> list[Table]:
             tables.append(cub)
         elif sheet := _sheet(files.finder, path):
             _require_agreement(sheet, files)
-            tables.append(replace(sheet.table, split="" if sheet.table.splits else name))
+            sheet.table.split = "" if sheet.table.splits else name
+            tables.append(sheet.table)
         elif split_within(name) or {"split", "splits"} & set(words(name)):
             raise UserError(
                 f"{path} is named like a split, but is no list of the samples. List their paths "
                 "in a .txt. To draw a random split instead, pass `split_column=none`."
             )
     splits = _splits_of_lists(place, tables)
-    tables = [replace(table, split=splits.get(table.split, "")) for table in tables]
-    if any("train" in (table.split, *table.splits.values()) for table in tables):
+    for table in tables:
+        table.split = splits.get(table.split, "")
+    if any("train" in table.all_splits for table in tables):
         files.forget_splits()  # Samples that the lists leave out are then in none.
     return tables
 
@@ -76,10 +79,13 @@ def _other_tables(files: FileList, paths: Sequence[Path], may_add_split: bool) -
         if not sheet:
             continue
         split = split_within(part_named(path, files.place.root))
-        table = replace(sheet.table, split_column=None, splits={})
+        table = sheet.table
+        table.split_column, table.splits = None, {}
         if may_add_split and split and split not in files.splits:
-            labels = _column_of_classes(sheet, set(files.classes()))
-            tables += [replace(table, split=split, labels=[labels.place])] if labels else []
+            classes = set(files.classes())
+            found = [each for each in sheet.columns if each.counts.keys() <= classes]
+            for column in best(found, lambda each: bool(each.is_named_label))[:1]:
+                tables.append(replace(table, split=split, labels=[column.place]))
         else:
             _require_agreement(sheet, files)
             tables.append(table)
@@ -115,11 +121,6 @@ def _sheet(finder: Finder, path: Path) -> Sheet | None:
     return sheet
 
 
-def _column_of_classes(sheet: Sheet, classes: set[str]) -> Column | None:
-    found = [each for each in sheet.columns if set(each.cells) <= classes]
-    return max(found, key=lambda each: each.is_named_label, default=None)
-
-
 def _splits_of_lists(place: Place, tables: Sequence[Table]) -> dict[str, str]:
     """Return the split for each name that tables have in `split`, unless a column gives those."""
     lists = [table.split for table in tables if split_within(table.split)]
@@ -151,7 +152,7 @@ def _require_agreement(sheet: Sheet, files: FileList) -> None:
     columns = [each for each in rest if each.is_named_label] or lone
     if not columns:
         return
-    folders = [(row.line, _class_of(files, row.file)) for row in table.rows()]
+    folders = table.cells[table.file].map(partial(_class_of, files))
     conflicts = [_conflicts(column, folders) for column in columns]
     if all(conflicts):
         raise UserError(
@@ -168,22 +169,16 @@ def _class_of(files: FileList, cell: str) -> str:
     return min(sample.labels) if sample else ""
 
 
-def _conflicts(column: Column, folders: Sequence[tuple[int, str]]) -> list[str]:
+def _conflicts(column: Column, folders: pd.Series) -> list[str]:
     """Describe the rows that keep the labels and the folders from matching one to one."""
-    rows = [
-        (line, folder, [label.strip() for label in re.split("[;|]", cell)])
-        for (line, folder), cell in zip(folders, column.cells, strict=True)
-        if folder and cell
-    ]
-    counts = Counter((folder, label) for _, folder, labels in rows for label in labels)
-    label_of: dict[str, str] = {}
-    folder_of: dict[str, str] = {}
-    found = []
-    for line, folder, labels in rows:
-        # Of a cell's several labels, the one that is commonest in its folder stands for the class.
-        _, label = max(((folder, each) for each in labels), key=counts.__getitem__)
-        first = (label_of.setdefault(folder, label), folder_of.setdefault(label, folder))
-        if first != (label, folder):
-            found.append(f"line {line} has {label!r} in {folder}/")
-    is_no_label = not column.is_named_label and len(folder_of) > len(rows) / 2
-    return [] if is_no_label else found
+    rows = pd.DataFrame({"folder": folders, "label": column.cells})
+    rows = rows[(rows != "").all(axis=1)]
+    rows = rows.assign(label=rows["label"].str.split(r"\s*[;|]\s*")).explode("label")
+    # Of a cell's several labels, the one that is commonest in its folder stands for the class.
+    rows["count"] = rows.groupby(["folder", "label"]).transform("size").to_numpy()
+    rows = rows.sort_values("count", ascending=False, kind="stable").groupby(level=0).first()
+    if not column.is_named_label and rows["label"].nunique() > len(rows) / 2:
+        return []  # It holds no labels.
+    pairs = rows.drop_duplicates()
+    odd = pairs[pairs.duplicated("folder") | pairs.duplicated("label")]
+    return [f"line {row.Index} has {row.label!r} in {row.folder}/" for row in odd.itertuples()]

@@ -19,14 +19,14 @@ def with_unused(
     place: Place,
     parts: Iterable[object],
     metadata: Iterable[Path] = (),
-    column_flags: Collection[str] = (),
+    roles: Collection[str] = (),
 ) -> Manifest:
     """Add the layout in words, what is not used, and a row for each unused sample.
 
     `parts` describe the layout. `metadata` are the files that were read and hold no sample.
-    `column_flags` are those for which a column was found. Any other that was given is refused.
+    `roles`, such as "label", are those that a column has. The flag of any other is refused.
     """
-    _require_flags_used(manifest, place, column_flags)
+    _require_flags_used(manifest, place, roles)
     columns = manifest.samples.filter(regex=f"^(file$|mask$|{CHANNEL_PREFIX})")
     used = {located(manifest.root, name) for name in set(columns.to_numpy().flat) - {""}}
     used.update(metadata)
@@ -65,10 +65,9 @@ def _with_rows(manifest: Manifest, samples: list[Path], used: set[Path]) -> Mani
     return manifest
 
 
-def _require_flags_used(manifest: Manifest, place: Place, column_flags: Collection[str]) -> None:
-    has_test = (manifest.table["given"] == "test").any()
-    found = {*column_flags, "test_set"} if has_test else column_flags
+def _require_flags_used(manifest: Manifest, place: Place, roles: Collection[str]) -> None:
+    found = {*roles, *{"test"}.intersection(manifest.table["given"])}
     for flag in NAMING_FLAGS:
         given = getattr(place.flags, flag)
-        if given not in ("", "none") and flag not in found:
+        if given not in ("", "none") and flag.partition("_")[0] not in found:
             raise UserError(f"`{flag}`: no column or split of {place.path} is called {given!r}.")

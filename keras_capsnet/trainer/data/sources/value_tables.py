@@ -27,15 +27,14 @@ from keras_capsnet.trainer.data.sources.tables.search import (
 )
 from keras_capsnet.trainer.data.sources.tables.table import (
     Table,
-    column_flags,
-    records,
     require_labels,
+    roles_in,
 )
 from keras_capsnet.trainer.data.sources.tables.values import (
+    find_pixels,
+    find_signals,
     may_be_images,
     values_in,
-    with_pixels,
-    with_signals,
 )
 from keras_capsnet.trainer.data.sources.unused import with_unused
 
@@ -65,20 +64,15 @@ def manifest_of(place: Place, tables: Sequence[Table]) -> Manifest:
     """Return the samples of tables whose columns are known. A sample's `row` is its line."""
     shape, axes, blocks = tables[0].shape, tables[0].axes, []
     for table in tables:
-        found, rows = {}, []
-        for row in table.rows():
-            found[row.line] = values_in(table, (row.line, row.cells))
-            if found[row.line].size != math.prod(shape):
-                raise WrongRow(f"{table.path}, line {row.line} is not as long as the first row.")
-            rows.append(row._replace(cells=[]))
         columns = _as_ranges(table.values)
-        place.cache[table.path, columns] = found
+        found = place.cache[table.path, columns] = {}
+        for line, cells in table.records():
+            found[line] = values_in(table, line, cells)
+            if found[line].size != math.prod(shape):
+                raise WrongRow(f"{table.path}, line {line} is not as long as the first row.")
         block = {
+            **table.rows().to_dict("list"),
             "file": place.name_of(table.path),
-            "row": list(found),
-            "label": [tuple(sorted(row.labels)) for row in rows],
-            "given": [row.split for row in rows],
-            "group": [row.group for row in rows],
             "kind": "signal" if table.holds_signals else "picture",
             "format": "table",
             "delimiter": _NAMES[table.delimiter],
@@ -89,23 +83,22 @@ def manifest_of(place: Place, tables: Sequence[Table]) -> Manifest:
         blocks.append(block)
     manifest = manifest_of_rows(place, blocks)
     require_labels(manifest, place, manifest["row"].tolist())
-    return with_unused(manifest, place, tables, [x.path for x in tables], column_flags(tables))
+    return with_unused(manifest, place, tables, [x.path for x in tables], roles_in(tables))
 
 
 def read_rows(manifest: Manifest, cells: Cells, lines: np.ndarray) -> list[np.ndarray]:
     path = manifest.root / cells["file"]
     found = manifest.cache.setdefault((path, cells["values"]), {})
-    if not found.keys() >= set(lines.tolist()):
+    if not found.keys() >= set(lines):
         delimiter = {name: mark for mark, name in _NAMES.items()}[cells["delimiter"]]
-        table = Table(Place(path, DataRecipe()), path, text_of(path), delimiter, 1, [])
-        table = replace(
-            table, values=_from_ranges(cells["values"]), shape=json.loads(cells["shape"])
-        )
-        wanted = set(manifest["row"][manifest["file"] == cells["file"]].tolist())
-        for line, row in records(path, table.text, delimiter):
+        table = Table(Place(path, DataRecipe()), path, text_of(path), delimiter)
+        table.values = _from_ranges(cells["values"])
+        table.shape = json.loads(cells["shape"])
+        wanted = set(manifest["row"][manifest["file"] == cells["file"]])
+        for line, row in table.lines():
             if line in wanted:
-                found[line] = values_in(table, (line, row + [""] * max(table.values)))
-    return [folded_as(np.array([found[line] for line in lines.tolist()]), cells)]
+                found[line] = values_in(table, line, row + [""] * max(table.values))
+    return [folded_as(np.array([found[line] for line in lines]), cells)]
 
 
 def signals_for(path: Path, contract: InputContract) -> list[np.ndarray]:
@@ -117,12 +110,12 @@ def signals_for(path: Path, contract: InputContract) -> list[np.ndarray]:
         table = find_table(path, Finder(place, path))
         if not table or not table.holds_values:
             return []
-        table = with_signals(table)
+        find_signals(table)
     except UserError:
         return []
     if contract.shape[1] != table.shape[0]:  # A recording of many channels has wide rows too.
         return []
-    values = np.array([values_in(table, record) for record in table.records()])
+    values = np.array([values_in(table, *record) for record in table.records()])
     x = folded(values, table.shape, table.axes)
     if x.shape[1] == (contract.shape[0] or 0) + 1:  # One end may be a column of labels.
         ends = [end for end in (0, -1) if not (x[:, end] % 1).any()]
@@ -152,11 +145,13 @@ def _from_ranges(text: str) -> list[int]:
 
 def _labelled(place: Place) -> list[Table]:
     """Rows are images if they make squares of pixels, and else signals."""
-    tables, folder, finder = main_tables(place)
+    tables, finder = main_tables(place)
     if not tables or not tables[0].holds_values:
         return []
-    kind, described = place.flags.kind, []
+    kind = place.flags.kind
     for table in tables:
-        are_images = kind != "signal" and (kind or may_be_images(table))
-        described.append(with_pixels(table) if are_images else with_signals(table))
-    return labelled_by_split(described, folder, finder)
+        if kind != "signal" and (kind or may_be_images(table)):
+            find_pixels(table)
+        else:
+            find_signals(table)
+    return labelled_by_split(tables, finder)

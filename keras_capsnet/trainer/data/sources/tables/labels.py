@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
+
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.trainer.data.sources.tables.table import Row, Table
+from keras_capsnet.trainer.data.sources.tables.table import Table
 
 # Second rows for fewer than this share of the samples may be slips.
 _RARE = 0.1
@@ -14,22 +16,20 @@ _RARE = 0.1
 
 def require_clear_labels(table: Table) -> None:
     """Raise if two labels may be one class, or one label may be several."""
-    rows = [row._replace(cells=[]) for row in table.rows()]
-    first_line: dict[str, int] = {}
-    for row in rows:
-        for label in sorted(row.labels):
-            first_line.setdefault(label, row.line)
+    rows = table.rows()
+    labels = rows["label"].explode().dropna().drop_duplicates()
+    first_line = {label: line for line, label in labels.items()}
     _refuse_lookalikes(table.path, first_line)
     if not table.separator:
         _refuse_second_rows(table.path, rows)
         _refuse_lists(table.path, first_line, table.headings[table.labels[0]].lower())
 
 
-def _refuse_second_rows(path: Path, rows: Sequence[Row]) -> None:
+def _refuse_second_rows(path: Path, rows: pd.DataFrame) -> None:
     """Raise if a few rows that contradict others are all that gives samples several labels."""
-    first = {row.file: row.labels for row in reversed(rows)}
-    odd = [f"line {r.line}: {r.file!r}" for r in rows if r.file and r.labels != first[r.file]]
-    if 0 < len(odd) < _RARE * len(first) and all(len(row.labels) < 2 for row in rows):
+    files = rows.drop_duplicates(["file", "label"])["file"]
+    odd = [f"line {line}: {file!r}" for line, file in files[files.duplicated()].items() if file]
+    if 0 < len(odd) < _RARE * files.nunique() and max(map(len, rows["label"])) < 2:
         raise UserError(
             f"{path} gives a few samples a second label: {some(odd, separator='; ')}. Correct "
             'them. If a sample may have several labels, say so with `label_separator=";"`.'

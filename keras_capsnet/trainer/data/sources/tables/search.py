@@ -12,7 +12,7 @@ import numpy as np
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import DELIMITERS, NUMBER, as_number, text_of
 from keras_capsnet.trainer.data.manifest_file import is_manifest
-from keras_capsnet.trainer.data.sources.finder import Finder
+from keras_capsnet.trainer.data.sources.finder import Finder, best
 from keras_capsnet.trainer.data.sources.names import (
     is_part_of_a_download,
     split_within,
@@ -21,7 +21,7 @@ from keras_capsnet.trainer.data.sources.names import (
 )
 from keras_capsnet.trainer.data.sources.place import Place, files_in, located, subfolders
 from keras_capsnet.trainer.data.sources.tables.columns import Sheet, has_labels, is_file_heading
-from keras_capsnet.trainer.data.sources.tables.table import Record, Table, records
+from keras_capsnet.trainer.data.sources.tables.table import Record, Table
 from keras_capsnet.utils.text import clean_name
 
 ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl")
@@ -38,20 +38,25 @@ _HELD_OUT = re.compile(r"(?i)eval|h[eo]ld.?out")
 _Start = tuple[list[str], int]
 
 
-def main_tables(place: Place) -> tuple[list[Table], Path, Finder]:
-    """Return the tables that may give the labels, their folder, and a finder of their files."""
+def main_tables(place: Place) -> tuple[list[Table], Finder]:
+    """Return the tables that may give the labels, and a finder of their files.
+
+    Each table's `split` is the name by which it may be one.
+    """
     finder = finder_in(place, place.root)
     if place.path.is_file() and place.path.suffix.lower() in ENDINGS:
-        return [_required(finder)], place.root, finder
+        return [_required(finder)], finder
     for folder in place.nest if place.flags.file_column != "none" else ():
         finder, paths = finder_in(place, folder), table_files(folder)
         # A .txt may be anything, so it counts only if nothing else does.
         texts = [path for path in paths if path.suffix.lower() == ".txt"]
         for own in ([path for path in paths if path not in texts], texts):
-            if tables := [table for path in own if (table := find_table(path, finder))]:
-                of_files = [table for table in tables if not table.holds_values]
-                return of_files or tables, folder, finder
-    return [], place.root, finder
+            tables = [table for path in own if (table := find_table(path, finder))]
+            for table in tables:
+                table.split = part_named(table.path, folder)
+            if tables:
+                return best(tables, lambda table: not table.holds_values), finder
+    return [], finder
 
 
 def finder_in(place: Place, folder: Path) -> Finder:
@@ -60,29 +65,28 @@ def finder_in(place: Place, folder: Path) -> Finder:
     return Finder(place, located(Path.cwd(), data_dir) if data_dir else folder)
 
 
-def labelled_by_split(tables: list[Table], folder: Path, finder: Finder) -> list[Table]:
+def labelled_by_split(tables: list[Table], finder: Finder) -> list[Table]:
     """Return the table of each split, or the only one, with the roles of its columns."""
-    if len(tables) > 1 and not any(split_within(part_named(x.path, folder)) for x in tables):
-        tables = [table for table in tables if has_labels(table, finder)] or tables
-    tables = _by_split(tables, folder) if len(tables) > 1 else [replace(tables[0], split="train")]
-    return [Sheet(table, finder, finder.place.flags.file_column).labelled() for table in tables]
+    if len(tables) > 1 and not any(split_within(table.split) for table in tables):
+        tables = best(tables, lambda table: has_labels(table, finder))
+    if len(tables) > 1:
+        tables = _by_split(finder.place, tables)
+    else:
+        tables[0].split = "train"
+    for table in tables:
+        Sheet(table, finder, finder.place.flags.file_column).find_all_roles()
+    return tables
 
 
-def _by_split(tables: list[Table], folder: Path) -> list[Table]:
-    names = [part_named(table.path, folder) for table in tables]
+def _by_split(place: Place, tables: list[Table]) -> list[Table]:
+    names = [table.split for table in tables]
     # Beside the splits' tables, one that names no split lists all their samples again.
     parts = [name for name in names if split_within(name) or _HELD_OUT.search(name)]
-    splits = splits_among(
-        folder, names if len(parts) == 1 else parts, tables[0].place.flags.test_set
-    )
-    chosen = [
-        replace(table, split=splits[name])
-        for table, name in zip(tables, names, strict=True)
-        if name in splits
-    ]
-    if "train" not in splits.values() or len({table.split for table in chosen}) < len(chosen):
-        listed = some(table.place.name_of(table.path) for table in tables)
-        raise UserError(f"{folder} has several tables: {listed}. Give one as the data set.")
+    splits = splits_among(place.path, names if len(parts) == 1 else parts, place.flags.test_set)
+    chosen = [replace(x, split=splits[x.split]) for x in tables if x.split in splits]
+    if "train" not in splits.values() or len(set(splits.values())) < len(chosen):
+        listed = some(place.name_of(table.path) for table in tables)
+        raise UserError(f"{place.path} has several tables: {listed}. Give one as the data set.")
     return chosen
 
 
@@ -123,7 +127,7 @@ def find_table(path: Path, finder: Finder, delimiters: str = DELIMITERS) -> Tabl
     is_given = path == place.path
     try:
         text = text_of(path)
-        tops = {delimiter: _top_rows(path, text, delimiter) for delimiter in delimiters}
+        tops = {x: _top_rows(Table(place, path, text, x)) for x in delimiters}
     except UserError:
         if path.suffix.lower() == ".txt" and not (is_given or split_within(path.stem)):
             return None  # It may be prose.
@@ -151,11 +155,9 @@ def find_table(path: Path, finder: Finder, delimiters: str = DELIMITERS) -> Tabl
     return None
 
 
-def _top_rows(path: Path, text: str, delimiter: str) -> list[Record]:
-    """A plain list has one cell a row, which no table has. So it gets a second, empty one."""
-    more = [""] if delimiter == "\n" else []
-    top = islice(records(path, text, delimiter), _TITLE_ROWS)
-    return [(line, [*map(clean_name, cells), *more]) for line, cells in top]
+def _top_rows(table: Table) -> list[Record]:
+    top = islice(table.lines(), _TITLE_ROWS)
+    return [(line, list(map(clean_name, cells))) for line, cells in top]
 
 
 def _start_of_files(

@@ -5,8 +5,11 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
+
+import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import NUMBER, as_number
@@ -26,18 +29,7 @@ _LIST_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|(\d+(?![^,\s])|[^,\s][^,]*)")
 Record = tuple[int, list[str]]
 
 
-class Row(NamedTuple):
-    """What one row says. What its table has no column for is empty."""
-
-    line: int
-    file: str
-    labels: set[str]
-    split: str
-    group: str
-    cells: list[str]
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Table:
     """A table whose rows name samples or hold them. Its columns count from 0."""
 
@@ -46,16 +38,16 @@ class Table:
     text: str = field(repr=False)
     #: A space for lines of "path label", and a line break for a plain list.
     delimiter: str
-    first_line: int
+    first_line: int = 1
     #: One for each column. They are empty if the table has no header.
-    headings: list[str]
+    headings: Sequence[str] = ()
     holds_values: bool = False
     file: int | None = None
     #: A column for each value, or one for all, and how a row of them is `folded`.
-    values: list[int] = field(default_factory=list)
-    shape: list[int] = field(default_factory=list)
-    axes: list[int] = field(default_factory=list)
-    labels: list[int] = field(default_factory=list)
+    values: Sequence[int] = ()
+    shape: Sequence[int] = ()
+    axes: Sequence[int] = ()
+    labels: Sequence[int] = ()
     #: "cells" that `separator` divides, "lists" such as [0, 3], a "yes or no" for each class, or
     #: the files of "masks".
     label_form: str = "cells"
@@ -72,13 +64,34 @@ class Table:
     def holds_signals(self) -> bool:
         return len(self.shape) == 2
 
+    @property
+    def all_splits(self) -> set[str]:
+        return {self.split, *self.splits.values()} - {""}
+
     def name_of(self, column: int) -> str:
         return self.headings[column] or str(column + 1)
+
+    def lines(self) -> Iterator[Record]:
+        """Yield the rows that are not empty, with the header and any title."""
+        lines = io.StringIO(self.text, newline="")
+        if self.delimiter in " \n":
+            for number, line in enumerate(map(str.strip, lines), 1):
+                if line and line[0] != "#":
+                    # No table has one cell a row, so a plain list gets a second, empty one.
+                    yield number, _listed(line) if self.delimiter == " " else [line, ""]
+            return
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+        except csv.Error as error:
+            raise UserError(
+                f"{self.path}, line {reader.line_num}: {error}. Is a quote left open?"
+            ) from None
 
     def records(self) -> Iterator[Record]:
         """Yield the rows below the header, with a cell for each column."""
         width = len(self.headings)
-        for line, cells in records(self.path, self.text, self.delimiter):
+        for line, cells in self.lines():
             if line < self.first_line:
                 continue
             if "\n" in "".join(cells):
@@ -92,30 +105,39 @@ class Table:
 
     def _require_closed_quotes(self, cells: list[str]) -> None:
         """A note may span lines, but one that holds a sample's name has swallowed other rows."""
-        below = [line for cell in cells for line in cell.splitlines()[1:]]
-        swallowed = [cell.strip() for line in below for cell in line.split(self.delimiter)]
-        has_split_label = any("\n" in cell for i, cell in enumerate(cells) if i in self.labels)
-        if has_split_label or any(map(self.place.has_sample_ending, swallowed)):
+        below = self.delimiter.join(line for cell in cells for line in cell.splitlines()[1:])
+        if any(self.place.has_sample_ending(x.strip()) for x in below.split(self.delimiter)):
             raise UserError(f"{self.path}: is a quote left open in the row of {cells[0][:60]!r}?")
 
-    def rows(self) -> Iterator[Row]:
-        for line, cells in self.records():
-            file, split, group = (
-                "" if column is None else clean_name(cells[column])
-                for column in (self.file, self.split_column, self.group)
-            )
-            if self.split_column is not None and split not in self.splits:
-                raise WrongRow(f"{self.path}, line {line} has the new split {split!r}.")
-            split = self.splits.get(split, self.split)
-            # "P01" and "p01" are one patient.
-            yield Row(line, file, self._labels_in(cells), split, group.casefold(), cells)
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """The cells that are not `values`, by their line and their column."""
+        columns = sorted(set(range(len(self.headings))) - set(self.values))
+        rows = {line: [clean_name(cells[i]) for i in columns] for line, cells in self.records()}
+        return pd.DataFrame(rows.values(), list(rows), columns, object)
 
-    def _labels_in(self, cells: Sequence[str]) -> set[str]:
-        """Return a row's classes. By default, ";" and "|" divide a cell."""
-        clean = plain_label if self.holds_signals else clean_name
+    def rows(self) -> pd.DataFrame:
+        """Return each `row`'s line, with its `file`, `label`, `given` split and `group`."""
+        cells = self.cells
+        columns = {
+            "row": cells.index,
+            "file": cells.get(self.file, ""),
+            "label": list(map(self._labels_in, cells[list(self.labels)].to_numpy())),
+            "given": cells.get(self.split_column, ""),
+            "group": cells.get(self.group, ""),
+        }
+        rows = pd.DataFrame(columns, cells.index, dtype=object)
+        rows["given"] = [self.splits.get(cell, self.split) for cell in rows["given"]]
+        rows["group"] = rows["group"].map(str.casefold)  # "P01" and "p01" are one patient.
+        return rows
+
+    def _labels_in(self, cells: Sequence[str]) -> tuple[str, ...]:
+        """Return the classes in a row's cells of labels. By default, ";" and "|" divide one."""
         found = []
-        for column in self.labels:
-            cell = clean(cells[column])
+        for column, cell in zip(self.labels, cells, strict=True):
+            if "\n" in cell:
+                raise UserError(f"{self.path}: is a quote left open in the label {cell[:60]!r}?")
+            cell = plain_label(cell) if self.holds_signals else cell
             if self.label_form == "yes or no":
                 found += [self.name_of(column)] if cell.lower() in YES else []
             elif self.label_form == "lists":
@@ -124,39 +146,27 @@ class Table:
                 found.append(cell)
             else:
                 found += re.split(re.escape(self.separator) or "[;|]", cell)
-        return set(map(str.strip, found)) - {""}
+        return tuple(sorted(set(map(str.strip, found)) - {""}))
+
+    def roles(self) -> dict[str, Sequence[int]]:
+        """Return the columns of each role that the table has."""
+        roles: dict[str, Any] = {
+            "file": [self.file],
+            "label": self.labels,
+            "split": [self.split_column],
+            "group": [self.group],
+        }
+        return {role: places for role, places in roles.items() if places and None not in places}
 
     def __str__(self) -> str:
-        roles: dict[str, Sequence[int | None]] = {
-            "files": [self.file],
-            "labels": self.labels,
-            "splits": [self.split_column],
-            "groups": [self.group],
-        }
         found, used = [], set(self.values)
-        for role, places in roles.items():
-            if columns := [place for place in places if place is not None]:
-                found.append(f"{role} in column {some(map(repr, map(self.name_of, columns)), 5)}")
-                used.update(columns)
+        for role, columns in self.roles().items():
+            found.append(f"{role}s in column {some(map(repr, map(self.name_of, columns)), 5)}")
+            used.update(columns)
         if unused := [repr(name) for i, name in enumerate(self.headings) if name and i not in used]:
             found.append(f"and no use for {some(unused, 8)}")
         name = "the table" if self.path == self.place.path else self.place.name_of(self.path)
         return f"{with_split(name, self.split)}, with {', '.join(found)}"
-
-
-def records(path: Path, text: str, delimiter: str) -> Iterator[Record]:
-    """Yield the rows that are not empty."""
-    lines = io.StringIO(text, newline="")
-    if delimiter in " \n":
-        for number, line in enumerate(map(str.strip, lines), 1):
-            if line and line[0] != "#":
-                yield number, _listed(line) if delimiter == " " else [line]
-        return
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
-    except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
 
 def _listed(line: str) -> list[str]:
@@ -174,14 +184,9 @@ def plain_label(cell: str) -> str:
     return str(int(as_number(cell))) if is_real else clean_name(cell)
 
 
-def column_flags(tables: Sequence[Table]) -> list[str]:
-    """Return the flags for which one of the tables has a column."""
-    found = {
-        "label_column": any(table.labels for table in tables),
-        "split_column": any(table.splits for table in tables),
-        "group_column": any(table.group is not None for table in tables),
-    }
-    return [flag for flag, has_column in found.items() if has_column]
+def roles_in(tables: Sequence[Table]) -> set[str]:
+    """Return the roles for which one of the tables has a column."""
+    return {role for table in tables for role in table.roles()}
 
 
 def require_labels(manifest: Manifest, place: Place, lines: Sequence[int]) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,11 +17,7 @@ from keras_capsnet.trainer.data.sources.tables.search import (
     FEWEST_PIXELS,
     numbers_in,
 )
-from keras_capsnet.trainer.data.sources.tables.table import (
-    Record,
-    Table,
-    records,
-)
+from keras_capsnet.trainer.data.sources.tables.table import Table
 
 # Headings such as t17 and 1050.5nm differ only in this.
 _STEP = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
@@ -35,9 +30,8 @@ _COUNTER = re.compile(r"(?i)|unnamed.*|index|idx|id")
 _Columns = Sequence[Sequence[str]]
 
 
-def values_in(table: Table, record: Record) -> np.ndarray:
+def values_in(table: Table, line: int, cells: list[str]) -> np.ndarray:
     """Return a row's values, flat. Only a signal may lack some."""
-    line, cells = record
     values = [cells[column] for column in table.values]
     values = values if len(values) > 1 else values[0].split()
     try:
@@ -54,7 +48,7 @@ def values_in(table: Table, record: Record) -> np.ndarray:
 def may_be_images(table: Table) -> bool:
     if _TIME.fullmatch(table.headings[len(table.headings) // 2]):
         return False
-    top = islice(records(table.path, table.text, table.delimiter), 200)
+    top = islice(table.lines(), 200)
     rows = [numbers_in(cells) for line, cells in top if line >= table.first_line]
     is_packed = len(rows[0]) > len(table.headings)
     count = len(rows[0] if is_packed else _usual_columns(table))
@@ -62,16 +56,16 @@ def may_be_images(table: Table) -> bool:
     return bool(square_of(count) or square_of(count - 1)) and may_be_pixels(inner)
 
 
-def with_pixels(table: Table) -> Table:
+def find_pixels(table: Table) -> None:
     """Find the cell that holds all pixels, or the columns that hold one each, and their shape."""
     top = list(islice(table.records(), 200))
     packed = [i for i, cell in enumerate(top[0][1]) if len(cell.split()) >= FEWEST_PIXELS]
-    table = replace(table, values=packed[:1] or _pixel_columns(table))
-    rows = [values_in(table, record) for record in top]
+    table.values = packed[:1] or _pixel_columns(table)
+    rows = [values_in(table, *record) for record in top]
     alike = np.array([row for row in rows if len(row) == len(rows[0])])
-    shape, axes = folding_of(f"{table.path}: the", alike, "picture")
-    is_emnist = table.path.name.lower().startswith("emnist")  # It stores its images transposed.
-    return replace(table, shape=shape, axes=[1, 0, 2] if is_emnist else axes)
+    table.shape, table.axes = folding_of(f"{table.path}: the", alike, "picture")
+    if table.path.name.lower().startswith("emnist"):  # It stores its images transposed.
+        table.axes = [1, 0, 2]
 
 
 def _usual_columns(table: Table) -> list[int]:
@@ -102,30 +96,31 @@ def _pixel_columns(table: Table) -> list[int]:
     return places[1:] if first_varies else places[:-1]
 
 
-def with_signals(table: Table) -> Table:
-    """Return the table with its values' columns. Series such as x1… and y1… are channels."""
-    if not any(table.headings):  # The first row need not be the longest.
-        widest = max(len(cells) for _, cells in records(table.path, table.text, table.delimiter))
-        table = replace(table, headings=[""] * widest)
+def find_signals(table: Table) -> None:
+    """Find the columns of a signal's values. Series such as x1… and y1… are channels."""
+    has_header = any(table.headings)
+    if not has_header:  # The first row need not be the longest.
+        table.headings = [""] * max(len(cells) for _, cells in table.lines())
     columns = list(zip(*(cells for _, cells in table.records()), strict=False))
+    table.axes = [1, 0]
     for place, cells in enumerate(columns):
         steps = len(cells[0].split())
         if steps > len(columns) + 8:
-            return replace(table, values=[place], shape=[steps, 1], axes=[0, 1])
+            table.values, table.shape = [place], [1, steps]
+            return
 
     empty = {i for i, cells in enumerate(columns) if not any(cells)}
     channels = _channels(table, columns, empty)
     places = [i for channel in channels for i in channel]
-    has_header = any(table.headings)
     if not has_header and _counts_rows(columns[places[0]]):
-        table = replace(table, headings=["index", *map(str, range(len(columns) - 1))])
+        table.headings = ["index", *map(str, range(len(columns) - 1))]
         places.pop(0)
     if len(channels) == 1 and _lacks_label(table, {*places, *empty}):
         places.remove(_label_among(sorted(set(places) - empty), columns, table.path))
     if not has_header:  # An empty column between values is a missing step.
         places = sorted({*places, *empty.intersection(range(places[0], places[-1]))})
-    shape = [len(channels), len(places) // len(channels)]
-    return replace(table, values=places, shape=shape, axes=[1, 0])
+    table.values = places
+    table.shape = [len(channels), len(places) // len(channels)]
 
 
 def _lacks_label(table: Table, taken: set[int]) -> bool:
