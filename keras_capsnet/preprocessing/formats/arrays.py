@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_capsnet.errors import UserError, some
-from keras_capsnet.preprocessing.formats.images import MAX_FILE_BYTES, Unreadable, ending_of
-from keras_capsnet.preprocessing.formats.named_arrays import loader, names_in
+from keras_capsnet.errors import some
+from keras_capsnet.preprocessing.formats.images import decoding, ending_of
+from keras_capsnet.preprocessing.formats.named_arrays import ENDINGS as NAMED_ARRAYS
+from keras_capsnet.preprocessing.formats.named_arrays import names_in, read_array
 from keras_capsnet.preprocessing.formats.recordings import NO_CHANNEL, recording_in
 from keras_capsnet.preprocessing.formats.text import text_of
 
@@ -28,9 +29,9 @@ TIFF, TEXT = (".tif", ".tiff"), (".csv", ".tsv", ".txt")
 
 #: The endings of the files that may hold each kind.
 ENDINGS = {
-    "signal": (*TEXT, ".ts", ".arff", ".npy", ".npz", ".mat", ".wav"),
-    "bands": (*TIFF, ".npy", ".npz", ".mat"),
-    "volume": (".nii", *TIFF, ".npy", ".npz", ".mat"),
+    "signal": (*TEXT, ".ts", ".arff", *NAMED_ARRAYS, ".wav"),
+    "bands": (*TIFF, *NAMED_ARRAYS),
+    "volume": (".nii", *TIFF, *NAMED_ARRAYS),
 }
 
 # Shorter arrays in a file, such as a speed or a sampling rate, are notes beside the recording.
@@ -47,21 +48,14 @@ class Values(NamedTuple):
 
 def read_values(path: Path) -> Values:
     """Return a file's numbers, with its axes as they are stored."""
-    try:
+    with decoding(path):
         if ending_of(path) not in READERS:
             raise ValueError(f"an array must be in one of {', '.join(READERS)}")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes")
-        found = READERS[ending_of(path)](path)
-        array = found.array
+        array, encoding, group = READERS[ending_of(path)](path)
         if array.dtype.kind not in "biuf" or not array.size:
             raise ValueError(f"it holds no real numbers, but {array.dtype} of shape {array.shape}")
         require_within(array.shape)
-        return found._replace(array=np.asarray(array, "float32"))
-    except UserError as error:
-        raise Unreadable(str(error)) from None
-    except Exception as error:  # Each format's library has errors of its own.
-        raise Unreadable(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        return Values(np.asarray(array, "float32"), encoding, group)
 
 
 def require_within(shape: Sequence[int]) -> None:
@@ -99,8 +93,7 @@ def _arrays(path: Path) -> Values:
     """Several arrays of one length, as in a MATLAB file of sensors, are the channels."""
     if path.suffix.lower() == ".npy":
         return Values(np.load(path, mmap_mode="r", allow_pickle=False))
-    load = loader(path)
-    found = {name: load([".", name]) for name in sorted(names_in(path))}
+    found = {name: read_array(path, name) for name in sorted(names_in(path))}
     found = {n: x for n, x in found.items() if x.size >= _SHORTEST and x.dtype.kind in "biuf"}
     found = {n: x for n, x in found.items() if not NO_CHANNEL.fullmatch(n.lower())} or found
     if len(found) == 1:
@@ -151,7 +144,7 @@ def _tiff(path: Path) -> Values:
 #: By `ending_of`.
 READERS: dict[str, Callable[[Path], Values]] = {
     **dict.fromkeys(TEXT, _table),
-    **dict.fromkeys((".npy", ".npz", ".mat"), _arrays),
+    **dict.fromkeys(NAMED_ARRAYS, _arrays),
     **dict.fromkeys(TIFF, _tiff),
     ".wav": _sound,
     ".nii": _nifti,

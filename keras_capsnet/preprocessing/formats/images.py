@@ -63,11 +63,9 @@ def is_image(path: Path) -> bool:
     """Return whether a file is an image, by its ending or else by its content."""
     if ending_of(path) in IMAGE_ENDINGS:
         return True
-    try:
-        with opened(path):
-            return True
-    except Unreadable:
-        return False
+    with contextlib.suppress(Unreadable), opened(path):
+        return True
+    return False
 
 
 def read_image(path: Path, depth: Depth) -> Block:
@@ -97,21 +95,17 @@ def _split_alpha(pixels: np.ndarray) -> list[np.ndarray]:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[ImageFile]:
-    """Lend a file whose header has been read. Whatever goes wrong with it becomes `Unreadable`."""
+def decoding(path: Path) -> Iterator[None]:
+    """Check a file's size, and turn whatever goes wrong with it into `Unreadable`."""
     try:
         size = path.stat().st_size
         if not size:
             raise ValueError("empty file")
         if size > MAX_FILE_BYTES:
             raise ValueError(f"over the limit of {MAX_FILE_BYTES:,} bytes")
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(
-                    f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels"
-                )
-            yield image
+        yield
+    except UserError as error:
+        raise Unreadable(str(error)) from None
     except UnidentifiedImageError:
         if path.suffix.lower() in (".heic", ".heif") and "HEIF" not in _FORMATS:
             raise Unreadable(f"{path}: HEIC needs a decoder: pip install pillow-heif") from None
@@ -120,6 +114,18 @@ def opened(path: Path) -> Iterator[ImageFile]:
         raise Unreadable(f"{path}: out of memory. Scale it down, or allow more memory") from None
     except Exception as error:  # The decoders raise errors of many kinds.
         raise Unreadable(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[ImageFile]:
+    """Lend an image whose header has been read."""
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+    with decoding(path), path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(
+                f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels"
+            )
+        yield image
 
 
 def _tag(image: ImageFile, number: int) -> Any:
@@ -161,18 +167,13 @@ def _eight_bits(image: ImageFile) -> np.ndarray:
 
 def upright_pixels(image: ImageFile, pixels: np.ndarray) -> np.ndarray:
     """Return an image's pixels, with channels, turned as a viewer shows them."""
-    orientation = _orientation(image)
-    return pixels if orientation == 1 else np.asarray(upright(pixels, orientation))
-
-
-def _orientation(image: ImageFile) -> int:
-    """Return the orientation in the EXIF block, as browsers do. Pillow turns a TIFF by itself."""
-    image.load()  # In a PNG, the block may follow the pixels.
-    exif = Image.Exif()
+    image.load()  # In a PNG, the EXIF block may follow the pixels.
+    exif = Image.Exif()  # Browsers follow that block alone. Pillow turns a TIFF by itself.
+    orientation = 1
     with contextlib.suppress(Exception):  # A damaged block does not spoil the pixels.
         exif.load(image.info["exif"])
-        return list(range(9)).index(exif[ORIENTATION]) or 1
-    return 1
+        orientation = range(9).index(exif[ORIENTATION])
+    return np.asarray(upright(pixels, orientation)) if orientation > 1 else pixels
 
 
 def depth_of_files(paths: Iterable[Path]) -> Depth:

@@ -2,9 +2,8 @@
 
 import gzip
 import math
-import os
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,26 +14,18 @@ from keras_capsnet.errors import UserError
 
 ENDINGS = (".npz", ".npy", ".mat")
 
-#: Returns the array at a [file, name].
-Load = Callable[[Sequence[str]], np.ndarray]
 
-
-def loader(place: Path) -> Load:
-    """Return a function that loads arrays from the files at `place`."""
-
-    def load(address: Sequence[str]) -> np.ndarray:
-        path, name = Path(os.path.normpath(place / address[0])), address[1]
-        with _reading(path, name or "the array"), path.open("rb") as file:
-            if path.suffix.lower() == ".mat":
-                name, _, field = name.partition(".")
-                found = scipy.io.loadmat(file, variable_names=[name])[name]
-                return np.asarray(found[field][0, 0] if field else found)
-            if path.suffix.lower() in (".npy", ".npz"):
-                found = np.load(file, allow_pickle=False)
-                return np.asarray(found[name] if name else found)
-            return _idx(file.read())
-
-    return load
+def read_array(path: Path, name: str) -> np.ndarray:
+    """Return one of a file's arrays. A field of a MATLAB structure is named as "struct.field"."""
+    with _reading(path, name or "the array"), path.open("rb") as file:
+        if path.suffix.lower() == ".mat":
+            name, _, field = name.partition(".")
+            found = scipy.io.loadmat(file, variable_names=[name])[name]
+            return np.asarray(found[field][0, 0] if field else found)
+        if path.suffix.lower() in ENDINGS:
+            found = np.load(file, allow_pickle=False)
+            return np.asarray(found[name] if name else found)
+        return _idx(file.read())
 
 
 def names_in(path: Path) -> list[str]:

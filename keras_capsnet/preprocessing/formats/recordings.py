@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Sequence
+from statistics import mode
 
 import numpy as np
 
@@ -31,16 +31,20 @@ _Row = tuple[int, list[str]]
 def recording_in(text: str) -> tuple[np.ndarray, list[str], str]:
     """Return the values as (steps, channels), the channels' headings, and any subject's name."""
     rows = _rows(text)
-    width = Counter(len(cells) for _, cells in rows[-20:]).most_common(1)[0][0] if rows else 0
-    numeric = [i for i in range(width) if any(_is_number(c[i : i + 1]) for _, c in rows[-3:])]
-    first = _first_row_of_data(rows, numeric, width)
-    names, rows = _headings([cells for _, cells in rows[:first]], width), rows[first:]
-    columns = [i for i in numeric if not names or _is_channel(names[i])]
+    width = mode([len(cells) for _, cells in rows[-20:]] or [0])
+    last = [pair for _, cells in rows[-3:] for pair in enumerate(cells[:width])]
+    columns = sorted({i for i, cell in last if NUMBER.fullmatch(cell)})
+    first = _first_row_of_data(rows, columns, width)
+    names = _headings([cells for _, cells in rows[:first]], width)
+    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows[first:]]
+    if names:
+        columns = [i for i in columns if _is_channel(names[i])]
 
-    x = np.array([_numbers(row, columns, width) for row in rows])
-    if len(x) > x.shape[1] > 1 and _is_clock(x[:, 0], names[columns[0]] if names else ""):
-        x, columns = x[:, 1:], columns[1:]
-    return x, [names[i] for i in columns if names], _subject(rows, names)
+    x = np.array([_numbers(*row, columns, width) for row in rows])
+    names_used = [names[i] for i in columns if names]
+    if len(x) > len(columns) > 1 and _is_clock(x[:, 0], "".join(names_used[:1])):
+        x, names_used = x[:, 1:], names_used[1:]
+    return x, names_used, _subject(rows, names)
 
 
 def _first_row_of_data(rows: Sequence[_Row], numeric: Sequence[int], width: int) -> int:
@@ -57,24 +61,22 @@ def _is_channel(name: str) -> bool:
     return not (GROUP.fullmatch(name) or NO_CHANNEL.fullmatch(name))
 
 
-def _numbers(row: _Row, columns: Sequence[int], width: int) -> list[float]:
-    line, cells = row
+def _numbers(line: int, cells: list[str], columns: Sequence[int], width: int) -> list[float]:
     try:
-        if any(map(str.strip, cells[width:])):
+        if any(cells[width:]):
             raise ValueError("it has more cells than the others")
-        return [as_number(cells[i] if i < len(cells) else "") for i in columns]
+        return [as_number(cells[i]) for i in columns]
     except ValueError as error:
         raise ValueError(f"line {line} is no row of numbers ({error})") from None
 
 
-def _subject(rows: Sequence[_Row], names: Sequence[str]) -> str:
+def _subject(rows: Sequence[_Row], names: list[str]) -> str:
     """Return the one value of the first column of groups, if there is such a column."""
-    for column, name in enumerate(names):
-        if GROUP.fullmatch(name):
-            subjects = {cells[column].casefold() for _, cells in rows if cells[column:]} - {""}
-            if len(subjects) > 1:
-                raise ValueError(f"it holds several values of {name}. Save each as a file")
-            return min(subjects, default="")
+    for name in filter(GROUP.fullmatch, names):
+        subjects = {cells[names.index(name)].casefold() for _, cells in rows} - {""}
+        if len(subjects) > 1:
+            raise ValueError(f"it holds several values of {name}. Save each as a file")
+        return "".join(subjects)
     return ""
 
 
@@ -82,18 +84,22 @@ def _rows(text: str) -> list[_Row]:
     """Return each line's number and cells. A few empty lines among the values are missing ones."""
     lines = list(enumerate((line.lstrip("#% ") for line in text.rstrip().splitlines()), 1))
     filled = [(number, line) for number, line in lines if line.strip()]
-    mark = delimiter_of(filled[-1][1]) if filled else None
+    if not filled:
+        return []
+    last = filled[-1][1]
+    mark = delimiter_of(last)
     # One column of 0,05 and 1,5 is not two.
-    if all(re.fullmatch(r"-?\d+(,\d+)?", line) for _, line in filled[1:]):
-        mark = None if re.search(r"(?m),0\d|^-0,|\A[^,\d]+$", text) else mark
-    if mark:
-        cells = ((number, next(csv.reader([line], delimiter=mark))) for number, line in filled)
-        rows = [(number, [cell.strip() for cell in own]) for number, own in cells]
-        while rows and not any(rows[-1][1]):
-            rows.pop()
-        return rows
-    is_column = filled and len(filled[-1][1].split()) == 1 and len(filled) > 0.7 * len(lines)
-    return [(number, line.split()) for number, line in (lines if is_column else filled)]
+    may_be_decimals = all(re.fullmatch(r"-?\d+(,\d+)?", line) for _, line in filled[1:])
+    if not mark or (may_be_decimals and re.search(r"(?m),0\d|^-0,|\A[^,\d]+$", text)):
+        is_column = len(last.split()) == 1 and len(filled) > 0.7 * len(lines)
+        return [(number, line.split()) for number, line in (lines if is_column else filled)]
+    rows = []
+    for number, line in filled:
+        (cells,) = csv.reader([line], delimiter=mark)
+        rows.append((number, list(map(str.strip, cells))))
+    while rows and not any(rows[-1][1]):
+        rows.pop()
+    return rows
 
 
 def _headings(above: Sequence[list[str]], width: int) -> list[str]:
@@ -105,10 +111,6 @@ def _headings(above: Sequence[list[str]], width: int) -> list[str]:
     known = [x for x in full if any(NO_CHANNEL.fullmatch(name) for name in x if name)]
     whole = [x for x in full if all(x) and not any(name.isdecimal() for name in x)]
     return (known or whole[-1:] or full[-1:] or [[]])[0]
-
-
-def _is_number(cell: Sequence[str]) -> bool:
-    return any(map(NUMBER.fullmatch, cell))
 
 
 def _is_clock(column: np.ndarray, name: str) -> bool:

@@ -1,14 +1,12 @@
 """Reading text tables, and the numbers in their cells."""
 
-import csv
-import io
 import json
 import math
 import re
-from itertools import chain
 from pathlib import Path
 
 import charset_normalizer
+import pandas as pd
 
 from keras_capsnet.errors import UserError
 
@@ -51,10 +49,7 @@ def text_of(path: Path) -> str:
         rows = [dict(json.loads(line)) for line in str(text).split("\n") if line.strip()]
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} must hold a JSON object on each line: {error}") from None
-    writer = csv.DictWriter(table := io.StringIO(), list(dict.fromkeys(chain(*rows))))
-    writer.writeheader()
-    writer.writerows(rows)
-    return table.getvalue()
+    return str(pd.DataFrame(rows, dtype=object).to_csv(index=False))
 
 
 UNIT = (

@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import GROUP
@@ -13,13 +15,11 @@ from keras_capsnet.trainer.data.sources.names import (
     role_of,
     split_within,
     splits_among,
+    with_split,
     words,
 )
 from keras_capsnet.trainer.data.sources.place import Place
-from keras_capsnet.trainer.data.sources.rows import (
-    Address,
-    array_at,
-)
+from keras_capsnet.trainer.data.sources.rows import Array
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "features", "inputs"), "x"),
@@ -29,17 +29,18 @@ _ROLES = {
 }
 _SPLITS = "|".join(sorted(SPLIT_NAMES, key=len, reverse=True))
 _JOINED = re.compile(f"(?i)^([xy])({_SPLITS})|({_SPLITS})([xy])$")  # As in xtrain and testy.
+_PLAIN = re.compile(r"(?i)[xy](_[a-z]+)?")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Part:
     """The arrays of one split, and how to read them."""
 
     split: str
-    x: Address
+    x: Array
     #: The labels or the masks. A competition's test samples have neither.
-    y: Address | None = None
-    groups: Address | None = None
+    y: Array | None = None
+    groups: Array | None = None
     #: How a sample is `folded`.
     shape: Sequence[int] = ()
     axes: Sequence[int] = ()
@@ -48,6 +49,23 @@ class Part:
     #: SVHN writes the digit 0 as 10.
     has_ten_for_zero: bool = False
     has_masks: bool = False
+
+    @property
+    def samples(self) -> np.ndarray:
+        x = np.atleast_1d(self.x.values)
+        return np.moveaxis(x, -1, 0) if self.has_samples_last else x
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self.y.values if self.y else np.zeros(0)
+
+    def __str__(self) -> str:
+        text = f"the arrays {self.x}"
+        if self.y:
+            text += f" and {self.y} as masks" if self.has_masks else f" and {self.y}"
+        if self.groups:
+            text += f", with the groups {self.groups}"
+        return with_split(text, self.split)
 
 
 def _words(name: str) -> list[str]:
@@ -76,62 +94,61 @@ def _marks_splits(name: str) -> bool:
     return _words(name)[-1:] in (["split"], ["splits"]) or bool(is_index)
 
 
-def _roles(named: Mapping[Address, str], flags: DataRecipe) -> dict[Address, str]:
-    """Return the arrays that are "x" or "y". Masks are y if asked for, or without labels."""
-    roles = {address: role_named(name) for address, name in named.items()}
-    target = "masks" if flags.masks or "y" not in roles.values() else "y"
-    roles = {
-        address: "x" if role == "x" else "y"
-        for address, role in roles.items()
-        if role in ("x", target)
-    }
-    plain = {a: role for a, role in roles.items() if re.fullmatch(r"(?i)[xy](_[a-z]+)?", named[a])}
-    return plain if len(set(plain.values())) == 2 else roles
+def _by_role(arrays: Sequence[Array], flags: DataRecipe) -> list[list[Array]]:
+    """Return the samples, the targets and the groups. Masks count if asked for, or if alone."""
+    found = defaultdict(list)
+    for array in arrays:
+        found[role_named(array.name)].append(array)
+    pair = [found["x"], found["masks" if flags.masks or not found["y"] else "y"]]
+    plain = [[array for array in own if _PLAIN.fullmatch(array.name)] for own in pair]
+    if flags.group_column:
+        found["groups"] = [array for array in arrays if flags.group_column in array.name]
+    return [*(plain if all(plain) else pair), found["groups"]]
 
 
-def parts_by_names(place: Place, named: Mapping[Address, str]) -> list[Part]:
+def parts_by_names(place: Place, arrays: Sequence[Array]) -> list[Part]:
     """Return each split's arrays."""
-    wanted, roles = place.flags.group_column, _roles(named, place.flags)
-    groups = [
-        a
-        for a, name in named.items()
-        if (wanted in name if wanted else role_named(name) == "groups")
-    ]
-    if len(named) == 2 and len(set(roles.values())) < 2 and not groups:
-        y, x = sorted(named, key=lambda a: (array_at(place, *a).size, role_named(named[a]) != "y"))
+    inputs, targets, groups = _by_role(arrays, place.flags)
+    names = [array.name for array in arrays]
+    if len(arrays) == 2 and not (inputs and targets) and not groups:
+        y, x = sorted(arrays, key=lambda each: (each.values.size, role_named(each.name) != "y"))
         return [Part("train", x, y)]
-    if place.flags.split_column != "none" and any(map(_marks_splits, named.values())):
+    if place.flags.split_column != "none" and any(map(_marks_splits, names)):
         raise UserError(
             f"{place.path} has an array of splits. Store each split's samples apart, as x_train "
             "and x_test. To draw a random split instead, pass `split_column=none`."
         )
-    splits = _splits(place, [(_part(named[address]), role) for address, role in roles.items()])
-    found: dict[str, dict[str, Address]] = defaultdict(dict)
-    is_clear = True
-    for address, role in [*roles.items(), *dict.fromkeys(groups, "groups").items()]:
-        if split := splits.get(_part(named[address]), "train" if role == "groups" else ""):
-            is_clear &= found[split].setdefault(role, address) == address
-    if not is_clear or not {"x", "y"} <= set().union(*found.values()):
+    splits = _splits(place, inputs, targets)
+    x_of, y_of = _by_split(inputs, splits), _by_split(targets, splits)
+    groups_of = _by_split(groups, splits, "train")
+    if not (x_of and y_of) or (groups and not groups_of):
         raise UserError(
             f"{place.path} needs one array of images and one of labels for each split, with names "
-            f"such as x_train and y_train. It holds: {some(x or 'one' for x in named.values())}. "
+            f"such as x_train and y_train. It holds: {some(name or 'one' for name in names)}. "
             "`group_column` names the array of groups, or none."
         )
-    return [_complete(place, split, own) for split, own in found.items()]
+    for split in x_of | y_of | groups_of:
+        if split not in x_of or split not in {"test", *y_of}:
+            lacking = "labels" if split in x_of else "images"
+            raise UserError(f"{place.path}: the {split} {lacking} are missing.")
+    return [Part(split, x, y_of.get(split), groups_of.get(split)) for split, x in x_of.items()]
 
 
-def _complete(place: Place, split: str, arrays: Mapping[str, Address]) -> Part:
-    if "x" not in arrays or ("y" not in arrays and split != "test"):
-        lacking = "labels" if "x" in arrays else "images"
-        raise UserError(f"{place.path}: the {split} {lacking} are missing.")
-    return Part(split, arrays["x"], arrays.get("y"), arrays.get("groups"))
-
-
-def _splits(place: Place, known: Sequence[tuple[str, str]]) -> dict[str, str]:
+def _splits(place: Place, inputs: list[Array], targets: list[Array]) -> dict[str, str]:
     """Return the split of each part. Without one called train, the part that names none is that."""
-    parts = {part for part, _ in known}
+    parts = {_part(array.name) for array in inputs + targets}
     nameless = set() if "train" in parts else {""} & parts or parts - SPLIT_NAMES.keys()
-    labelled = {part for part, role in known if role == "y"} - nameless
+    labelled = {_part(array.name) for array in targets} - nameless
     chosen = splits_among(place.path, sorted(labelled), place.flags.test_set)
     unlabelled = (parts & SPLIT_NAMES.keys()) - labelled - set(chosen.values())
     return {part: part for part in unlabelled} | dict.fromkeys(nameless, "train") | chosen
+
+
+def _by_split(arrays: list[Array], splits: dict[str, str], default: str = "") -> dict[str, Array]:
+    """Return the array of each split, or nothing at all if a split has several."""
+    found: dict[str, Array] = {}
+    for array in arrays:
+        split = splits.get(_part(array.name), default)
+        if split and found.setdefault(split, array) is not array:
+            return {}
+    return found

@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.depth import may_be_pixels
+from keras_capsnet.preprocessing.formats.images import ending_of
 from keras_capsnet.preprocessing.formats.named_arrays import ENDINGS, names_in
 from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
@@ -22,15 +23,12 @@ from keras_capsnet.trainer.data.sources.kinds import (
     with_channels,
 )
 from keras_capsnet.trainer.data.sources.masks import ANY_LABEL
-from keras_capsnet.trainer.data.sources.names import (
-    with_split,
-)
 from keras_capsnet.trainer.data.sources.place import Place, files_in, visible
 from keras_capsnet.trainer.data.sources.rows import (
-    Address,
+    Array,
     Cells,
     array_at,
-    describe,
+    arrays_in,
     folded_as,
     manifest_of_rows,
 )
@@ -70,8 +68,8 @@ def read_idx(place: Place) -> Manifest | None:
             if other.name.removesuffix(".gz") != path.name.removesuffix(".gz"):
                 raise UserError(f"{folder} has both {other.name} and {path.name}. Keep one.")
         if found:
-            named = {(place.name_of(path), ""): name for name, path in found.items()}
-            return manifest_of(place, *_described(place, named))
+            arrays = [Array(place, place.name_of(path), "", name) for name, path in found.items()]
+            return manifest_of(place, *_described(place, arrays))
     return None
 
 
@@ -82,9 +80,8 @@ def read_memory(data: tuple[Any, ...], flags: DataRecipe) -> Manifest:
     given = [np.asarray(each) for pair in pairs for each in pair]
     arrays = dict(zip(("x_train", "y_train", "x_test", "y_test"), given, strict=False))
     place = Place(Path("The arrays"), flags, arrays=arrays)
-    parts, kind = _described(place, {("", name): name for name in arrays})
-    layout = "; ".join(_in_words(place, part) for part in parts)
-    return replace(_samples(place, parts, kind), root=Path(), layout=layout)
+    parts, kind = _described(place, [Array(place, "", name, name) for name in arrays])
+    return replace(_samples(place, parts, kind), root=Path(), layout=some(parts, 2, "; "))
 
 
 def read_rows(manifest: Manifest, cells: Cells, rows: np.ndarray) -> list[np.ndarray]:
@@ -101,64 +98,52 @@ def is_affnist(manifest: Manifest) -> bool:
 
 def manifest_of(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
     """Return the samples of arrays in files, and list the other arrays there as unused."""
-    used = [address for part in parts for address in (part.x, part.y, part.groups) if address]
-    paths = {file: place.root / file for file, _ in used}
-    stored = [(file, name) for file, path in paths.items() for name in names_in(path)]
-    unused = [each[1] for each in stored if each not in used and each[1] not in ("", _AFFNIST)]
+    used = [array for part in parts for array in (part.x, part.y, part.groups) if array]
+    paths = dict.fromkeys(array.path for array in used)
+    names = set(map(str, used))
+    unused = [x.key for x in arrays_in(place, paths) if str(x) not in names and x.key != _AFFNIST]
     manifest = replace(_samples(place, parts, kind), unused=tuple(unused))
-    column_flags = ["group"] if any(part.groups for part in parts) else []
-    layout = [_in_words(place, part) for part in parts]
-    return with_unused(manifest, place, layout, paths.values(), column_flags)
-
-
-def _in_words(place: Place, part: Part) -> str:
-    arrays = " and ".join(describe(place, each) for each in (part.x, part.y) if each)
-    masks = " as masks" if part.has_masks and part.y else ""
-    groups = f", with the groups {describe(place, part.groups)}" if part.groups else ""
-    return with_split(f"the arrays {arrays}{masks}{groups}", part.split)
+    roles = ["group" for part in parts if part.groups]
+    return with_unused(manifest, place, parts, paths, roles)
 
 
 def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
     blocks, widths = [], set()
     for part in parts:
-        x = _samples_first(place, part)
+        x, y = part.samples, part.targets
         block: dict[str, Any] = {
-            "file": part.x[0],
+            "file": part.x.file,
             "row": np.arange(len(x)),
             "given": part.split,
             "kind": kind,
             "format": "array",
-            "array": part.x[1],
+            "array": part.x.key,
             "samples": "last" if part.has_samples_last else "first",
-            "shape": str(list(part.shape)),
-            "axes": str(list(part.axes)),
+            "shape": str(part.shape),
+            "axes": str(part.axes),
         }
+        blocks.append(block)
         if not part.y:
-            blocks.append({**block, "left_out": "unlabelled"})
+            block["left_out"] = "unlabelled"
             continue
-        y = array_at(place, *part.y)
         if part.has_masks:
-            block.update(label=ANY_LABEL, mask=part.y[0], mask_array=part.y[1], mask_form="values")
+            block.update(label=ANY_LABEL, mask=part.y.file, mask_form="values")
+            block["mask_array"] = part.y.key
         else:
-            y = labels_of(f"{place.path}: the {part.split}", y, len(x))
+            y = _labels(f"{place.path}: the {part.split}", y, len(x))
             block["label"] = _class_names(y % 10 if part.has_ten_for_zero else y)
             widths.add(y.shape[1:])
-        groups = array_at(place, *part.groups).ravel().tolist() if part.groups else [""] * len(y)
+        groups = part.groups.values.ravel().tolist() if part.groups else [""] * len(y)
         if not len(x) == len(y) == len(groups) or x[0].size != math.prod(part.shape):
             raise UserError(
                 f"{place.path}: the {part.split} split has {len(x):,} images but {len(y):,} "
                 "labels, or its groups or its samples differ in size."
             )
-        blocks.append({**block, "group": [str(group).casefold() for group in groups]})
+        block["group"] = [str(group).casefold() for group in groups]
     if len(widths) > 1:
         raise UserError(f"{place.path}: the labels of the splits differ in shape.")
-    classes = [str(number) for width in widths if width for number in range(width[0])]
+    classes = [str(number) for width in widths if width for number in range(*width)]
     return manifest_of_rows(place, blocks, classes)
-
-
-def _samples_first(place: Place, part: Part) -> np.ndarray:
-    x = np.atleast_1d(array_at(place, *part.x))
-    return np.moveaxis(x, -1, 0) if part.has_samples_last else x
 
 
 def _class_names(y: np.ndarray) -> list[tuple[str, ...]]:
@@ -167,7 +152,7 @@ def _class_names(y: np.ndarray) -> list[tuple[str, ...]]:
     return [tuple(map(str, np.flatnonzero(row))) for row in y]
 
 
-def labels_of(where: str, y: np.ndarray, count: int = -1) -> np.ndarray:
+def _labels(where: str, y: np.ndarray, count: int) -> np.ndarray:
     """Return names or class numbers as (n,), or rows of 0 and 1, for `count` samples."""
     y = y.ravel() if y.ndim == 0 or (y.ndim == 2 and 1 in y.shape) else y
     y = y.T if y.ndim == 2 and len(y) != count == y.shape[1] else y
@@ -188,41 +173,38 @@ def labels_of(where: str, y: np.ndarray, count: int = -1) -> np.ndarray:
 
 
 def _read_files(place: Place, paths: Sequence[Path]) -> Manifest:
-    """Among several files, a file's name counts as part of its arrays' names."""
-    if batches := {path.stem.lower(): path for path in paths if _AFFNIST in names_in(path)}:
-        if "training_and_validation" in batches:  # It has the digits of two others.
-            batches.pop("training_and_validation" if "training" in batches else "validation", None)
-        parts = [_affnist(place, path) for path in sorted(batches.values())]
-        return manifest_of(place, parts, "picture")
-    named = {
-        (place.name_of(path), key): f"{path.stem} {key}".strip() if len(paths) > 1 else key
-        for path in paths
-        for key in names_in(path)
-    }
-    return manifest_of(place, *_described(place, named))
+    arrays = arrays_in(place, paths)
+    batches = {x.path.stem.lower(): x for x in arrays if x.key == _AFFNIST}
+    if not batches:
+        return manifest_of(place, *_described(place, arrays))
+    if "training_and_validation" in batches:  # It has the digits of two others.
+        batches.pop("training_and_validation" if "training" in batches else "validation", None)
+    parts = []
+    for name, batch in sorted(batches.items(), key=lambda pair: pair[1].path):
+        split = name if place.path.is_dir() and name in ("test", "validation") else "train"
+        x, y = (replace(batch, key=f"{_AFFNIST}.{field}") for field in ("image", "label_int"))
+        parts.append(Part(split, x, y, None, [40, 40, 1], [0, 1, 2], has_samples_last=True))
+    return manifest_of(place, parts, "picture")
 
 
-def _affnist(place: Place, path: Path) -> Part:
-    is_split = place.path.is_dir() and path.stem.lower() in ("test", "validation")
-    x, y = ((place.name_of(path), f"{_AFFNIST}.{field}") for field in ("image", "label_int"))
-    part = Part(path.stem.lower() if is_split else "train", x, y)
-    return replace(part, shape=[40, 40, 1], axes=[0, 1, 2], has_samples_last=True)
-
-
-def _described(place: Place, named: Mapping[Address, str]) -> tuple[list[Part], str]:
+def _described(place: Place, arrays: Sequence[Array]) -> tuple[list[Part], str]:
     """Return how to read each split, and the kind of samples, which the training split decides."""
-    parts = parts_by_names(place, named)
+    parts = parts_by_names(place, arrays)
     first = min(parts, key=lambda part: (part.split != "train", part.split))
-    x, y = array_at(place, *first.x), _labels_or_none(place, first)
+    x, y = first.samples, first.targets
     if y.ndim > 2 and len(x) == len(y):
         (shape, axes), kind = _folding_under_masks(x, y, place.flags.kind)
         return [replace(part, shape=shape, axes=axes, has_masks=True) for part in parts], kind
-    kind = kind_of_array(place.path, _samples_first(place, _turned(place, first)), place.flags.kind)
-    return [_folded(place, _turned(place, part), kind) for part in parts], kind
-
-
-def _labels_or_none(place: Place, part: Part) -> np.ndarray:
-    return array_at(place, *part.y) if part.y else np.zeros(0)
+    for part in parts:
+        x, counts = part.samples, set(part.targets.shape) - {1}
+        prefers_last = len(x) not in counts or (_is_matlab(part) and x.ndim > 2)
+        part.has_samples_last = prefers_last and x.shape[-1] in counts
+    kind = kind_of_array(place.path, first.samples, place.flags.kind)
+    for part in parts:
+        part.shape, part.axes = folding_of(f"{place.path}: the {part.split}", part.samples, kind)
+        if kind == "picture":
+            _follow_conventions(part)
+    return parts, kind
 
 
 def _folding_under_masks(x: np.ndarray, y: np.ndarray, given: str) -> tuple[Folding, str]:
@@ -237,31 +219,21 @@ def _folding_under_masks(x: np.ndarray, y: np.ndarray, given: str) -> tuple[Fold
     return (shape, axes), "volume" if len(size) == 3 else "picture" if is_plain else "bands"
 
 
-def _turned(place: Place, part: Part) -> Part:
-    """Find whether the samples are counted on the last axis."""
-    x, counts = array_at(place, *part.x), set(_labels_or_none(place, part).shape) - {1}
-    prefers_last = x.ndim > 1 and (len(x) not in counts or (_is_matlab(part) and x.ndim > 2))
-    return replace(part, has_samples_last=prefers_last and x.shape[-1] in counts)
-
-
-def _folded(place: Place, part: Part, kind: str) -> Part:
-    """Find the shape of a sample, and what SVHN, EMNIST and MATLAB do in their own way."""
-    x, y = _samples_first(place, part), _labels_or_none(place, part)
-    shape, axes = folding_of(f"{place.path}: the {part.split}", x, kind)
-    if kind != "picture":
-        return replace(part, shape=shape, axes=axes)
-    path, key = place.root / part.x[0], part.x[1]
-    is_flat = _is_matlab(part) and x.ndim == 2 and 1 in shape
-    # MATLAB flattens an image column by column, and EMNIST stores its images transposed.
-    if (is_flat and (key == "fea" or _by_matlab(path))) or path.name.lower().startswith("emnist"):
-        axes = [axes[1], axes[0], axes[2]]
-    is_svhn = _is_matlab(part) and array_at(place, *part.x).shape[:-1] == (32, 32, 3)
-    is_svhn = is_svhn and 10 in y and 0 not in y and 11 not in y
-    return replace(part, shape=shape, axes=axes, has_ten_for_zero=is_svhn)
+def _follow_conventions(part: Part) -> None:
+    """Allow for what MATLAB, EMNIST and SVHN do in their own way."""
+    path, x, y = part.x.path, part.x.values, part.targets
+    is_transposed = path.name.lower().startswith("emnist")
+    if _is_matlab(part):
+        if x.ndim == 2 and 1 in part.shape:  # It flattens an image column by column.
+            is_transposed |= part.x.key == "fea" or _by_matlab(path)
+        part.has_ten_for_zero = x.shape[:-1] == (32, 32, 3) and {0, 10, 11} & set(y.flat) == {10}
+    if is_transposed:
+        rows, columns, channels = part.axes
+        part.axes = [columns, rows, channels]
 
 
 def _is_matlab(part: Part) -> bool:
-    return part.x[0].lower().endswith(".mat")
+    return ending_of(part.x.file) == ".mat"
 
 
 def _by_matlab(path: Path) -> bool:

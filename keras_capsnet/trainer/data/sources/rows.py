@@ -1,23 +1,57 @@
 """What the sources share whose files hold many samples, each in a `row`."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_capsnet.preprocessing.formats.arrays import TIFF, read_values
 from keras_capsnet.preprocessing.formats.images import ending_of
-from keras_capsnet.preprocessing.formats.named_arrays import loader
+from keras_capsnet.preprocessing.formats.named_arrays import names_in, read_array
 from keras_capsnet.trainer.data.manifest import Manifest, joined, place_names, table_of
 from keras_capsnet.trainer.data.sources.place import Place
 
-#: A file, relative to the root, and the name of an array in it. One in memory has no file.
-Address = tuple[str, str]
-
 #: One row of a manifest, whose columns say how its file is read.
 Cells = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """One array of a data set, which is read when its `values` are needed."""
+
+    place: Place
+    #: Relative to the root. An array in memory has no file.
+    file: str
+    #: What its file calls it, if that holds several.
+    key: str
+    #: What tells its role and its split.
+    name: str = ""
+
+    @property
+    def path(self) -> Path:
+        return self.place.root / self.file
+
+    @property
+    def values(self) -> np.ndarray:
+        return array_at(self.place, self.file, self.key)
+
+    def __str__(self) -> str:
+        """Its file goes without saying if that is the data set."""
+        is_own = self.key and self.path == self.place.path
+        return self.key if is_own else f"{self.file} {self.key}".strip()
+
+
+def arrays_in(place: Place, paths: Collection[Path]) -> list[Array]:
+    """Return the arrays in some files. Among several, a file's name is part of its arrays'."""
+    found = []
+    for path in paths:
+        stem = path.stem if len(paths) > 1 else ""
+        for key in names_in(path):
+            found.append(Array(place, place.name_of(path), key, f"{stem} {key}".strip()))
+    return found
 
 
 def manifest_of_rows(
@@ -40,7 +74,7 @@ def array_at(data: Place | Manifest, file: str, name: str) -> np.ndarray:
     path = data.root / file
     if (path, name) not in data.cache:
         is_tiff = ending_of(path) in TIFF
-        data.cache[path, name] = read_values(path).array if is_tiff else loader(path)([".", name])
+        data.cache[path, name] = read_values(path).array if is_tiff else read_array(path, name)
     return np.asarray(data.cache[path, name])
 
 
@@ -60,9 +94,3 @@ def folded(x: np.ndarray, shape: Sequence[int], axes: Sequence[int]) -> np.ndarr
 def folded_as(x: np.ndarray, cells: Cells) -> np.ndarray:
     """Fold samples as the columns `shape` and `axes` say."""
     return folded(x, json.loads(cells["shape"]), json.loads(cells["axes"]))
-
-
-def describe(place: Place, address: Address) -> str:
-    """Name an array. Its file goes without saying if that is the data set."""
-    file, name = address
-    return name if name and place.root / file == place.path else f"{file} {name}".strip()

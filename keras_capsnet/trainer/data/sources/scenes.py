@@ -13,7 +13,7 @@ from keras_capsnet.preprocessing.formats.arrays import TIFF
 from keras_capsnet.preprocessing.formats.named_arrays import ENDINGS, names_in
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow, files_in
-from keras_capsnet.trainer.data.sources.rows import Address, Cells, array_at, describe
+from keras_capsnet.trainer.data.sources.rows import Array, Cells, array_at, arrays_in
 from keras_capsnet.trainer.data.sources.unused import with_unused
 
 #: The side of the patches, unless `window` says otherwise.
@@ -28,9 +28,9 @@ def read(place: Place) -> Manifest | None:
             return None
         if place.path.is_file() and (len(files) != 2 or len(names_in(place.path)) > 1):
             files = [place.path]
-        found = [(place.name_of(path), name) for path in files[:3] for name in names_in(path)]
+        found = arrays_in(place, files[:3])
         for bands, labels in permutations(found) if len(found) == 2 else ():
-            x, y = array_at(place, *bands), array_at(place, *labels)
+            x, y = bands.values, labels.values
             if x.ndim == 3 and y.shape in (x.shape[:2], x.shape[1:]) and _is_map(place, y):
                 return manifest_of(place, bands, labels, has_bands_first=y.shape != x.shape[:2])
     return None
@@ -42,9 +42,9 @@ def _is_map(place: Place, y: np.ndarray) -> bool:
     return are_whole and bool(place.flags.window or y.max() > 1)
 
 
-def manifest_of(place: Place, bands: Address, labels: Address, has_bands_first: bool) -> Manifest:
+def manifest_of(place: Place, bands: Array, labels: Array, has_bands_first: bool) -> Manifest:
     """Return a patch around each labelled pixel. Square blocks of pixels are the groups."""
-    flags, y = place.flags, array_at(place, *labels)
+    flags, y = place.flags, labels.values
     window, hop = flags.window or PATCH, flags.hop or 1
     if window % 2 == 0 or window > min(y.shape):
         raise WrongRow(
@@ -55,11 +55,11 @@ def manifest_of(place: Place, bands: Address, labels: Address, has_bands_first: 
     is_labelled = (classes > 0) & (classes.astype(str) != flags.ignore_value)
     middles = np.argwhere(is_labelled) * hop
 
-    path, axes = place.root / bands[0], [1, 2, 0] if has_bands_first else [0, 1, 2]
-    name = "scene" if path == place.path else path.name
-    digest = _digest(name, array_at(place, *bands).transpose(axes))
+    axes = [1, 2, 0] if has_bands_first else [0, 1, 2]
+    name = "scene" if bands.path == place.path else bands.path.name
+    digest = _digest(name, bands.values.transpose(axes))
     columns = {
-        "file": bands[0],
+        "file": bands.file,
         "name": [f"{name}{middle}" for middle in middles.tolist()],
         "label": [(str(number),) for number in classes[is_labelled].tolist()],
         "group": [f"scene {digest}, block {each}" for each in (middles // (2 * window)).tolist()],
@@ -69,14 +69,14 @@ def manifest_of(place: Place, bands: Address, labels: Address, has_bands_first: 
         "window": window,
         "hop": hop,
         "format": "scene",
-        "array": bands[1],
+        "array": bands.key,
         "axes": str(axes),
     }
-    manifest = replace(Manifest.of(place.root, columns), cache=place.cache)
-    if unlabelled := np.sum(~is_labelled):
-        manifest = replace(manifest, notes=(f"{unlabelled:,} pixels of the scene have no label.",))
-    layout = f"the scene {describe(place, bands)}, with the labels {describe(place, labels)}"
-    return with_unused(manifest, place, [layout], [place.root / labels[0]])
+    unlabelled = np.sum(~is_labelled)
+    notes = (f"{unlabelled:,} pixels of the scene have no label.",) if unlabelled else ()
+    manifest = replace(Manifest.of(place.root, columns), cache=place.cache, notes=notes)
+    layout = f"the scene {bands}, with the labels {labels}"
+    return with_unused(manifest, place, [layout], [labels.path])
 
 
 def _digest(name: str, bands: np.ndarray) -> str:

@@ -31,9 +31,7 @@ from keras_capsnet.trainer.data.sources.tables.table import (
     roles_in,
 )
 from keras_capsnet.trainer.data.sources.tables.values import (
-    find_pixels,
-    find_signals,
-    may_be_images,
+    find_values,
     values_in,
 )
 from keras_capsnet.trainer.data.sources.unused import with_unused
@@ -110,7 +108,7 @@ def signals_for(path: Path, contract: InputContract) -> list[np.ndarray]:
         table = find_table(path, Finder(place, path))
         if not table or not table.holds_values:
             return []
-        find_signals(table)
+        find_values(table)
     except UserError:
         return []
     if contract.shape[1] != table.shape[0]:  # A recording of many channels has wide rows too.
@@ -148,10 +146,6 @@ def _labelled(place: Place) -> list[Table]:
     tables, finder = main_tables(place)
     if not tables or not tables[0].holds_values:
         return []
-    kind = place.flags.kind
     for table in tables:
-        if kind != "signal" and (kind or may_be_images(table)):
-            find_pixels(table)
-        else:
-            find_signals(table)
+        find_values(table)
     return labelled_by_split(tables, finder)

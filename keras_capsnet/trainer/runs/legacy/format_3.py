@@ -31,6 +31,7 @@ from keras_capsnet.trainer.data.sources.files import FileList
 from keras_capsnet.trainer.data.sources.finder import Finder
 from keras_capsnet.trainer.data.sources.kinds import PLAIN_IMAGES
 from keras_capsnet.trainer.data.sources.place import Place, located
+from keras_capsnet.trainer.data.sources.rows import Array
 from keras_capsnet.trainer.data.sources.stored import import_catalog
 from keras_capsnet.trainer.data.sources.tables.search import finder_in
 from keras_capsnet.trainer.data.sources.tables.table import Table
@@ -108,7 +109,7 @@ def read_layout(config: Config, selection: DataRecipe) -> Manifest:
 
 def _samples(place: Place, layout: Config) -> Manifest:
     for scene in layout["scenes"]:
-        bands, labels = _address(place, scene["bands"]), _address(place, scene["labels"])
+        bands, labels = _array(place, scene["bands"]), _array(place, scene["labels"])
         return scenes.manifest_of(place, bands, labels, scene["has_bands_first"])
     if layout["archives"]:
         splits = {each["split"]: _file(place, each["path"]) for each in layout["archives"]}
@@ -143,13 +144,13 @@ def _file(place: Place, way: str) -> Path:
     return path
 
 
-def _address(place: Place, stored: list[str]) -> Any:
-    return (place.name_of(_file(place, stored[0])), stored[1]) if stored else None
+def _array(place: Place, stored: list[str]) -> Any:
+    return Array(place, place.name_of(_file(place, stored[0])), stored[1]) if stored else None
 
 
 def _part(place: Place, stored: Config, has_masks: bool) -> arrays.Part:
     addresses = (stored["images"], stored["labels"] or stored.get("masks", []), stored["groups"])
-    x, y, groups = (_address(place, each) for each in addresses)
+    x, y, groups = (_array(place, each) for each in addresses)
     kept = {
         name: stored[name] for name in ("shape", "axes", "has_samples_last", "has_ten_for_zero")
     }

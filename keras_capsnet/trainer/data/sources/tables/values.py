@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.preprocessing.depth import may_be_pixels
@@ -14,7 +16,6 @@ from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, is_missi
 from keras_capsnet.trainer.data.sources.kinds import folding_of, square_of
 from keras_capsnet.trainer.data.sources.place import WrongRow
 from keras_capsnet.trainer.data.sources.tables.search import (
-    FEWEST_PIXELS,
     numbers_in,
 )
 from keras_capsnet.trainer.data.sources.tables.table import Table
@@ -45,23 +46,36 @@ def values_in(table: Table, line: int, cells: list[str]) -> np.ndarray:
         raise WrongRow(f"{table.path}, line {line}: a {what} is no number ({error}).") from None
 
 
-def may_be_images(table: Table) -> bool:
-    if _TIME.fullmatch(table.headings[len(table.headings) // 2]):
+def find_values(table: Table) -> None:
+    """Find the values' columns and their shape. They are images if they make squares of pixels."""
+    top = [cells for line, cells in islice(table.lines(), 200) if line >= table.first_line]
+    sizes = [len(cell.split()) for cell in top[0]]
+    is_packed = max(sizes) > len(sizes) + 8  # One cell holds them all.
+    table.values = [sizes.index(max(sizes))] if is_packed else _usual_columns(table)
+    count = max(sizes) if is_packed else len(table.values)
+    kind = table.place.flags.kind
+    if kind != "signal" and (kind or _may_be_images(table, top, count)):
+        _find_pixels(table)
+    elif is_packed:
+        table.shape, table.axes = [count, 1], [0, 1]
+    else:
+        _find_signals(table)
+
+
+def _may_be_images(table: Table, top: list[list[str]], count: int) -> bool:
+    is_square = square_of(count) or square_of(count - 1)
+    if not is_square or _TIME.fullmatch(table.headings[len(table.headings) // 2]):
         return False
-    top = islice(table.lines(), 200)
-    rows = [numbers_in(cells) for line, cells in top if line >= table.first_line]
-    is_packed = len(rows[0]) > len(table.headings)
-    count = len(rows[0] if is_packed else _usual_columns(table))
-    inner = np.array([x for row in rows for x in row[8:-8]])  # Labels and ids are at the ends.
-    return bool(square_of(count) or square_of(count - 1)) and may_be_pixels(inner)
+    # Labels and ids are at the ends.
+    return may_be_pixels(np.concatenate([numbers_in(cells)[8:-8] for cells in top]))
 
 
-def find_pixels(table: Table) -> None:
-    """Find the cell that holds all pixels, or the columns that hold one each, and their shape."""
-    top = list(islice(table.records(), 200))
-    packed = [i for i, cell in enumerate(top[0][1]) if len(cell.split()) >= FEWEST_PIXELS]
-    table.values = packed[:1] or _pixel_columns(table)
-    rows = [values_in(table, *record) for record in top]
+def _find_pixels(table: Table) -> None:
+    places = list(table.values)
+    if not square_of(len(places)) and square_of(len(places) - 1):
+        label = _label_among_pixels(table, places[0], places[-1])
+        table.values = [i for i in places if i != label]
+    rows = [values_in(table, *record) for record in islice(table.records(), 200)]
     alike = np.array([row for row in rows if len(row) == len(rows[0])])
     table.shape, table.axes = folding_of(f"{table.path}: the", alike, "picture")
     if table.path.name.lower().startswith("emnist"):  # It stores its images transposed.
@@ -71,44 +85,32 @@ def find_pixels(table: Table) -> None:
 def _usual_columns(table: Table) -> list[int]:
     """Return the columns whose headings differ only in their numbers."""
     kinds = [re.sub(r"\d+", "0", heading) for heading in table.headings]
-    ((usual, _),) = Counter(kinds).most_common(1)
+    usual = mode(kinds)
     places = [i for i, kind in enumerate(kinds) if kind == usual]
     return sorted(places, key=lambda i: list(map(int, re.findall(r"\d+", table.headings[i]))))
 
 
-def _pixel_columns(table: Table) -> list[int]:
-    """Return the usual columns, without the label if that is among them."""
-    places, given = _usual_columns(table), table.place.flags.label_column
-    if square_of(len(places)) or not square_of(len(places) - 1):
-        return places
+def _label_among_pixels(table: Table, first: int, last: int) -> int:
+    """The label is first or last. The other of the two is a corner, which is often always black."""
+    given = table.place.flags.label_column
     if given.isdecimal():
-        return [i for i in places if i + 1 != int(given)]
-    # The label is first or last. The other of the two is a corner, which is often always black.
-    ends = [(cells[places[0]], cells[places[-1]]) for _, cells in table.records()]
-    first_varies, last_varies = (
-        max(Counter(cells).values()) < 0.9 * len(cells) for cells in zip(*ends, strict=True)
-    )
-    if first_varies == last_varies:
+        return int(given) - 1
+    ends = pd.DataFrame({first: cells[first], last: cells[last]} for _, cells in table.records())
+    varied = [i for i in ends if ends[i].value_counts(normalize=True).max() < 0.9]
+    if len(varied) != 1:
         raise UserError(
             f"{table.path} does not say whether its first or its last column is the label. Pass "
-            f"`label_column={places[0] + 1}` or `label_column={places[-1] + 1}`."
+            f"`label_column={first + 1}` or `label_column={last + 1}`."
         )
-    return places[1:] if first_varies else places[:-1]
+    return int(varied[0])
 
 
-def find_signals(table: Table) -> None:
-    """Find the columns of a signal's values. Series such as x1… and y1… are channels."""
+def _find_signals(table: Table) -> None:
+    """Series such as x1… and y1… are channels."""
     has_header = any(table.headings)
     if not has_header:  # The first row need not be the longest.
         table.headings = [""] * max(len(cells) for _, cells in table.lines())
     columns = list(zip(*(cells for _, cells in table.records()), strict=False))
-    table.axes = [1, 0]
-    for place, cells in enumerate(columns):
-        steps = len(cells[0].split())
-        if steps > len(columns) + 8:
-            table.values, table.shape = [place], [1, steps]
-            return
-
     empty = {i for i, cells in enumerate(columns) if not any(cells)}
     channels = _channels(table, columns, empty)
     places = [i for channel in channels for i in channel]
@@ -121,6 +123,7 @@ def find_signals(table: Table) -> None:
         places = sorted({*places, *empty.intersection(range(places[0], places[-1]))})
     table.values = places
     table.shape = [len(channels), len(places) // len(channels)]
+    table.axes = [1, 0]
 
 
 def _lacks_label(table: Table, taken: set[int]) -> bool:
