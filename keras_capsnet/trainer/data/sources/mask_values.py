@@ -1,9 +1,11 @@
 """Reading a manifest's masks, and telling how their values are meant."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -22,35 +24,30 @@ _SAMPLE = 100
 
 def stored_masks(manifest: Manifest) -> list[tuple[str, Callable[[], Mask]]]:
     """Return the name of each sample's mask, and a function that reads it."""
-    axes = 3 if manifest.shared("kind") == "volume" else 2
-
-    def read_row(file: str, array: str, row: int, name: str) -> Mask:
-        masks = array_at(manifest, file, array)
-        if row >= len(masks):
-            raise Unreadable(f"{name} is missing")
-        return whole_numbers(masks[row], axes, name)
-
-    def read_file(file: str, mask: str) -> Mask:
-        if not mask:
-            raise Unreadable(f"{file} has no mask")
-        return read_mask(located(manifest.root, mask), located(manifest.root, file), axes)
-
     found: list[tuple[str, Callable[[], Mask]]] = []
     for sample in manifest.samples.itertuples():
-        if sample.row >= 0:
-            name = f"{sample.given} mask {sample.row}"
-            array = getattr(sample, "mask_array", "")
-            found.append((name, partial(read_row, sample.mask, array, sample.row, name)))
-        else:
-            name = str(located(manifest.root, sample.mask or sample.file))
-            found.append((name, partial(read_file, sample.file, sample.mask)))
+        path = located(manifest.root, sample.mask or sample.file)
+        name = f"{sample.given} mask {sample.row}" if sample.row >= 0 else str(path)
+        found.append((name, partial(_read, manifest, sample, name)))
     return found
+
+
+def _read(manifest: Manifest, sample: Any, name: str) -> Mask:
+    axes = 3 if sample.kind == "volume" else 2
+    if sample.row >= 0:
+        masks = array_at(manifest, sample.mask, getattr(sample, "mask_array", ""))
+        if sample.row >= len(masks):
+            raise Unreadable(f"{name} is missing")
+        return whole_numbers(masks[sample.row], axes, name)
+    if not sample.mask:
+        raise Unreadable(f"{sample.file} has no mask")
+    return read_mask(Path(name), located(manifest.root, sample.file), axes)
 
 
 def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
     """Look at some masks, and fill in `mask_form` and `ignore_value`."""
     pixels: Counter[int] = Counter()
-    objects: list[set[int]] = []  # The values of each mask, without 0.
+    objects: set[frozenset[int]] = set()  # The values of each mask, without 0.
     colours: set[tuple[int, ...]] = set()  # Each place in a palette, with a colour that it has.
     outlines: list[bool] = []  # For each mask with 255, whether that only outlines others.
     chosen = np.arange(0, len(manifest), len(manifest) // _SAMPLE + 1)
@@ -59,11 +56,12 @@ def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
             mask = read()
             codes, counts = (each.tolist() for each in np.unique(mask.codes, return_counts=True))
             pixels.update(dict(zip(codes, counts, strict=True)))
-            objects.append(set(codes) - {0})
+            marked = frozenset(codes) - {0}
+            objects.add(marked)
             if mask.palette:
                 colours.update((code, *mask.palette[3 * code :][:3]) for code in codes)
             if 255 in codes:
-                outlines.append(len(objects[-1]) > 1 and _is_thin(mask.codes == 255))
+                outlines.append(len(marked) > 1 and _is_thin(mask.codes == 255))
 
     if colours:  # Programs that shrink PNG files give each its own palette.
         form = "colours" if len(colours) > len({code for code, *_ in colours}) else "values"
@@ -77,8 +75,8 @@ def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
     return manifest.assign(mask_form=form, ignore_value="" if ignored == "none" else ignored)
 
 
-def _require_one_marker(objects: Sequence[set[int]]) -> None:
-    if {frozenset(each) for each in objects if each} == {frozenset([1]), frozenset([255])}:
+def _require_one_marker(objects: set[frozenset[int]]) -> None:
+    if set(map(tuple, objects)) - {()} == {(1,), (255,)}:
         raise UserError(
             "Some masks mark their object with 1, and others with 255. Make them alike. If those "
             "are two classes, pass `ignore_value=none`."

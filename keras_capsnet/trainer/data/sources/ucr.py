@@ -101,17 +101,16 @@ def signals_in(path: Path) -> list[Labelled]:
 
 
 def _lines(path: Path, text: str) -> Iterator[Labelled]:
-    is_ts = path.suffix.lower() == ".ts"
-    if is_ts and re.search(r"(?im)^@(timeStamps|targetLabel)\s+true", text):
+    if re.search(r"(?im)^@(timeStamps|targetLabel)\s+true", text):
         raise WrongRow(
             f"{path} has time stamps or real targets. Only classes of even signals are read."
         )
-    has_labels = not re.search(r"(?im)^@classLabel\s+false", text)
+    read = _ts_line if path.suffix.lower() == ".ts" else _plain_line
+    blank_label = ":" if re.search(r"(?im)^@classLabel\s+false", text) else ""
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if not line.strip(",;") or line[0] in "#@%":
-            continue
         try:
-            yield _ts_line(line if has_labels else f"{line}:") if is_ts else _plain_line(line)
+            if line.strip(",;") and line[0] not in "#@%":
+                yield read(line + blank_label)
         except ValueError as error:
             raise WrongRow(f"{path}, line {number}: {error}") from None
 
