@@ -36,11 +36,13 @@ def recording_in(text: str) -> tuple[np.ndarray, list[str], str]:
     columns = sorted({i for i, cell in last if NUMBER.fullmatch(cell)})
     first = _first_row_of_data(rows, columns, width)
     names = _headings([cells for _, cells in rows[:first]], width)
-    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows[first:]]
+    rows = rows[first:]
+    for _, cells in rows:
+        cells += [""] * (width - len(cells))
     if names:
         columns = [i for i in columns if _is_channel(names[i])]
 
-    x = np.array([_numbers(*row, columns, width) for row in rows])
+    x = np.array([_numbers(line, cells, columns, width) for line, cells in rows])
     names_used = [names[i] for i in columns if names]
     if len(x) > len(columns) > 1 and _is_clock(x[:, 0], "".join(names_used[:1])):
         x, names_used = x[:, 1:], names_used[1:]
@@ -96,7 +98,7 @@ def _rows(text: str) -> list[_Row]:
     rows = []
     for number, line in filled:
         (cells,) = csv.reader([line], delimiter=mark)
-        rows.append((number, list(map(str.strip, cells))))
+        rows.append((number, [cell.strip() for cell in cells]))
     while rows and not any(rows[-1][1]):
         rows.pop()
     return rows
