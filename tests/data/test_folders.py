@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from layouts import by_split, opened, pixels_of
+from layouts import Writer, by_split, opened, pixels_of
 from PIL import Image
 from prepared import files_in, prepared
 
+import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.trainer.opening import fingerprint
 
@@ -148,3 +149,12 @@ def test_likely_slips_are_pointed_out(tmp_path, caplog):
     prepared(tmp_path)
     assert "single sample. Are they slips? 'cta'" in caplog.text
     assert "nearly black" in caplog.text
+
+
+@pytest.mark.parametrize("word", ["images", "pictures", "photos"])
+@pytest.mark.parametrize("form", ["{split}/{word}", "{split}_{word}"])
+def test_a_splits_folder_may_say_what_it_holds(tmp_path, word, form):
+    folders = (form.format(split=split, word=word) for split in ("train", "test"))
+    root = Writer(tmp_path).pictures(*(folder + "/{name}/{id}.png" for folder in folders))
+    found = kc.inspect_dataset(root)
+    assert (found["classes"], found["splits"]["test"]) == (["cat", "dog", "fox"], 30)

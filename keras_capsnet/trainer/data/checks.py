@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _MISSING = re.compile(r"(?i:nan|null|#?n/a|<na>)|NA|\?")
 
 
-# A class is a mere copy if this share of its images is in other classes too.
+# A class is a mere copy if this share of its samples is in other classes too.
 _COPIED = 0.9
 
 # With fewer samples, any share may be chance.
@@ -29,7 +29,7 @@ _FEW = 10
 
 
 def check_classes(manifest: Manifest, selection: DataRecipe) -> None:
-    """Check the labels, before any image is decoded."""
+    """Check the labels, before any sample is decoded."""
     names, total = np.array(manifest.classes, object), len(manifest.labels)
     counts = class_counts(manifest.labels, len(names))
 
@@ -40,15 +40,15 @@ def check_classes(manifest: Manifest, selection: DataRecipe) -> None:
         _require_class_names(manifest.classes)
     if np.sum(counts == 1) > max(0.9 * total, _FEW):
         raise UserError(
-            f"Nearly every image has a class of its own: {listed(counts == 1)}. Are these ids or "
+            f"Nearly every sample has a class of its own: {listed(counts == 1)}. Are these ids or "
             "measurements? In a table, `label_column` names the column of classes."
         )
     if np.any(counts == 1):
         log.warning(f"These classes have a single sample. Are they slips? {listed(counts == 1)}")
     if manifest.multi_label and np.any(everywhere := counts == total):
         if np.all(everywhere | (counts == 0)):
-            raise UserError(f"Every image has the same labels: {listed(everywhere)}.")
-        log.warning(f"Every image has these labels, so they teach nothing: {listed(everywhere)}")
+            raise UserError(f"Every sample has the same labels: {listed(everywhere)}.")
+        log.warning(f"Every sample has these labels, so they teach nothing: {listed(everywhere)}")
 
 
 def _require_class_names(names: Sequence[str]) -> None:
@@ -81,7 +81,7 @@ def require_trainable(
     if empty:
         cause = f" Left out: {describe_left_out(left_out)}." if left_out else ""
         raise UserError(
-            f"These classes have no training images: {empty}.{cause} Add some, correct the "
+            f"These classes have no training samples: {empty}.{cause} Add some, correct the "
             "labels, or list the classes that you want with `classes`."
         )
     if len(class_names) < 2:
@@ -92,18 +92,18 @@ def require_trainable(
 
 
 def require_distinct(dataset: Dataset, conflicts: np.ndarray) -> None:
-    """Raise if all images are one, or if `conflicts` mark nearly all of a class."""
+    """Raise if all samples are one, or if `conflicts` mark nearly all of a class."""
     manifest, digests, names = dataset.manifest, dataset.marks.digests, dataset.manifest.classes
     if len(digests) >= _FEW and (digests == digests[0]).all():
-        raise UserError(f"All {len(digests):,} images are the same, once they are read.")
+        raise UserError(f"All {len(digests):,} samples are the same, once they are read.")
     shared = class_counts(manifest.labels[conflicts], len(names))
     counts = class_counts(manifest.labels, len(names))
     examples = some(manifest["name"][conflicts][:4])
     if len(copied := np.flatnonzero((shared >= _COPIED * counts) & (counts >= _FEW // 2))):
         raise UserError(
-            f"The images of {some(repr(names[i]) for i in copied.tolist())} are in other classes "
+            f"The samples of {some(repr(names[i]) for i in copied.tolist())} are in other classes "
             f"too, such as {examples}. Is a folder a copy of others? Remove it, or list the "
-            "classes that you want with `classes`. Several labels an image need a table."
+            "classes that you want with `classes`. Several labels a sample need a table."
         )
     if conflicts.any():
-        log.info(f"Some images are stored again under another label, such as {examples}.")
+        log.info(f"Some samples are stored again under another label, such as {examples}.")

@@ -119,12 +119,15 @@ class Manifest:
 
     @cached_property
     def _columns(self) -> dict[str, np.ndarray]:
-        return {name: values.to_numpy() for name, values in self.samples.items()}
+        """Those that have been asked for. Loops over samples ask again and again."""
+        return {}
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, column: str) -> np.ndarray:
+        if column not in self._columns:
+            self._columns[column] = self.samples[column].to_numpy()
         return self._columns[column]
 
     def shared(self, column: str) -> Any:

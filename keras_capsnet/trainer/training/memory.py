@@ -36,7 +36,7 @@ def require_enough(job: Job) -> None:
         needed += batch * math.prod(job.data.splits()["train"].sample_shape) * _BYTES_A_PIXEL
     if on_cpu() and needed > (available := _available_bytes()):
         raise UserError(
-            f"Out of memory: a step on {batch:,} images needs at least {needed / 1e9:.1f} GB, "
+            f"Out of memory: a step on {batch:,} samples needs at least {needed / 1e9:.1f} GB, "
             f"and {available / 1e9:.1f} GB is available. {REMEDY}"
         )
 

@@ -26,7 +26,7 @@ from keras_capsnet.trainer.data.sources.masks import (
 from keras_capsnet.trainer.data.sources.metadata import add_metadata
 from keras_capsnet.trainer.data.sources.names import splits_of_cells
 from keras_capsnet.trainer.data.sources.place import Place, relative, walk
-from keras_capsnet.utils.text import clean_name
+from keras_capsnet.utils.text import clean_name, in_natural_order
 
 FIELDS = ("label", "group", "split", "fold", "case", "channel")
 
@@ -136,7 +136,7 @@ def _inputs_and_masks(
 
 def _cases(place: Place, inputs: Matches) -> dict[Path, dict[str, str]]:
     """Return the first file of each case, with a column for each channel if there are several."""
-    channels = _in_natural_order(own["channel"] for own in inputs.values())
+    channels = in_natural_order(own["channel"] for own in inputs.values())
     cases: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
     for path, own in inputs.items():
         other = cases[_key(own, FIELDS)].setdefault(own["channel"], path)
@@ -171,9 +171,9 @@ def _key(own: dict[str, str], fields: Collection[str]) -> tuple[str, ...]:
 
 
 def _samples(place: Place, matches: Matches) -> dict[Path, Sample]:
-    names = _in_natural_order(own.get("split", "train") for own in matches.values())
+    names = in_natural_order(own.get("split", "train") for own in matches.values())
     splits = splits_of_cells(f"`pattern` in {place.path}", names, place.flags.test_set)
-    folds = _in_natural_order(own["fold"] for own in matches.values() if "fold" in own)
+    folds = in_natural_order(own["fold"] for own in matches.values() if "fold" in own)
     if len(folds) == 1:
         raise UserError(f"`pattern` finds only the fold {folds[0]!r}. It needs two or more.")
     samples = {}
@@ -188,8 +188,3 @@ def _samples(place: Place, matches: Matches) -> dict[Path, Sample]:
             sample.columns["case"] = own["case"]
         samples[path] = sample
     return samples
-
-
-def _in_natural_order(names: Iterable[str]) -> list[str]:
-    """Return each name once, with fold2 before fold10."""
-    return sorted(set(names), key=lambda x: (re.sub(r"\d+", lambda n: n[0].zfill(20), x), x))
