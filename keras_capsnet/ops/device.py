@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 from keras import ops
@@ -111,17 +111,21 @@ def for_converter() -> bool:
 
 
 @contextmanager
-def tracing_for(target: Target) -> Iterator[None]:
-    """Have the layers choose their methods for `target`, inside the block and in this thread."""
-    token = _target.set(target)
+def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give `variable` that value, inside the block and in this thread."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _target.reset(token)
+        variable.reset(token)
 
 
-@contextmanager
-def stock_ops() -> Iterator[None]:
+def tracing_for(target: Target) -> AbstractContextManager[None]:
+    """Return a block in which the layers choose their methods for `target`."""
+    return holding(_target, target)
+
+
+def stock_ops() -> AbstractContextManager[None]:
     """Route without the fused kernel, in whatever is called or traced inside the block.
 
     Use it to export a function that takes gradients, such as a saliency map.
@@ -132,11 +136,7 @@ def stock_ops() -> Iterator[None]:
     ...     tuple(kc.CapsuleLayer(3, 4)(np.ones((2, 5, 8), "float32")).shape)
     (2, 3, 4)
     """
-    token = _wants_stock_ops.set(True)
-    try:
-        yield
-    finally:
-        _wants_stock_ops.reset(token)
+    return holding(_wants_stock_ops, True)
 
 
 def exact_products() -> AbstractContextManager[None]:

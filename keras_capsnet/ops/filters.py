@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from keras_capsnet.ops.geometry import Axis
+from keras_capsnet.ops.grids import zeros_around
 from keras_capsnet.utils.arguments import positive_int
 
 
@@ -57,12 +57,10 @@ def _zeros(size: int, taps: int, stride: int, padding: str | int) -> tuple[int, 
     """Return the number of zeros before and after one axis."""
     if isinstance(padding, int | np.integer) and padding >= 0:
         return int(padding), int(padding)
-    if padding not in ("valid", "same", "full"):
+    named = {"valid": (0, 0), "same": zeros_around(size, taps, stride), "full": (taps - 1,) * 2}
+    if str(padding) not in named:
         raise ValueError(
             '`padding` must be "valid", "same", "full" or one number of zeros, from 0 up. '
             f"Received: {padding=}"
         )
-    if padding == "full":
-        return taps - 1, taps - 1
-    axis = Axis(size, taps, stride, str(padding))
-    return axis.before, max((axis.outputs - 1) * stride + taps - size - axis.before, 0)
+    return named[str(padding)]

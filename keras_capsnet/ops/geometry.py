@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet.ops.device import on_tensorflow
-from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 # More pixels than this take too long to trace one by one.
 _MAX_UNSTACKED = 512
@@ -38,19 +38,22 @@ class Axis:
         return step * np.arange(count)[:, None] + np.arange(span) - self.before
 
 
-def gather_groups(x: Tensor, places: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Tensor]:
-    """Return `x[rows, columns]` for each of `places`, as (pixels, n), for x as (H, W, n).
+def pixel_numbers(rows: np.ndarray, columns: np.ndarray, size: Shape) -> np.ndarray:
+    """Number the pixels at `rows` and `columns`, which broadcast. A place off the image is −1."""
+    height, width = size[:2]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    return np.where(inside, rows * width + columns, -1)
 
-    Rows and columns broadcast against each other. A position off the image gives zeros.
+
+def gather_groups(x: Tensor, numbers: Sequence[np.ndarray]) -> list[Tensor]:
+    """Return the pixels of x, which is (H, W, ...), as (pixels, n) for each of `pixel_numbers`.
+
+    A place off the image gives zeros.
     """
-    height, width = x.shape[:2]
-    off_image = height * width
-    groups = []
-    for rows, columns in places:
-        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        groups.append(np.where(inside, rows * width + columns, off_image).ravel())
+    off_image = x.shape[0] * x.shape[1]
+    groups = [np.where(each < 0, off_image, each).ravel() for each in numbers]
     index = np.concatenate(groups)
-    pixels = ops.reshape(x, (height * width, -1))
+    pixels = ops.reshape(x, (off_image, -1))
 
     is_short = len(index) <= off_image <= _MAX_UNSTACKED
     if is_short and on_tensorflow() and len(set(index.tolist()) - {off_image}) == len(index):

@@ -46,7 +46,7 @@ class Window(NamedTuple):
     def padded(self, x: Tensor) -> Tensor:
         """Return `(batch, *positions, channels)` with the zeros of the padding "same" around it."""
         sizes = zip(ops.shape(x)[1:-1], self.taps, self.strides, strict=True)
-        return ops.pad(x, [(0, 0), *(_zeros_around(*each) for each in sizes), (0, 0)])
+        return ops.pad(x, [(0, 0), *(zeros_around(*each) for each in sizes), (0, 0)])
 
     def contents(self, grid: Tensor) -> Tensor:
         """Return the capsules in each window, as `(batch, *positions', window × types, d)`."""
@@ -96,7 +96,7 @@ class TransposedWindow(Window):
         return None
 
 
-def _zeros_around(size: Tensor, taps: int, stride: int) -> tuple[Tensor, Tensor]:
+def zeros_around(size: Tensor, taps: int, stride: int) -> tuple[Tensor, Tensor]:
     """Return the padding "same" of an axis whose `size` may be known only when the graph runs."""
     missing = taps - 1 - (size - 1) % stride
     missing = max(missing, 0) if isinstance(missing, int) else ops.maximum(missing, 0)

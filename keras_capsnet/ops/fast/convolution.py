@@ -8,7 +8,7 @@ from keras import ops
 from keras_capsnet.ops.device import exact_products, on_cpu, on_tensorflow, on_two_or_more
 from keras_capsnet.ops.fast.choice import choose_convolution
 from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
-from keras_capsnet.ops.geometry import Axis, gather_groups
+from keras_capsnet.ops.geometry import Axis, gather_groups, pixel_numbers
 from keras_capsnet.ops.grids import Window
 from keras_capsnet.ops.vectors import dtype_of
 from keras_capsnet.utils.aliases import Tensor
@@ -107,9 +107,10 @@ def _by_patches(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     """Lay every patch out as a row, and multiply them all by the kernel at once."""
     rows, columns = (axis.windows(axis.taps, axis.stride, axis.outputs) for axis in axes)
     channels, filters = kernel.shape[-2:]
-    positions, taps = len(rows) * len(columns), axes[0].taps * axes[1].taps
-    x = ops.reshape(x, (*x.shape[:2], -1))
-    (patches,) = gather_groups(x, [(rows[:, None, :, None], columns[None, :, None, :])])
+    positions = len(rows) * len(columns)
+    taps = axes[0].taps * axes[1].taps
+    numbers = pixel_numbers(rows[:, None, :, None], columns[None, :, None, :], x.shape)
+    (patches,) = gather_groups(x, [numbers])
     patches = ops.transpose(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
     patches = ops.reshape(patches, (-1, taps * channels))
     return ops.matmul(patches, ops.reshape(kernel, (-1, filters)))

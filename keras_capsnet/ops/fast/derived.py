@@ -4,10 +4,11 @@ Training recomputes them at every step. An export installs a store that computes
 once, when the model is loaded.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
+from keras_capsnet.ops.device import holding
 from keras_capsnet.utils.aliases import Tensor
 
 Transform = Callable[[Tensor], list[Tensor]]
@@ -22,11 +23,6 @@ def derive(transform: Transform, weight: Tensor) -> list[Tensor]:
     return transform(weight) if store is None else store(transform, weight)
 
 
-@contextmanager
-def derived_from(store: Store) -> Iterator[None]:
-    """Answer every `derive` inside the block from `store`."""
-    token = _store.set(store)
-    try:
-        yield
-    finally:
-        _store.reset(token)
+def derived_from(store: Store) -> AbstractContextManager[None]:
+    """Return a block in which `store` answers every `derive`."""
+    return holding(_store, store)

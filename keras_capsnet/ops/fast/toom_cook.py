@@ -15,9 +15,10 @@ reuse their memory, and the pairs keep both cores busy even without oneDNN.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from keras import name_scope, ops
@@ -25,9 +26,9 @@ from keras import name_scope, ops
 from keras_capsnet import _compat
 from keras_capsnet.ops.device import in_keras_step_on_cpu
 from keras_capsnet.ops.fast.derived import derive
-from keras_capsnet.ops.geometry import Axis, gather_groups
+from keras_capsnet.ops.geometry import Axis, gather_groups, pixel_numbers
 from keras_capsnet.ops.vectors import add_all, dtype_of, widen
-from keras_capsnet.utils.aliases import Shape, Tensor
+from keras_capsnet.utils.aliases import Tensor
 
 # Rounding error grows quickly with the points, of which these allow 10. Longer axes are covered
 # with tiles, and longer filters are cut into pieces.
@@ -98,91 +99,102 @@ def tiling(axis: Axis) -> Tiling:
     return Tiling(tiles, m, [piece(taps) for taps in filters])
 
 
+#: One pair of pieces: the matrix of each axis, and its tiles' pixels as (n, n, tiles).
+_Pair = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
 def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     """Convolve x as (H, W, B, C), in float32 or wider. Return (rows, columns, B, filters)."""
-    rows, columns = map(tiling, axes)
-    pairs, (channels, filters) = _pairs(rows, columns), kernel.shape[-2:]
+    channels, filters = kernel.shape[-2:]
+    transform, matmul, back = _transform_by_ops, ops.matmul, _back_by_ops
     is_suited = dtype_of(kernel) == "float32" and channels % 32 == filters % 32 == 0
     if is_suited and in_keras_step_on_cpu():
-        return _by_kernels(widen(x), ops.convert_to_tensor(kernel), axes)
+        from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.
+
+        transform, back = _transform_by_kernel, _back_by_kernel
+        matmul = ops.matmul if _compat.has_onednn() else op.matmul
+
     # The scopes name the stages in a profile.
     with name_scope("data_transform"):
-        places = [(a.pixels[:, None, :, None], b.pixels[None, :, None, :]) for a, b in pairs]
-        pixels = gather_groups(ops.reshape(widen(x), (*x.shape[:2], -1)), places)
-        data = _times([np.kron(a.data, b.data) for a, b in pairs], pixels)
+        pairs = [(a.data, b.data, _tiles(a.pixels, b.pixels, x.shape)) for a, b in _pieces(axes)]
+        data = transform(widen(x), pairs)
     with name_scope("kernel_transform"):
-        weights = derive(_KernelTransform(rows, columns), kernel)
+        weights = derive(_KernelTransform(axes, transform), kernel)
     with name_scope("products"):
         products = [
-            ops.matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
+            matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
             for d, w in zip(data, weights, strict=True)
         ]
     with name_scope("output_transform"):
-        y = add_all(_times([np.kron(a.output, b.output) for a, b in pairs], products))
-        y = ops.reshape(y, (rows.outputs, columns.outputs, rows.tiles, columns.tiles, -1))
-        size = (rows.tiles * rows.outputs, columns.tiles * columns.outputs)
-        y = ops.reshape(ops.transpose(y, (2, 0, 3, 1, 4)), (*size, -1, filters))
-        return y[: axes[0].outputs, : axes[1].outputs]
+        return back(products, axes)
 
 
 @dataclass(frozen=True)
 class _KernelTransform:
-    rows: Tiling
-    columns: Tiling
+    axes: tuple[Axis, Axis]
+    transform: Callable[[Tensor, list[_Pair]], list[Tensor]]
 
     def __call__(self, kernel: Tensor) -> list[Tensor]:
-        pairs, (*size, channels, filters) = _pairs(self.rows, self.columns), kernel.shape
-        flat = ops.reshape(widen(kernel), (*(1, *size)[-2:], -1))  # A sequence's is one row.
-        taps = gather_groups(flat, [(a.taps[:, None], b.taps) for a, b in pairs])
-        transformed = _times([np.kron(a.kernel, b.kernel) for a, b in pairs], taps)
-        return [ops.reshape(each, (-1, channels, filters)) for each in transformed]
+        size = [axis.taps for axis in self.axes]  # A sequence's kernel has no axis of rows.
+        pairs = [
+            (a.kernel, b.kernel, _tiles(a.taps[:, None], b.taps[:, None], size))
+            for a, b in _pieces(self.axes)
+        ]
+        transformed = self.transform(ops.reshape(widen(kernel), (*size, -1)), pairs)
+        return [ops.reshape(each, (-1, *kernel.shape[-2:])) for each in transformed]
 
 
-def _by_kernels(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
-    """Take the same four stages, with our own kernels where they are faster than stock ops."""
-    from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.
+def _pieces(axes: tuple[Axis, Axis]) -> Iterator[tuple[Piece, Piece]]:
+    return itertools.product(tiling(axes[0]).pieces, tiling(axes[1]).pieces)
 
+
+def _tiles(rows: np.ndarray, columns: np.ndarray, size: Any) -> np.ndarray:
+    """Combine each axis's (n, tiles) into the pixels' numbers, as (n, n, tiles)."""
+    numbers = pixel_numbers(rows[:, None, :, None], columns[None, :, None, :], size)
+    return numbers.reshape(len(rows), len(columns), -1)
+
+
+# The transforms by stock ops, which any back end and any export has.
+
+
+def _transform_by_ops(image: Tensor, pairs: list[_Pair]) -> list[Tensor]:
+    tiles = gather_groups(image, [pixels for _, _, pixels in pairs])
+    return [_times(a, b, x) for (a, b, _), x in zip(pairs, tiles, strict=True)]
+
+
+def _back_by_ops(products: list[Tensor], axes: tuple[Axis, Axis]) -> Tensor:
     rows, columns = map(tiling, axes)
-    pairs, (channels, filters) = _pairs(rows, columns), kernel.shape[-2:]
-    sizes, taps, outputs = zip(*((x.size, x.taps, x.outputs) for x in axes), strict=True)
-
-    def linear(shape: Shape, pieces: Sequence[tuple[np.ndarray, ...]]) -> op.Transform:
-        listed = [(a, b, _pixel_numbers(down, across, shape)) for a, b, down, across in pieces]
-        return op.Transform(math.prod(shape), listed, op.thread_count())
-
-    with name_scope("data_transform"):
-        to_data = linear(sizes, [(a.data, b.data, a.pixels, b.pixels) for a, b in pairs])
-        data = op.transform(to_data, ops.reshape(x, (to_data.pixels, -1)))
-    with name_scope("kernel_transform"):
-        pieces = [(a.kernel, b.kernel, a.taps[:, None], b.taps[:, None]) for a, b in pairs]
-        weights = op.transform(linear(taps, pieces), ops.reshape(kernel, (-1, channels * filters)))
-    with name_scope("products"):
-        matmul, products = ops.matmul if _compat.has_onednn() else op.matmul, []
-        for d, w in zip(data, weights, strict=True):
-            w = ops.reshape(w, (-1, channels, filters))
-            product = matmul(ops.reshape(d, (w.shape[0], -1, channels)), w)
-            products.append(ops.reshape(product, (d.shape[0], -1)))
-    with name_scope("output_transform"):
-        tiles = [np.arange(x.tiles * x.outputs).reshape(x.tiles, -1).T for x in (rows, columns)]
-        from_output = linear(outputs, [(a.output.T, b.output.T, *tiles) for a, b in pairs])
-        return ops.reshape(op.transposed(from_output, products), (*outputs, -1, filters))
+    pieces = zip(_pieces(axes), products, strict=True)
+    y = add_all(_times(a.output, b.output, product) for (a, b), product in pieces)
+    y = ops.reshape(y, (rows.outputs, columns.outputs, rows.tiles, columns.tiles, -1))
+    size = (rows.tiles * rows.outputs, columns.tiles * columns.outputs)
+    y = ops.reshape(ops.transpose(y, (2, 0, 3, 1, 4)), (*size, -1, products[0].shape[-1]))
+    return y[: axes[0].outputs, : axes[1].outputs]
 
 
-def _pixel_numbers(rows: np.ndarray, columns: np.ndarray, shape: Shape) -> np.ndarray:
-    """Combine each axis's (n, tiles) into (n, n, tiles). A place off the image is −1."""
-    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
-    inside = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
-    numbers = np.where(inside, rows * shape[1] + columns, -1)
-    return numbers.reshape(*numbers.shape[:2], -1)
+def _times(a: np.ndarray, b: np.ndarray, x: Tensor) -> Tensor:
+    """Multiply x from the left by the Kronecker product, with its later axes as one."""
+    matrix = np.kron(a, b).astype(dtype_of(x))
+    return ops.matmul(matrix, ops.reshape(x, (matrix.shape[1], -1)))
 
 
-def _pairs(rows: Tiling, columns: Tiling) -> list[tuple[Piece, Piece]]:
-    return list(itertools.product(rows.pieces, columns.pieces))
+# The same by our own kernel.
 
 
-def _times(matrices: list[np.ndarray], tensors: list[Tensor]) -> list[Tensor]:
-    """Multiply each tensor by its matrix from the left, with its later axes as one."""
-    return [
-        ops.matmul(matrix.astype(dtype_of(x)), ops.reshape(x, (matrix.shape[1], -1)))
-        for matrix, x in zip(matrices, tensors, strict=True)
-    ]
+def _transform_by_kernel(image: Tensor, pairs: list[_Pair]) -> list[Tensor]:
+    from keras_capsnet.ops.fast.kernel import op
+
+    linear = op.Transform(image.shape[0] * image.shape[1], pairs, op.thread_count())
+    return list(op.transform(linear, ops.reshape(image, (linear.pixels, -1))))
+
+
+def _back_by_kernel(products: list[Tensor], axes: tuple[Axis, Axis]) -> Tensor:
+    from keras_capsnet.ops.fast.kernel import op
+
+    size = [axis.outputs for axis in axes]
+    places = [np.arange(x.tiles * x.outputs).reshape(x.tiles, -1).T for x in map(tiling, axes)]
+    pixels = _tiles(places[0], places[1], size)
+    pairs = [(a.output.T, b.output.T, pixels) for a, b in _pieces(axes)]
+    flat = [ops.reshape(each, (each.shape[0] * pixels.shape[-1], -1)) for each in products]
+    image = op.transposed(op.Transform(math.prod(size), pairs, op.thread_count()), flat)
+    return ops.reshape(image, (*size, -1, products[0].shape[-1]))
