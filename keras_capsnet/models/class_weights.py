@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_capsnet.models.input_checks import is_tf_dataset
 from keras_capsnet.ops.device import as_written
-from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.ops.labels import label_rows
 from keras_capsnet.utils.aliases import Tensor
 
 
@@ -26,7 +26,7 @@ def with_sample_weights(
     by_class = [float(class_weight.get(c, 1)) for c in range(num_classes)]
 
     def weights(y: Any) -> Tensor:
-        present = as_multi_hot(labels_of(y, num_classes), num_classes, "float32")
+        present = label_rows(y, num_classes)
         count = ops.sum(present, axis=-1)
         total = ops.sum(present * np.array(by_class, "float32"), axis=-1)
         return ops.where(count > 0, total / ops.maximum(count, 1), 1)

@@ -17,9 +17,9 @@ from keras_capsnet.metrics import for_any_labels
 from keras_capsnet.models import head, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.execution import AutomaticSteps, one_step_a_call, steps_per_call
+from keras_capsnet.models.execution import AutomaticSteps, steps_a_call, steps_per_call
 from keras_capsnet.models.input_checks import InputChecks, first_batches
-from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.ops.labels import label_rows, labels_of
 from keras_capsnet.tasks import OneLabel, Task
 from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.version import MODEL_FORMAT
@@ -258,7 +258,7 @@ class Classifier(_compat.ReplicaSafeModel):
     def _exactly(self, steps: int | None) -> AbstractContextManager[None]:
         """Return a block in which `steps` is not rounded up, even for a callback of `fit`."""
         is_rounded = self._automatic_steps and steps and steps % self.steps_per_execution
-        return one_step_a_call(self) if is_rounded else nullcontext()
+        return steps_a_call(self, 1) if is_rounded else nullcontext()
 
     def _adapted_to(self, x: Any) -> Any:
         """Take the statistics that an untrained model lacks from `fit`'s x, and return that x."""
@@ -403,8 +403,7 @@ class Classifier(_compat.ReplicaSafeModel):
 
     def _truth(self, y: Any) -> np.ndarray:
         self._check_data(None, y)
-        rows = as_multi_hot(labels_of(y, self.num_classes), self.num_classes, "float32")
-        return np.asarray(ops.convert_to_numpy(rows))
+        return np.asarray(ops.convert_to_numpy(label_rows(y, self.num_classes)))
 
     def _require_calibration(self) -> None:
         if self.calibration is None:

@@ -33,19 +33,24 @@ class Design(SimpleNamespace):
     """The sizes and switches among the arguments of `CapsNet`, as plain Python values."""
 
 
-def _switch(name: str, value: Any) -> bool:
-    return bool(value)
-
-
 def _pairs(name: str, pairs: Any) -> tuple[Shape, ...]:
     return tuple(listed(name, pair, "pairs of (number, dimension)", length=2) for pair in pairs)
 
 
+_SWITCHES = (
+    "standardize",
+    "scale_channels",
+    "depthwise",
+    "scale_primary",
+    "share_weights",
+    "use_bias",
+    "leaky",
+    "quick_decoder",
+    "centred_decoder",
+)
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "num_classes": positive_int,
     "routings": positive_int,
-    "standardize": _switch,
-    "scale_channels": _switch,
     "conv_filters": positive_int,
     "conv_kernel_size": positive_ints,
     "conv_strides": positive_ints,
@@ -53,18 +58,11 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "primary_dim": positive_int,
     "primary_kernel_size": optional(positive_ints),
     "primary_strides": optional(positive_ints),
-    "depthwise": _switch,
-    "scale_primary": _switch,
     "padding": partial(one_of, choices=("valid", "same")),
     "algorithm": partial(one_of, choices=ALGORITHMS),
     "hidden_capsules": _pairs,
     "capsule_dim": positive_int,
-    "share_weights": _switch,
-    "use_bias": _switch,
-    "leaky": _switch,
     "decoder_widths": partial(listed, expected="a list"),
-    "quick_decoder": _switch,
-    "centred_decoder": _switch,
     "max_parameters": optional(positive_int),
 }
 
@@ -83,6 +81,7 @@ def checked_design(given: Mapping[str, Any]) -> Design:
     design = Design(
         input_shape=shape,
         crop_from=_checked_frame(given["crop_from"], shape),
+        **{name: bool(given[name]) for name in _SWITCHES},
         **{name: check(name, given[name]) for name, check in _CHECKS.items()},
     )
     if design.centred_decoder and len(shape) != 3:

@@ -68,22 +68,20 @@ class AutomaticSteps:
         if count == 1:
             yield
             return
-        usual = model.test_function, model.predict_function
-        model.steps_per_execution = count
-        model.test_function, model.predict_function = self._test_function, None
-        try:
-            yield
-        finally:
-            model.steps_per_execution = 1
-            self._test_function = model.test_function
-            model.test_function, model.predict_function = usual
+        with steps_a_call(model, count):
+            model.test_function = self._test_function
+            try:
+                yield
+            finally:
+                self._test_function = model.test_function
 
 
 @contextmanager
-def one_step_a_call(model: keras.Model) -> Iterator[None]:
-    """Have `model` evaluate and predict one step a call, inside the block."""
+def steps_a_call(model: keras.Model, count: int) -> Iterator[None]:
+    """Have `model` evaluate and predict `count` steps a call, inside the block."""
     before = model.steps_per_execution, model.test_function, model.predict_function
-    model.steps_per_execution, model.test_function, model.predict_function = 1, None, None
+    model.steps_per_execution = count
+    model.test_function = model.predict_function = None
     try:
         yield
     finally:

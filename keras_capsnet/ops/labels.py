@@ -66,3 +66,8 @@ def labels_of(y: Any, num_classes: int) -> Any:
         return y
     each = [as_multi_hot(c, num_classes, "float32") for c in ops.unstack(y["classes"], axis=1)]
     return ops.max(ops.stack(each), axis=0)
+
+
+def label_rows(y: Any, num_classes: int) -> Tensor:
+    """Return any targets that `fit` takes as multi-hot rows of float32."""
+    return as_multi_hot(labels_of(y, num_classes), num_classes, "float32")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.ops.labels import as_multi_hot, labels_of
+from keras_capsnet.ops.labels import label_rows
 from keras_capsnet.report.drawing import (
     NotApplicable,
     Tiles,
@@ -85,7 +85,8 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
     """
     matrix = np.asarray(matrix)
     rows = [literal(name) for name in (range(len(matrix)) if names is None else names)]
-    columns, across = [*rows, "others"][: matrix.shape[1]], "answer"
+    columns = [*rows, "others"][: matrix.shape[1]]
+    across = "answer"
     if matrix.ndim == 3:
         matrix = matrix.reshape(-1, 4)[:, [3, 2, 1]]
         columns, across = ["found", "missed", "false alarm"], ""
@@ -156,5 +157,4 @@ def worst_mistakes(model: keras.Model, images: Any, labels: Any, scores: Any = N
 
 def _truth(model: Classifier, labels: Any) -> np.ndarray:
     """Return any targets that `fit` takes as booleans, (samples, classes)."""
-    hot = as_multi_hot(labels_of(labels, model.num_classes), model.num_classes, "float32")
-    return as_floats(hot) > 0.5
+    return as_floats(label_rows(labels, model.num_classes)) > 0.5

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from keras_capsnet import _compat
 from keras_capsnet.models.classifier import Classifier
-from keras_capsnet.ops.filters import feature_map
+from keras_capsnet.ops.fast.convolution import convolve
 from keras_capsnet.preprocessing.colours import as_rgb, stretched
 from keras_capsnet.report.drawing import (
     NotApplicable,
@@ -35,14 +35,8 @@ def feature_maps(model: keras.Model, image: Any) -> Figure:
     kernels = np.moveaxis(as_floats(first.kernel), -1, 0)
     if first in model.layers and first.input is not model.input:
         x = as_floats(keras.Model(model.input, first.input)(x))  # A backbone's layers are skipped.
-    planes = np.moveaxis(x[0], -1, 0)
-
-    def response(kernel: np.ndarray) -> np.ndarray:
-        pairs = zip(planes, np.moveaxis(kernel, -1, 0), strict=True)
-        maps = [feature_map(plane, part, first.strides[0], first.padding) for plane, part in pairs]
-        return np.asarray(np.maximum(np.sum(maps, axis=0), 0)[..., None])
-
-    maps = np.stack([response(kernel) for kernel in kernels])
+    responses = convolve(x, first.kernel, first.strides, first.padding, "direct")
+    maps = as_floats(responses).clip(0).transpose(3, 1, 2, 0)  # Each is (height, width, 1).
     shown = np.argsort(-maps.std(axis=(1, 2, 3)), kind="stable")[: _ACROSS * _LINES]
     lines = in_lines(shown, _ACROSS)
     heights = [1, min(max(maps.shape[1] / maps.shape[2], 0.25), 3)] * len(lines)
@@ -53,8 +47,8 @@ def feature_maps(model: keras.Model, image: Any) -> Figure:
         filters = as_rgb((kernels[line] / reaches + 1) / 2)
         filters = filters.repeat(4, axis=1).repeat(4, axis=2)  # Keeps the gaps between them thin.
         draw_mosaic(above, Tiles(filters[None], ["filter"], [str(number) for number in line]))
-        responses = np.stack([as_rgb(stretched(maps[number])) for number in line])
-        draw_mosaic(below, Tiles(responses[None], ["map"]))
+        views = np.stack([as_rgb(stretched(maps[number])) for number in line])
+        draw_mosaic(below, Tiles(views[None], ["map"]))
         for axes in (above, below):  # Both rows are then as wide, whatever their tiles' shapes.
             axes.set_aspect("auto")
     return figure

@@ -23,7 +23,8 @@ def as_text(cell: str) -> str:
 
 def csv_line(cells: Iterable[str]) -> str:
     """Return one row, without a line ending."""
-    csv.writer(row := io.StringIO()).writerow(map(as_text, cells))  # It quotes what "\r\n" holds.
+    row = io.StringIO()
+    csv.writer(row).writerow(map(as_text, cells))  # It quotes what "\r\n" holds.
     return row.getvalue().removesuffix("\r\n")
 
 

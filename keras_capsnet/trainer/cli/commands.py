@@ -139,7 +139,8 @@ def export(options: Namespace, request: Request) -> None:
         raise UserError(f"--to names a file for {named}, but --format is {form}.")
     if options.quantize and form != "litert":
         raise UserError("--quantize belongs to --format litert.")
-    if (ends := options.value_range) and not -math.inf < ends[0] < ends[1] < math.inf:
+    ends = options.value_range
+    if ends and not -math.inf < ends[0] < ends[1] < math.inf:
         raise UserError("--value-range takes the lowest value, and then a higher one.")
     if options.algorithm:
         model = _with_algorithm(load_model(options.run), options.algorithm)
@@ -147,20 +148,17 @@ def export(options: Namespace, request: Request) -> None:
         model = load_any_model(options.run)
 
     if options.bit_depth:
-        model = exportable(model, value_range=options.value_range)
+        model = exportable(model, value_range=ends)
         model.contract = model.contract.with_bit_depth(options.bit_depth)
 
-    to, given = options.to, {"value_range": options.value_range}
-    match form:
-        case "litert":
-            to = export_litert(
-                model, to if named else to / "model.tflite", options.quantize, **given
-            )
-        case "onnx":
-            to = export_onnx(model, to if named else to / "model.onnx", **given)
-        case _:
-            to = export_saved_model(model, to, **given)
-    print(to)
+    to = options.to
+    if form == "litert":
+        file = to if named else to / "model.tflite"
+        print(export_litert(model, file, options.quantize, value_range=ends))
+    elif form == "onnx":
+        print(export_onnx(model, to if named else to / "model.onnx", value_range=ends))
+    else:
+        print(export_saved_model(model, to, value_range=ends))
 
 
 def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
@@ -172,7 +170,8 @@ def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
         )
     if isinstance(model, CapsNet):
         return copy_of(model, algorithm=algorithm)
-    for layer in _compat.all_layers(copy := copy_of(model)):
+    copy = copy_of(model)
+    for layer in _compat.all_layers(copy):
         if isinstance(layer, PrimaryCap | FeatureConv):
             layer.algorithm = algorithm
     return copy

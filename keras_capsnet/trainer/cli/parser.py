@@ -92,17 +92,19 @@ def _opposite(name: str) -> str:
 
 def _demo(parser: argparse.ArgumentParser) -> None:
     """Write the report of the pretrained digit models, with no training and no network."""
-    text = "the page to write (default: demo.html)"
-    parser.add_argument("--to", type=Path, default=Path("demo.html"), metavar="FILE", help=text)
+    _add_path(
+        parser, "--to", "FILE", "the page to write (default: demo.html)", default=Path("demo.html")
+    )
 
 
 def _inspect(parser: argparse.ArgumentParser) -> None:
     """Show how train would read a data set, and what looks wrong with it."""
-    add = parser.add_argument
-    add("dataset", type=_parsing(kinds.NAME_OR_PATH), metavar="DATASET", help=FLAGS["dataset"].help)
-    add("--sheet", type=Path, metavar="FILE", help="write some samples of each class, as a .png")
+    parser.add_argument(
+        "dataset", type=_parsing(kinds.NAME_OR_PATH), metavar="DATASET", help=FLAGS["dataset"].help
+    )
+    _add_path(parser, "--sheet", "FILE", "write some samples of each class, as a .png")
     text = "write a row for each sample, as a .csv that --dataset follows exactly"
-    add("--manifest", type=Path, metavar="FILE", help=text)
+    _add_path(parser, "--manifest", "FILE", text)
     _add_json(parser)
     for name in DATA_FLAGS[1:]:
         _add_setting(parser, name)
@@ -112,8 +114,7 @@ def _train(parser: argparse.ArgumentParser, shown: Collection[str] = _COMMON) ->
     """Train a capsule network, test it and export it."""
     parser.usage = "%(prog)s [--dataset NAME|PATH] [flags]"
     parser.add_argument("--help-all", action=_HelpAll, nargs=0, help="show every flag and exit")
-    text = "the run folder (default: runs/NAME, after the data)"
-    parser.add_argument("--out", type=Path, metavar="RUN", help=text)
+    _add_path(parser, "--out", "RUN", "the run folder (default: runs/NAME, after the data)")
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint")
     for part in vars(Recipe()).values():
         section = parser.add_argument_group(str(part.__doc__).rstrip("."))
@@ -132,12 +133,11 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     """Classify files, and print CSV: file,label,score. Or segment them."""
-    add = parser.add_argument
     _add_run(parser)
     _add_inputs(parser)
     text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
-    add("--all-scores", action="store_true", help=text)
-    add("--to", type=Path, metavar="FOLDER", help="where a segmenter writes its masks")
+    parser.add_argument("--all-scores", action="store_true", help=text)
+    _add_path(parser, "--to", "FOLDER", "where a segmenter writes its masks")
     _add_setting(parser, "bit_depth", default="as in training")
 
 
@@ -146,16 +146,15 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     _add_run(parser)
     _add_inputs(parser)
     text = "the folder that gets each map, as a .png over its input and as an .npy"
-    parser.add_argument("--to", required=True, type=Path, metavar="FOLDER", help=text)
+    _add_path(parser, "--to", "FOLDER", text, required=True)
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
     """Train capsules and their baselines alike, or take finished runs, and compare them."""
-    add = parser.add_argument
     parser.usage = "%(prog)s (--dataset NAME|PATH [any flags of train] | RUN RUN...) [--out DIR]"
-    add("runs", nargs="*", type=Path, metavar="RUN", help="the others are compared with the first")
+    _add_path(parser, "runs", "RUN", "the others are compared with the first", nargs="*")
     text = "the folder for the runs, the page and the tables; the same command continues there"
-    add("--out", type=Path, metavar="DIR", help=f"{text} (default: runs/NAME-compared)")
+    _add_path(parser, "--out", "DIR", f"{text} (default: runs/NAME-compared)")
     _add_json(parser)
     for name in FLAGS:
         _add_setting(parser, name, is_shown=name in _COMMON and name != "baseline")
@@ -166,7 +165,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     _add_run(parser)
     text = "the folder that gets a new version, model.onnx or model.tflite; or such a file's name"
-    add("--to", required=True, type=Path, metavar="PATH", help=text)
+    _add_path(parser, "--to", "PATH", text, required=True)
     text = "saved_model for TF Serving, onnx, or litert for phones (default: saved_model)"
     add("--format", choices=("saved_model", "litert", "onnx"), help=text)
     text = "write litert with 8-bit weights, at about a quarter of the size"
@@ -183,7 +182,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
     _add_run(parser)
     _add_test_data(parser)
     text = "the page to write (default: report.html in the run folder)"
-    parser.add_argument("--to", type=Path, metavar="FILE", help=text)
+    _add_path(parser, "--to", "FILE", text)
 
 
 def _reproduce(parser: argparse.ArgumentParser) -> None:
@@ -204,9 +203,9 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "data_dir")
     _add_setting(parser, "no_report")
     text = "test on affNIST's test.mat, or its folder of batches (default: an affNIST-like set)"
-    add("--affnist", type=Path, metavar="PATH", help=text)
+    _add_path(parser, "--affnist", "PATH", text)
     text = "a folder of runs; the same command continues there (default: runs/EXPERIMENT-BUDGET)"
-    add("--out", type=Path, metavar="DIR", help=text)
+    _add_path(parser, "--out", "DIR", text)
     add("--estimate", action="store_true", help="show how long it would take, and stop")
     _add_json(parser)
 
@@ -215,14 +214,19 @@ def _add_run(
     parser: argparse.ArgumentParser, name: str = "run", text: str = _RUN, nargs: Any = None
 ) -> None:
     """Add what names a stored model."""
-    parser.add_argument(name, nargs=nargs, type=Path, metavar="RUN", help=text)
+    _add_path(parser, name, "RUN", text, nargs=nargs)
     text = "as given to train, if that file registers classes that the model has"
     parser.add_argument("--model", help=text, **_typed(kinds.FUNCTION))
 
 
+def _add_path(
+    parser: argparse.ArgumentParser, flag: str, placeholder: str, text: str, **options: Any
+) -> None:
+    parser.add_argument(flag, type=Path, metavar=placeholder, help=text, **options)
+
+
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
-    text = "searched at any depth"
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="FILE_OR_FOLDER", help=text)
+    _add_path(parser, "inputs", "FILE_OR_FOLDER", "searched at any depth", nargs="+")
 
 
 def _add_json(parser: argparse.ArgumentParser) -> None:

@@ -46,7 +46,8 @@ class Reproduction:
         members: int | None = None,
     ) -> None:
         self.name, self.folder, self.budget, self.seeds = name, folder, budget, seeds
-        self.experiment = experiment = EXPERIMENTS[name]
+        experiment = EXPERIMENTS[name]
+        self.experiment = experiment
         self.rows = rows or [key for key, row in experiment.rows.items() if not row.on_request]
         self.members = members or (1 if budget else experiment.members)
         self.run_count = len(self.rows) * len(seeds) * self.members
@@ -55,7 +56,8 @@ class Reproduction:
         self.step_seconds: dict[str, float] = {}
         self._file = folder / "plan.json"
 
-        if unknown := [row for row in self.rows if row not in experiment.rows]:
+        unknown = [row for row in self.rows if row not in experiment.rows]
+        if unknown:
             raise UserError(f"{name} has no row {some(unknown)}. It has: {some(experiment.rows)}.")
         if len(set(self.rows)) < len(self.rows) or len(set(seeds)) < len(seeds):
             raise UserError("`rows` and `seeds` must name each one once.")
@@ -142,11 +144,12 @@ class Reproduction:
             raise UserError(f"{self._file} is damaged: {error!r}") from None
         if version != PLAN_FORMAT:
             raise UserError(f"{self.folder} is from a newer keras_capsnet. Upgrade to open it.")
-        if changes := [
+        changes = [
             f"{name}: {terms.get(name) or 'no limit'}, not {value or 'no limit'}"
             for name, value in self._terms().items()
             if terms.get(name) != value
-        ]:
+        ]
+        if changes:
             raise UserError(
                 f"{self.folder} was planned with other terms ({'; '.join(changes)}). Repeat its "
                 "command to continue, or give another `out`."

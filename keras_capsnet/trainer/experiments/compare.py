@@ -82,9 +82,10 @@ def _rivals_of(recipe: Recipe) -> dict[str, dict[str, Any]]:
     """Return each rival's folder, and the flags that make it."""
     chosen = recipe.model
     iterates = chosen.routings > 1 and chosen.router not in ONE_PASS_ROUTERS and not chosen.model
-    return {"plain-cnn": {"baseline": True}} | (
-        {"one-iteration": {"routings": 1}} if iterates else {}
-    )
+    rivals: dict[str, dict[str, Any]] = {"plain-cnn": {"baseline": True}}
+    if iterates:
+        rivals["one-iteration"] = {"routings": 1}
+    return rivals
 
 
 def _like(first: Job, request: Request) -> Request:
@@ -105,7 +106,8 @@ def _compare_runs(paths: Sequence[Path], out: Path) -> dict[str, Any]:
             f"{paths[0]} was taken for a run. Give two finished runs or more, or name the data to "
             "train on with `dataset`."
         )
-    if unfinished := [run.path for run in runs if run.config and not run.metrics]:
+    unfinished = [run.path for run in runs if run.config and not run.metrics]
+    if unfinished:
         raise UserError(f"These runs are not finished: {some(unfinished)}")
     _require_own_folder(out, set(FILES))
     jobs = list(map(_job_of, runs))
@@ -125,11 +127,13 @@ def _entries(runs: Sequence[Run], jobs: Sequence[Job | None]) -> list[Entry]:
     is_unique = len({run.name for run in runs}) == len(runs)
     entries = []
     for run, own in zip(runs, jobs, strict=True):
-        entries.append(_entry(run.name if is_unique else str(run.path), run, own))
+        entry = _entry(run.name if is_unique else str(run.path), run, own)
+        entries.append(entry)
+        has_same_names = entry.outcomes.samples == entries[0].outcomes.samples
         is_same_data = run.config.data_fingerprint == runs[0].config.data_fingerprint
-        if entries[-1].outcomes.samples != entries[0].outcomes.samples or not (
-            is_same_data or (own and jobs[0] and _test_content(own) == _test_content(jobs[0]))
-        ):
+        if not is_same_data and own and jobs[0]:
+            is_same_data = _test_content(own) == _test_content(jobs[0])
+        if not (has_same_names and is_same_data):
             raise UserError(
                 f"{runs[0].path} and {run.path} were tested on different samples. Train them on "
                 "the same data, with the same `split_seed` and `folds`."
@@ -152,7 +156,8 @@ def _job_of(run: Run) -> Job | None:
 def _entry(name: str, run: Run, own: Job | None) -> Entry:
     model, metrics = own.model if own else run.model, run.metrics
     learned = parameters_learned(model, run.recipe.schedule.fine_tune)
-    learned -= model.decoder.count_params() if has_decoder(model) and model.decoder else 0
+    if has_decoder(model) and model.decoder:
+        learned -= model.decoder.count_params()
     outcomes = read_outcomes(with_predictions(run))
     scorer = robustness.scorer_of(own, run) if own else None
     return Entry(name, learned, run.training_seconds, metrics["test_accuracy"], outcomes, scorer)

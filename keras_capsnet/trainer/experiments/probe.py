@@ -23,10 +23,9 @@ class Probe:
         features, self._model = frozen_features(model, samples, folder).inputs, model
         scores, self._fitted = np.zeros((len(samples), model.num_classes), "float32"), []
         for test, fold in enumerate(range(1, manifest.folds + 1) or [0]):
-            is_trained, is_tested = (
-                manifest.splits(fold) == "train",
-                manifest.splits(fold) == "test",
-            )
+            splits = manifest.splits(fold)
+            is_trained = splits == "train"
+            is_tested = splits == "test"
             regression: Any = LogisticRegression(max_iter=1000)
             regression = OneVsRestClassifier(regression) if model.multi_label else regression
             self._fitted.append(make_pipeline(StandardScaler(), regression))

@@ -45,7 +45,8 @@ class Scorer(NamedTuple):
 
 
 def turned(degrees: float, x: np.ndarray, signs: np.ndarray) -> Any:
-    cos, sin = np.cos(angles := np.radians(degrees * signs[:, 0])), np.sin(angles)
+    angles = np.radians(degrees * signs[:, 0])
+    cos, sin = np.cos(angles), np.sin(angles)
     return augmentation.warp(x, np.array([[cos, sin], [-sin, cos]], "f4").T, True)
 
 

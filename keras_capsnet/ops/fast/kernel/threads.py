@@ -36,7 +36,8 @@ class Workspace:
         return self.block[start : start + size].reshape(shape) if fits else empty(*shape)
 
     def zeros(self, *shape: int) -> np.ndarray:
-        (array := self.empty(*shape)).fill(0)
+        array = self.empty(*shape)
+        array.fill(0)
         return array
 
 
