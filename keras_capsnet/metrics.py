@@ -71,7 +71,8 @@ class Dice(_compat.HigherIsBetter, keras.metrics.Mean):
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         truth, scores = labelled_pixels(y_true, ops.cast(y_pred, self.dtype))
         answers = ops.cast((scores > 0) & (scores == ops.max(scores, -1, True)), self.dtype)
-        both, either = ops.sum(truth * answers, 0)[1:], ops.sum(truth + answers, 0)[1:]
+        both = ops.sum(truth * answers, 0)[1:]
+        either = ops.sum(truth + answers, 0)[1:]
         occurring = ops.sum(ops.cast(either > 0, self.dtype))
         dice = ops.sum(2 * both / ops.maximum(either, 1)) / ops.maximum(occurring, 1)
         super().update_state(ops.where(occurring > 0, dice, 1.0))

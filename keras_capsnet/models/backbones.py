@@ -163,7 +163,8 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
     first = next(scaling, None)
     build = _family(network)
     if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.1:
-        way, normalisation = "from 0 to 255", NORMALISATIONS["bytes"]
+        way = "from 0 to 255"
+        normalisation = NORMALISATIONS["bytes"]
     elif build:
         is_bare = not isinstance(first, keras.layers.Normalization)
         if is_bare and "include_preprocessing" in inspect.signature(build).parameters:
@@ -172,14 +173,16 @@ def _from_file(path: Path, pixels: str) -> tuple[keras.Model, Normalisation]:
                 "`backbone_pixels`: imagenet for ConvNeXt and EfficientNetV2B0 to B3, and signed "
                 "for MobileNetV3 and the other EfficientNetV2."
             )
-        way, normalisation = f"as {build.__name__} does", of_application(build)
+        way = f"as {build.__name__} does"
+        normalisation = of_application(build)
     elif inner := next(filter(_family, _compat.all_layers(network)), None):
         raise UserError(
             f"{path} holds {inner.name}, and does not show how its pixels are normalised. Say it "
             "with `backbone_pixels`."
         )
     else:
-        way, normalisation = "from 0 to 1", NORMALISATIONS["unit"]
+        way = "from 0 to 1"
+        normalisation = NORMALISATIONS["unit"]
     log.info(f"{path.name} gets its pixels {way}. If it expects others, set `backbone_pixels`.")
     return network, normalisation
 

@@ -92,9 +92,11 @@ def _logit_weights(scores: np.ndarray, truth: np.ndarray, multi_label: bool) -> 
     def entropy(weights: np.ndarray) -> tuple[float, np.ndarray]:
         z = terms @ weights
         if multi_label:
-            normaliser, p = np.logaddexp(0, z).sum(), special.expit(z)
+            normaliser = np.logaddexp(0, z).sum()
+            p = special.expit(z)
         else:
-            normaliser, p = special.logsumexp(z, axis=1).sum(), special.softmax(z, axis=1)
+            normaliser = special.logsumexp(z, axis=1).sum()
+            p = special.softmax(z, axis=1)
         return normaliser - (targets * z).sum(), np.einsum("nc,nck->k", p - targets, terms)
 
     bounds = [(1e-3, None), (0, None), (0, None), (None, None) if multi_label else (0, 0)]
@@ -103,7 +105,8 @@ def _logit_weights(scores: np.ndarray, truth: np.ndarray, multi_label: bool) -> 
 
 def _limits(sureness: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
     """Cut equal shares off both signs, as large as keeps all false alarms within their share."""
-    lowest, highest = np.sort(sureness), np.sort(errors)[::-1]
+    lowest = np.sort(sureness)
+    highest = np.sort(errors)[::-1]
     # A new sample is beyond the k-th most extreme of n with a chance of k / (n + 1).
     allowed = max(int(FALSE_ALARMS * (len(errors) + 1)), 1)
     for k in range(allowed, 0, -1):

@@ -85,7 +85,8 @@ class InputChecks:
         remedy = self._label_remedy(labels.dtype.kind == "f")
         if labels.dtype.kind not in "biuf":
             raise ValueError(f"The labels are not numbers. {remedy}")
-        lowest, highest = labels.min(), labels.max()
+        lowest = labels.min()
+        highest = labels.max()
         if not self.lowest_label <= lowest <= highest <= self._highest_label(labels.shape):
             raise ValueError(f"The labels run from {lowest:g} to {highest:g}. {remedy}")
         if not self._are_rows(labels.shape) and (labels % 1).any():

@@ -16,7 +16,8 @@ class Normalisation(NamedTuple):
     is_bgr: bool = False
 
 
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+_MEAN = np.array([0.485, 0.456, 0.406])
+_DEVIATION = np.array([0.229, 0.224, 0.225])
 
 NORMALISATIONS = {
     "unit": Normalisation(1.0),
@@ -40,7 +41,8 @@ def of_transformers(config: dict[str, Any]) -> Normalisation | None:
     scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
     if not config.get("do_normalize", True):
         return Normalisation(scale)
-    mean, deviation = config.get("image_mean"), config.get("image_std")
+    mean = config.get("image_mean")
+    deviation = config.get("image_std")
     if mean is None or deviation is None:  # Each family has defaults of its own.
         return None
     return Normalisation(scale / np.array(deviation), -np.array(mean) / deviation)

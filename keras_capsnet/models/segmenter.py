@@ -95,7 +95,8 @@ class Segmenter(Classifier):
         while done < size:
             end = size if start + whole >= size else start + whole - margin
             yield slice(start, start + whole), slice(done, end), slice(done - start, end - start)
-            start, done = end - margin, end
+            start = end - margin
+            done = end
 
     @property
     def _check_data(self) -> InputChecks:

@@ -31,7 +31,8 @@ def feature_map(
     array([[0., 6., 0.],
            [0., 6., 0.]])
     """
-    image, kernel = _matrix("image", image), _matrix("kernel", kernel)
+    image = _matrix("image", image)
+    kernel = _matrix("kernel", kernel)
     stride = positive_int("stride", stride)
     zeros = [
         _zeros(*sizes, stride, padding) for sizes in zip(image.shape, kernel.shape, strict=True)

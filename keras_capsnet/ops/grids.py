@@ -55,7 +55,9 @@ class Window(NamedTuple):
         if self.padding == "same":
             x = self.padded(x)
         for axis in reversed(range(len(self.taps))):  # The last axis ends up innermost.
-            taps, stride, earlier = self.taps[axis], self.strides[axis], (slice(None),) * (axis + 1)
+            taps = self.taps[axis]
+            stride = self.strides[axis]
+            earlier = (slice(None),) * (axis + 1)
             # Tap t sees all but the first t pixels and the last taps − 1 − t.
             under_each = (slice(tap, tap + 1 - taps or None, stride) for tap in range(taps))
             x = ops.concatenate([x[(*earlier, cut)] for cut in under_each], axis=-1)
@@ -83,9 +85,11 @@ class TransposedWindow(Window):
         return size * stride + (max(taps - stride, 0) if self.padding == "valid" else 0)
 
     def contents(self, grid: Tensor) -> Tensor:
-        x, ends = as_channels(grid), []
+        x = as_channels(grid)
+        ends = []
         for axis, (taps, stride) in enumerate(zip(self.taps, self.strides, strict=True), 1):
-            x, overhang = spread(x, axis, stride, ops.zeros_like), max(taps - stride, 0)
+            x = spread(x, axis, stride, ops.zeros_like)
+            overhang = max(taps - stride, 0)
             cut = overhang // 2 if self.padding == "same" else 0
             ends.append((taps - 1 - cut, cut if self.padding == "same" else overhang))
         x = ops.pad(x, [(0, 0), *ends, (0, 0)])

@@ -59,7 +59,8 @@ class Arrays(Preprocessor):
         return array_augmentation.varied(augment, stored, draws) if augment else stored
 
     def from_request(self, request: Tensor) -> Tensor:
-        x, shape = request, self.contract.shape
+        x = request
+        shape = self.contract.shape
         if self.contract.standardizes:
             x = x - _channel_means(x)
             x = x * tf.math.rsqrt(_channel_means(x * x) + 1e-30)

@@ -27,7 +27,8 @@ from keras_capsnet.utils.aliases import Shape, Tensor
 _LUMA = (0.299, 0.587, 0.114)
 
 # An image is white on black already if this share of it is darker than this.
-_GROUND_SHARE, _DARK = 1 / 3, 64
+_GROUND_SHARE = 1 / 3
+_DARK = 64
 
 
 class Images(Preprocessor):

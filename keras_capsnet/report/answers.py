@@ -89,7 +89,8 @@ def confusion_matrix(matrix: Any, names: Sequence[str] | None = None) -> Figure:
     across = "answer"
     if matrix.ndim == 3:
         matrix = matrix.reshape(-1, 4)[:, [3, 2, 1]]
-        columns, across = ["found", "missed", "false alarm"], ""
+        columns = ["found", "missed", "false alarm"]
+        across = ""
     figure = new_figure(_inches(columns, beside=rows), _inches(rows, beside=columns))
     axes = figure.subplots()
     norm = PowerNorm(0.4, 0, max(matrix.max(), 1))  # Rare mistakes stay visible.

@@ -60,7 +60,8 @@ def _of_volumes(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
     padding = window.padding
     weights = ops.cast(kernel, dtype_of(x))
     if padding == "same" and max(window.taps) > 1 and on_tensorflow() and on_cpu():
-        x, padding = window.padded(x), "valid"
+        x = window.padded(x)
+        padding = "valid"
     options = (window.strides, padding, "channels_last")
     return on_two_or_more(lambda some: ops.conv(some, weights, *options), x)
 
@@ -86,7 +87,8 @@ def _by_phases(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
 
     def blocks(array: Tensor, counts: list[int], before: list[int]) -> Tensor:
         """Pad or cut the first two axes, and split them as (rows, columns, phase, phase, ...)."""
-        height, width = counts[0] * strides[0], counts[1] * strides[1]
+        height = counts[0] * strides[0]
+        width = counts[1] * strides[1]
         array = ops.pad(array, ((before[0], height), (before[1], width), (0, 0), (0, 0)))
         split = (counts[0], strides[0], counts[1], strides[1], -1, array.shape[-1])
         return ops.swapaxes(ops.reshape(array[:height, :width], split), 1, 2)

@@ -94,7 +94,8 @@ class FusedPredictions(Predictions):
     def _operands(self, terms: Terms) -> dict[str, Tensor]:
         """Return the terms as the kernel takes them. Each may have been given with sizes of 1."""
         parents, inputs, dim, input_dim = self.kernel.shape
-        count, found = tf.shape(self._places)[0], {}
+        count = tf.shape(self._places)[0]
+        found = {}
         if terms.query is not None:
             found["query"] = _swapped(tf.broadcast_to(terms.query, (parents, count, dim)))
         if terms.prior is not None:

@@ -113,7 +113,8 @@ class Predictions(ABC):
     def lengths(self) -> Tensor:
         """Return |û(j|i)|, as (j, b, i). None is quite zero."""
         scale = ops.stop_gradient(length(self.inputs)) + _LEAST_LENGTH  # Or squares may overflow.
-        u, w = self.inputs / scale[..., None], widen(self.kernel)
+        u = self.inputs / scale[..., None]
+        w = widen(self.kernel)
         if w.shape[1] == 1:
             squares = ops.sum(ops.square(ops.einsum("jDd,bid->jDbi", w[:, 0], u)), axis=1)
         else:

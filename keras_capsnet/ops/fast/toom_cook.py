@@ -106,7 +106,9 @@ _Pair = tuple[np.ndarray, np.ndarray, np.ndarray]
 def toom_cook_conv(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     """Convolve x as (H, W, B, C), in float32 or wider. Return (rows, columns, B, filters)."""
     channels, filters = kernel.shape[-2:]
-    transform, matmul, back = _transform_by_ops, ops.matmul, _back_by_ops
+    transform = _transform_by_ops
+    matmul = ops.matmul
+    back = _back_by_ops
     is_suited = dtype_of(kernel) == "float32" and channels % 32 == filters % 32 == 0
     if is_suited and in_keras_step_on_cpu():
         from keras_capsnet.ops.fast.kernel import op  # Numba takes a moment to import.

@@ -11,7 +11,9 @@ _PLAIN, _BIT_FIELDS = 0, 3
 
 def decode_bmp(file: ImageFile) -> Tensor:
     """Return an uncompressed BMP as RGB or RGBA pixels."""
-    header, bits, method = file.number(14, 4), file.number(28, 2), file.number(30, 4)
+    header = file.number(14, 4)
+    bits = file.number(28, 2)
+    method = file.number(30, 4)
     plain = (method == _PLAIN) & tf.reduce_any(bits == [1, 4, 8, 24, 32])
     file = file.require(
         (header >= 40) & (plain | ((method == _BIT_FIELDS) & (bits == 32))),

@@ -41,7 +41,8 @@ class ImageFile:
 
     def part(self, start: Tensor, length: Tensor) -> Tensor:
         """Return `length` bytes as a string. The request fails if the file ends before them."""
-        start, length = tf.cast(start, tf.int64), tf.cast(length, tf.int64)
+        start = tf.cast(start, tf.int64)
+        length = tf.cast(length, tf.int64)
         inside = start + length <= tf.cast(tf.strings.length(self.content), tf.int64)
         return tf.strings.substr(self.content, checked(start, inside, CORRUPT), length)
 

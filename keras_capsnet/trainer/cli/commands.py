@@ -178,7 +178,8 @@ def _with_algorithm(model: Classifier, algorithm: str) -> Classifier:
 
 
 def report(options: Namespace, request: Request) -> None:
-    model, is_run = load_model(options.run), options.run.is_dir()
+    model = load_model(options.run)
+    is_run = options.run.is_dir()
     run = Run.holding(options.run) or Run(options.run)
     if is_run and options.dataset and not options.to:
         raise UserError("With --dataset, give --to FILE, so that the run keeps its own report.")

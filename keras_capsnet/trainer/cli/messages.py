@@ -49,12 +49,14 @@ def on_standard_error() -> Iterator[None]:
         log = logging.getLogger("keras_capsnet")
         handler = logging.StreamHandler()
         handler.setFormatter(_InFlags())
-        log.handlers, log.propagate = [handler], False
+        log.handlers = [handler]
+        log.propagate = False
         log.setLevel(logging.INFO)
         try:
             yield
         finally:
-            log.handlers, log.propagate = [], True
+            log.handlers = []
+            log.propagate = True
 
 
 class _InFlags(logging.Formatter):

@@ -45,7 +45,10 @@ class Reproduction:
         seeds: Sequence[int] = (0,),
         members: int | None = None,
     ) -> None:
-        self.name, self.folder, self.budget, self.seeds = name, folder, budget, seeds
+        self.name = name
+        self.folder = folder
+        self.budget = budget
+        self.seeds = seeds
         experiment = EXPERIMENTS[name]
         self.experiment = experiment
         self.rows = rows or [key for key, row in experiment.rows.items() if not row.on_request]
@@ -138,7 +141,8 @@ class Reproduction:
     def _read(self) -> None:
         try:
             stored = json.loads(self._file.read_bytes())
-            version, terms = stored["format_version"], dict(stored["terms"])
+            version = stored["format_version"]
+            terms = dict(stored["terms"])
             self.step_seconds = {row: float(s) for row, s in stored["step_seconds"].items()}
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{self._file} is damaged: {error!r}") from None

@@ -154,7 +154,8 @@ def _job_of(run: Run) -> Job | None:
 
 
 def _entry(name: str, run: Run, own: Job | None) -> Entry:
-    model, metrics = own.model if own else run.model, run.metrics
+    model = own.model if own else run.model
+    metrics = run.metrics
     learned = parameters_learned(model, run.recipe.schedule.fine_tune)
     if has_decoder(model) and model.decoder:
         learned -= model.decoder.count_params()
@@ -166,7 +167,8 @@ def _entry(name: str, run: Run, own: Job | None) -> Entry:
 def _probe(first: Job, capsules: Run, run: Run) -> Entry:
     start = time.monotonic()
     probe = Probe(first, capsules.features, run.predictions_file)
-    outcomes, seconds = read_outcomes(run.predictions_file), round(time.monotonic() - start, 1)
+    outcomes = read_outcomes(run.predictions_file)
+    seconds = round(time.monotonic() - start, 1)
     takes = robustness.Inputs.of(first)._replace(features=first.recipe.model.backbone)
     scorer = robustness.Scorer(probe.scores, takes)
     return Entry(run.name, probe.parameters, seconds, outcomes.values.mean(), outcomes, scorer)

@@ -19,9 +19,13 @@ class Probe:
 
     def __init__(self, job: Job, folder: Path, predictions: Path) -> None:
         """Learn from the features in `folder`, and write the tests' `predictions`."""
-        manifest, samples, model = job.data.manifest, job.data.dataset.samples, job.model
-        features, self._model = frozen_features(model, samples, folder).inputs, model
-        scores, self._fitted = np.zeros((len(samples), model.num_classes), "float32"), []
+        manifest = job.data.manifest
+        samples = job.data.dataset.samples
+        model = job.model
+        features = frozen_features(model, samples, folder).inputs
+        self._model = model
+        scores = np.zeros((len(samples), model.num_classes), "float32")
+        self._fitted = []
         for test, fold in enumerate(range(1, manifest.folds + 1) or [0]):
             splits = manifest.splits(fold)
             is_trained = splits == "train"

@@ -78,7 +78,8 @@ def _trial(
 ) -> dict[str, Any]:
     """Return the metrics of one model, or of one ensemble."""
     metrics = [run.metrics for run in runs]
-    test, trial = metrics[0]["test"], {}
+    test = metrics[0]["test"]
+    trial = {}
     if len(runs) > 1 or reproduction.experiment.is_matched:
         models = [run.model for run in runs]
         samples = held_out([run.path for run in runs], models, reproduction.shared).samples[0]

@@ -46,7 +46,8 @@ class Scorer(NamedTuple):
 
 def turned(degrees: float, x: np.ndarray, signs: np.ndarray) -> Any:
     angles = np.radians(degrees * signs[:, 0])
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     return augmentation.warp(x, np.array([[cos, sin], [-sin, cos]], "f4").T, True)
 
 
@@ -84,13 +85,16 @@ def measure(first: Job, scorers: Mapping[str, Scorer]) -> dict[str, Any]:
 
     A model that takes other images or features than the `first` is left out.
     """
-    model, test = first.model, first.data.splits(min(first.data.manifest.folds, 1))["test"]
+    model = first.model
+    test = first.data.splits(min(first.data.manifest.folds, 1))["test"]
     on_offer = [Inputs.of(first)._replace(features=x) for x in ("", first.recipe.model.backbone)]
     scorers = {name: each for name, each in scorers.items() if each.takes in on_offer}
-    rng, is_slow = np.random.default_rng(0), first.recipe.model.backbone
+    rng = np.random.default_rng(0)
+    is_slow = first.recipe.model.backbone
     rows = np.sort(rng.permutation(len(test))[: _MOST_ON_A_BACKBONE if is_slow else _MOST])
     x = np.concatenate([x for x, _ in Batches.for_model(model, test).in_order(rows)])
-    truth, signs = as_truth(test.labels[rows], model.num_classes), rng.choice([-1, 1], (len(x), 2))
+    truth = as_truth(test.labels[rows], model.num_classes)
+    signs = rng.choice([-1, 1], (len(x), 2))
     needs_features = any(each.takes.features for each in scorers.values())
     extractor = head.feature_extractor(model) if needs_features else None
 

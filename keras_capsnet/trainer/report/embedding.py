@@ -13,7 +13,8 @@ from keras_capsnet.report.drawing import LARGEST_SIDE, as_image
 
 # Images inside a figure are enlarged to this many pixels an inch, so that no viewer blurs them.
 # A figure that would then take up more than its share of the page gets the next resolution.
-_DPIS, _FIGURE_BYTES = (120, 80, 55, 40), 400_000
+_DPIS = (120, 80, 55, 40)
+_FIGURE_BYTES = 400_000
 
 
 def figure_url(figure: Figure) -> str:

@@ -52,7 +52,8 @@ class Kernel:
     def forward(self, places: np.ndarray, given: Operands) -> list[np.ndarray]:
         """Return the parents (windows, j, D), their masses, and the sums that `backward` needs."""
         with workspace() as space:
-            problem, (count, dim) = self._laid_out(space, places, given), given["bias"].shape
+            problem = self._laid_out(space, places, given)
+            count, dim = given["bias"].shape
             sums = recycled(len(problem.windows), self.passes, count, dim, LANES)
             parents = empty(len(places), count * dim)
             masses = empty(len(places), count if "presence" in given else 0)
@@ -74,18 +75,21 @@ class Kernel:
         """Return the gradient of each array in `given`."""
         with workspace() as space:
             problem = self._laid_out(space, places, given)
-            parts, (count, inputs, dim, chunks, _) = self._parts(problem), problem.w.shape
+            parts = self._parts(problem)
+            count, inputs, dim, chunks, _ = problem.w.shape
             d_ws = space.empty(len(parts), inputs, chunks, -(-count * dim // LANES), CHUNK, LANES)
             d_query, d_prior = empty(*problem.query.shape), empty(*problem.prior.shape)
             upstream = (_as_rows(d_parents), _plain(d_masses))
             calls, found = [], []
             for (part, own), d_w in zip(parts, d_ws, strict=True):
                 found.append(_gradients(space, part, d_w, d_query, d_prior))
-                scratch, slopes = self._scratch(space, part), self._slopes(space, part)
+                scratch = self._scratch(space, part)
+                slopes = self._slopes(space, part)
                 calls.append((part, scratch, _plain(sums[own]), *upstream, slopes, found[-1]))
             in_parallel(routing.backward, calls)
 
-            d_w, runs = recycled(*problem.w.shape), shares(inputs, len(parts))
+            d_w = recycled(*problem.w.shape)
+            runs = shares(inputs, len(parts))
             in_parallel(matrices.collect, [(d_ws, run.start, run.stop, d_w) for run in runs])
             totals = {
                 "w": d_w.reshape(count, inputs, dim, -1)[..., : given["w"].shape[-1]],
@@ -137,7 +141,8 @@ class Kernel:
         ]
 
     def _scratch(self, space: Workspace, part: Problem) -> Scratch:
-        inputs, (parents, dim) = part.places.shape[1] * part.types, part.bias.shape
+        inputs = part.places.shape[1] * part.types
+        parents, dim = part.bias.shape
         presence = space.empty(inputs, LANES)
         presence.fill(1)
         return Scratch(
@@ -156,8 +161,10 @@ class Kernel:
         )
 
     def _slopes(self, space: Workspace, part: Problem) -> Slopes:
-        inputs, (parents, dim) = part.places.shape[1] * part.types, part.bias.shape
-        rows, by_input = parents * part.w.shape[2], (inputs, parents, LANES)
+        inputs = part.places.shape[1] * part.types
+        parents, dim = part.bias.shape
+        rows = parents * part.w.shape[2]
+        by_input = (inputs, parents, LANES)
         listed = space.zeros(rows + -rows % LANES, LANES)
         has_lengths = self.unit_keys or self.unit_values
         return Slopes(
@@ -195,7 +202,8 @@ def _gradients(
 
 def _added_up(found: list[Gradients], places: int, types: int, d: int) -> dict[str, np.ndarray]:
     """Return the small gradients and those of the places, from the threads' shares of them."""
-    capsules, presence = recycled(places, types, d), empty(places, found[0].presence.shape[1])
+    capsules = recycled(places, types, d)
+    presence = empty(places, found[0].presence.shape[1])
     capsules.fill(0)
     presence.fill(0)
     for share in found:
@@ -215,7 +223,8 @@ def _like_windows_together(places: np.ndarray) -> np.ndarray:
 
     In a `ConvCapsuleTranspose` most taps are, but neighbouring windows use different ones.
     """
-    order, is_used = np.arange(len(places)), places > 0
+    order = np.arange(len(places))
+    is_used = places > 0
     if np.count_nonzero(is_used) >= 0.6 * places.size:
         return order
     return np.lexsort([*np.packbits(is_used, axis=1).T, order // _SORTED_WINDOWS])

@@ -183,7 +183,8 @@ def transpose(_: Any, source: Any, target: Any) -> Any:
             data = context.make_array(kind)(context, builder, array).data
             return [builder.gep(data, [ir.IntType(32)(row)]) for row in range(LANES)]
 
-        rows, half = [builder.load(p, align=4) for p in places(source, arguments[0])], LANES // 2
+        rows = [builder.load(p, align=4) for p in places(source, arguments[0])]
+        half = LANES // 2
         zips = [[start + n // 2 + n % 2 * LANES for n in range(LANES)] for start in (0, half)]
         for _ in range(half.bit_length()):  # Each round zips the upper rows with the lower ones.
             pairs = zip(rows[:half], rows[half:], strict=True)

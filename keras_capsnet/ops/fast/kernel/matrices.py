@@ -25,7 +25,9 @@ CHUNK = 8
 @inlined
 def predict(w: np.ndarray, u: Vectors, i: int, u_hat: Vectors, adds: bool) -> None:
     """Write û(j|i) for all j to `u_hat`, or add it to that."""
-    own, chunks, dim = min(i, w.shape[1] - 1), w.shape[3], u_hat.shape[1]
+    own = min(i, w.shape[1] - 1)
+    chunks = w.shape[3]
+    dim = u_hat.shape[1]
     for chunk in range(chunks):
         x = _chunk(flat(u), (i * chunks + chunk) * CHUNK)
         for j in range(u_hat.shape[0]):
@@ -49,7 +51,9 @@ def back_through_predictions(
 
     `listed` is `d_u_hat` as one list, filled up to whole tiles.
     """
-    own, chunks, nothing = min(i, w.shape[1] - 1), w.shape[3], spread(0)
+    own = min(i, w.shape[1] - 1)
+    chunks = w.shape[3]
+    nothing = spread(0)
     for block in range(len(listed) // LANES):
         transpose(vectors(listed)[block * LANES :], vectors(tile))  # Each vector is of one sample.
         for chunk in range(chunks):

@@ -23,8 +23,10 @@ def multiply(a: np.ndarray, b: np.ndarray, turn_a: bool, turn_b: bool, threads: 
     The sizes of b that do not count samples must be multiples of 32.
     """
     rows, inner = a.shape[:0:-1] if turn_a else a.shape[1:]
-    steps, columns = (1, rows) if turn_a else (inner, 1), b.shape[1 if turn_b else 2]
-    out, left = recycled(len(a), rows, columns // LANES, LANES), a.reshape(len(a), rows * inner)
+    steps = (1, rows) if turn_a else (inner, 1)
+    columns = b.shape[1 if turn_b else 2]
+    out = recycled(len(a), rows, columns // LANES, LANES)
+    left = a.reshape(len(a), rows * inner)
     right = b.reshape(*b.shape[:2], b.shape[2] // LANES, LANES)
     left.flags.writeable = right.flags.writeable = False  # Or Numba would compile for each case.
     calls = [
@@ -69,7 +71,9 @@ def _multiply(
                 )
                 l0 = l1 = l2 = l3 = m0 = m1 = m2 = m3 = spread(0)
                 for k in range(len(left)):
-                    at, p, q = np.uint64(k * steps[1]), left[k], right[k]
+                    at = np.uint64(k * steps[1])
+                    p = left[k]
+                    q = right[k]
                     l0, l1, l2, l3 = (
                         l0 + x0[at] * p,
                         l1 + x1[at] * p,

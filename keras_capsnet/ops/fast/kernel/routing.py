@@ -125,12 +125,14 @@ def forward(
 ) -> None:
     """Fill `parents` (windows, j·n), `masses`, and each pass's s in `sums` (groups, t, j, n)."""
     u, u_hat, v = vectors(scratch.u), vectors(scratch.u_hat), vectors(scratch.v)
-    query, passes = vectors(scratch.query), sums.shape[1]
+    query = vectors(scratch.query)
+    passes = sums.shape[1]
     for group in range(len(problem.windows)):
         inputs = scratch.inputs[: _read(problem, group, scratch)]
         scratch.mass.fill(0)
         for t in range(passes):
-            s, share = vectors(sums)[group, t], 1.0
+            s = vectors(sums)[group, t]
+            share = 1.0
             sums[group, t].fill(0)
             if t == 0 and problem.starts_evenly:
                 share = 1 / (len(s) + problem.leak)
@@ -163,7 +165,9 @@ def backward(
 ) -> None:
     """Fill `found`, given the gradients of the parents and masses. The last pass comes first."""
     u, u_hat, query = vectors(scratch.u), vectors(scratch.u_hat), vectors(scratch.query)
-    d_s, d_bias, last = vectors(d.s), vectors(found.bias), sums.shape[1] - 1
+    d_s = vectors(d.s)
+    d_bias = vectors(found.bias)
+    last = sums.shape[1] - 1
     found.w.fill(0)
     for group in range(len(problem.windows)):
         inputs = scratch.inputs[: _read(problem, group, scratch)]
@@ -201,7 +205,8 @@ def backward(
 @inlined
 def _read(problem: Problem, group: int, scratch: Scratch) -> int:
     """Read a group's windows, one to a lane. List and count the inputs that any of them has."""
-    types, count = problem.types, 0
+    types = problem.types
+    count = 0
     size = types * problem.w.shape[3] * problem.w.shape[4]
     for tap in range(problem.places.shape[1]):
         places = problem.places[group, tap]
@@ -221,7 +226,9 @@ def _read(problem: Problem, group: int, scratch: Scratch) -> int:
 def _couple(problem: Problem, scratch: Scratch, query: Vectors) -> None:
     """c = softmax(key · query + prior + gate), where the key is û or its direction."""
     u_hat, shrink, c = vectors(scratch.u_hat), vectors(scratch.shrink), vectors(scratch.c)
-    agreement, prior, dim = vectors(scratch.agreement), vectors(scratch.prior), query.shape[1]
+    agreement = vectors(scratch.agreement)
+    prior = vectors(scratch.prior)
+    dim = query.shape[1]
     if problem.unit_keys or problem.unit_values:
         for j in range(len(c)):
             shrink[j] = 1 / (sqrt(inner(u_hat[j, :dim], u_hat[j]) + 1e-36) + 1e-9)
@@ -251,7 +258,8 @@ def _with_offset(problem: Problem, c: Vector, j: int, i: int) -> Vector:
 def _add_votes(problem: Problem, scratch: Scratch, i: int, s: Vectors) -> None:
     """s(j) += r(j) value(j) and mass(j) += r(j), with r = presence · (c + offset)."""
     u_hat, shrink, c = vectors(scratch.u_hat), vectors(scratch.shrink), vectors(scratch.c)
-    mass, presence = vectors(scratch.mass), vectors(scratch.presence)[i]
+    mass = vectors(scratch.mass)
+    presence = vectors(scratch.presence)[i]
     for j in range(len(c)):
         r = presence * _with_offset(problem, c[j], j, i)
         mass[j] += r
@@ -269,13 +277,16 @@ def _back_through_pass(
 ) -> None:
     """With dr = value · ds + dmass, the softmax gives the logits db = c (dc − Σ c dc)."""
     u_hat, shrink, c = vectors(scratch.u_hat), vectors(scratch.shrink), vectors(scratch.c)
-    presence, d_s, d_query = vectors(scratch.presence)[i], vectors(d.s)[t], vectors(d.query)
+    presence = vectors(scratch.presence)[i]
+    d_s = vectors(d.s)[t]
+    d_query = vectors(d.query)
     by_sum, by_query = vectors(d.by_sum)[t, i], vectors(d.by_query)[t, i]
     by_itself, d_offsets = vectors(d.by_itself), vectors(found.offsets)
     d_c = by_query  # Each is read before its place is needed.
     mean = d_presence = spread(0)
     for j in range(len(c)):
-        coupling, along = _with_offset(problem, c[j], j, i), inner(d_s[j], u_hat[j])
+        coupling = _with_offset(problem, c[j], j, i)
+        along = inner(d_s[j], u_hat[j])
         by_sum[j] = presence * coupling
         if problem.unit_values:
             along, by_sum[j] = along * shrink[j], by_sum[j] * shrink[j]

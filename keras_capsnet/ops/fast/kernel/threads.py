@@ -27,10 +27,13 @@ class Workspace:
     """Hands out arrays from one block. Memory that is fresh from the system is slow to touch."""
 
     def __init__(self) -> None:
-        self.block, self.used, self.lock = empty(0), 0, threading.Lock()
+        self.block = empty(0)
+        self.used = 0
+        self.lock = threading.Lock()
 
     def empty(self, *shape: int) -> np.ndarray:
-        start, size = self.used, math.prod(shape)
+        start = self.used
+        size = math.prod(shape)
         self.used += size + -size % 16  # The next begins on a cache line too.
         fits = self.used <= len(self.block)
         return self.block[start : start + size].reshape(shape) if fits else empty(*shape)
@@ -79,7 +82,8 @@ def shares(size: int, count: int) -> list[slice]:
 
 def in_parallel(function: Callable[..., None], calls: Sequence[tuple[Any, ...]]) -> None:
     """Compile `function`, and call it with each tuple of arguments in a thread of its own."""
-    kernel, (_, pool) = compiled(function, *calls[0]), _shared(os.getpid())
+    kernel = compiled(function, *calls[0])
+    _, pool = _shared(os.getpid())
     others = []
     try:
         for arguments in calls[1:]:

@@ -44,7 +44,8 @@ class Transform(NamedTuple):
 
     def transposed(self, *arrays: np.ndarray) -> np.ndarray:
         """Apply the map's transpose, which adds the pieces up into one image."""
-        image, is_written = recycled(self.pixels, arrays[0].shape[1]), np.zeros(self.pixels, bool)
+        image = recycled(self.pixels, arrays[0].shape[1])
+        is_written = np.zeros(self.pixels, bool)
         for (a, b, pixels), array in zip(self.pieces, arrays, strict=True):
             rows = _numbered(len(a), len(b), pixels.shape[-1])
             self._run(a.T, b.T, array, rows, image, pixels, is_written)
