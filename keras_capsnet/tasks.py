@@ -17,7 +17,7 @@ from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.arguments import positive_int
 
 
-class Task(ABC):
+class ModelTask(ABC):
     """A kind of question. Scores are from 0 to 1, as (samples, classes)."""
 
     #: Whether a sample may have several classes. Its label is then a row of 0 and 1.
@@ -43,7 +43,7 @@ class Task(ABC):
 
 
 @dataclass(frozen=True)
-class OneLabel(Task):
+class OneLabel(ModelTask):
     """Each sample has one class. The answer is the highest score."""
 
     multi_label = False
@@ -57,7 +57,7 @@ class OneLabel(Task):
 
 
 @dataclass(frozen=True)
-class SeveralLabels(Task):
+class SeveralLabels(ModelTask):
     """A sample has any number of classes. The answer is every score over 0.5."""
 
     multi_label = True
@@ -71,7 +71,7 @@ class SeveralLabels(Task):
 
 
 @dataclass(frozen=True)
-class SeveralObjects(Task):
+class SeveralObjects(ModelTask):
     """Every sample shows that many `objects`, of different classes. The highest scores answer."""
 
     objects: int = 2
@@ -86,7 +86,7 @@ class SeveralObjects(Task):
 
 
 @dataclass(frozen=True)
-class PixelLabels(Task):
+class PixelLabels(ModelTask):
     """Each pixel has one class. A test's "scores" are counts of pixels, as for `overlaps`."""
 
     multi_label = False
@@ -103,7 +103,7 @@ class PixelLabels(Task):
         return ops.equal(ops.argmax(scores, -1, keepdims=True), ops.arange(np.shape(scores)[-1]))
 
 
-def task_for(multi_label: bool = False, objects: int = 1) -> Task:
+def task_for(multi_label: bool = False, objects: int = 1) -> ModelTask:
     """Return the task that a model's arguments describe."""
     if positive_int("objects", objects) > 1:
         return SeveralObjects(int(objects))

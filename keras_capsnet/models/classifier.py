@@ -20,7 +20,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.execution import AutomaticSteps, steps_a_call, steps_per_call
 from keras_capsnet.models.input_checks import InputChecks, first_batches
 from keras_capsnet.ops.labels import label_rows, labels_of
-from keras_capsnet.tasks import OneLabel, Task
+from keras_capsnet.tasks import ModelTask, OneLabel
 from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.version import MODEL_FORMAT
 
@@ -34,7 +34,7 @@ class Classifier(_compat.ReplicaSafeModel):
         self,
         inputs: Tensor,
         scores: Tensor,
-        task: Task | None = None,
+        task: ModelTask | None = None,
         value_range: tuple[float, float] | None = None,
         class_names: Sequence[str] | None = None,
         dtype: Any = None,

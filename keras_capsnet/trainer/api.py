@@ -146,7 +146,8 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     if not task_of(manifest).has_labels:
         raise UserError("`load_dataset` gives no masks. Pass your network to `train`, as `model`.")
     data = prepare(request, manifest)
-    recipe, samples = data.recipe, data.splits()
+    recipe = data.recipe
+    samples = data.splits()
 
     *size, channels = samples["train"].sample_shape
     size = [side - recipe.data.crop for side in size]

@@ -58,7 +58,9 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         with tempfile.TemporaryDirectory() as folder:
             self.model_, manifest = fitted(request.with_flags(test_split=0.0), Path(folder))
         self._first_row = manifest.samples.iloc[0].to_dict()
-        self.classes_, self.n_features_in_, self._shape = classes, X.shape[1], X.shape[1:]
+        self.classes_ = classes
+        self.n_features_in_ = X.shape[1]
+        self._shape = X.shape[1:]
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

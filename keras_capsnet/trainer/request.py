@@ -99,7 +99,8 @@ class Request:
 
     def require_consistent(self) -> None:
         """Raise for flags that contradict each other, or that a new run would ignore."""
-        get, data = self.get, self.recipe.data
+        get = self.get
+        data = self.recipe.data
         for flag, needed in _NEEDS.items():
             if get(flag) and not self.recipe.fields()[needed]:
                 raise UserError(f"`{flag}` has no effect without `{needed}`.")
@@ -120,7 +121,8 @@ class Request:
             self.refuse(f"The preset {self.recipe.model.preset} does not take", *unused)
 
     def _require_one_network(self) -> None:
-        get, data = self.get, self.recipe.data
+        get = self.get
+        data = self.recipe.data
         if get("model"):
             ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
             self.refuse("`model` builds the whole network: drop", *ours)

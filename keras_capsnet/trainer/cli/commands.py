@@ -207,7 +207,8 @@ def reproduce(options: Namespace, request: Request) -> None:
         raise UserError("reproduce runs on one machine. Unset TF_CONFIG, or use train.")
     if options.affnist and options.experiment != "affnist":
         raise UserError("--affnist belongs to the experiment affnist.")
-    name, budget = options.experiment, options.budget
+    name = options.experiment
+    budget = options.budget
     folder = options.out or Path("runs", f"{name}-{f'{budget:g}min' if budget else 'full'}")
     reproduction = Reproduction(
         name, folder, request, budget, options.rows, options.seeds, options.members

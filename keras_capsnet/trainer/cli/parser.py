@@ -286,7 +286,8 @@ def in_flags(message: str) -> str:
     """Respell the settings in a message, which are written `like_this` or `like_this=value`."""
 
     def respelt(match: re.Match[str]) -> str:
-        name, value = match[1], match[2]
+        name = match[1]
+        value = match[2]
         if name not in FLAGS and name not in _OTHER_FLAGS:
             return match[0]
         if value in (None, "True", "False"):

@@ -29,7 +29,8 @@ _ACCURACIES = {
 def describe_data(found: Mapping[str, Any]) -> str:
     """Lay out what `inspect` returns. Its warnings have been printed already."""
     kind = PREPROCESSORS[found["kind"]]
-    counts, splits = found["counts"], found["splits"]
+    counts = found["counts"]
+    splits = found["splits"]
     rows: list[Any] = list(zip(found["classes"], *counts.values(), strict=True))
     rows.append([f"all {kind.noun}s", *(splits[name] for name in counts)])
 

@@ -95,8 +95,10 @@ class Batches:
         # A scene has moved its digits already.
         changes = replace(recipe.augment, shift=0) if recipe.data.scene else recipe.augment
         changes = self.samples.remaining_augmentation(changes)
-        count, shape = len(self.samples), self.samples.sample_shape
-        start, end = epoch * self.length + first_step * self.batch_size, (epoch + 1) * self.length
+        count = len(self.samples)
+        shape = self.samples.sample_shape
+        start = epoch * self.length + first_step * self.batch_size
+        end = (epoch + 1) * self.length
 
         draw = preprocessor_for(self.contract).draw
 

@@ -30,7 +30,8 @@ _FEW = 10
 
 def check_classes(manifest: Manifest, selection: DataRecipe) -> None:
     """Check the labels, before any sample is decoded."""
-    names, total = np.array(manifest.classes, object), len(manifest.labels)
+    names = np.array(manifest.classes, object)
+    total = len(manifest.labels)
     counts = class_counts(manifest.labels, len(names))
 
     def listed(chosen: np.ndarray) -> str:
@@ -93,7 +94,9 @@ def require_trainable(
 
 def require_distinct(dataset: Dataset, conflicts: np.ndarray) -> None:
     """Raise if all samples are one, or if `conflicts` mark nearly all of a class."""
-    manifest, digests, names = dataset.manifest, dataset.marks.digests, dataset.manifest.classes
+    manifest = dataset.manifest
+    digests = dataset.marks.digests
+    names = dataset.manifest.classes
     if len(digests) >= _FEW and (digests == digests[0]).all():
         raise UserError(f"All {len(digests):,} samples are the same, once they are read.")
     shared = class_counts(manifest.labels[conflicts], len(names))

@@ -117,7 +117,8 @@ def near_duplicates(marks: Marks, class_size: float = np.inf) -> np.ndarray:
     crowds = np.full(len(marks.digests), np.inf, "float32")
     found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, "float32"))]
     for rows in _blocks(marks.sketches, distinct):
-        distances, sources = _distances(marks.sketches[rows]), marks.sources[rows]
+        distances = _distances(marks.sketches[rows])
+        sources = marks.sources[rows]
         own = np.where(sources[:, :, None] == sources[:, None, :], distances, np.inf)
         if rows.shape[1] > rank:
             np.minimum.at(crowds, rows, np.partition(own, rank)[..., rank])
@@ -204,7 +205,8 @@ def originals(names: Sequence[str]) -> list[str]:
     }
 
     def original(name: str) -> str:
-        (stem, _), is_marked = stems[name], stems[name][0] != _stem(name)
+        (stem, _) = stems[name]
+        is_marked = stems[name][0] != _stem(name)
         return stem if stem in elsewhere else (is_marked and beside[name]) or name
 
     return list(map(original, names))

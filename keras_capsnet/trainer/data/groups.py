@@ -18,7 +18,8 @@ def find_clusters(dataset: Dataset) -> np.ndarray:
     Images that are not equal are duplicates only if their labels agree. Otherwise the difference
     between them, however small, may be just what the labels are about.
     """
-    manifest, marks = dataset.manifest, dataset.marks
+    manifest = dataset.manifest
+    marks = dataset.marks
     labels, _ = pd.factorize(manifest["label"])
     similar = near_duplicates(marks, np.median(class_counts(manifest.labels, 1)))
     links = [
@@ -54,7 +55,8 @@ class TrainedOn:
 
     @classmethod
     def of(cls, dataset: Dataset, chosen: np.ndarray) -> "TrainedOn":
-        manifest, rows = dataset.manifest, np.flatnonzero(chosen)
+        manifest = dataset.manifest
+        rows = np.flatnonzero(chosen)
         names = [_group_digests(manifest)[chosen & (manifest.groups != "")]]
         if _has_file_names(manifest):
             as_any, as_duplicate, is_duplicate = _stem_digests(manifest)

@@ -49,13 +49,15 @@ def split_samples(samples: Samples, manifest: Manifest, fold: int = 0) -> dict[s
 
 def load(manifest: Manifest, contract: InputContract, skip_unreadable: bool = False) -> Dataset:
     """Bring every sample into the form that `contract` asks for."""
-    inputs, preprocessor = inputs_of(manifest), preprocessor_for(contract)
+    inputs = inputs_of(manifest)
+    preprocessor = preprocessor_for(contract)
     inputs.require_suited(contract)
 
     def fit_and_mark(blocks: list[Block]) -> list[tuple[np.ndarray, Marks]]:
         return list(zip(preprocessor.fit(blocks), map(inputs.marks, blocks), strict=True))
 
-    store, marks = Store(), []
+    store = Store()
+    marks = []
     problems: list[str] = []
     is_unreadable = np.zeros(len(manifest), bool)
     with progress_bar(f"Reading the {inputs.noun}s", len(manifest), inputs.noun) as bar:

@@ -98,7 +98,8 @@ class Manifest:
         labels, or only a stand-in such as "unknown".
         """
         manifest = cls(table_of(columns), root, [], multi_label=False)
-        labels, given = manifest["label"], manifest["given"]
+        labels = manifest["label"]
+        given = manifest["given"]
         found = {split: set().union(*set(labels[given == split])) for split in SPLITS}
         known = found["train"]
         unlabelled = [
@@ -213,7 +214,8 @@ class Manifest:
 
     def assign(self, **columns: Any) -> "Manifest":
         """Return the manifest with new values for the samples in use."""
-        table, in_use = self.table.copy(), (self.table["left_out"] == "").to_numpy()
+        table = self.table.copy()
+        in_use = (self.table["left_out"] == "").to_numpy()
         for name, values in columns.items():
             whole = table[name].to_numpy(copy=True) if name in table else _column("", len(table))
             whole[in_use] = _column(values, len(self))
@@ -288,7 +290,8 @@ def describe_left_out(left_out: Mapping[str, int]) -> str:
 def place_names(given: Sequence[str]) -> list[str]:
     """Return a name for each sample without a file: its number, and its split if they differ."""
     counts: Counter[str] = Counter()
-    has_splits, names = len(set(given)) > 1, []
+    has_splits = len(set(given)) > 1
+    names = []
     for split in given:
         names.append(f"{split} sample {counts[split]}" if has_splits else f"sample {counts[split]}")
         counts[split] += 1

@@ -42,7 +42,8 @@ def is_manifest(path: Path) -> bool:
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
     """Write a row for each sample. A column that says nothing is left out."""
-    table, target = manifest.table, "mask" if manifest.shared("mask_form") else "label"
+    table = manifest.table
+    target = "mask" if manifest.shared("mask_form") else "label"
     folder = Path(os.path.relpath(manifest.origin, path.parent.resolve())).as_posix()
     columns = {}
     for name in table:

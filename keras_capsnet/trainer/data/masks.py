@@ -22,7 +22,9 @@ MAX_CLASSES = 256
 def labelled_by_masks(manifest: Manifest, skip_unreadable: bool) -> Manifest:
     """Read each mask once. A sample's labels are the classes in it."""
     ignored = manifest.shared("ignore_value")
-    labels, problems, is_unreadable = [], [], np.zeros(len(manifest), bool)
+    labels = []
+    problems = []
+    is_unreadable = np.zeros(len(manifest), bool)
     digests = manifest.cache.setdefault("mask digests", {})
     palette: Sequence[int] = ()
     with progress_bar("Checking the masks", len(manifest), "mask") as bar:
@@ -59,10 +61,14 @@ def labelled_by_masks(manifest: Manifest, skip_unreadable: bool) -> Manifest:
 
 def with_masks(dataset: Dataset, skip_unreadable: bool) -> Dataset:
     """Return the data set as `Cases`: each input at its own size, with its mask."""
-    manifest, inputs, masks = dataset.manifest, dataset.samples.inputs, Store()
-    problems, is_wrong = [], np.zeros(len(manifest), bool)
+    manifest = dataset.manifest
+    inputs = dataset.samples.inputs
+    masks = Store()
+    problems = []
+    is_wrong = np.zeros(len(manifest), bool)
     for row, (name, read) in enumerate(stored_masks(manifest)):
-        codes, size = _as_meant(read(), manifest).codes, inputs.view(row).shape[:-1]
+        codes = _as_meant(read(), manifest).codes
+        size = inputs.view(row).shape[:-1]
         if codes.shape != size:
             problems.append(
                 f"{name} has the size {codes.shape}, and {manifest['name'][row]} has {size}"

@@ -49,7 +49,9 @@ class Patches(Cases):
         self, cases: Samples, shape: Shape, moves: AugmentRecipe, seed: Sequence[int]
     ) -> None:
         super().__init__(cases.inputs, cases.labels, cases.groups)
-        self._shape, self._moves, self._seed = tuple(shape), moves, seed
+        self._shape = tuple(shape)
+        self._moves = moves
+        self._seed = seed
         self._having = [rows for rows in map(np.flatnonzero, cases.labels.T) if len(rows)]
         self._classes = np.flatnonzero(cases.labels.any(axis=0))
 
@@ -65,9 +67,12 @@ class Patches(Cases):
         return np.stack(values), np.stack(masks).astype("int32")
 
     def _patch(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        rng, moves = np.random.default_rng((*self._seed, row)), self._moves
-        (*size, channels), (case, aim) = self._shape, self._aim(row, rng)
-        half, room = (np.array(size) - 1) / 2, np.array(case.mask.shape) - size
+        rng = np.random.default_rng((*self._seed, row))
+        moves = self._moves
+        (*size, channels) = self._shape
+        (case, aim) = self._aim(row, rng)
+        half = (np.array(size) - 1) / 2
+        room = np.array(case.mask.shape) - size
         corner = np.clip(np.rint(aim - half), np.minimum(room, 0), np.maximum(room, 0))
         corner += rng.integers(-moves.shift, moves.shift + 1, len(size))
         matrix = np.eye(len(size)) + rng.uniform(-moves.warp, moves.warp, (len(size),) * 2)

@@ -35,7 +35,8 @@ def hold_out(
     _, cluster_of, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     is_alone = sizes[cluster_of] == 1
     held = hold_out_clusters(labels, cluster_of, ~is_alone, order[~is_alone[order]], share)
-    stratum_of, lone = strata(labels), order[is_alone[order]]
+    stratum_of = strata(labels)
+    lone = order[is_alone[order]]
     for stratum, count in zip(*np.unique(stratum_of, return_counts=True), strict=True):
         wanted = min(max(round(share * count), 1), count - 1)
         missing = max(wanted - np.sum(stratum_of[held] == stratum), 0)
@@ -53,8 +54,10 @@ def hold_out_clusters(
     """Mark each cluster, in the `order` of rows, that brings us nearer to a share of the chosen."""
     held = np.zeros(len(labels), bool)
     members = pd.Series(clusters[chosen]).groupby(clusters[chosen]).indices
-    rows, total = np.flatnonzero(chosen), class_counts(labels)
-    clustered, taken = class_counts(labels[chosen], len(total)), np.zeros_like(total)
+    rows = np.flatnonzero(chosen)
+    total = class_counts(labels)
+    clustered = class_counts(labels[chosen], len(total))
+    taken = np.zeros_like(total)
     for cluster in dict.fromkeys(clusters[order].tolist()):
         own = class_counts(labels[rows[members[cluster]]], len(total))
         before = np.sum((taken - share * clustered) ** 2)
@@ -72,7 +75,8 @@ def assign_folds(labels: np.ndarray, clusters: np.ndarray, count: int, seed: int
     """Return the fold, from 1, that tests each sample."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    splitter, groups = StratifiedKFold(count, shuffle=True, random_state=seed), None
+    splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
+    groups = None
     if len(np.unique(clusters)) < len(clusters):
         splitter = StratifiedGroupKFold(count)  # Its shuffling upsets the strata in some releases.
         _, groups = np.unique(lots(clusters.tolist(), str(seed)), return_inverse=True)

@@ -86,7 +86,8 @@ def _followed(manifest: Manifest, selection: DataRecipe, is_seen: np.ndarray) ->
     for splits in manifest.all_splits().values():
         _require_whole_groups(manifest, splits)
         for held_out, others in _GIVE_WAY.items():
-            is_held_out, clusters = splits == held_out, manifest["cluster"]
+            is_held_out = splits == held_out
+            clusters = manifest["cluster"]
             is_close = np.isin(clusters, clusters[is_held_out])
             if not selection.ignore_groups:
                 is_close |= near(manifest, is_held_out)
@@ -159,7 +160,8 @@ def _drawn(draft: _Draft, selection: DataRecipe) -> _Draft:
 
 def _draw_one_split(draft: _Draft, selection: DataRecipe) -> None:
     """Keep the splits that the data came with, and take the others from its training samples."""
-    manifest, clusters = draft.manifest, draft.clusters
+    manifest = draft.manifest
+    clusters = draft.clusters
     if "train" not in manifest["given"]:
         raise UserError(
             f"The data has no training split, only: {some(np.unique(manifest['given']))}."
@@ -195,7 +197,9 @@ def _why_no_test(draft: _Draft) -> str:
 
 def _draw_folds(draft: _Draft, selection: DataRecipe) -> None:
     """Test each new sample once, whatever split it came with. The kept model has no test."""
-    count, seed, manifest = selection.folds, selection.split_seed, draft.manifest
+    count = selection.folds
+    seed = selection.split_seed
+    manifest = draft.manifest
     is_used = draft.left_out == ""
     if draft.is_seen[is_used].all():
         raise UserError(_ALL_SEEN)
@@ -213,7 +217,8 @@ def _draw_folds(draft: _Draft, selection: DataRecipe) -> None:
         draft.splits[fold, np.isin(draft.clusters, draft.clusters[folds == fold])] = ""
         draft.splits[fold, folds == fold] = "test"
     for number, fold in enumerate([*range(1, count + 1), 0]):
-        salt, places = f"{seed} validation {number}", np.arange(len(manifest))
+        salt = f"{seed} validation {number}"
+        places = np.arange(len(manifest))
         draft.hold_out(fold, "validation", selection.validation_split, salt, places)
 
 
@@ -223,7 +228,8 @@ def _drawn_apart(draft: _Draft, selection: DataRecipe) -> _Draft:
     If that all but empties a class in each of a few draws, the class and its surroundings only
     train, and we draw again.
     """
-    manifest, may_train = draft.manifest, draft.splits[0] == "train"
+    manifest = draft.manifest
+    may_train = draft.splits[0] == "train"
     _, classes = np.unique(sampling.strata(draft.labels), return_inverse=True)
     fewest = _FEWEST_KEPT * np.bincount(classes, may_train)
     while True:

@@ -79,7 +79,8 @@ def _require_own_columns(path: Path, manifest: Manifest) -> None:
                 f"{path} has the column {column}, but only the column group keeps samples "
                 "together. Move its values there, or delete it."
             )
-    names, files = manifest["name"], manifest["file"]
+    names = manifest["name"]
+    files = manifest["file"]
     has_own_names = len(set(names)) < len(set(zip(names, files, strict=True)))
     has_own_rows = manifest.shared("row") >= 0 and not {"format", "catalog"} & set(manifest.table)
     if has_own_names or has_own_rows:
@@ -107,7 +108,8 @@ def _with_each_folds_splits(path: Path, manifest: Manifest) -> Manifest:
     """The column `fold` says what is tested. For the rest, a fold may have a column of its own."""
     if "test" in manifest["split"]:
         raise UserError(f"{path} has folds and a test split. Clear its column fold, or split.")
-    kept, folds = manifest["split"], range(1, manifest.folds + 1)
+    kept = manifest["split"]
+    folds = range(1, manifest.folds + 1)
     stated = np.array(
         [manifest.splits(fold if split_column(fold) in manifest.table else 0) for fold in folds]
     )

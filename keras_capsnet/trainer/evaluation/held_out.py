@@ -77,7 +77,8 @@ def held_out(
     """Return what to test the models at `paths` on. `request` may name other data."""
     runs = [Run.holding(path) for path in paths]
     test = _own_test(runs, request) or _other_test(paths[0], runs, models[0], request, distort)
-    recipe, task = test.recipe, task_of_model(models[0])
+    recipe = test.recipe
+    task = task_of_model(models[0])
     if recipe and recipe.data.scene and len({model.image_shape[:2] for model in models}) > 1:
         raise UserError(f"The scenes of {recipe.model.preset} suit only models of one input size.")
 
@@ -93,7 +94,8 @@ def held_out(
     manifest = first.manifest if test.owners else for_testing(first)
     for path, run, model in zip(paths, runs, models, strict=True):
         if run not in test.owners:
-            past, dataset = trained_on(path), loaded(model.contract).following(manifest)
+            past = trained_on(path)
+            dataset = loaded(model.contract).following(manifest)
             manifest = without_seen(manifest, past.among(dataset, manifest.clusters))
             manifest = manifest if past.is_complete else replace(manifest, overlap=past.overlap)
     samples = [loaded(model.contract).following(manifest).samples for model in models]
@@ -142,7 +144,9 @@ def _own_manifest(run: Run, request: Request, runs: Sequence[Run]) -> Manifest |
 
     Without a request, the data is that of the first of the `runs`, and must be there.
     """
-    record, first, stored = record_of(run), runs[0], run.recipe.data
+    record = record_of(run)
+    first = runs[0]
+    stored = run.recipe.data
     selection = replace(stored, **_place(request, first.recipe.data))
     if any(
         request.get(flag, getattr(stored, flag)) != getattr(stored, flag) for flag in LAYOUT_FLAGS
@@ -217,7 +221,8 @@ def test_split(manifest: Manifest, names: Sequence[str]) -> Manifest:
 
 def _scene_for(path: Path, model: Classifier, data: Manifest, distort: bool) -> Recipe | None:
     """Return how to make scenes of other data, if the test needs them and it has none."""
-    contract, flags = model.contract, None
+    contract = model.contract
+    flags = None
     if (
         distort
         and contract.object_size

@@ -35,7 +35,9 @@ def write_predictions(
     probabilities: np.ndarray | None = None,
 ) -> None:
     """`folds` has the number of the fold that tested each sample."""
-    names, files, groups = class_names(model), samples.names, samples.groups
+    names = class_names(model)
+    files = samples.names
+    groups = samples.groups
     truth, answers, columns = task_of_model(model).answers(model, scores, samples)
     if probabilities is not None:
         columns["probability"] = probabilities

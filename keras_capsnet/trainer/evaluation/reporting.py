@@ -34,9 +34,11 @@ def report_run(
     metrics: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the page of `run`, which may also be a lone model file, tested on `other_data`."""
-    origin, folds = Origin(run.name, tested_on=Path(other_data).name if other_data else ""), None
+    origin = Origin(run.name, tested_on=Path(other_data).name if other_data else "")
+    folds = None
     if run.config_file.exists():
-        recipe, manifest = run.recipe, record_of(run).splits()
+        recipe = run.recipe
+        manifest = record_of(run).splits()
         origin = origin._replace(
             design=Path(recipe.model.source).name,
             trained_on=recipe.data.title,
@@ -91,7 +93,8 @@ def _on_the_sample(name: str) -> Evaluated:
 
 def _pretrained_origin(name: str) -> Origin:
     pretrained = PRETRAINED[name]
-    title, note = "-".join(pretrained), pretrained.note
+    title = "-".join(pretrained)
+    note = pretrained.note
     data = note["data"].partition(",")[0]  # The credit follows.
     return Origin(
         title, pretrained.preset, data, (note["training_samples"], 0), history=note["history"]

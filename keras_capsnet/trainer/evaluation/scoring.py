@@ -30,7 +30,8 @@ def reconstruction_metrics(model: Classifier, samples: Samples) -> dict[str, flo
         error = model.squared_error(x, y, encoder(x))
         return error * tf.cast(tf.shape(x)[0], error.dtype)
 
-    encoder, batches = model.encoder(), Batches.for_model(model, samples).in_order()
+    encoder = model.encoder()
+    batches = Batches.for_model(model, samples).in_order()
     traced = summed_error.get_concrete_function(*batches.element_spec)
     total = sum(float(traced(x, y)) for x, y in batches)
     return {"reconstruction_error": total / len(samples)}

@@ -90,7 +90,8 @@ def _rivals_of(recipe: Recipe) -> dict[str, dict[str, Any]]:
 
 def _like(first: Job, request: Request) -> Request:
     """Return a request for the settings of `first`, even those that a continued command omits."""
-    recipe, schedule = first.recipe, first.recipe.schedule
+    recipe = first.recipe
+    schedule = first.recipe.schedule
     # A rate that was chosen to suit the capsules is chosen again, to suit the rival.
     unset = recipe.replace(learning_rate=None)
     is_automatic = highest_rate(first.model, unset.schedule) == schedule.learning_rate
@@ -205,7 +206,8 @@ def _common_groups(outcomes: Sequence[Outcomes]) -> np.ndarray:
 
 
 def _conclusion(first: str, rival: str, found: Difference) -> str:
-    low, high = 100 * found.low, 100 * found.high
+    low = 100 * found.low
+    high = 100 * found.high
     if low > 0:
         return f"{rival} is better than {first}, by {low:.1f} to {high:.1f} points."
     if high < 0:

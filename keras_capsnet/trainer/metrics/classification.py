@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from keras_capsnet.tasks import Task
+from keras_capsnet.tasks import ModelTask
 from keras_capsnet.trainer.metrics.intervals import accuracy_interval, mean_or_none
 
 
 def label_metrics(
-    task: Task, scores: np.ndarray, labels: np.ndarray, names: Sequence[str], clusters: np.ndarray
+    task: ModelTask,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    names: Sequence[str],
+    clusters: np.ndarray,
 ) -> dict[str, Any]:
     """Return the metrics of a test. The samples of one cluster are not independent."""
-    truth, answers = as_truth(labels, len(names)), np.asarray(task.present(scores))
+    truth = as_truth(labels, len(names))
+    answers = np.asarray(task.present(scores))
     is_right = (truth == answers).all(axis=1)
     aucs = [metrics.roc_auc_score(truth[:, i], scores[:, i]) for i in _mixed_classes(truth)]
     of_confusions = _several_labels if task.multi_label else _one_label
@@ -57,7 +62,9 @@ def _one_label(truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
     """The confusion matrix has a row for each true class, and a column for each answer."""
     classes = range(truth.shape[1])
     matrix = metrics.confusion_matrix(truth.argmax(axis=1), answers.argmax(axis=1), labels=classes)
-    found, real, claimed = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    found = matrix.diagonal()
+    real = matrix.sum(axis=1)
+    claimed = matrix.sum(axis=0)
     return {
         "confusion_matrix": matrix.tolist(),
         "macro_f1": _mean_ratio(2 * found, real + claimed),
@@ -69,7 +76,8 @@ def _several_labels(truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
     """Each class is a question of its own, with [[absent, false alarm], [missed, found]]."""
     cells = 2 * truth + answers
     matrices = np.stack([np.bincount(each, minlength=4).reshape(2, 2) for each in cells.T])
-    mixed, either = matrices[_mixed_classes(truth)], truth.sum(axis=0) + answers.sum(axis=0)
+    mixed = matrices[_mixed_classes(truth)]
+    either = truth.sum(axis=0) + answers.sum(axis=0)
     return {
         "confusion_matrix": matrices.tolist(),
         "macro_f1": _mean_ratio(2 * matrices[:, 1, 1], np.maximum(either, 1)),

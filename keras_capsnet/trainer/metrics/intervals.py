@@ -12,9 +12,12 @@ def accuracy_interval(is_right: np.ndarray, groups: np.ndarray) -> list[float]:
     """
     from scipy import stats
 
-    share, count, z = is_right.mean(), float(len(is_right)), stats.norm.ppf(0.975)
+    share = is_right.mean()
+    count = float(len(is_right))
+    z = stats.norm.ppf(0.975)
     group_of = np.unique(groups, return_inverse=True)[1]
-    sizes, hits = np.bincount(group_of), np.bincount(group_of, is_right)
+    sizes = np.bincount(group_of)
+    hits = np.bincount(group_of, is_right)
     if len(sizes) == 1:
         count = 1
     elif len(sizes) < count:
@@ -36,14 +39,16 @@ def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
     from scipy import stats
 
     values = values[:, ~np.isnan(values).all(axis=0)]
-    is_known, group_of = ~np.isnan(values), np.unique(groups, return_inverse=True)[1]
+    is_known = ~np.isnan(values)
+    group_of = np.unique(groups, return_inverse=True)[1]
     sums, counts = np.zeros((2, group_of.max() + 1, values.shape[1]))
     np.add.at(sums, group_of, np.nan_to_num(values))
     np.add.at(counts, group_of, is_known)
     sums, counts = sums[counts.any(axis=1)], counts[counts.any(axis=1)]
     if not values.size or (np.count_nonzero(counts, axis=0) < 2).any():
         return None
-    mean, count = np.mean(sums.sum(0) / counts.sum(0)), len(sums)
+    mean = np.mean(sums.sum(0) / counts.sum(0))
+    count = len(sums)
     without = np.mean((sums.sum(0) - sums) / (counts.sum(0) - counts), axis=1)
     reach = stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * without.var())
     return [float(max(mean - reach, 0)), float(min(mean + reach, 1))]
@@ -68,7 +73,8 @@ def paired_difference(first: np.ndarray, rival: np.ndarray, groups: np.ndarray) 
     is_known = ~np.isnan(differences := rival - first)
     differences = differences[is_known]
     group_of = np.unique(groups[is_known], return_inverse=True)[1]
-    sizes, mean = np.bincount(group_of), float(differences.mean()) if is_known.any() else 0.0
+    sizes = np.bincount(group_of)
+    mean = float(differences.mean()) if is_known.any() else 0.0
     if len(sizes) < 2:
         return Difference(mean, -1.0, 1.0)
     # A large group pulls the mean towards itself, which hides that share of its deviation.

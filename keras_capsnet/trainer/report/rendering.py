@@ -35,7 +35,8 @@ TEMPLATES.filters.update(
 
 def write_page(path: Path, template: str, evaluated: Evaluated, **parts: Any) -> None:
     """Write a model's page: how it was built and trained, and the `parts` that its task adds."""
-    origin, model = evaluated.origin, evaluated.model
+    origin = evaluated.origin
+    model = evaluated.model
     frozen_epochs = origin.metrics.get("frozen_epochs", 0)
     curves = {}
     for name in curve_names(origin.history):

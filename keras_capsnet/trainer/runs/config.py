@@ -53,7 +53,8 @@ class RunConfig:
     @property
     def contract(self) -> InputContract:
         """How the run's samples were decoded, before any cropping or placing."""
-        data, stored = self.recipe.data, InputContract(()).with_config(self.model["contract"])
+        data = self.recipe.data
+        stored = InputContract(()).with_config(self.model["contract"])
         return InputContract((*data.image_size, data.channels)).reading_as(stored)
 
     def build_model(self) -> Classifier:

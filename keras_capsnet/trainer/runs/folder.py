@@ -60,7 +60,9 @@ class Run:
     def named_after(cls, dataset: str, resume: bool) -> "Run":
         """Return the first free of runs/NAME, runs/NAME-2, ...; to resume, the last one in use."""
         name = cls.name_for(dataset)
-        last, free, number = None, cls(Path("runs", name)), 1
+        last = None
+        free = cls(Path("runs", name))
+        number = 1
         while free.is_occupied():
             number += 1
             last, free = free, cls(Path("runs", f"{name}-{number}"))

@@ -35,7 +35,8 @@ class Record:
     ) -> None:
         self.path, self.recipe, self.contract, self.facts = path, recipe, contract, facts
         self.file = path / "samples.csv"
-        self.digests_file, self.marks_file = path / "trained_on.npy", path / "trained_on.npz"
+        self.digests_file = path / "trained_on.npy"
+        self.marks_file = path / "trained_on.npz"
         #: The bits at which its 16-bit files were read, if its contract does not say.
         self.bit_depth: int | None = None
 
@@ -146,7 +147,8 @@ class Record:
             given = sources.read_arrays(arrays, selection)
             yield replace(manifest.assign(file="", mask=""), root=given.root, arrays=given.arrays)
             return
-        before, path = self.recipe.data, Path(selection.dataset)
+        before = self.recipe.data
+        path = Path(selection.dataset)
         if (selection.dataset, selection.data_dir) == (before.dataset, before.data_dir):
             yield rooted(manifest, self.facts["origin"])
             yield rooted(manifest, manifest.root)  # The run may have moved along with its data.

@@ -180,7 +180,8 @@ class Classification(Task):
 
 def _with_enough_steps(preset: Recipe, request: Request, inputs: Inputs) -> Recipe:
     manifest = inputs.manifest
-    schedule, folds = preset.replace(**request.given).schedule, manifest.folds
+    schedule = preset.replace(**request.given).schedule
+    folds = manifest.folds
     count = len(manifest) if folds else int(np.sum(manifest["split"] == "train"))
     batch = schedule.batch_size or (32 if count < _SMALL_DATA else 128)
     trained_share = 1 - 1 / folds if folds else 1
@@ -199,7 +200,8 @@ def _precision(preset: Recipe, request: Request, inputs: Inputs) -> str:
     A preset with float32 has a reason on a CPU, such as the paper's fast convolution. Other inputs
     and a backbone's features need more than bfloat16's eight bits on any device.
     """
-    chosen, stated = request.recipe.model, preset.model.precision
+    chosen = request.recipe.model
+    stated = preset.model.precision
     if request.repeats and stated:
         return stated  # The user's own recipe.
     if chosen.model or chosen.init_from or chosen.backbone or not inputs.fit_in_bfloat16:

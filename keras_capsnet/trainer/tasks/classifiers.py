@@ -28,7 +28,8 @@ _SIZES = ("conv_filters", "primary_types", "share_weights")
 
 def new_model(recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | None) -> Classifier:
     """Build a recipe's preset for images of `shape`, or else a model on the layers of `base`."""
-    chosen, classes = recipe.model, len(manifest.classes)
+    chosen = recipe.model
+    classes = len(manifest.classes)
     options = model_options(recipe, manifest)
     if chosen.backbone and base is not None:
         return base

@@ -21,8 +21,10 @@ def base_model(recipe: Recipe, manifest: Manifest) -> CapsNet | None:
 
 
 def _on_backbone(recipe: Recipe, manifest: Manifest) -> CapsNet:
-    source, pixels = recipe.model.backbone, recipe.model.backbone_pixels
-    classes, options = len(manifest.classes), model_options(recipe, manifest)
+    source = recipe.model.backbone
+    pixels = recipe.model.backbone_pixels
+    classes = len(manifest.classes)
+    options = model_options(recipe, manifest)
     keras.utils.set_random_seed(recipe.schedule.seed)
     with as_mistakes():
         model = CapsNet.from_backbone(source, classes, recipe.data.image_size, pixels, **options)

@@ -31,7 +31,8 @@ class ProgressTracker(keras.callbacks.Callback):
     def __init__(self, progress: Progress, batches: Batches, epochs: int, replicas: int) -> None:
         super().__init__()
         self.progress, self.batches, self.epochs = progress, batches, epochs
-        self._is_shared, self._clock = replicas > 1, time.monotonic()
+        self._is_shared = replicas > 1
+        self._clock = time.monotonic()
 
     def on_train_begin(self, logs: Any = None) -> None:
         progress = self.progress
@@ -64,12 +65,14 @@ class ProgressTracker(keras.callbacks.Callback):
         """Add a row to the history, and return it."""
         progress = self.progress
         self._count_time()
-        epoch, rate = len(progress.history) + 1, float(self.model.optimizer.learning_rate)
+        epoch = len(progress.history) + 1
+        rate = float(self.model.optimizer.learning_rate)
         values = self._with_errors({**self._means(), **validation}) | {"learning_rate": rate}
         progress.history.append({"epoch": epoch, **values, "seconds": round(progress.seconds, 1)})
         # All rows, because the first may be from a release that did not log the error.
         progress.history = [self._with_errors(row) for row in progress.history]
-        progress.step_in_epoch, progress.totals = 0, {}
+        progress.step_in_epoch = 0
+        progress.totals = {}
         log.info(f"Epoch {epoch}/{self.epochs}, {progress.seconds:.0f} s: {_describe(values)}")
         return values
 

@@ -86,7 +86,9 @@ def _tf_config() -> tuple[dict[str, list[str]], tuple[str, int] | None]:
         config = json.loads(text)
         if not config.get("cluster"):
             return {}, None
-        cluster, kind, index = config["cluster"], config["task"]["type"], config["task"]["index"]
+        cluster = config["cluster"]
+        kind = config["task"]["type"]
+        index = config["task"]["index"]
         if set(cluster) <= {"chief", "worker"} and 0 <= int(index) < len(cluster[kind]):
             return cluster, (kind, int(index))
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -81,7 +81,8 @@ def train(
 
     `adapt` may change that copy first. A signal ends it between two steps, with a checkpoint.
     """
-    schedule, progress = recipe.schedule, start.progress
+    schedule = recipe.schedule
+    progress = start.progress
     keras.utils.set_random_seed(schedule.seed)  # For its dropout.
     with context.cluster.strategy.scope():
         learner = copy_of(model)
@@ -127,7 +128,9 @@ def _epochs(
     start: Checkpoint,
 ) -> list[np.ndarray]:
     """Call `fit` once an epoch, so that any can start in its middle. Return the weights to keep."""
-    schedule, progress, cluster = recipe.schedule, start.progress, context.cluster
+    schedule = recipe.schedule
+    progress = start.progress
+    cluster = context.cluster
     epochs = progress.frozen_epochs + schedule.epochs
     held_out = validation and Batches.for_model(model, validation, schedule.batch_size).in_order()
     schedules.callbacks_for(model.optimizer, list(context.callbacks))  # Raises if one cannot work.
@@ -170,7 +173,8 @@ def _epochs(
 
 def _is_done(progress: Progress, schedule: ScheduleRecipe) -> bool:
     """Return whether the epochs or the patience are used up, or the accuracy is reached."""
-    epoch, first = len(progress.history), progress.frozen_epochs
+    epoch = len(progress.history)
+    first = progress.frozen_epochs
     if epoch >= first + schedule.epochs:
         return True
     if progress.step_in_epoch or epoch == first:

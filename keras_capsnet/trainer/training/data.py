@@ -55,12 +55,14 @@ class Prepared:
 
     def describe(self) -> str:
         """Say what was found in the data, what stays together, and what is left out."""
-        manifest, depth = self.manifest, self.contract.depth
+        manifest = self.manifest
+        depth = self.contract.depth
         lines = [f"Layout: {manifest.layout}"]
         if depth.bits or depth.array_range not in (None, (0, 1)):
             black, white = depth.array_range or (0, depth.white)
             lines.append(f"Taking {black:g} as black, and {white:g} as white.")
-        clusters, noun = len(np.unique(manifest.clusters)), inputs_of(manifest).noun
+        clusters = len(np.unique(manifest.clusters))
+        noun = inputs_of(manifest).noun
         if clusters < len(manifest):
             kinds = "Named groups and duplicates" if any(manifest["group"]) else "Duplicates"
             lines.append(
@@ -87,7 +89,8 @@ def prepare(
 
     `base` is a model that the run starts from, and `past` what that has been trained on.
     """
-    task, splitting = task_of(manifest), _splitting(request, manifest)
+    task = task_of(manifest)
+    splitting = _splitting(request, manifest)
     selection = replace(request.recipe.data, **splitting)
     preset, contract = task.choose(request, manifest, base)
     dataset = task.load(manifest, contract, selection.skip_unreadable)
@@ -100,7 +103,8 @@ def prepare(
 
 def _splitting(request: Request, manifest: Manifest) -> dict[str, Any]:
     """Return the folds and the validation share, as far as the data decides them."""
-    selection, schedule = request.recipe.data, request.recipe.schedule
+    selection = request.recipe.data
+    schedule = request.recipe.schedule
     if manifest.is_split:
         flags = ("test_split", "validation_split", "split_seed")
         request.refuse("The manifest has its splits. Clear its column split, or drop", *flags)

@@ -34,7 +34,8 @@ def frozen_features(model: Classifier, samples: Samples, folder: Path) -> Sample
 
 def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
     """Compute the features from the first one on that is missing, damaged or of another network."""
-    count, row_bytes = len(batches.samples), 4 * extractor.output_shape[-1]
+    count = len(batches.samples)
+    row_bytes = 4 * extractor.output_shape[-1]
     network = reduce(lambda crc, w: zlib.crc32(w.tobytes(), crc), extractor.get_weights(), 0)
     keys = [zlib.crc32(digest.tobytes(), network) for digest in batches.samples.digests()]
 

@@ -25,7 +25,8 @@ def cross_validate(train: Callable[[int, Run], Trained], data: Prepared, run: Ru
         log.info(f"Fold {number} of {manifest.folds}: {data.sizes(number)}")
         model, splits, progress = train(number, run.fold(number))
         found.append(predict_scores(model, splits["test"]))
-        evaluation, headline = model_metrics(model, found[-1], splits["test"]), model.task.headline
+        evaluation = model_metrics(model, found[-1], splits["test"])
+        headline = model.task.headline
         metrics = {name: x for name, x in evaluation.items() if _is_number(name, x)}
         headlines.append(evaluation[headline] or 0.0)
         metrics["test_accuracy"] = metrics.pop("accuracy")

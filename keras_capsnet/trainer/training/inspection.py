@@ -35,8 +35,10 @@ def inspect(
         _require_free(manifest_file)
     with recorded_warnings() as messages:
         data = prepare(request, requested(request))
-    manifest, samples = data.manifest, data.splits()
-    names, inputs = manifest.classes, inputs_of(manifest)
+    manifest = data.manifest
+    samples = data.splits()
+    names = manifest.classes
+    inputs = inputs_of(manifest)
     if manifest.folds:  # They are drawn from one pool.
         samples = {"train": data.stage("train", data.dataset.tested())}
     if sheet:
@@ -76,7 +78,8 @@ def _require_free(path: Path) -> None:
 
 def _write_sheet(path: Path, samples: Samples, data: Prepared) -> None:
     """Draw a row for each class, of training samples from its first to its last."""
-    names, labels = data.manifest.classes[:_SHEET_CLASSES], samples.labels
+    names = data.manifest.classes[:_SHEET_CLASSES]
+    labels = samples.labels
     view = partial(data.task.view, data.contract, samples)
     tiles = np.ones((len(names), _SHEET_IMAGES, *view(np.arange(1)).shape[1:]))
     for number, row in enumerate(tiles):

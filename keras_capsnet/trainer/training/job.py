@@ -113,12 +113,15 @@ def _make_room(run: Run, recipe: Recipe, is_new: bool) -> None:
 
 def _train_all(job: Job, context: Context) -> tuple[Trained, Tested | None]:
     """Train the model of each fold, if there are folds, and then the model to keep."""
-    data, recipe, features = job.data, job.recipe, None
+    data = job.data
+    recipe = job.recipe
+    features = None
     if recipe.model.backbone:
         features = frozen_features(job.model, data.dataset.samples, context.run.features)
 
     def train_one(fold: int, run: Run) -> Trained:
-        splits, own = data.splits(fold), replace(context, run=run)
+        splits = data.splits(fold)
+        own = replace(context, run=run)
         if features is None:
             return core.train(job.model, splits, recipe, own, own.last_checkpoint())
         on_features = split_samples(features.grouped(data.manifest.clusters), data.manifest, fold)
@@ -132,8 +135,11 @@ def _train_all(job: Job, context: Context) -> tuple[Trained, Tested | None]:
 
 
 def _announce(job: Job) -> None:
-    data, model, recipe = job.data, job.model, job.recipe
-    schedule, folds = recipe.schedule, recipe.data.folds
+    data = job.data
+    model = job.model
+    recipe = job.recipe
+    schedule = recipe.schedule
+    folds = recipe.data.folds
     sizes = f"{data.manifest.is_tested.sum():,} in {folds} folds" if folds else data.sizes()
     noun = preprocessor_for(model.contract).noun
     kind = f"classes, several for each {noun}" if model.multi_label else "classes"
@@ -160,7 +166,8 @@ def _announce(job: Job) -> None:
 
 
 def _may_go_further(run: Run, recipe: Recipe) -> bool:
-    before, now = run.recipe.schedule, recipe.schedule
+    before = run.recipe.schedule
+    now = recipe.schedule
     lengths = ("epochs", "stop_at", "fine_tune", "fine_tune_epochs")
     was_called_off = run.metrics["epochs"] < now.epochs and not (now.stop_at or now.patience)
     return was_called_off or any(getattr(before, name) != getattr(now, name) for name in lengths)
@@ -187,7 +194,9 @@ def _require_resumable(run: Run, recipe: Recipe) -> None:
 
 def _record(run: Run, job: Job) -> None:
     """Write all that resuming and evaluating need, apart from the data."""
-    recipe, manifest, chosen = job.recipe, job.data.manifest, job.recipe.model
+    recipe = job.recipe
+    manifest = job.data.manifest
+    chosen = job.recipe.model
     if job.past is None:
         config = replace(run.config, recipe=recipe, data=record_of(run).updated(manifest))
     else:

@@ -23,7 +23,8 @@ _BYTES_A_WEIGHT = 3 * 4
 
 def require_enough(job: Job) -> None:
     """Raise if a low estimate of one training step is more than the process can get."""
-    schedule, model = job.recipe.schedule, job.model
+    schedule = job.recipe.schedule
+    model = job.model
     batch = schedule.batch_size
     if not schedule.epoch_steps:
         batch = min(batch, len(job.data.splits()["train"]))

@@ -40,7 +40,8 @@ def imported(place: str) -> Build:
 
 def own_model(build: Build, manifest: Manifest, shape: Shape, precision: str) -> Classifier:
     """Return what `build` makes for the data, as a model that a run can store and open again."""
-    before, classes = keras.config.dtype_policy(), len(manifest.classes)
+    before = keras.config.dtype_policy()
+    classes = len(manifest.classes)
     keras.config.set_dtype_policy(precision)
     try:
         built = build(shape, classes)

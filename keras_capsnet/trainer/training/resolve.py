@@ -67,7 +67,9 @@ def resolve(request: Request) -> Job:
 def resolve_again(request: Request, run: Run) -> Job:
     """Return a stored run as it was resolved. Nothing is detected or looked up again."""
     recipe = request.resuming(run.recipe)
-    selection, chosen, record = recipe.data, recipe.model, record_of(run)
+    selection = recipe.data
+    chosen = recipe.model
+    record = record_of(run)
     if not (record.exists() or run.has_begun()):  # It was stopped before it had stored its samples.
         return resolve(request.based_on(recipe))
     if recipe.schedule.fine_tune and not chosen.backbone:
@@ -95,7 +97,8 @@ def _new_model(
     data: Prepared, base: CapsNet | None, build: Build | None
 ) -> tuple[Classifier, dict[str, Any]]:
     """Return the run's untrained model, and the flags that it was built with."""
-    recipe, shape = data.recipe, data.splits()["train"].sample_shape
+    recipe = data.recipe
+    shape = data.splits()["train"].sample_shape
     keras.utils.set_random_seed(recipe.schedule.seed)
     own = own_model(build, data.manifest, shape, recipe.model.precision) if build else None
     return data.task.build(recipe, data.manifest, shape, base, own)
@@ -103,7 +106,8 @@ def _new_model(
 
 def _first_model(run: Run, data: Prepared) -> Classifier:
     """Return a stored run's model, as it was before its first step."""
-    config, chosen = run.config, data.recipe.model
+    config = run.config
+    chosen = data.recipe.model
     keras.utils.set_random_seed(data.recipe.schedule.seed)
     has_weights = run.start_file.exists() or run.checkpoints.paths()
     if has_weights or chosen.model or not (config.keeps_start or chosen.init_from):

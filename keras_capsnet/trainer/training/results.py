@@ -50,7 +50,8 @@ def write_results(
     `tested` is what cross-validation found. Without it, the model is tested on its test split.
     `data_warnings` are the warnings about the data.
     """
-    progress, probabilities = trained.progress, None
+    progress = trained.progress
+    probabilities = None
     done = {"steps": progress.step, **(tested.metrics if tested else {})}
     if run.model_file.exists() and all(run.metrics.get(name) == done[name] for name in done):
         return  # It was resumed, and had nothing left to train.
@@ -62,7 +63,8 @@ def write_results(
             probabilities = np.asarray(trained.model.calibration.probabilities(tested.scores))
             tested.metrics["calibration_error"] = calibration_error(probabilities, test.labels)
 
-    model, folds = whole(job.model, trained.model), job.data.manifest.tested_folds
+    model = whole(job.model, trained.model)
+    folds = job.data.manifest.tested_folds
     run.report_file.unlink(missing_ok=True)  # It would be of a model that has trained on since.
     run.write_history(progress.history)
     run.write_model(model)

@@ -18,7 +18,8 @@ def train(
     model: Classifier, images: Splits, features: Splits, recipe: Recipe, context: Context
 ) -> Trained:
     """Train the head of `model`, and return that. With `fine_tune`, go on to the whole model."""
-    start, schedule = context.last_checkpoint(), recipe.schedule
+    start = context.last_checkpoint()
+    schedule = recipe.schedule
     if not start.progress.frozen_epochs:  # Or else the checkpoint is from fine-tuning.
         first = head.head_of(model, *moments(features["train"]))
         trained = core.train(first, features, recipe, context, start)
@@ -29,7 +30,8 @@ def train(
         start = Checkpoint(progress, best=trained.model.get_weights() if schedule.keep_best else [])
 
     # The schedule starts afresh, and climbs gently to a lower learning rate.
-    epochs, rate = schedule.fine_tune_epochs, schedule.fine_tune_rate
+    epochs = schedule.fine_tune_epochs
+    rate = schedule.fine_tune_rate
     tuning = recipe.replace(epochs=epochs, learning_rate=rate, warm_up=0.1, decay_steps=0.0)
     log.info(f"Fine-tuning the backbone, at a learning rate of up to {rate:.2g}.")
     return core.train(model, images, tuning, context, start, adapt=head.unfreeze)

@@ -118,7 +118,8 @@ class ArrayInputs(Inputs):
         return tuple(np.median(sizes if len(sizes) else self._sizes, axis=0).astype(int).tolist())
 
     def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
-        chosen, kind = request.recipe.model, self.kind
+        chosen = request.recipe.model
+        kind = self.kind
         name = chosen.preset or ("own" if chosen.model else kind)
         if name not in (kind, "own") or (base is not None and base.contract.kind != kind):
             raise UserError(
@@ -172,7 +173,8 @@ class ArrayInputs(Inputs):
         return InputContract(shape, None, kind=self.kind, standardizes=standardizes)
 
     def require_suited(self, contract: InputContract) -> None:
-        first, (length, *_, channels) = self._recordings[0], contract.shape
+        first = self._recordings[0]
+        (length, *_, channels) = contract.shape
         if (self.kind, self._channels) != (contract.kind, channels):
             raise UserError(
                 f"The model takes {preprocessor_for(contract).noun}s of {channels} channel(s), and "
@@ -187,7 +189,8 @@ class ArrayInputs(Inputs):
             lengths = self._sizes[:, 0]
             is_wrong = lengths > 2 * length if contract.varies else lengths != length
             if is_wrong.any():
-                row, limit = is_wrong.argmax(), "up to " if contract.varies else ""
+                row = is_wrong.argmax()
+                limit = "up to " if contract.varies else ""
                 raise UserError(
                     f"{self.manifest['name'][row]} has {lengths[row]:,} steps, but the model was "
                     f"trained on {limit}{length:,}."
@@ -210,7 +213,8 @@ class ArrayInputs(Inputs):
         return Marks.exact(block.pixels)
 
     def notes(self, contract: InputContract) -> list[str]:
-        manifest, notes = self.manifest, []
+        manifest = self.manifest
+        notes = []
         if self._encoding:
             notes.append(f"Read from each file: {self._encoding}.")
         if self._filled:
@@ -230,7 +234,8 @@ class ArrayInputs(Inputs):
     def batches_of_files(
         files: Sequence[str], contract: InputContract
     ) -> Iterator[tuple[list[str], np.ndarray]]:
-        preprocessor, problems = preprocessor_for(contract), []
+        preprocessor = preprocessor_for(contract)
+        problems = []
         names: list[str] = []
         batch: list[np.ndarray] = []
         for file in files:
@@ -253,7 +258,8 @@ class ArrayInputs(Inputs):
 
 def _inputs_in(path: Path, contract: InputContract) -> ArrayInputs:
     """Return the samples of one new file: itself, its windows, or a signal for each of its rows."""
-    arrays, encoding = signals_in_file(path, contract), ""
+    arrays = signals_in_file(path, contract)
+    encoding = ""
     if not arrays:
         array, encoding, _ = read_values(path)
         try:

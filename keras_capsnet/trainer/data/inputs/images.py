@@ -66,7 +66,8 @@ class ImageInputs(Inputs):
         return tuple(np.median(sizes, axis=0).astype(int).tolist()) if sizes else ()
 
     def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
-        selection, chosen = request.recipe.data, request.recipe.model
+        selection = request.recipe.data
+        chosen = request.recipe.model
         contract = self.contract_at_own_size(selection)
         own_size = self.usual_size(contract) or _PHOTO_SIZE
         is_small = max(own_size) <= _LARGEST_KEPT
@@ -108,7 +109,8 @@ class ImageInputs(Inputs):
         return Marks.of(*block)
 
     def finish(self, samples: Samples, request: Request) -> None:
-        selection, chosen = request.recipe.data, request.recipe.model
+        selection = request.recipe.data
+        chosen = request.recipe.model
         is_set = selection.channels or chosen.backbone or chosen.init_from
         if not (is_set or stored_images(self.manifest).channels) and samples.store.is_grey:
             samples.store.channels = 1
@@ -136,7 +138,8 @@ class ImageInputs(Inputs):
     def batches_of_files(
         files: Sequence[str], contract: InputContract
     ) -> Iterator[tuple[list[str], np.ndarray]]:
-        preprocessor, problems = preprocessor_for(contract), []
+        preprocessor = preprocessor_for(contract)
+        problems = []
         if preprocessor.file_decoder() is None:
             raise UserError(
                 "Image files need a model of grey or RGB images of one size, with a `value_range`. "
@@ -149,7 +152,8 @@ class ImageInputs(Inputs):
             good = [(file, x) for file, x in batch if not isinstance(x, UserError)]
             if not good:
                 continue
-            names, images = [file for file, _ in good], np.concatenate([x for _, x in good])
+            names = [file for file, _ in good]
+            images = np.concatenate([x for _, x in good])
             is_blank = _is_blank(images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3)))
             if blank := list(itertools.compress(names, is_blank)):
                 log.warning(f"These images are nearly black or white: {some(blank, 5)}.")

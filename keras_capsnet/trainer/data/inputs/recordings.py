@@ -60,7 +60,8 @@ class Recording(NamedTuple):
 
 def recordings_of(manifest: Manifest) -> list[Recording | Unreadable]:
     """Return each sample's recording, or why it cannot be read. Windows share theirs."""
-    known, keys = manifest.cache.setdefault("recordings", {}), manifest.recordings
+    known = manifest.cache.setdefault("recordings", {})
+    keys = manifest.recordings
     _, firsts = np.unique(pd.factorize(keys)[0], return_index=True)
     new = [row for row in firsts.tolist() if keys[row] not in known]
     if new:
@@ -89,7 +90,8 @@ def from_array(x: np.ndarray, encoding: str = "") -> Values:
 
 
 def _loaders(manifest: Manifest) -> Iterator[Callable[[], Values]]:
-    kind, root = manifest.shared("kind"), manifest.root
+    kind = manifest.shared("kind")
+    root = manifest.root
     channels = in_natural_order(name for name in manifest.table if name.startswith(CHANNEL_PREFIX))
     if manifest.shared("row") >= 0:
         return (partial(from_array, x) for run in stored_arrays(manifest) for x in run)

@@ -60,7 +60,8 @@ def grouped_windows(
     counts = (lengths - window) // hop + 1
     require_room(int(counts.sum()) * window * (recordings[0].shape[-1] or 1))
 
-    classes, is_trained = pd.factorize(manifest["label"])[0], manifest["given"] == "train"
+    classes = pd.factorize(manifest["label"])[0]
+    is_trained = manifest["given"] == "train"
     is_only = (
         is_trained & (np.bincount(classes, is_trained)[classes] == 1) & (manifest["group"] == "")
     )

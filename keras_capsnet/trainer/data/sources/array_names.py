@@ -119,7 +119,8 @@ def parts_by_names(place: Place, arrays: Sequence[Array]) -> list[Part]:
             "and x_test. To draw a random split instead, pass `split_column=none`."
         )
     splits = _splits(place, inputs, targets)
-    x_of, y_of = _by_split(inputs, splits), _by_split(targets, splits)
+    x_of = _by_split(inputs, splits)
+    y_of = _by_split(targets, splits)
     groups_of = _by_split(groups, splits, "train")
     if not (x_of and y_of) or (groups and not groups_of):
         raise UserError(

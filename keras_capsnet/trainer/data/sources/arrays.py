@@ -44,7 +44,8 @@ def read(place: Place) -> Manifest | None:
     """Read the arrays of a file, or of a folder's files."""
     if place.path.is_file() and place.path.suffix.lower() in ENDINGS:
         # A file with only one array needs those that lie beside it.
-        keys, beside = names_in(place.path), files_in(place.root, [place.path.suffix.lower()])
+        keys = names_in(place.path)
+        beside = files_in(place.root, [place.path.suffix.lower()])
         is_part = len(keys) == 1 and _AFFNIST not in keys
         is_part = is_part and (len(beside) == 2 or bool(role_named(place.path.stem)))
         return _read_files(place, beside if is_part else [place.path])
@@ -108,9 +109,11 @@ def manifest_of(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
 
 
 def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
-    blocks, widths = [], set()
+    blocks = []
+    widths = set()
     for part in parts:
-        x, y = part.samples, part.targets
+        x = part.samples
+        y = part.targets
         block: dict[str, Any] = {
             "file": part.x.file,
             "row": np.arange(len(x)),
@@ -191,12 +194,14 @@ def _described(place: Place, arrays: Sequence[Array]) -> tuple[list[Part], str]:
     """Return how to read each split, and the kind of samples, which the training split decides."""
     parts = parts_by_names(place, arrays)
     first = min(parts, key=lambda part: (part.split != "train", part.split))
-    x, y = first.samples, first.targets
+    x = first.samples
+    y = first.targets
     if y.ndim > 2 and len(x) == len(y):
         (shape, axes), kind = _folding_under_masks(x, y, place.flags.kind)
         return [replace(part, shape=shape, axes=axes, has_masks=True) for part in parts], kind
     for part in parts:
-        x, counts = part.samples, set(part.targets.shape) - {1}
+        x = part.samples
+        counts = set(part.targets.shape) - {1}
         prefers_last = len(x) not in counts or (_is_matlab(part) and x.ndim > 2)
         part.has_samples_last = prefers_last and x.shape[-1] in counts
     kind = kind_of_array(place.path, first.samples, place.flags.kind)
@@ -221,7 +226,9 @@ def _folding_under_masks(x: np.ndarray, y: np.ndarray, given: str) -> tuple[Fold
 
 def _follow_conventions(part: Part) -> None:
     """Allow for what MATLAB, EMNIST and SVHN do in their own way."""
-    path, x, y = part.x.path, part.x.values, part.targets
+    path = part.x.path
+    x = part.x.values
+    y = part.targets
     is_transposed = path.name.lower().startswith("emnist")
     if _is_matlab(part):
         if x.ndim == 2 and 1 in part.shape:  # It flattens an image column by column.

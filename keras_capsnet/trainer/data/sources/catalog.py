@@ -29,7 +29,8 @@ def read(name: str, data_dir: str) -> Manifest:
     image_key, label_key = _keys(builder.info)
     numbers = _feature(builder, label_key, decoders={image_key: tfds.decode.SkipDecoding()})
     labels = np.concatenate(list(numbers.batch(4096).as_numpy_iterator()))
-    splits, names = _splits(builder), builder.info.features[label_key].names
+    splits = _splits(builder)
+    names = builder.info.features[label_key].names
     counts = [builder.info.splits[split].num_examples for split in splits]
     given = np.repeat([SPLIT_NAMES[split] for split in splits], counts).tolist()
     # Competitions hide their test labels as -1, and some sets declare more classes than they have.
@@ -43,7 +44,8 @@ def read(name: str, data_dir: str) -> Manifest:
         "left_out": np.where(labels < 0, "unlabelled", ""),
     }
     classes = [names[label] for label in np.unique(labels[labels >= 0])]
-    root, layout = Path(builder.data_dir_root), "TensorFlow Datasets"
+    root = Path(builder.data_dir_root)
+    layout = "TensorFlow Datasets"
     return Manifest(table_of(columns), root, classes, False, layout, cache={name: builder})
 
 
@@ -51,7 +53,8 @@ class CatalogImages:
     """The images of a manifest's samples. Their rows count through all splits."""
 
     def __init__(self, manifest: Manifest) -> None:
-        name, self._rows = manifest.table["catalog"].iloc[0], manifest["row"]
+        name = manifest.table["catalog"].iloc[0]
+        self._rows = manifest["row"]
         if name not in manifest.cache:
             # A manifest from another machine gets this one's usual folder.
             is_here = manifest.root.is_absolute() and manifest.root.is_dir()
@@ -139,7 +142,8 @@ def _keys(info: Any) -> tuple[str, str]:
         usable = (k for k in keys if isinstance(k, str) and k in features)
         return next((k for k in usable if isinstance(features[k], kind)), None)
 
-    image, label = first(tfds.features.Image), first(tfds.features.ClassLabel)
+    image = first(tfds.features.Image)
+    label = first(tfds.features.ClassLabel)
     if image is None or label is None or info.features[image].np_dtype != np.uint8:
         raise UserError(f"{info.name} is not a data set of 8-bit images with one class each.")
     return image, label

@@ -66,7 +66,8 @@ def read(place: Place) -> Manifest | None:
     if inner_splits is None and not place.flags.classes:
         _require_classes(place, _training_classes(place))
     samples = {each: list(place.samples_in(each)) for each in classes}
-    groups, mask_ending = way_to_groups(samples), _mask_ending(samples)
+    groups = way_to_groups(samples)
+    mask_ending = _mask_ending(samples)
     files = FileList(Finder(place, root))
     for split, parent in parents.items():
         add(files, parent, "" if inner_splits else split, inner_splits or {}, groups, mask_ending)
@@ -86,7 +87,8 @@ def add(
     samples = {}
     for folder in subfolders(parent):
         files.class_folders.append(folder)
-        paths, label = list(filter(files.place.is_sample, walk(folder))), class_name(folder)
+        paths = list(filter(files.place.is_sample, walk(folder)))
+        label = class_name(folder)
         masks = masks_among(paths, mask_ending)
         for path in paths:
             below = path.parts[len(folder.parts) :]
@@ -170,7 +172,8 @@ def _splits_within(place: Place, classes: Sequence[Path]) -> dict[str, str] | No
 
 def _require_classes(place: Place, classes: Sequence[Path]) -> None:
     """Raise if a folder holds masks, or if the real classes may lie one level further down."""
-    root, names = place.nest[-1], [each.name for each in classes]
+    root = place.nest[-1]
+    names = [each.name for each in classes]
     if masks := [each.name for each in classes if _holds_masks(place, each)]:
         others = " ".join(name for name in names if name not in masks)
         raise UserError(

@@ -44,7 +44,8 @@ def split_folders(place: Place) -> dict[Path, str]:
         return {}
     found = {unwrapped(train): "train"}
     for other in subfolders(root) if train != root else []:
-        split, labels = split_within(other.name), set(_labels_in(place, unwrapped(other)).values())
+        split = split_within(other.name)
+        labels = set(_labels_in(place, unwrapped(other)).values())
         if split and split != "train" and labels and labels <= counts.keys():
             found[unwrapped(other)] = split
     return found

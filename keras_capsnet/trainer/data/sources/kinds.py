@@ -65,7 +65,8 @@ def _is_plain_image(path: Path) -> bool:
     import tifffile
 
     with suppress(Exception), tifffile.TiffFile(path) as file:  # Decoding names damaged files.
-        page, series = file.pages.first, file.series[0]
+        page = file.pages.first
+        series = file.series[0]
         colours = page.samplesperpixel - sum(each != 0 for each in page.extrasamples)
         is_deep = page.dtype.kind in "if" or page.dtype.itemsize > 2
         is_stack = len(series.shape) == 3 and series.axes[0] in "QC"
@@ -104,7 +105,8 @@ def kind_of_array(where: object, x: np.ndarray, given: str) -> str:
         return given
     if given == PLAIN_IMAGES or x.dtype.kind not in "biuf" or not x.size or x.ndim < 2:
         return "picture"
-    shape, are_pixels = x.shape[1:], may_be_pixels(x[:1000])
+    shape = x.shape[1:]
+    are_pixels = may_be_pixels(x[:1000])
     has_few_channels = len(shape) < 3 or shape[-1] <= 4 or shape[0] <= 4
     if given:
         return "picture" if has_few_channels and are_pixels else "bands"
@@ -152,7 +154,8 @@ def folding_of(where: str, x: np.ndarray, kind: str) -> Folding:
     """Return how to put the channels last in each of the samples `x`."""
     if kind == "picture":
         return _folding_of_images(where, x)
-    shape, axes = x.shape[1:], AXES[kind]
+    shape = x.shape[1:]
+    axes = AXES[kind]
     if len(shape) not in (axes, axes + 1):
         raise UserError(f"{where} samples have the shape {shape}, which suits no {kind}.")
     return with_channels(shape, axes, are_first=len(shape) > axes and has_channels_first(shape))
@@ -165,7 +168,8 @@ def with_channels(shape: Sequence[int], axes: int, are_first: bool) -> Folding:
 
 
 def _folding_of_images(where: str, x: np.ndarray) -> Folding:
-    shape, values = x.shape[1:], math.prod(x.shape[1:])
+    shape = x.shape[1:]
+    values = math.prod(x.shape[1:])
     if x.ndim in (2, 3, 4) and x.size and x.dtype.kind in "biuf":
         if x.ndim > 2 and (values not in shape or values <= _LONGEST_STRIP):
             return with_channels(shape, 2, are_first=x.ndim == 4 and shape[0] <= 4 < shape[2])

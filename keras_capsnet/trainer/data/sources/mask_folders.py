@@ -35,7 +35,8 @@ _INPUTS = re.compile(r"(jpeg)?(image|img|input|scan|volume|photo|picture|frame)s
 
 def read(place: Place) -> Manifest | None:
     """Data that has classes as well as masks is classified, unless the masks are asked for."""
-    given, are_wanted = folder_of_masks(place), bool(place.flags.masks)
+    given = folder_of_masks(place)
+    are_wanted = bool(place.flags.masks)
     if not given and place.flags.masks not in ("", ANY_MASKS):  # It may name a table's column.
         return None
     for root in place.nest:
@@ -94,7 +95,8 @@ def _siblings(place: Place, parent: Path) -> Iterator[tuple[Path, Path]]:
     folders = subfolders(parent)
     masks = [x for x in folders if may_hold_masks(x.name) and any(map(is_mask_file, walk(x)))]
     for folder in folders:
-        role, split = role_of(folder.name), _split_of(folder.name)
+        role = role_of(folder.name)
+        split = _split_of(folder.name)
         own = [each for each in masks if _split_of(each.name) == split]
         if _INPUTS.fullmatch(role):
             has_masks = bool(own or place.flags.masks)

@@ -66,7 +66,8 @@ def masks_among(paths: Sequence[Path], ending: str = "") -> set[Path]:
     sizes = Counter(path.parent for path in paths)
 
     def is_mask(path: Path) -> bool:
-        folder, own = path.parent, stem_of(path)
+        folder = path.parent
+        own = stem_of(path)
         stem = _AFFIX.sub("", own)
         if folder.name.lower() in ("mask", "masks"):
             return (folder.parent / "images", stem) in inputs

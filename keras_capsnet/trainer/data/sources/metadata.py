@@ -49,7 +49,8 @@ def add_metadata(files: FileList, more: Sequence[Path] = ()) -> None:
 
 def _tables_of_splits(files: FileList, paths: Sequence[Path]) -> list[Table]:
     """Return the tables beside undivided samples, each with the splits that it gives."""
-    place, tables = files.place, []
+    place = files.place
+    tables = []
     for path in paths:
         name = part_named(path, place.root)
         if cub := _split_of_cub(place, path):
@@ -80,7 +81,8 @@ def _other_tables(files: FileList, paths: Sequence[Path], may_add_split: bool) -
             continue
         split = split_within(part_named(path, files.place.root))
         table = sheet.table
-        table.split_column, table.splits = None, {}
+        table.split_column = None
+        table.splits = {}
         if may_add_split and split and split not in files.splits:
             classes = set(files.classes())
             found = [each for each in sheet.columns if each.counts.keys() <= classes]

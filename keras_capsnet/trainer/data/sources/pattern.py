@@ -45,7 +45,8 @@ Matches = dict[Path, dict[str, str]]
 
 def read(place: Place) -> Manifest:
     """Return a sample for each file that matches, or for each case if its files are channels."""
-    flags, fields = place.flags, _FIELD.findall(place.flags.pattern)
+    flags = place.flags
+    fields = _FIELD.findall(place.flags.pattern)
     root, matches = _matches(place, "pattern")
     if "channel" in fields and "case" not in fields:
         raise UserError("`pattern` has {channel}, so it needs {case} for the files of one sample.")
@@ -120,10 +121,12 @@ def _inputs_and_masks(
         masks = {path: own for path, own in matches.items() if is_named(own.get("channel", ""))}
     folder = root if given == ANY_MASKS else folder_of_masks(place)
     if masks:
-        others, folders = set(masks), []
+        others = set(masks)
+        folders = []
     elif folder:
         inside = walk(folder) if root in folder.parents else ()
-        others, folders = {*inside, *masks_among(list(matches))}, [folder]
+        others = {*inside, *masks_among(list(matches))}
+        folders = [folder]
     else:
         raise UserError(
             f"`masks` is {given!r}, which is no folder, channel or pattern with {{case}}."

@@ -45,7 +45,8 @@ class Place:
     @classmethod
     def of(cls, selection: DataRecipe) -> "Place | None":
         """Return the place of the selected data, or `None` for a name in the catalog."""
-        path, given = locate(selection.dataset), Path(selection.dataset).expanduser()
+        path = locate(selection.dataset)
+        given = Path(selection.dataset).expanduser()
         if path is None:
             return None
         is_unpacked = given.is_file() and path.is_dir()
@@ -59,7 +60,8 @@ class Place:
     @cached_property
     def nest(self) -> list[Path]:
         """The data set's folder, and each that is all that matters in the one before it."""
-        nest, inner = [], self.path if self.path.is_dir() else None
+        nest = []
+        inner = self.path if self.path.is_dir() else None
         while inner:
             nest.append(inner)
             inner = self._wrapped_in(inner)

@@ -30,7 +30,8 @@ def read(place: Place) -> Manifest | None:
             files = [place.path]
         found = arrays_in(place, files[:3])
         for bands, labels in permutations(found) if len(found) == 2 else ():
-            x, y = bands.values, labels.values
+            x = bands.values
+            y = labels.values
             if x.ndim == 3 and y.shape in (x.shape[:2], x.shape[1:]) and _is_map(place, y):
                 return manifest_of(place, bands, labels, has_bands_first=y.shape != x.shape[:2])
     return None
@@ -44,8 +45,10 @@ def _is_map(place: Place, y: np.ndarray) -> bool:
 
 def manifest_of(place: Place, bands: Array, labels: Array, has_bands_first: bool) -> Manifest:
     """Return a patch around each labelled pixel. Square blocks of pixels are the groups."""
-    flags, y = place.flags, labels.values
-    window, hop = flags.window or PATCH, flags.hop or 1
+    flags = place.flags
+    y = labels.values
+    window = flags.window or PATCH
+    hop = flags.hop or 1
     if window % 2 == 0 or window > min(y.shape):
         raise WrongRow(
             f"A patch needs a middle pixel, and must fit in the scene of {y.shape}. Give an odd "

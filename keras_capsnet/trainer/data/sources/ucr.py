@@ -50,7 +50,8 @@ def manifest_of(place: Place, splits: Mapping[str, Path]) -> Manifest:
         labels = [(plain_label(label),) for _, label in place.cache[path]]
         if ("",) in labels:
             raise WrongRow(f"{path}: signal {labels.index(('',)) + 1} has no label.")
-        file, rows = place.name_of(path), np.arange(len(labels))
+        file = place.name_of(path)
+        rows = np.arange(len(labels))
         block = {"file": file, "row": rows, "label": labels, "given": split}
         blocks.append({**block, "kind": "signal", "format": "ucr"})
         parts.append(with_split(file, split))

@@ -66,7 +66,8 @@ def _zip_entries(archive: Any) -> Iterator[_Entry]:
 
 def _unflagged_name(info: zipfile.ZipInfo) -> str:
     """Windows writes code page 437, some tools add a field of UTF-8, and macOS just writes that."""
-    stored, field = info.orig_filename.encode("cp437"), _UNICODE_PATH.search(info.extra)
+    stored = info.orig_filename.encode("cp437")
+    field = _UNICODE_PATH.search(info.extra)
     if field and field[2] == zlib.crc32(stored).to_bytes(4, "little"):
         stored = info.extra[field.end() : field.end(1) + int.from_bytes(field[1], "little")]
     try:
@@ -89,7 +90,8 @@ def _tar_entries(archive: Any) -> Iterator[_Entry]:
 
 def _checked(path: Path, entries: Iterator[_Entry]) -> list[_Entry]:
     checked: list[_Entry] = []
-    size, room = 0, shutil.disk_usage(tempfile.gettempdir()).free
+    size = 0
+    room = shutil.disk_usage(tempfile.gettempdir()).free
     for entry in entries:
         place = PureWindowsPath(entry.name)  # It knows both kinds of slash, and drives.
         if place.anchor or ".." in place.parts:

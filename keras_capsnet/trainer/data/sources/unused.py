@@ -53,7 +53,8 @@ def with_unused(
 
 def _with_rows(manifest: Manifest, samples: list[Path], used: set[Path]) -> Manifest:
     """Add a row for each of the unused `samples` that has none yet."""
-    known, stems = set(manifest.table["file"]), {path.with_suffix("") for path in used}
+    known = set(manifest.table["file"])
+    stems = {path.with_suffix("") for path in used}
     files: dict[str, list[str]] = {"masks": [], "unlisted": []}
     for path in samples:
         name = relative(path, manifest.root)

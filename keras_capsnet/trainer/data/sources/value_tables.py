@@ -60,7 +60,9 @@ def read_short_signals(place: Place) -> Manifest | None:
 
 def manifest_of(place: Place, tables: Sequence[Table]) -> Manifest:
     """Return the samples of tables whose columns are known. A sample's `row` is its line."""
-    shape, axes, blocks = tables[0].shape, tables[0].axes, []
+    shape = tables[0].shape
+    axes = tables[0].axes
+    blocks = []
     for table in tables:
         columns = _as_ranges(table.values)
         found = place.cache[table.path, columns] = {}

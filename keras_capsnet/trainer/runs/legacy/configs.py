@@ -46,7 +46,8 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
         unstored["decay"] = "cosine" if preset in _WARM_UPS_OF_COSINES_OF_1 else "paper"
         unstored["warm_up"] = _WARM_UPS_OF_COSINES_OF_1.get(preset, 0.0)
     settings = {**unstored, **settings, "preset": preset}
-    layout, model = config.get("layout"), config["model"]
+    layout = config.get("layout")
+    model = config["model"]
     if version <= 2:
         contract = {"object_size": settings["image_size"]} if settings["scene"] == "placed" else {}
         model = {**model, "contract": contract}

@@ -109,7 +109,8 @@ def read_layout(config: Config, selection: DataRecipe) -> Manifest:
 
 def _samples(place: Place, layout: Config) -> Manifest:
     for scene in layout["scenes"]:
-        bands, labels = _array(place, scene["bands"]), _array(place, scene["labels"])
+        bands = _array(place, scene["bands"])
+        labels = _array(place, scene["labels"])
         return scenes.manifest_of(place, bands, labels, scene["has_bands_first"])
     if layout["archives"]:
         splits = {each["split"]: _file(place, each["path"]) for each in layout["archives"]}
@@ -125,7 +126,9 @@ def _samples(place: Place, layout: Config) -> Manifest:
     masks = [located(place.path, path) for each in layout["masks"] for path in each["folders"]]
     files = FileList(Finder(place, root) if layout["folders"] else finder_in(place, root))
     for each in layout["folders"]:
-        folder, split, groups = root / each["path"], each["split"], each["groups"]
+        folder = root / each["path"]
+        split = each["split"]
+        groups = each["groups"]
         if not each.get("has_classes", True):
             mask_folders.add(files, folder, split, groups, masks)
         elif each["has_classes_in_names"]:
@@ -158,5 +161,6 @@ def _part(place: Place, stored: Config, has_masks: bool) -> arrays.Part:
 
 
 def _table(place: Place, path: str, index: str, pixels: list[int], **rest: Any) -> Table:
-    file, numbers = _file(place, path), _file(place, index) if index else None
+    file = _file(place, path)
+    numbers = _file(place, index) if index else None
     return Table(place, file, text_of(file), values=pixels, index=numbers, **rest)

@@ -61,7 +61,8 @@ class Formats1And2(OldRecord):
 
     def trained_on(self) -> TrainedOn:
         """It recorded no more than digests, so the rest comes from its data, if that is there."""
-        past, selection = self._inherited(), self.recipe.data
+        past = self._inherited()
+        selection = self.recipe.data
         has_digests = self.digests_file.exists()
         if has_digests:
             past = past.plus(TrainedOn(read_array(self.digests_file, "<u8")))
@@ -117,7 +118,8 @@ def _at_eight_bits(manifest: Manifest) -> Manifest:
     runs = sources.stored_arrays(manifest)
     depth = depth_of_arrays(runs)
     black, white = depth.array_range or (0, depth.white if depth.bits else 255)
-    arrays, names = {}, []
+    arrays = {}
+    names = []
     rows: list[int] = []
     for number, x in enumerate(runs):
         if (black, white) == (0, 1):
@@ -166,7 +168,8 @@ def _drawn(
         rows = np.flatnonzero(given == "train")
         if name in given or not share or not len(rows):
             continue
-        labels, salt = manifest.labels[rows], f"{selection.split_seed} {name}"
+        labels = manifest.labels[rows]
+        salt = f"{selection.split_seed} {name}"
         if groups is None:
             stems = [
                 clean_name(str(PurePosixPath(files[i]).with_suffix(""))) for i in rows if files

@@ -95,7 +95,8 @@ class Sheet:
 
     def find_all_roles(self) -> None:
         """Find the labels or the masks, the splits and the groups. A test may lack its labels."""
-        table, masks = self.table, self.mask_column()
+        table = self.table
+        masks = self.mask_column()
         try:
             given = [masks] if masks else self._given_labels()
             self._take(*given)
@@ -127,7 +128,9 @@ class Sheet:
 
     def find_splits_and_groups(self) -> Column | None:
         """Return the column of groups, if there is one."""
-        table, flags, split = self.table, self.flags, self._split_column()
+        table = self.table
+        flags = self.flags
+        split = self._split_column()
         if split and flags.split_column != "none":
             table.split = ""
             table.split_column = split.place
@@ -192,7 +195,8 @@ class Sheet:
         return found
 
     def _guess_labels(self, group: Column | None) -> list[Column]:
-        has_header, named = any(self.table.headings), _named_as_labels(self.columns)
+        has_header = any(self.table.headings)
+        named = _named_as_labels(self.columns)
         others = [each for each in self.columns if not (has_header and each.is_id)]
         if has_header and _are_classes(others, named):
             return others
@@ -229,7 +233,8 @@ class Sheet:
 
     def _splits(self, column: Column) -> dict[str, str]:
         """Return the split of each cell."""
-        cells, chosen = [x for x, _ in column.counts.most_common()], self.flags.test_set
+        cells = [x for x, _ in column.counts.most_common()]
+        chosen = self.flags.test_set
         marked = split_within(column.heading)
         if column.is_binary and marked:  # The held-out samples of "is_valid" are the test.
             yes, no = ("train", "test") if marked == "train" else ("test", "train")

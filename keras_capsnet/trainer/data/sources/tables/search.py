@@ -47,7 +47,8 @@ def main_tables(place: Place) -> tuple[list[Table], Finder]:
     if place.path.is_file() and place.path.suffix.lower() in ENDINGS:
         return [_required(finder)], finder
     for folder in place.nest if place.flags.file_column != "none" else ():
-        finder, paths = finder_in(place, folder), table_files(folder)
+        finder = finder_in(place, folder)
+        paths = table_files(folder)
         # A .txt may be anything, so it counts only if nothing else does.
         texts = [path for path in paths if path.suffix.lower() == ".txt"]
         for own in ([path for path in paths if path not in texts], texts):

@@ -159,7 +159,8 @@ class Table:
         return {role: places for role, places in roles.items() if places and None not in places}
 
     def __str__(self) -> str:
-        found, used = [], set(self.values)
+        found = []
+        used = set(self.values)
         for role, columns in self.roles().items():
             found.append(f"{role}s in column {some(map(repr, map(self.name_of, columns)), 5)}")
             used.update(columns)
