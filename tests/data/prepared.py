@@ -14,6 +14,14 @@ def prepared(dataset, **flags):
     return prepare(request, requested(request))
 
 
+def assert_same(one, other):
+    assert one.contract == other.contract
+    assert one.manifest.left_out == other.manifest.left_out
+    for column in ("name", "label", "group", "fold", *one.manifest.all_splits()):
+        assert one.manifest[column].tolist() == other.manifest[column].tolist()
+    np.testing.assert_array_equal(one.dataset.samples.digests(), other.dataset.samples.digests())
+
+
 def splits_of(data):
     """Return a row of splits for each fold, and a last one for the model that is kept."""
     return np.roll(list(data.manifest.all_splits().values()), -1, axis=0)

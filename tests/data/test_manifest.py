@@ -1,4 +1,7 @@
-"""`inspect` writes a manifest, and `dataset` follows it exactly, unless it leaks."""
+"""`inspect` writes a manifest, and `dataset` follows it exactly, unless it leaks.
+
+tests/recorded/test_readings.py follows the manifest of each layout of images.
+"""
 
 import csv
 import os
@@ -9,8 +12,7 @@ import pandas as pd
 import pytest
 from layouts import Writer
 from PIL import Image
-from prepared import prepared
-from test_layouts import READ
+from prepared import assert_same, prepared
 from test_masks import LAYOUTS
 from test_measurements import FORMS, recordings
 
@@ -24,14 +26,6 @@ def assert_followed(dataset, path, **flags):
     found, followed = prepared(dataset, **flags), prepared(path)
     assert_same(found, followed)
     return followed
-
-
-def assert_same(one, other):
-    assert one.contract == other.contract
-    assert one.manifest.left_out == other.manifest.left_out
-    for column in ("name", "label", "group", "fold", *one.manifest.all_splits()):
-        assert one.manifest[column].tolist() == other.manifest[column].tolist()
-    np.testing.assert_array_equal(one.dataset.samples.digests(), other.dataset.samples.digests())
 
 
 @pytest.fixture
@@ -55,13 +49,6 @@ def written(data, tmp_path):
         return tmp_path / "changed.csv"
 
     return changed
-
-
-@pytest.mark.parametrize("name", READ)
-def test_each_layout_of_images(name, data, tmp_path):
-    steps, _, _, flags = READ[name].values
-    dataset = [step(writer) for writer in [Writer(data)] for step in steps][-1]
-    assert_followed(dataset, tmp_path / "m.csv", **flags)
 
 
 @pytest.mark.parametrize("form", FORMS)

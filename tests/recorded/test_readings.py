@@ -9,10 +9,12 @@ import generated as g
 import numpy as np
 import pytest
 from layouts import Writer
+from prepared import assert_same, prepared
 from records import recorded
 from test_layouts import READ
 
 import keras_capsnet as kc
+from keras_capsnet.trainer.data.batches import Batches
 
 FACTS = ("classes", "splits", "counts", "groups", "left_out", "input_shape", "kind", "preset")
 IMAGES, Y = g.samples(36, 12, 12)
@@ -249,8 +251,8 @@ def numbers_in(split, written):
     return likeness.argmax(axis=1).tolist()
 
 
-def check(name, path, written, flags):
-    report = kc.inspect_dataset(path, **flags)
+def check(name, path, written, flags, manifest=None):
+    report = kc.inspect_dataset(path, manifest=manifest, **flags)
     found = {fact: report[fact] for fact in FACTS}
     if name.startswith("scene"):
         found["left_out"].pop("unlabelled", None)
@@ -263,11 +265,15 @@ def check(name, path, written, flags):
 
 
 @pytest.mark.parametrize("name", READ)
-def test_images_as_people_download_them(name, tmp_path):
+def test_images_as_people_download_them(name, tmp_path, monkeypatch):
+    """The manifest that is written must also give the same samples and splits, with no flag."""
+    # The training batches take long to trace, and no layout of images changes how they are made.
+    monkeypatch.setattr(Batches, "every_epoch", lambda *_: None)
     steps, _, _, flags = READ[name].values
     writer = RememberingWriter(tmp_path / "data")
     path = [step(writer) for step in steps][-1]
-    check(name, path, writer.written, flags)
+    check(name, path, writer.written, flags, manifest=tmp_path / "m.csv")
+    assert_same(prepared(path, **flags), prepared(tmp_path / "m.csv"))
 
 
 @pytest.mark.parametrize(("written", "steps", "flags"), LAYOUTS.values())
