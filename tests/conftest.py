@@ -4,8 +4,10 @@ import gc
 import os
 from importlib.resources import files
 
+import joblib
 import numpy as np
 import pytest
+import threadpoolctl
 
 # The tests run on the CPU, whatever the machine has, unless they are asked for the GPU.
 if not os.environ.get("KERAS_CAPSNET_TEST_GPU"):
@@ -15,6 +17,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 # Tracing graphs makes many small objects, and each collection walks all of TensorFlow's.
 gc.set_threshold(100_000)
+
+# Each worker keeps to its share of the cores, or its idle threads would spin on the others'.
+WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
+THREADS = max(joblib.cpu_count() // WORKERS, 1) if WORKERS else None
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +64,15 @@ def exports_on_request(request):
             yield
 
 
+def pytest_sessionstart():
+    if THREADS:
+        import tensorflow as tf
+
+        tf.config.threading.set_intra_op_parallelism_threads(THREADS)
+
+
 def pytest_collection_finish():
+    threadpoolctl.threadpool_limits(THREADS)  # By now, each library has loaded its own BLAS.
     gc.freeze()  # All that has been imported stays, so no collection needs to walk it.
 
 

@@ -28,6 +28,15 @@ def _run(folder, environment, function, arguments):
     os._exit(status or 0)
 
 
+def run_command(arguments, threads):
+    import tensorflow as tf
+
+    from keras_capsnet.trainer.cli.main import main
+
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    return main(arguments)
+
+
 class Forked:
     """Runs `function(*arguments)`, whose result is the exit status."""
 

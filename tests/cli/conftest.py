@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from forked import Forked
+from forked import Forked, run_command
 from PIL import Image
 
 import keras_capsnet as kc
@@ -77,11 +77,12 @@ def begin(tmp_path_factory):
 
 @pytest.fixture
 def launch():
-    """Start a command as its own process."""
+    """Start a command as its own process. It has as many threads as this, and so the same bits."""
     processes = []
+    threads = tf.config.threading.get_intra_op_parallelism_threads()
 
     def start(*arguments, **environment):
-        processes.append(Forked(main, list(map(str, arguments)), **environment))
+        processes.append(Forked(run_command, list(map(str, arguments)), threads, **environment))
         return processes[-1]
 
     yield start
