@@ -3,6 +3,7 @@
 import gc
 import os
 from importlib.resources import files
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -21,6 +22,16 @@ gc.set_threshold(100_000)
 # Each worker keeps to its share of the cores, or its idle threads would spin on the others'.
 WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
 THREADS = max(joblib.cpu_count() // WORKERS, 1) if WORKERS else None
+
+
+@pytest.fixture(autouse=True, scope="session")
+def kept_kernels():
+    """Keep TensorFlow's kernels when a seed is set. Making them again takes a fifth of a test.
+
+    It drops them to restart its stateful random ops, and Keras draws with stateless ones.
+    """
+    with mock.patch("tensorflow.python.pywrap_tfe.TFE_ContextClearCaches"):
+        yield
 
 
 @pytest.fixture(autouse=True)
