@@ -100,6 +100,15 @@ class DataRecipe:
     ignore_value: str = _flag(
         kinds.MASK_VALUE, "a value in the masks that is no class, or none", ""
     )
+    mask_values: str = _flag(
+        kinds.choice(["classes", "objects"]),
+        "what the masks' values stand for; numbered objects become one class",
+        "",
+        rule="classes, or a question if they look like numbered objects",
+    )
+    task: str = _flag(
+        kinds.choice(["classification"]), "say that labels are classes, though many numbers", ""
+    )
     kind: str = _flag(
         kinds.choice(["image", "signal", "volume"], image="picture"),
         "the kind of sample, where an array or a table leaves that open",

@@ -21,7 +21,7 @@ from keras_capsnet.utils.text import clean_name
 log = logging.getLogger(__name__)
 
 #: The flags that say how to find samples.
-LAYOUT_FLAGS = (*TABLE_FLAGS, "pattern", "test_set", "masks", "ignore_value")
+LAYOUT_FLAGS = (*TABLE_FLAGS, "pattern", "test_set", "masks", "ignore_value", "mask_values")
 
 
 def open_dataset(selection: DataRecipe, arrays: tuple[Any, ...] | None = None) -> Manifest:

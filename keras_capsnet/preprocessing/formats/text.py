@@ -52,10 +52,11 @@ def text_of(path: Path) -> str:
     return str(pd.DataFrame(rows, dtype=object).to_csv(index=False))
 
 
-UNIT = (
-    "patient|subject|participant|person|individual|speaker|writer|driver|donor|animal|specimen"
-    "|slide|lesion|study|case|video|clip|recording|session"
-)
+_PEOPLE = "patient|subject|participant|person|individual|speaker|writer|driver|donor|animal"
+
+#: The usual words for whom samples are of, and for anything that several may come from.
+PERSON = f"{_PEOPLE}|specimen|subj?|pat|user"
+UNIT = f"{_PEOPLE}|specimen|slide|lesion|study|case|video|clip|recording|session"
 
 _ID = "u?id|no|nr|nbr|num|number|code|name"
 

@@ -35,9 +35,6 @@ def describe_data(found: Mapping[str, Any]) -> str:
     rows.append([f"all {kind.noun}s", *(splits[name] for name in counts)])
 
     several = f", several for each {kind.noun}" if found["multi_label"] else ""
-    groups = "none"
-    if found["groups"] < sum(splits.values()):
-        groups = f"the {kind.noun}s make {found['groups']:,} groups"
     size = kind.describe_size(found["usual_size"]) if found["usual_size"] else "unknown"
     if 8 < found["bit_depth"] <= 16:
         size += f" in {found['bit_depth']} bits"
@@ -46,7 +43,7 @@ def describe_data(found: Mapping[str, Any]) -> str:
         "",
         f"Layout: {found['layout']}",
         f"Classes: {len(found['classes']):,}{several}",
-        f"Groups and duplicates: {groups}",
+        found["kept_together"] or "Groups and duplicates: none",
         f"Median size: {size}",
         f"Model input: {kind.describe_shape(found['input_shape'])}, for the preset "
         f"{found['preset']}",

@@ -59,7 +59,7 @@ class Marks(NamedTuple):
         (source,) = digests_of([f"{images.shape[1:3]} {encoding}".encode()])
         squares = (np.square(slab, dtype="uint16") for _, slab in _slabs(images))
         energies = np.sum([x.sum(1, "uint32").sum(1, "uint64") for x in squares], axis=0)
-        return cls(digests_of(images), _sketches(images), np.full(len(images), source), energies)
+        return cls(digests_of(images), sketches_of(images), np.full(len(images), source), energies)
 
     @classmethod
     def exact(cls, samples: np.ndarray) -> "Marks":
@@ -84,7 +84,8 @@ def _slabs(images: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         yield slice(top, top + _SLAB), rows[:, top : top + _SLAB]
 
 
-def _sketches(images: np.ndarray) -> np.ndarray:
+def sketches_of(images: np.ndarray) -> np.ndarray:
+    """Return the sketch of each of (n, height, width, channels)."""
     count, height, width, channels = images.shape
     luma = _LUMA if channels == 3 else np.full(channels, 1 / channels, "float32")
     parts = (_cosines(height)[:, rows] @ slab.astype("float32") for rows, slab in _slabs(images))

@@ -1,5 +1,7 @@
 """Which samples belong together, and which of them a model has already been trained on."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +11,20 @@ from scipy import sparse
 from keras_capsnet.data.samples import digests_of
 from keras_capsnet.trainer.data.duplicates import Marks, near_duplicates, originals, source_stem
 from keras_capsnet.trainer.data.loader import Dataset
-from keras_capsnet.trainer.data.manifest import Manifest, class_counts
+from keras_capsnet.trainer.data.manifest import (
+    SPLITS,
+    Manifest,
+    class_counts,
+    group_key,
+    plain_group,
+)
+from keras_capsnet.trainer.data.overlaps import in_series, overlapping
+from keras_capsnet.trainer.data.sources.identifiers import names_within
+
+NO_PAIRS = np.zeros((2, 0), int)
+
+# A cluster with more of a class than this cannot be held out, and leaves too little to test on.
+_MOST_OF_A_CLASS = 0.6
 
 
 def find_clusters(dataset: Dataset) -> np.ndarray:
@@ -31,6 +46,45 @@ def find_clusters(dataset: Dataset) -> np.ndarray:
         named = zip(labels, originals(manifest["name"].tolist()), strict=True)
         links.append(_links(np.array([f"{label} {original}" for label, original in named])))
     return _components(np.concatenate(links, axis=1), len(manifest))
+
+
+def neighbours(dataset: Dataset) -> np.ndarray:
+    """Return pairs of rows, as (2, pairs), that were cut from one recording, image or stack."""
+    manifest = dataset.manifest
+    if manifest.shared("window"):  # We have cut those, and know where each lies.
+        return NO_PAIRS
+    pairs = overlapping(dataset.traces)
+    if any(manifest["group"]) or manifest.is_split:
+        return pairs
+    return np.concatenate([pairs, in_series(manifest, dataset.traces)], axis=1)
+
+
+def merged(clusters: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return the clusters, with those of each pair of rows made one."""
+    return np.asarray(_components(clusters[pairs], clusters.max() + 1)[clusters])
+
+
+def in_blocks(
+    clusters: np.ndarray, pairs: np.ndarray, labels: np.ndarray, given: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the chains of neighbours that no split could keep whole, and those that `given` parts.
+
+    Return the pairs that are left, and which samples make the gaps between the blocks.
+    """
+    chains = merged(clusters, pairs)
+    blocks = pd.Index(SPLITS[::-1]).get_indexer(given)  # Training gives way to the others.
+    shares = pd.Series(chains).groupby(labels).value_counts(normalize=True)
+    graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(clusters[pairs])), (len(chains),) * 2)
+    places = np.argsort(sparse.csgraph.reverse_cuthill_mckee((graph + graph.T).tocsr(), True))
+    for chain in shares[shares > _MOST_OF_A_CLASS].index.unique(level=1):
+        rows = np.flatnonzero((chains == chain) & (given == "train"))
+        along, order = np.unique(places[clusters[rows]], return_inverse=True)
+        reach = np.isin(pairs[0], rows).sum() / max(len(rows), 1)
+        count = np.clip(len(along) // max(6 * reach, 6), 3, 10).astype(int)
+        blocks[rows] += order * count // max(len(along), 1)
+    first, second = blocks[pairs]
+    is_gap = np.isin(range(len(blocks)), np.where(first > second, *pairs)[first != second])
+    return pairs[:, ~is_gap[pairs].any(axis=0)], is_gap
 
 
 def conflicting(dataset: Dataset) -> np.ndarray:
@@ -57,7 +111,7 @@ class TrainedOn:
     def of(cls, dataset: Dataset, chosen: np.ndarray) -> "TrainedOn":
         manifest = dataset.manifest
         rows = np.flatnonzero(chosen)
-        names = [_group_digests(manifest)[chosen & (manifest.groups != "")]]
+        names = [_group_digests(manifest, map(group_key, set(manifest.groups[chosen]) - {""}))]
         if _has_file_names(manifest):
             as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
             names += [as_any[chosen], as_duplicate[chosen & is_duplicate]]
@@ -86,7 +140,7 @@ class TrainedOn:
             return np.zeros(len(manifest), bool)
         seen = np.isin(dataset.samples.digests(), self.inputs)
         seen |= np.isin(dataset.marks.digests, self.inputs)
-        seen |= np.isin(_group_digests(manifest), self.groups)
+        seen |= self._in_its_groups(manifest)
         if _has_file_names(manifest):  # Two files are one only if either is named as a duplicate.
             as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
             seen |= np.isin(np.where(is_duplicate, as_any, as_duplicate), self.groups)
@@ -97,18 +151,26 @@ class TrainedOn:
             seen |= np.isin(duplicates[stored:], duplicates[:stored])
         return np.isin(clusters, clusters[seen])
 
+    def _in_its_groups(self, manifest: Manifest) -> np.ndarray:
+        """New data may be too little to show its groups, so any part of a path may name one."""
+        names = [{plain_group(group)} if group else set() for group in manifest["group"]]
+        if _has_file_names(manifest):
+            names = [own or names_within(x) for own, x in zip(names, manifest["name"], strict=True)]
+        distinct = list(set().union(*names))
+        is_known = np.isin(_group_digests(manifest, map(group_key, distinct)), self.groups)
+        is_known |= np.isin(_group_digests(manifest, distinct), self.groups)  # As in run format 3.
+        known = set(itertools.compress(distinct, is_known))
+        return np.array([not known.isdisjoint(own) for own in names])
+
 
 def _has_file_names(manifest: Manifest) -> bool:
     return bool(manifest.shared("row") < 0)
 
 
-def _group_digests(manifest: Manifest) -> np.ndarray:
+def _group_digests(manifest: Manifest, names: Iterable[str]) -> np.ndarray:
     """Patient 7 of one data set is not patient 7 of another, so the classes are part of a name."""
-    group_of, names = pd.factorize(manifest.groups)
     classes = sorted(manifest.classes)
-    return np.asarray(
-        digests_of([ascii((classes, str(name))).encode() for name in names])[group_of]
-    )
+    return digests_of([ascii((classes, str(name))).encode() for name in names])
 
 
 def _stem_digests(manifest: Manifest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

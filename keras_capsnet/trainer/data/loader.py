@@ -1,5 +1,6 @@
 """Decoding each sample of a manifest once, before training starts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from keras_capsnet.trainer.data.duplicates import Marks
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.inputs.base import in_threads
 from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
+from keras_capsnet.trainer.data.overlaps import Trace, traces_of
 from keras_capsnet.trainer.data.store import Store
 from keras_capsnet.utils.progress import progress_bar
 
@@ -25,12 +27,13 @@ class Dataset:
     manifest: Manifest
     samples: Samples
     marks: Marks
+    traces: Sequence[Trace]
 
     def following(self, manifest: Manifest) -> "Dataset":
         """Return the data set of a later `manifest`, which may have left samples out."""
         rows = self.manifest.samples.index.get_indexer(manifest.samples.index)
         samples = self.samples.take(rows).grouped(manifest.clusters)
-        return Dataset(manifest, samples, self.marks.take(rows))
+        return Dataset(manifest, samples, self.marks.take(rows), [self.traces[row] for row in rows])
 
     def splits(self, fold: int = 0) -> dict[str, Samples]:
         """Return the splits of one fold's model, or by default of the model that is kept."""
@@ -53,11 +56,14 @@ def load(manifest: Manifest, contract: InputContract, skip_unreadable: bool = Fa
     preprocessor = preprocessor_for(contract)
     inputs.require_suited(contract)
 
-    def fit_and_mark(blocks: list[Block]) -> list[tuple[np.ndarray, Marks]]:
-        return list(zip(preprocessor.fit(blocks), map(inputs.marks, blocks), strict=True))
+    def fit_and_mark(blocks: list[Block]) -> list[tuple[np.ndarray, Marks, list[Trace]]]:
+        marks = list(map(inputs.marks, blocks))
+        traces = map(traces_of, (block.pixels for block in blocks), marks)
+        return list(zip(preprocessor.fit(blocks), marks, traces, strict=True))
 
     store = Store()
     marks = []
+    traces = []
     problems: list[str] = []
     is_unreadable = np.zeros(len(manifest), bool)
     with progress_bar(f"Reading the {inputs.noun}s", len(manifest), inputs.noun) as bar:
@@ -70,9 +76,10 @@ def load(manifest: Manifest, contract: InputContract, skip_unreadable: bool = Fa
             else:
                 store.append(result[0])
                 marks.append(result[1])
+                traces += result[2]
                 bar.update(len(result[0]))
     refuse_unless_skipped(problems, skip_unreadable and len(store) > 0)
     manifest = manifest.leave_out(is_unreadable, "unreadable")
     origins = np.column_stack([manifest["name"], manifest.groups])
     samples = Samples(store, manifest.labels, manifest.clusters, origins)
-    return Dataset(manifest, samples, Marks.joined(marks))
+    return Dataset(manifest, samples, Marks.joined(marks), traces)

@@ -38,12 +38,18 @@ COLUMNS: dict[str, Any] = {
     "start": (),  # Where it begins on each axis, if it is a window.
     "window": 0,
     "hop": 0,
-    "mask_form": "",  # Masks hold "values" or "colours", or are "blurred".
+    "mask_form": "",  # Masks hold "values", "colours" or "objects", or are "blurred".
     "ignore_value": "",  # A value in the masks that is no class.
 }
 
 #: A sample with a file for each channel has them in columns such as `channel_t1`.
 CHANNEL_PREFIX = "channel_"
+
+#: A source hands on a table's other columns, such as `other_fsID`, until groups have been found.
+OTHER_PREFIX = "other_"
+
+#: The columns that hold paths. A mask may go on in more files, as `mask_2`.
+PATH_COLUMNS = re.compile(rf"^(file|mask|mask_\d+|{CHANNEL_PREFIX}.*)$")
 
 #: Why a sample is left out, and how messages word that.
 REASONS = {
@@ -56,7 +62,7 @@ REASONS = {
     "conflicting_labels": "stored again under another label",
     "copies_of_held_out": "the same as a held-out sample",
     "too_short": "shorter than a window",
-    "too_near": "too near to a window of another split",
+    "too_near": "too near to a sample of another split",
     "trained_on": "not tested, as they, a duplicate or a group of their name were trained on",
 }
 
@@ -77,6 +83,8 @@ class Manifest:
     multi_label: bool
     #: How the data is laid out, in words.
     layout: str = ""
+    #: What the groups were found from, in words, if the data did not declare them.
+    grouped_by: str = ""
     #: The files, folders and arrays that were found and are not used.
     unused: tuple[str, ...] = ()
     #: What else a user must know about the samples, as sentences.
@@ -149,9 +157,11 @@ class Manifest:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Each sample's group, where 7 and a data frame's 7.0 are one."""
-        plain = {name: re.sub(r"^(\d+)[.,]0+$", r"\1", name) for name in set(self["group"])}
-        return np.array([plain[name] for name in self["group"]], object)
+        """Each sample's group, in the first of its spellings."""
+        first: dict[str, str] = {}
+        names = dict.fromkeys(self["group"])
+        spelled = {name: first.setdefault(group_key(name), plain_group(name)) for name in names}
+        return np.array([spelled[name] for name in self["group"]], object)
 
     @cached_property
     def recordings(self) -> np.ndarray:
@@ -269,6 +279,17 @@ def addresses(table: pd.DataFrame) -> list[str]:
     """Return for each row a text that says where its values are stored."""
     columns = table.filter(regex=f"^(file|array|row|{CHANNEL_PREFIX}.*)$")
     return list(map(repr, zip(*(columns[name].tolist() for name in sorted(columns)), strict=True)))
+
+
+def plain_group(name: str) -> str:
+    """Return a group's name. A data frame writes 7 as 7.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", name)
+
+
+def group_key(name: str) -> str:
+    """Return what the spellings of one group share, such as patient07 and Patient_7."""
+    parts = re.findall(r"[^\W\d_]+|\d+", plain_group(name).casefold())
+    return " ".join(part.lstrip("0") or "0" for part in parts) or name
 
 
 def split_column(fold: int) -> str:

@@ -17,7 +17,7 @@ from typing import Any
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.preprocessing.formats.text import text_of
-from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, COLUMNS, SPLITS, Manifest
+from keras_capsnet.trainer.data.manifest import COLUMNS, PATH_COLUMNS, SPLITS, Manifest
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import as_text, clean_name
 
@@ -54,7 +54,7 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
         is_needed = name == target or name in _ALWAYS_WRITTEN or name not in COLUMNS
         if not is_needed and (values == defaults or name == "label"):
             continue
-        if _holds_paths(name):
+        if PATH_COLUMNS.match(name):
             values = [_below(folder, value) for value in values]
         cell_of = {value: _as_cell(name, value) for value in set(values)}
         columns[name] = [cell_of[value] for value in values]
@@ -78,7 +78,7 @@ def read_manifest(path: Path) -> Manifest:
     folders = columns.pop("folder", [])
     folder = next(filter(None, folders), ".")
     root = Path(os.path.normpath(path.parent.resolve() / folder))
-    for name in filter(_holds_paths, columns):
+    for name in filter(PATH_COLUMNS.match, columns):
         columns[name] = [_within(folder, root, path, value) for value in columns[name]]
     columns["name"] = _names(columns)
     if not any(columns.get("split", ())):
@@ -186,15 +186,11 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("fold", "cluster", "row", "window", "hop"), _whole_number),
     **dict.fromkeys(("split", "given"), _one_of(SPLITS)),
     "kind": _one_of(PREPROCESSORS),
-    "mask_form": _one_of(("values", "colours", "blurred")),
+    "mask_form": _one_of(("values", "colours", "objects", "blurred")),
     "label": _label,
     "left_out": clean_name,
     "start": lambda cell: tuple(map(int, json.loads(cell))),
 }
-
-
-def _holds_paths(column: str) -> bool:
-    return column in ("file", "mask") or column.startswith(CHANNEL_PREFIX)
 
 
 def _below(folder: str, file: str) -> str:

@@ -86,5 +86,9 @@ def with_masks(dataset: Dataset, skip_unreadable: bool) -> Dataset:
 
 def _as_meant(mask: Mask, manifest: Manifest) -> Mask:
     form = manifest.shared("mask_form")
+    if form == "objects":
+        ignored = manifest.shared("ignore_value")
+        is_kept = np.isin(mask.codes, [0, code_of(ignored or "0")])
+        return Mask(np.where(is_kept, mask.codes, 1))
     mask = mask if form == "values" else mask.in_colours()
     return Mask(255 * (mask.codes > 127)) if form == "blurred" else mask

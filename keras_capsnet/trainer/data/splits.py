@@ -11,12 +11,21 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data import sampling
 from keras_capsnet.trainer.data.checks import require_distinct, require_trainable
-from keras_capsnet.trainer.data.groups import TrainedOn, conflicting, find_clusters
+from keras_capsnet.trainer.data.groups import (
+    NO_PAIRS,
+    TrainedOn,
+    conflicting,
+    find_clusters,
+    in_blocks,
+    merged,
+    neighbours,
+)
 from keras_capsnet.trainer.data.inputs.windows import near
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest, describe_left_out
@@ -37,13 +46,16 @@ _ALL_SEEN = (
 def split(dataset: Dataset, selection: DataRecipe, past: TrainedOn) -> Manifest:
     """Split data for training a model that has learned from `past` already."""
     clusters = find_clusters(dataset)
-    is_seen = past.among(dataset, clusters)
-    manifest = replace(dataset.manifest.assign(cluster=clusters), overlap=past.overlap)
+    pairs = NO_PAIRS if selection.ignore_groups else neighbours(dataset)
+    is_seen = past.among(dataset, merged(clusters, pairs))
+    manifest = replace(dataset.manifest, overlap=past.overlap)
     if manifest.is_split:
-        manifest = _followed(manifest, selection, is_seen)
+        manifest = _followed(manifest.assign(cluster=merged(clusters, pairs)), selection, is_seen)
     else:
+        manifest, is_gap = _with_neighbours(dataset, manifest, clusters, pairs, selection)
         draft = _Draft(manifest, is_seen)
         draft.leave_out(_conflicts(dataset), "conflicting_labels")
+        draft.leave_out(is_gap, "too_near")
         keeps_apart = manifest.shared("window") and not selection.ignore_groups
         manifest = (_drawn_apart if keeps_apart else _drawn)(draft, selection).finish()
     for fold in range(manifest.folds + 1):
@@ -54,7 +66,8 @@ def split(dataset: Dataset, selection: DataRecipe, past: TrainedOn) -> Manifest:
 
 def for_testing(dataset: Dataset) -> Manifest:
     """Return a test on all of `dataset` that has a clear label."""
-    manifest = dataset.manifest.assign(cluster=find_clusters(dataset), split="test", fold=0)
+    clusters = merged(find_clusters(dataset), neighbours(dataset))
+    manifest = dataset.manifest.assign(cluster=clusters, split="test", fold=0)
     return manifest.leave_out(_conflicts(dataset), "conflicting_labels")
 
 
@@ -70,6 +83,23 @@ def without_seen(manifest: Manifest, is_seen: np.ndarray) -> Manifest:
     if not all("test" in remaining.splits(fold) for fold in range(1, manifest.folds + 1) or [0]):
         raise UserError(_ALL_SEEN)
     return remaining
+
+
+def _with_neighbours(
+    dataset: Dataset, manifest: Manifest, clusters: np.ndarray, pairs: np.ndarray, flags: DataRecipe
+) -> tuple[Manifest, np.ndarray]:
+    """Make groups of the samples that `pairs` link. Return also those that keep two apart."""
+    if not pairs.size:
+        return manifest.assign(cluster=clusters), np.zeros(len(manifest), bool)
+    given = np.full(len(manifest), "train") if flags.folds else manifest["given"]
+    pairs, is_gap = in_blocks(clusters, pairs, sampling.strata(manifest.labels), given)
+    clusters = merged(clusters, pairs)
+    # A group is named by its values, since new data often has the names of old data.
+    digests = pd.Series(dataset.marks.digests).groupby(clusters).transform("min")
+    is_new = np.isin(range(len(manifest)), pairs) & (manifest["group"] == "")
+    groups = np.where(is_new, digests.map("neighbours {:x}".format), manifest["group"])
+    grouped_by = " or ".join(filter(None, [manifest.grouped_by, "much of their content"]))
+    return replace(manifest.assign(cluster=clusters, group=groups), grouped_by=grouped_by), is_gap
 
 
 def _conflicts(dataset: Dataset) -> np.ndarray:
@@ -189,8 +219,9 @@ def _why_no_test(draft: _Draft) -> str:
         return "No window lies far enough from the others to test on. Lower `window`."
     if any(draft.manifest["group"]):
         return (
-            "No group can be held out for testing, because each has the only samples of some "
-            "class. Add groups. If the column means something else, pass `ignore_groups=True`."
+            f"No group can be held out for testing: {some(np.unique(draft.manifest.groups), 6)}. "
+            "Each has all or most of the samples of some "
+            "class. Add groups. If these are no subjects or the like, pass `ignore_groups=True`."
         )
     return "Too few samples to hold some out for testing, apart from duplicates. Add more."
 

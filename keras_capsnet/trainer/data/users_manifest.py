@@ -16,7 +16,7 @@ from keras_capsnet.trainer.data.manifest_file import read_manifest
 from keras_capsnet.utils.text import clean_name
 
 # The columns that a manifest of whole files may have, beside `COLUMNS`.
-_OTHER_COLUMNS = re.compile(rf"split_\d+|{CHANNEL_PREFIX}.+|case")
+_OTHER_COLUMNS = re.compile(rf"(split|mask)_\d+|{CHANNEL_PREFIX}.+|case")
 
 
 def users_manifest(path: Path, selection: DataRecipe) -> Manifest:

@@ -190,6 +190,7 @@ def _other_test(
     kind = inputs_for(contract.kind).kind_flag or contract.kind
     selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
     selection = replace(selection, window=contract.window, hop=contract.hop)
+    selection = replace(selection, task="classification", test_split=0)
     selection = task_of_model(model).test_selection(selection, stored)
     as_before = {
         name: request.get(name, getattr(stored, name)) for name in (*TABLE_FLAGS, "pattern")

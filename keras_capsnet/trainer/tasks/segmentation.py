@@ -174,7 +174,11 @@ class Segmentation(Task):
 
     def test_selection(self, selection: DataRecipe, trained: DataRecipe) -> DataRecipe:
         masks = selection.masks or ANY_MASKS
-        return replace(selection, masks=masks, ignore_value=trained.ignore_value)
+        meant = {
+            "ignore_value": trained.ignore_value,
+            "mask_values": trained.mask_values or "classes",
+        }
+        return replace(selection, masks=masks, **meant)
 
     def write_report(
         self, path: Path, evaluated: Evaluated, folds: np.ndarray, tester: Callable[[int], Any]

@@ -61,13 +61,7 @@ class Prepared:
         if depth.bits or depth.array_range not in (None, (0, 1)):
             black, white = depth.array_range or (0, depth.white)
             lines.append(f"Taking {black:g} as black, and {white:g} as white.")
-        clusters = len(np.unique(manifest.clusters))
-        noun = inputs_of(manifest).noun
-        if clusters < len(manifest):
-            kinds = "Named groups and duplicates" if any(manifest["group"]) else "Duplicates"
-            lines.append(
-                f"{kinds} stay together: {len(manifest):,} {noun}s make {clusters:,} groups."
-            )
+        lines += filter(None, [self.kept_together()])
         if self.recipe.data.ignore_groups:
             lines.append("Any named groups are ignored, so the test may flatter the model.")
         given = np.unique(manifest["given"])
@@ -76,6 +70,18 @@ class Prepared:
         if manifest.left_out:
             lines.append(f"Left out: {describe_left_out(manifest.left_out)}.")
         return "\n".join(lines + self.notes())
+
+    def kept_together(self) -> str:
+        """Say in one sentence which samples no split parts, if there are any."""
+        manifest = self.manifest
+        clusters = len(np.unique(manifest.clusters))
+        noun = inputs_of(manifest).noun
+        if clusters == len(manifest):
+            return ""
+        which = "Named groups and duplicates" if any(manifest["group"]) else "Duplicates"
+        if manifest.grouped_by:
+            which = f"{noun.capitalize()}s that share {manifest.grouped_by}"
+        return f"{which} stay together: {len(manifest):,} {noun}s make {clusters:,} groups."
 
     def notes(self) -> list[str]:
         """Say what was done to the samples."""

@@ -62,6 +62,7 @@ def inspect(
         "preset": data.recipe.model.preset,
         "layout": manifest.layout,
         "groups": len(np.unique(manifest.clusters)),
+        "kept_together": data.kept_together(),
         "left_out": manifest.left_out,
         "ignored": list(manifest.unused),
         "warnings": messages,

@@ -18,6 +18,7 @@ from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources import (
     arrays,
+    cases,
     class_folders,
     class_in_names,
     file_tables,
@@ -28,9 +29,11 @@ from keras_capsnet.trainer.data.sources import (
     value_tables,
 )
 from keras_capsnet.trainer.data.sources.arrays import is_affnist
+from keras_capsnet.trainer.data.sources.grouping import with_groups
 from keras_capsnet.trainer.data.sources.kinds import PLAIN_IMAGES, kind_of_files, sample_endings
 from keras_capsnet.trainer.data.sources.mask_values import stored_masks, with_mask_form
 from keras_capsnet.trainer.data.sources.masks import ANY_MASKS
+from keras_capsnet.trainer.data.sources.names import Unclear
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow, locate, walk
 from keras_capsnet.trainer.data.sources.stored import (
     import_catalog,
@@ -61,6 +64,7 @@ Source = Callable[[Place], Manifest | None]
 SOURCES: tuple[Source, ...] = (
     ucr.read,
     scenes.read,
+    cases.read,
     mask_folders.read,
     arrays.read_idx,
     class_folders.read_if_clear,
@@ -81,7 +85,8 @@ def read_source(selection: DataRecipe) -> Manifest:
         )
     if place is None:
         return import_catalog().read(selection.dataset, selection.data_dir)
-    manifest = pattern.read(place) if selection.pattern else _of_any_kind(place)
+    manifest = pattern.read(place, _of_any_kind) if selection.pattern else _of_any_kind(place)
+    manifest = with_groups(manifest, selection)
     if manifest.shared("mask_form"):
         return with_mask_form(manifest, selection)
     is_scene = manifest.shared("window") > 0
@@ -108,7 +113,7 @@ def _of_any_kind(place: Place) -> Manifest:
     try:
         manifest = _first_found(place)
     except UserError as error:
-        if isinstance(error, WrongRow) or place.flags.kind == PLAIN_IMAGES:
+        if isinstance(error, WrongRow | Unclear) or place.flags.kind == PLAIN_IMAGES:
             raise
         short_signals = value_tables.read_short_signals(place)
         if short_signals is not None:

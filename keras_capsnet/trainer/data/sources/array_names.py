@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +50,9 @@ class Part:
     #: SVHN writes the digit 0 as 10.
     has_ten_for_zero: bool = False
     has_masks: bool = False
+    #: What else is known of each sample, by its heading, and the tables that tell it.
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    tables: list[Path] = field(default_factory=list)
 
     @property
     def samples(self) -> np.ndarray:
@@ -65,7 +69,18 @@ class Part:
             text += f" and {self.y} as masks" if self.has_masks else f" and {self.y}"
         if self.groups:
             text += f", with the groups {self.groups}"
+        if self.columns:
+            text += f", beside {some(map(repr, self.columns), 8)}"
         return with_split(text, self.split)
+
+    def group_names(self, flags: DataRecipe) -> list[str]:
+        """Return each sample's group, if an array or a column declares those."""
+        if self.groups:
+            return list(map(str, self.groups.values.ravel().tolist()))
+        named = [own for name, own in self.columns.items() if GROUP.fullmatch(role_of(name))]
+        if flags.group_column:
+            return self.columns.get(flags.group_column, [])
+        return min(named, key=lambda names: len(set(names)), default=[])
 
 
 def _words(name: str) -> list[str]:

@@ -14,7 +14,8 @@ from keras_capsnet.preprocessing.depth import may_be_pixels
 from keras_capsnet.preprocessing.formats.images import ending_of
 from keras_capsnet.preprocessing.formats.named_arrays import ENDINGS, names_in
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest
+from keras_capsnet.trainer.data.sources.array_metadata import add_columns
 from keras_capsnet.trainer.data.sources.array_names import Part, parts_by_names, role_named
 from keras_capsnet.trainer.data.sources.kinds import (
     Folding,
@@ -23,6 +24,7 @@ from keras_capsnet.trainer.data.sources.kinds import (
     with_channels,
 )
 from keras_capsnet.trainer.data.sources.masks import ANY_LABEL
+from keras_capsnet.trainer.data.sources.names import require_classes
 from keras_capsnet.trainer.data.sources.place import Place, files_in, visible
 from keras_capsnet.trainer.data.sources.rows import (
     Array,
@@ -101,11 +103,12 @@ def manifest_of(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
     """Return the samples of arrays in files, and list the other arrays there as unused."""
     used = [array for part in parts for array in (part.x, part.y, part.groups) if array]
     paths = dict.fromkeys(array.path for array in used)
+    tables = [path for part in parts for path in part.tables]
     names = set(map(str, used))
     unused = [x.key for x in arrays_in(place, paths) if str(x) not in names and x.key != _AFFNIST]
     manifest = replace(_samples(place, parts, kind), unused=tuple(unused))
-    roles = ["group" for part in parts if part.groups]
-    return with_unused(manifest, place, parts, paths, roles)
+    roles = ["group" for part in parts if part.group_names(place.flags)]
+    return with_unused(manifest, place, parts, [*paths, *tables], roles)
 
 
 def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
@@ -133,16 +136,20 @@ def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
             block.update(label=ANY_LABEL, mask=part.y.file, mask_form="values")
             block["mask_array"] = part.y.key
         else:
+            if y.size == len(x) and y.dtype.kind in "iuf" and part.split == "train":
+                numbers = list(map(str, np.unique(y)))
+                require_classes(f"{place.path}: {part.y}", numbers, place.flags, is_named=False)
             y = _labels(f"{place.path}: the {part.split}", y, len(x))
             block["label"] = _class_names(y % 10 if part.has_ten_for_zero else y)
             widths.add(y.shape[1:])
-        groups = part.groups.values.ravel().tolist() if part.groups else [""] * len(y)
+        groups = part.group_names(place.flags) or [""] * len(y)
         if not len(x) == len(y) == len(groups) or x[0].size != math.prod(part.shape):
             raise UserError(
                 f"{place.path}: the {part.split} split has {len(x):,} images but {len(y):,} "
                 "labels, or its groups or its samples differ in size."
             )
-        block["group"] = [str(group).casefold() for group in groups]
+        block["group"] = [group.casefold() for group in groups]
+        block.update({OTHER_PREFIX + name: cells for name, cells in part.columns.items()})
     if len(widths) > 1:
         raise UserError(f"{place.path}: the labels of the splits differ in shape.")
     classes = [str(number) for width in widths if width for number in range(*width)]
@@ -179,7 +186,9 @@ def _read_files(place: Place, paths: Sequence[Path]) -> Manifest:
     arrays = arrays_in(place, paths)
     batches = {x.path.stem.lower(): x for x in arrays if x.key == _AFFNIST}
     if not batches:
-        return manifest_of(place, *_described(place, arrays))
+        found, kind = _described(place, arrays)
+        add_columns(place, found, arrays)
+        return manifest_of(place, found, kind)
     if "training_and_validation" in batches:  # It has the digits of two others.
         batches.pop("training_and_validation" if "training" in batches else "validation", None)
     parts = []

@@ -17,13 +17,11 @@ from keras_capsnet.trainer.data.sources.finder import Finder
 from keras_capsnet.trainer.data.sources.masks import MASK, masks_among
 from keras_capsnet.trainer.data.sources.metadata import add_metadata
 from keras_capsnet.trainer.data.sources.names import (
-    NAMED,
-    group_in_path,
+    are_numbered_subjects,
     hold_no_classes,
     split_named,
     split_within,
     splits_among,
-    way_to_groups,
     words,
 )
 from keras_capsnet.trainer.data.sources.place import Place, subfolders, visible, walk
@@ -66,22 +64,16 @@ def read(place: Place) -> Manifest | None:
     if inner_splits is None and not place.flags.classes:
         _require_classes(place, _training_classes(place))
     samples = {each: list(place.samples_in(each)) for each in classes}
-    groups = way_to_groups(samples)
     mask_ending = _mask_ending(samples)
     files = FileList(Finder(place, root))
     for split, parent in parents.items():
-        add(files, parent, "" if inner_splits else split, inner_splits or {}, groups, mask_ending)
+        add(files, parent, "" if inner_splits else split, inner_splits or {}, mask_ending)
     add_metadata(files)
     return files.manifest()
 
 
 def add(
-    files: FileList,
-    parent: Path,
-    split: str,
-    inner_splits: Mapping[str, str],
-    groups: str,
-    mask_ending: str,
+    files: FileList, parent: Path, split: str, inner_splits: Mapping[str, str], mask_ending: str
 ) -> None:
     """Add the class folders in `parent`. `inner_splits` are those of the classes' subfolders."""
     samples = {}
@@ -91,12 +83,11 @@ def add(
         label = class_name(folder)
         masks = masks_among(paths, mask_ending)
         for path in paths:
-            below = path.parts[len(folder.parts) :]
             if path not in masks:
-                group = group_in_path("/".join(below), groups)
-                samples[path] = Sample(inner_splits.get(below[0], split), {label}, group)
+                inner = path.parts[len(folder.parts)]
+                samples[path] = Sample(inner_splits.get(inner, split), {label})
     form = "CLASS/SPLIT/IMAGE" if inner_splits else "CLASS/IMAGE"
-    files.add_folder(parent, samples, form, split, groups)
+    files.add_folder(parent, samples, form, split)
 
 
 def unwrapped(split: Path) -> Path:
@@ -204,7 +195,8 @@ def _shared(inside: Sequence[list[str]]) -> list[str]:
     """Return the subfolders that most classes have, but for those of masks and of groups."""
     counts = Counter(name for names in inside for name in names)
     usual = [name for name, count in counts.items() if count > max(len(inside) / 2, 1)]
-    return [name for name in usual if name != "masks" and not group_in_path(name, NAMED)]
+    usual = [name for name in usual if name != "masks"]
+    return [] if are_numbered_subjects(usual) else usual
 
 
 def _holds_masks(place: Place, folder: Path) -> bool:

@@ -32,7 +32,7 @@ class Sample:
     group: str = ""
     #: The line of the first row that names it.
     line: int = 0
-    #: More columns of the manifest, if all samples have them.
+    #: More columns of the manifest.
     columns: dict[str, Any] = field(default_factory=dict)
     #: The split that tables with labels gave it, and the one that lists without any gave it.
     listed_in: dict[bool, str] = field(default_factory=dict)
@@ -63,17 +63,14 @@ class FileList:
         self.class_folders: list[Path] = []
         self._missing: list[str] = []
 
-    def add_folder(
-        self, folder: Path, samples: dict[Path, Sample], form: str, split: str, groups: str = ""
-    ) -> None:
-        """Add a folder's samples. `form`, `split` and `groups` describe it."""
+    def add_folder(self, folder: Path, samples: dict[Path, Sample], form: str, split: str) -> None:
+        """Add a folder's samples. `form` and `split` describe it."""
         for path, sample in samples.items():
             self.samples[path.relative_to(self.finder.root).as_posix()] = sample
         self.splits |= {split, *(sample.split for sample in samples.values())} - {""}
         if self.place.endings:
             form = form.replace("IMAGE", f"*{min(self.place.endings)}")
-        words = with_split(self.place.name_of(folder / form), split)
-        self.folders[folder] = f"{words}, with groups in {groups}" if groups else words
+        self.folders[folder] = with_split(self.place.name_of(folder / form), split)
 
     def add_table(self, table: Table) -> None:
         """Add what a table says. Only one with labels adds samples."""
@@ -82,21 +79,24 @@ class FileList:
         index = _numbered_paths(table.index) if table.index else {}
         spellings: dict[str, str] = {}
         lost = {}
-        for row in table.rows().itertuples():
+        others = table.other_columns()
+        for number, row in enumerate(table.rows().itertuples()):
             where = f"{table.path}, line {row.row}: {row.file!r}"
             names = self.finder.matches(index.get(row.file, row.file), row.given)
-            if len(names) > 1:
+            is_needed = table.labels or row.given or row.group
+            if len(names) > 1 and is_needed:
                 raise WrongRow(
                     f"{where} may be any of {some(names, 3)}. Write its path, or give the folder "
                     "of the samples as `data_dir`."
                 )
-            if names and (table.labels or names[0] in self.samples):
+            if len(names) == 1 and (table.labels or names[0] in self.samples):
                 first = spellings.setdefault(names[0], row.file)
                 if first != row.file and not self.finder.exact(row.file):
                     raise WrongRow(f"{where} and {first!r} are both {names[0]}.")
                 sample = self.samples.setdefault(names[0], Sample(row.given))
                 sample.update(row, bool(table.labels), where)
-            elif not names and (table.labels or row.given or row.group):
+                sample.columns.update({name: cells[number] for name, cells in others.items()})
+            elif not names and is_needed:
                 lost[f"line {row.row}: {row.file!r}"] = row.file
         if lost and not self.place.flags.skip_unreadable:
             raise WrongRow(
@@ -150,8 +150,8 @@ class FileList:
             "group": [sample.group for sample in samples],
             "kind": kind_of_files(map(self.finder.root.joinpath, names), self.place.flags.kind),
         }
-        for column in samples[0].columns:
-            columns[column] = [sample.columns[column] for sample in samples]
+        for column in dict.fromkeys(name for sample in samples for name in sample.columns):
+            columns[column] = [sample.columns.get(column, "") for sample in samples]
         manifest = Manifest.of(self._root, columns, self.classes())
         require_labels(manifest, self.place, [self.samples[name].line for name in manifest["name"]])
         return manifest

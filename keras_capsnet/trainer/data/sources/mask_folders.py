@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from keras_capsnet.errors import some
 from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.sources import pattern
 from keras_capsnet.trainer.data.sources.files import FileList, Sample
 from keras_capsnet.trainer.data.sources.finder import Finder
 from keras_capsnet.trainer.data.sources.masks import (
@@ -12,20 +15,20 @@ from keras_capsnet.trainer.data.sources.masks import (
     ANY_MASKS,
     folder_of_masks,
     is_mask_file,
+    looks_like_masks,
     masks_among,
     may_hold_masks,
+    paired,
+    the_only_masks,
 )
 from keras_capsnet.trainer.data.sources.metadata import add_metadata
 from keras_capsnet.trainer.data.sources.names import (
-    BY_FOLDER,
-    NAMED,
-    group_in_path,
+    are_numbered_subjects,
     role_of,
     split_within,
-    way_to_groups,
     words,
 )
-from keras_capsnet.trainer.data.sources.place import Place, relative, subfolders, walk
+from keras_capsnet.trainer.data.sources.place import Place, stem_of, subfolders, walk
 from keras_capsnet.trainer.data.sources.tables.columns import Sheet, has_labels
 from keras_capsnet.trainer.data.sources.tables.search import find_table, table_files
 
@@ -46,9 +49,9 @@ def read(place: Place) -> Manifest | None:
             continue
         if not are_wanted and _has_table_of_classes(place):
             return None
-        return _manifest(
-            place, root, splits, [given] if given else [*dict.fromkeys(pairs.values())]
-        )
+        masks = [*dict.fromkeys(pairs.values())]
+        masks = masks if not given or given in masks else [given]
+        return _of_channels(place, root, splits, masks) or _manifest(place, root, splits, masks)
     return None
 
 
@@ -56,28 +59,45 @@ def _manifest(place: Place, root: Path, splits: dict[Path, str], masks: list[Pat
     if len(splits) == 1:
         (root,) = splits
         splits = {root: "train"}
-    groups = way_to_groups({folder: list(place.samples_in(folder)) for folder in splits})
-    inner = [each.name for folder in splits for each in subfolders(folder) if each not in masks]
-    if not groups and len(inner) > 2 and all(re.search(r"\d", name) for name in inner):
-        groups = BY_FOLDER
     files = FileList(Finder(place, root))
     for folder, split in splits.items():
-        add(files, folder, split, groups, masks)
+        add(files, folder, split, masks)
     add_metadata(files, sorted(place.nest[-1].glob("ImageSets/Segmentation/*.txt")))  # Pascal VOC.
     return files.manifest(masks)
 
 
-def add(files: FileList, folder: Path, split: str, groups: str, masks: Sequence[Path]) -> None:
+def _of_channels(
+    place: Place, root: Path, splits: dict[Path, str], folders: list[Path]
+) -> Manifest | None:
+    """Read inputs such as a_0000 and a_0001, whose mask is called a, as the channels of a case."""
+    splits = splits if len(splits) > 1 else dict.fromkeys(splits, "train")
+    files = [path for folder in folders for path in walk(folder) if is_mask_file(path)]
+    masks = {path: {"case": stem_of(path)} for path in files}
+    names = {own["case"] for own in masks.values()}
+    inputs = {}
+    for folder, split in splits.items():
+        for path in place.samples_in(folder):
+            case, _, channel = stem_of(path).rpartition("_")
+            if stem_of(path) in names or case not in names:
+                return None
+            inputs[path] = {"case": case, "channel": channel, "split": split}
+    if len({own["channel"] for own in inputs.values()}) < 2:
+        return None
+    flags = replace(place.flags, masks=some(map(place.name_of, folders)))
+    return pattern.manifest_of(replace(place, flags=flags), root, "CASE_CHANNEL", inputs, masks)
+
+
+def add(files: FileList, folder: Path, split: str, masks: Sequence[Path]) -> None:
     """Add the inputs in a folder, which may also hold their masks, or one of the `masks`."""
     paths = list(files.place.samples_in(folder))
     inner = {each for each in masks if folder in each.parents}
     beside = masks_among(paths)
     samples = {
-        path: Sample(split, set(ANY_LABEL), group_in_path(relative(path, folder), groups))
+        path: Sample(split, set(ANY_LABEL))
         for path in paths
         if path not in beside and inner.isdisjoint(path.parents)
     }
-    files.add_folder(folder, samples, "IMAGE", split, groups)
+    files.add_folder(folder, samples, "IMAGE", split)
 
 
 def _pairs_in(place: Place, root: Path, given: Path | None) -> dict[Path, Path]:
@@ -93,17 +113,35 @@ def _pairs_in(place: Place, root: Path, given: Path | None) -> dict[Path, Path]:
 
 def _siblings(place: Place, parent: Path) -> Iterator[tuple[Path, Path]]:
     folders = subfolders(parent)
-    masks = [x for x in folders if may_hold_masks(x.name) and any(map(is_mask_file, walk(x)))]
     for folder in folders:
         role = role_of(folder.name)
         split = _split_of(folder.name)
-        own = [each for each in masks if _split_of(each.name) == split]
-        if _INPUTS.fullmatch(role):
-            has_masks = bool(own or place.flags.masks)
-        else:  # As in train/ beside train_masks/.
-            has_masks = bool(own and split and not role)
-        if has_masks and any(place.samples_in(folder)):
-            yield folder, own[0] if own else parent
+        is_named = bool(_INPUTS.fullmatch(role))
+        if not (is_named or (split and not role)) or not any(place.samples_in(folder)):
+            continue
+        beside = [each for each in folders if each != folder and _split_of(each.name) == split]
+        masks = {each.name: each for each in beside if _holds_masks_of(place, each, folder)}
+        if place.flags.masks not in ("", ANY_MASKS) and (is_named or masks):
+            yield folder, masks.get(Path(place.flags.masks).name, parent)
+        elif masks and (place.flags.masks or not _has_classes(folder)):
+            if place.flags.masks or not _has_table_of_classes(place):
+                yield folder, masks[the_only_masks(place, list(masks))]
+        elif is_named and place.flags.masks:
+            yield folder, parent
+
+
+def _holds_masks_of(place: Place, folder: Path, inputs: Path) -> bool:
+    """A folder of masks is named so, or has a flat image for each input."""
+    files = [path for path in walk(folder) if is_mask_file(path)]
+    if not files or may_hold_masks(folder.name):
+        return bool(files)
+    # Pascal VOC has its masks again with a number for each object.
+    if _INPUTS.fullmatch(role_of(folder.name)) or folder.name == "SegmentationObject":
+        return False
+    if not looks_like_masks(files):
+        return False
+    paths = list(place.samples_in(inputs))
+    return len(paired(paths, list(map(stem_of, paths)), files, place.root)) > len(files) / 2
 
 
 def _parts(inputs: Path, masks: Path | None) -> list[Path]:
@@ -125,7 +163,7 @@ def _split_of(name: str) -> str | None:
 def _has_classes(folder: Path) -> bool:
     """Folders such as patient07 are groups, and no classes."""
     names = [each.name for each in subfolders(folder)]
-    return sum(not (group_in_path(name, NAMED) or name.startswith("TCGA")) for name in names) > 1
+    return sum(not are_numbered_subjects([name]) for name in names) > 1
 
 
 def _has_table_of_classes(place: Place) -> bool:

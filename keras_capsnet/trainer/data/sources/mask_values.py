@@ -14,7 +14,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.preprocessing.formats.images import Unreadable
 from keras_capsnet.preprocessing.formats.masks import Mask, read_mask, whole_numbers
 from keras_capsnet.recipe import DataRecipe
-from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.manifest import PATH_COLUMNS, Manifest
 from keras_capsnet.trainer.data.sources.place import located
 from keras_capsnet.trainer.data.sources.rows import array_at
 
@@ -41,7 +41,18 @@ def _read(manifest: Manifest, sample: Any, name: str) -> Mask:
         return whole_numbers(masks[sample.row], axes, name)
     if not sample.mask:
         raise Unreadable(f"{sample.file} has no mask")
-    return read_mask(Path(name), located(manifest.root, sample.file), axes)
+    source = located(manifest.root, sample.file)
+    mask = read_mask(Path(name), source, axes)
+    for column, file in sample._asdict().items():
+        if file and column.startswith("mask_") and PATH_COLUMNS.match(column):
+            mask = _joined(mask, read_mask(located(manifest.root, file), source, axes), file)
+    return mask
+
+
+def _joined(mask: Mask, more: Mask, name: str) -> Mask:
+    if mask.codes.shape != more.codes.shape:
+        raise Unreadable(f"{name} has another size than the first mask of its input")
+    return mask._replace(codes=np.where(more.codes != 0, more.codes, mask.codes))
 
 
 def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
@@ -50,6 +61,7 @@ def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
     objects: set[frozenset[int]] = set()  # The values of each mask, without 0.
     colours: set[tuple[int, ...]] = set()  # Each place in a palette, with a colour that it has.
     outlines: list[bool] = []  # For each mask with 255, whether that only outlines others.
+    are_single: list[bool] = []  # For each value of some masks, whether it is in one piece.
     chosen = np.arange(0, len(manifest), len(manifest) // _SAMPLE + 1)
     for _, read in stored_masks(manifest.only(chosen)):
         with suppress(UserError):  # Reading them all will name it.
@@ -58,6 +70,8 @@ def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
             pixels.update(dict(zip(codes, counts, strict=True)))
             marked = frozenset(codes) - {0}
             objects.add(marked)
+            if len(marked) > 3 and len(are_single) < _SAMPLE and not flags.mask_values:
+                are_single += _are_single(mask.codes)
             if mask.palette:
                 colours.update((code, *mask.palette[3 * code :][:3]) for code in codes)
             if 255 in codes:
@@ -67,12 +81,38 @@ def with_mask_form(manifest: Manifest, flags: DataRecipe) -> Manifest:
         form = "colours" if len(colours) > len({code for code, *_ in colours}) else "values"
     else:
         form = "blurred" if _are_blurred(pixels) else "values"
+    if flags.mask_values == "objects":
+        return manifest.assign(
+            mask_form="objects", ignore_value=flags.ignore_value.replace("none", "")
+        )
+    if form != "blurred" and are_single and np.mean(are_single) > 0.9:
+        _require_classes(objects)
     ignored = flags.ignore_value
     if not ignored:
         _require_one_marker(objects)
         has_outlines = sum(outlines) > len(outlines) / 2 and max(pixels.keys() - {255}) < 100
         ignored = "255" if form == "values" and has_outlines else "none"
     return manifest.assign(mask_form=form, ignore_value="" if ignored == "none" else ignored)
+
+
+def _are_single(codes: np.ndarray) -> list[bool]:
+    _, numbers = np.unique(codes, return_inverse=True)
+    numbers = numbers.reshape(codes.shape)
+    boxes = ndimage.find_objects(numbers)[:_SAMPLE]
+    touching = np.ones([3] * codes.ndim)
+    return [ndimage.label(numbers[box] == n, touching)[1] == 1 for n, box in enumerate(boxes, 1)]
+
+
+def _require_classes(objects: set[frozenset[int]]) -> None:
+    """Raise if each mask counts its objects from 1, or has values that few others have."""
+    counts = set(map(len, objects))
+    do_count = all(len(each) == max(each, default=0) for each in objects) and len(counts) > 2
+    if do_count or len(set().union(*objects)) > max(3 * max(counts), 32):
+        raise UserError(
+            f"The masks seem to give each object a value of its own, up to {max(counts)} in one "
+            "mask. To learn objects against background, pass `mask_values=objects`. If each value "
+            "is a class, pass `mask_values=classes`."
+        )
 
 
 def _require_one_marker(objects: set[frozenset[int]]) -> None:

@@ -43,7 +43,7 @@ def add_metadata(files: FileList, more: Sequence[Path] = ()) -> None:
     else:
         tables = _other_tables(files, paths, may_add_split=not is_undivided and bool(files.folders))
     for table in tables:
-        if table.all_splits or table.group is not None:
+        if table.all_splits or table.group is not None or table.others:
             files.add_table(table)
 
 

@@ -1,12 +1,12 @@
 """What the name of a folder, a file, an array or a column says about its part in a data set."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from functools import lru_cache
-from pathlib import Path
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.preprocessing.formats.text import UNIT
+from keras_capsnet.preprocessing.formats.text import NUMBER, as_number
+from keras_capsnet.recipe import DataRecipe
 
 #: The names under which users keep each split.
 SPLIT_NAMES = {
@@ -15,23 +15,21 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
-
-NAMED, NUMBERED, BY_FOLDER = "names such as patient7", "numbered subfolders", "the folders"
-#: The ways in which a sample's path below its class may name its group.
-GROUPS_IN_PATHS = {
-    NAMED: re.compile(rf"(?i)(?<![a-z])({UNIT}|subj?)[_ -]?[a-z]?\d+"),
-    NUMBERED: re.compile(r"(?i)(?<=/)[a-z]{0,3}[_ -]?\d+(?=/)"),
-    BY_FOLDER: re.compile(r"(?<=^/)[^/]+(?=/)"),  # Only for inputs without classes.
-}
-
 _FILLER = re.compile(r"[\W_\d]|set|list|data|images?|imgs?|photos?|pictures?")
 _CONTAINERS = re.compile(r"image|img|photo|picture|part|batch|fold")
 _DOWNLOAD_PARTS = re.compile(
     r"(jpeg)?images|imgs|annotations?|labels|meta(data)?|segmentations?|examples"
 )
+_NUMBERED_CLASS = re.compile(r"(?i)(c|class|label|grade|stage|type)?[_ -]?\d\d?([_ .-]\D+)?")
+
+_MOST_CLASS_NUMBERS = 20
 
 # FER-2013's two held-out parts, and a training split that is yet to be divided.
 _OTHER_NAMES = {"publictest": "validation", "privatetest": "test", "trainval": "train"}
+
+
+class Unclear(UserError):
+    """The layout is clear, so no other is tried, but a flag must say what a part of it means."""
 
 
 def words(name: str) -> list[str]:
@@ -87,32 +85,22 @@ def splits_of_cells(where: object, cells: Collection[str], test_set: str) -> dic
     return splits_among(where, cells, test_set)
 
 
-def group_in_path(below_class: str, way: str) -> str:
-    """Return the group that a path names in one of the `GROUPS_IN_PATHS`, or nothing."""
-    found = GROUPS_IN_PATHS[way].search(f"/{below_class}") if way else None
-    return found[0].casefold() if found else ""
+def are_numbered_subjects(names: Collection[str]) -> bool:
+    """Return whether folders are named like mouse03 or TCGA_CS_4941, and not like 3 or class3."""
+    return all(re.search(r"\d", x) and not _NUMBERED_CLASS.fullmatch(x) for x in names)
 
 
-def way_to_groups(samples: Mapping[Path, Sequence[Path]]) -> str:
-    """Return the way in which most paths name a group, if those are many and have several each.
-
-    `samples` are the files below each class's folder.
-    """
-    paths = [
-        (folder.name, "/".join(path.parts[len(folder.parts) :]))
-        for folder, own in samples.items()
-        for path in own
-    ]
-    classes = {folder.name for folder in samples}
-    for way in (NAMED, NUMBERED):
-        found = [(name, group) for name, path in paths if (group := group_in_path(path, way))]
-        groups = {group for _, group in found}
-        # A few subjects count too, if they recur in the classes and do not stand for them.
-        recur = way == NAMED and 1 < len(groups) < len(set(found))
-        are_many = len(groups) > max(len(classes), 5)
-        if len(found) > len(paths) / 2 and (recur or are_many) and len(groups) < len(found):
-            return way
-    return ""
+def require_classes(where: str, labels: Collection[str], flags: DataRecipe, is_named: bool) -> None:
+    """Raise for labels that are many numbers, as ages are. Class numbers count from 0 or 1."""
+    numbers = {as_number(label) for label in labels if NUMBER.fullmatch(label)}
+    if flags.task or len(numbers) <= _MOST_CLASS_NUMBERS or len(numbers) < len(labels) - 1:
+        return
+    if is_named or min(numbers) > 1:
+        raise Unclear(
+            f"{where} holds {len(numbers):,} different numbers, from {min(numbers):g} to "
+            f"{max(numbers):g}. Are they classes, or a number to predict? If they are classes, "
+            "pass `task=classification`. For a number, see Predicting numbers in the manual."
+        )
 
 
 def with_split(part: str, split: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,10 +43,12 @@ _TYPES = {
 Matches = dict[Path, dict[str, str]]
 
 
-def read(place: Place) -> Manifest:
-    """Return a sample for each file that matches, or for each case if its files are channels."""
+def read(place: Place, detect: Callable[[Place], Manifest]) -> Manifest:
+    """Return the files that match. With only {group}, `detect` finds the rest of the layout."""
     flags = place.flags
     fields = _FIELD.findall(place.flags.pattern)
+    if set(fields) == {"group"}:
+        return _with_groups(detect(place), place)
     root, matches = _matches(place, "pattern")
     if "channel" in fields and "case" not in fields:
         raise UserError("`pattern` has {channel}, so it needs {case} for the files of one sample.")
@@ -54,8 +56,21 @@ def read(place: Place) -> Manifest:
         raise UserError(
             "`pattern` needs {label}. To segment, say where the masks are with `masks`."
         )
-    inputs, masks, mask_folders = _inputs_and_masks(place, root, matches)
-    columns = _cases(place, inputs) if "channel" in fields else {path: {} for path in inputs}
+    return manifest_of(place, root, flags.pattern, *_inputs_and_masks(place, root, matches))
+
+
+def manifest_of(
+    place: Place,
+    root: Path,
+    form: str,
+    inputs: Matches,
+    masks: Matches,
+    mask_folders: Sequence[Path] = (),
+) -> Manifest:
+    """Return a sample for each input, or for each case if its files are channels."""
+    flags = place.flags
+    has_channels = "channel" in next(iter(inputs.values()))
+    columns = _cases(place, inputs) if has_channels else {path: {} for path in inputs}
     if masks:
         for path, mask in _paired(inputs, masks, columns).items():
             columns[path].update(mask=place.name_of(mask) if mask else "", mask_form="values")
@@ -66,7 +81,7 @@ def read(place: Place) -> Manifest:
     samples = _samples(place, {path: inputs[path] for path in columns})
     for path, sample in samples.items():
         sample.columns.update(columns[path])
-    files.add_folder(root, samples, flags.pattern, "")
+    files.add_folder(root, samples, form, "")
     add_metadata(files)
     manifest = files.manifest(mask_folders)
     if masks:
@@ -77,11 +92,19 @@ def read(place: Place) -> Manifest:
     return manifest
 
 
-def _matches(place: Place, flag: str) -> tuple[Path, Matches]:
-    """Return the files that a flag's pattern matches, and the folder at which it begins."""
+def _with_groups(manifest: Manifest, place: Place) -> Manifest:
+    parser = _parser(place, "pattern")
+    found = [parser.parse(clean_name(name)) for name in manifest["name"]]
+    if others := [name for name, each in zip(manifest["name"], found, strict=True) if not each]:
+        raise UserError(
+            f"`pattern` is {place.flags.pattern!r}, which does not match {some(others, 3)}. It "
+            "must match the whole path of each sample."
+        )
+    return manifest.assign(group=[each["group"].casefold() for each in found])
+
+
+def _parser(place: Place, flag: str) -> parse.Parser:
     pattern = clean_name(getattr(place.flags, flag)).replace("\\", "/").removeprefix("./")
-    if not place.path.is_dir():
-        raise UserError(f"`{flag}` describes the paths in a folder, and {place.path} is a file.")
     if set(_FIELD.findall(pattern)) - set(FIELDS) or re.search("[{}]", _FIELD.sub("", pattern)):
         raise UserError(
             f"`{flag}` is {pattern!r}, but it may only have * and the fields "
@@ -90,7 +113,15 @@ def _matches(place: Place, flag: str) -> tuple[Path, Matches]:
     typed = re.sub(r"\*+", "{:star}", _FIELD.sub(r"{\1:name}", pattern))
     if "{channel}" in pattern:  # In BRATS_001_0000, the case is BRATS_001.
         typed = typed.replace("{case:name}", "{case:long}")
-    parser = parse.compile(typed, _TYPES)
+    return parse.compile(typed, _TYPES)
+
+
+def _matches(place: Place, flag: str) -> tuple[Path, Matches]:
+    """Return the files that a flag's pattern matches, and the folder at which it begins."""
+    if not place.path.is_dir():
+        raise UserError(f"`{flag}` describes the paths in a folder, and {place.path} is a file.")
+    pattern = getattr(place.flags, flag)
+    parser = _parser(place, flag)
     paths = [path for path in walk(place.path) if is_mask_file(path) or has_ending(path, TEXT)]
     paths = [path for path in paths if not is_manifest(path)]
     for root in place.lone_folders():

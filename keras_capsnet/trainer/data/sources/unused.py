@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, Manifest
+from keras_capsnet.trainer.data.manifest import PATH_COLUMNS, Manifest
 from keras_capsnet.trainer.data.manifest_file import is_manifest
 from keras_capsnet.trainer.data.sources.masks import is_named_as_mask
 from keras_capsnet.trainer.data.sources.place import Place, located, relative, visible, walk
@@ -27,7 +27,7 @@ def with_unused(
     `roles`, such as "label", are those that a column has. The flag of any other is refused.
     """
     _require_flags_used(manifest, place, roles)
-    columns = manifest.samples.filter(regex=f"^(file$|mask$|{CHANNEL_PREFIX})")
+    columns = manifest.samples.filter(regex=PATH_COLUMNS.pattern)
     used = {located(manifest.root, name) for name in set(columns.to_numpy().flat) - {""}}
     used.update(metadata)
     folders = {path.parent for path in used}

@@ -72,6 +72,7 @@ def manifest_of(place: Place, tables: Sequence[Table]) -> Manifest:
                 raise WrongRow(f"{table.path}, line {line} is not as long as the first row.")
         block = {
             **table.rows().to_dict("list"),
+            **table.other_columns(),
             "file": place.name_of(table.path),
             "kind": "signal" if table.holds_signals else "picture",
             "format": "table",

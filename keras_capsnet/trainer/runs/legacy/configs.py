@@ -16,6 +16,7 @@ _UNSTORED = {
     **dict.fromkeys(("data_dir", "label_separator", "file_column", "label_column"), ""),
     **dict.fromkeys(("split_column", "group_column", "test_set", "pattern"), ""),
     **dict.fromkeys(("model", "backbone", "init_from", "kind", "masks", "ignore_value"), ""),
+    **{"task": "classification", "mask_values": "classes"},
     **dict.fromkeys(("window", "hop"), 0),
     **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
     **dict.fromkeys(("routings", "reconstruction_weight", "conv_filters", "primary_types"), 0),

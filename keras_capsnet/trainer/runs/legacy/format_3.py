@@ -5,6 +5,7 @@ The layout's paths are relative to the data set, even if that is a file, and tho
 """
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,15 @@ from keras_capsnet.trainer.runs.files import reading
 from keras_capsnet.trainer.runs.legacy.old_record import OldRecord, splits_of_roles
 
 _PARTS = ("folders", "tables", "arrays", "archives", "scenes", "masks")
+
+# The ways in which a path below its class could name a group.
+_GROUPS = {
+    "names such as patient7": r"(?i)(?<![a-z])(patient|subject|participant|person|individual"
+    r"|speaker|writer|driver|donor|animal|specimen|slide|lesion|study|case|video|clip|recording"
+    r"|session|subj?)[_ -]?[a-z]?\d+",
+    "numbered subfolders": r"(?i)(?<=/)[a-z]{0,3}[_ -]?\d+(?=/)",
+    "the folders": r"(?<=^/)[^/]+(?=/)",
+}
 
 Config = dict[str, Any]
 
@@ -128,13 +138,17 @@ def _samples(place: Place, layout: Config) -> Manifest:
     for each in layout["folders"]:
         folder = root / each["path"]
         split = each["split"]
-        groups = each["groups"]
+        before = len(files.samples)
         if not each.get("has_classes", True):
-            mask_folders.add(files, folder, split, groups, masks)
+            mask_folders.add(files, folder, split, masks)
         elif each["has_classes_in_names"]:
             class_in_names.add(files, folder, split)
         else:
-            class_folders.add(files, folder, split, each["splits"], groups, each["mask_ending"])
+            class_folders.add(files, folder, split, each["splits"], each["mask_ending"])
+        for name in list(files.samples)[before:] if each["groups"] else ():
+            below = (root / name).relative_to(folder).parts[each.get("has_classes", True) :]
+            group = re.search(_GROUPS[each["groups"]], "/" + "/".join(below))
+            files.samples[name].group = group[0].casefold() if group else ""
     for table in tables:
         files.add_table(table)
     return files.manifest(masks)

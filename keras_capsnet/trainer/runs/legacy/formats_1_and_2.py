@@ -29,6 +29,7 @@ _OLD_READINGS: list[dict[str, Any]] = [
     {"split_column": "none"},
     {"test_set": "none"},
     {"group_column": "none"},
+    {"ignore_groups": True},
     {"file_column": "none"},
     {"label_separator": ";"},
     {"classes": ["any"]},  # The folders are then taken for classes, whatever is in them.

@@ -9,8 +9,13 @@ from typing import NoReturn
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import GROUP
 from keras_capsnet.trainer.data.sources.finder import Finder, best
-from keras_capsnet.trainer.data.sources.masks import is_mask_file, may_hold_masks
-from keras_capsnet.trainer.data.sources.names import split_within, splits_of_cells
+from keras_capsnet.trainer.data.sources.masks import is_mask_file, may_hold_masks, the_only_masks
+from keras_capsnet.trainer.data.sources.names import (
+    Unclear,
+    require_classes,
+    split_within,
+    splits_of_cells,
+)
 from keras_capsnet.trainer.data.sources.tables.labels import require_clear_labels
 from keras_capsnet.trainer.data.sources.tables.table import NO, YES, Table
 
@@ -49,6 +54,13 @@ class Column:
         self.is_measure = _MEASURE.fullmatch(self.word)
         is_varied = len(self.counts) > len(self.cells) / 2  # A "species_id" may be a label.
         self.is_id = _ROW_NUMBER.fullmatch(self.word) or (self.word.endswith("id") and is_varied)
+        self.recurs = 1 < len(self.counts) < len(self.cells) and not self.is_binary
+
+    def holds_runs(self) -> bool:
+        """Return whether its cells are run-length masks: pairs of numbers, more than a box has."""
+        cells = [re.split(r"[\s,]+", cell.strip("[] ")) for cell in self.counts if len(cell) > 2]
+        are_runs = all(len(x) % 2 == 0 and all(map(str.isdecimal, x)) for x in cells)
+        return are_runs and len(cells) > 1 and max(map(len, cells)) > 8
 
     def names_splits(self) -> bool:
         """Return whether most of its cells are splits. FER-2013 calls such a column "Usage"."""
@@ -97,6 +109,7 @@ class Sheet:
         """Find the labels or the masks, the splits and the groups. A test may lack its labels."""
         table = self.table
         masks = self.mask_column()
+        self._refuse_runs()
         try:
             given = [masks] if masks else self._given_labels()
             self._take(*given)
@@ -116,6 +129,18 @@ class Sheet:
             if all(x[0] + x[-1] == "[]" for each in labels for x in each.counts if x):
                 table.label_form = "lists"
             require_clear_labels(table)
+            first = labels[0]
+            if not (first.is_named_label or first.word.endswith("id")):
+                require_classes(f"{self.path}: {first}", first.counts, self.flags, bool(first.word))
+
+    def _refuse_runs(self) -> None:
+        runs = [each for each in self.columns if not each.is_named_label and each.holds_runs()]
+        if runs and not self.flags.label_column:
+            raise Unclear(
+                f"{self.path}: {runs[0]} holds masks as run lengths, which are not read. Save each "
+                "mask as an image, in a folder masks. To classify whole images instead, name "
+                "their labels with `label_column`."
+            )
 
     def mask_column(self) -> Column | None:
         """Return the column that names masks, unless another has classes and none are asked for."""
@@ -124,7 +149,9 @@ class Sheet:
         named = [each for each in self.columns if may_hold_masks(each.word) or each.is_named_label]
         files = [each for each in named if any(map(is_mask_file, each.cells[:20]))]
         has_classes = any(each.is_named_label for each in named if each not in files)
-        return files[0] if files and not (has_classes or self.flags.label_column) else None
+        if not files or has_classes or self.flags.label_column:
+            return None
+        return self._called(the_only_masks(self.table.place, [each.heading for each in files]))
 
     def find_splits_and_groups(self) -> Column | None:
         """Return the column of groups, if there is one."""
@@ -139,6 +166,7 @@ class Sheet:
         if flags.group_column:
             found = list(filter(None, [self._called(flags.group_column)]))
         self._take(split, *found)
+        table.others = [each.place for each in self.columns if each.recurs]
         if not found:
             return None
         # Lesions lie within patients, and it is the patients that must stay together.

@@ -13,7 +13,7 @@ import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import NUMBER, as_number
-from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest
 from keras_capsnet.trainer.data.sources.names import with_split
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow
 from keras_capsnet.utils.text import clean_name
@@ -57,6 +57,8 @@ class Table:
     split_column: int | None = None
     splits: dict[str, str] = field(default_factory=dict)
     group: int | None = None
+    #: More columns whose cells recur. One of them may yet name groups or folds.
+    others: Sequence[int] = ()
     #: A list of "number path", if the column of files holds those numbers.
     index: Path | None = None
 
@@ -131,6 +133,11 @@ class Table:
         rows["group"] = rows["group"].map(str.casefold)  # "P01" and "p01" are one patient.
         return rows
 
+    def other_columns(self) -> dict[str, list[str]]:
+        """Return the cells of the `others`, as columns of a manifest."""
+        others = (column for column in self.others if column not in self.labels)
+        return {OTHER_PREFIX + self.name_of(x): self.cells[x].tolist() for x in others}
+
     def _labels_in(self, cells: Sequence[str]) -> tuple[str, ...]:
         """Return the classes in a row's cells of labels. By default, ";" and "|" divide one."""
         found = []
@@ -165,7 +172,7 @@ class Table:
             found.append(f"{role}s in column {some(map(repr, map(self.name_of, columns)), 5)}")
             used.update(columns)
         if unused := [repr(name) for i, name in enumerate(self.headings) if name and i not in used]:
-            found.append(f"and no use for {some(unused, 8)}")
+            found.append(f"beside {some(unused, 8)}")
         name = "the table" if self.path == self.place.path else self.place.name_of(self.path)
         return f"{with_split(name, self.split)}, with {', '.join(found)}"
 

@@ -1,0 +1,230 @@
+"""Finding the groups and the folds of samples whose source named none.
+
+Groups that are missed give a false test, and needless ones cost a little precision. So whatever
+samples share is kept together, unless it only counts them or has too few values. The structure
+decides that, and usual words break ties.
+"""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.preprocessing.formats.text import PERSON, UNIT
+from keras_capsnet.recipe import DataRecipe
+from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest, group_key
+from keras_capsnet.trainer.data.sources.identifiers import Identifier, in_columns, in_paths
+from keras_capsnet.utils.text import in_natural_order
+
+_PERSON, _UNIT = re.compile(PERSON), re.compile(f"{UNIT}|s|p")
+
+# These count within a subject, or are what cameras and scripts call any file.
+_COUNTER = re.compile(
+    r"(trial|take|run|rep|repeat|ses|session|visit|day|date|frame|slice|tile|patch|window|part"
+    r"|batch|index|sample|file|img|image|photo|pic|dsc[a-z]?|pxl|cam|camera)s?|[rt]"
+)
+
+# With fewer values than this, an identifier is more likely a camera, a breed or a size.
+_MANY = 5
+
+
+def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
+    """Return the manifest with any folds and groups that its paths and other columns give."""
+    found = list(in_columns(manifest))
+    if manifest.shared("row") < 0:
+        found += in_paths(manifest)
+    others = [name for name in manifest.table if name.startswith(OTHER_PREFIX)]
+    manifest = replace(manifest, table=manifest.table.drop(columns=others))
+    if flags.ignore_groups:
+        return manifest
+    folds = [each for each in found if each.word.endswith("fold")]
+    if folds and flags.split_column != "none" and not manifest.folds:
+        manifest = _with_folds(manifest, folds[0], flags)
+    if any(manifest["group"]) or flags.group_column:
+        return manifest
+
+    groups = np.full(len(manifest), "", object)
+    chosen = []
+    for _ in range(2):  # Those that are left may be named in another way.
+        candidates = [_Candidate(x, manifest, groups == "") for x in found if x not in folds]
+        candidates = [each for each in candidates if each.is_plausible()]
+        if folds:
+            candidates = [each for each in candidates if each.lies_within(folds[0].values)]
+        if not candidates:
+            break
+        best = _outermost(candidates)
+        groups = np.where(groups == "", best.groups(), groups)
+        chosen.append(str(best.identifier))
+    return replace(manifest.assign(group=groups), grouped_by=" or ".join(chosen))
+
+
+def _with_folds(manifest: Manifest, folds: Identifier, flags: DataRecipe) -> Manifest:
+    """Follow the data's own folds. Without the flag `folds`, whole ones are held out."""
+    names = in_natural_order(folds.values)
+    count = len(names)
+    needs_test = flags.test_split and "test" not in manifest["given"]
+    if count < 2 or "" in names or not (flags.folds or needs_test):
+        return manifest
+    numbers = pd.Index(names).get_indexer(folds.values)
+    if flags.folds:
+        note = f"The folds are the data's own, from {folds}."
+        return replace(manifest.assign(fold=numbers + 1), notes=(*manifest.notes, note))
+
+    tested = min(max(round(flags.test_split * count), 1), count - 1)
+    validates = flags.validation_split and count - tested > 2
+    splits = ["test"] * tested + ["validation" if validates else "train"] + ["train"] * count
+    splits = np.roll(splits[:count][::-1], -flags.split_seed * tested).tolist()
+    held_out = ", ".join(
+        name.removeprefix("fold")
+        for name, split in zip(names, splits, strict=True)
+        if split == "test"
+    )
+    note = (
+        f"The data's own {count} folds, from {folds}, stay whole. The test is fold {held_out}, and "
+        f"`folds={count}` tests each."
+    )
+    manifest = manifest.assign(given=np.array(splits, object)[numbers])
+    return replace(manifest, notes=(*manifest.notes, note))
+
+
+class _Candidate:
+    """An identifier, and how it divides the training samples among the `chosen`."""
+
+    def __init__(self, identifier: Identifier, manifest: Manifest, chosen: np.ndarray) -> None:
+        self.identifier = identifier
+        self.manifest = manifest
+        numbers, names = pd.factorize(identifier.values)
+        #: A number for each sample's value, however that is spelled.
+        self.keys = pd.factorize(np.array(list(map(group_key, names)), object))[0][numbers]
+        self.has_value = chosen & (identifier.values != "")
+        is_trained = manifest["given"] == "train"
+        self.rows = self.has_value & (is_trained | ~is_trained.any())
+        labels, _ = pd.factorize(manifest["label"])
+        self.table = pd.DataFrame({"key": self.keys, "label": labels})[self.rows]
+        self.count = self.table["key"].nunique()
+        word = identifier.word
+        self.is_person = bool(_PERSON.fullmatch(word))
+        self.is_named = bool(_UNIT.fullmatch(word))
+        self.is_counter = bool(_COUNTER.fullmatch(word))
+
+    def _shared(self, *columns: str) -> float:
+        """Return the share of all samples that have another with the same `columns`."""
+        repeated = self.table.duplicated(list(columns), keep=False)
+        return float(repeated.sum() / max(np.sum(self.manifest["given"] == "train"), len(repeated)))
+
+    @cached_property
+    def is_tied(self) -> bool:
+        """Whether each value has one class, so that a model could learn the value instead."""
+        labels = self.table["label"]
+        is_pure = labels.groupby(self.table["key"]).transform("nunique") == 1
+        is_everywhere = labels.nunique() > 1 and is_pure.groupby(labels).mean().min() > 0.9
+        return bool(is_everywhere and self._shared("key") > 0.5)
+
+    @cached_property
+    def _largest_share(self) -> float:
+        """How much of a usual class its commonest value covers."""
+        shares = self.table.groupby("label")["key"].value_counts(normalize=True)
+        return float(shares.groupby("label").max().median())
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether it counts only if nothing else does."""
+        return self.is_counter or not (self.count >= _MANY or self.is_tied or self.is_named)
+
+    def is_plausible(self) -> bool:
+        """Return whether it may name subjects, recordings or the like."""
+        if self.count < 2 or self._shared("key") < 0.1 or self._is_label():
+            return False
+        if self.is_person:
+            return True
+        if self._largest_share > 0.9 and not self.is_named:
+            return False
+        is_firm = self.is_tied or (self.identifier.is_numbered and not self.is_weak)
+        if not is_firm and not self.lies_within(self.manifest["given"]):
+            return False  # The data's own splits did not take it for a group.
+        return self._numbers_subjects() if self.identifier.is_numbered else self._names_subjects()
+
+    def _is_label(self) -> bool:
+        """Return whether it is the class again, as where a model is to tell people apart."""
+        pairs = zip(
+            self.identifier.values[self.rows], self.manifest["label"][self.rows], strict=True
+        )
+        return all(
+            group_key(" ".join(label)).split()[-1:] == group_key(value).split()[-1:]
+            for value, label in set(pairs)
+        )
+
+    def _numbers_subjects(self) -> bool:
+        identifier = self.identifier
+        is_worded = bool(identifier.word) and not self.is_counter
+        recurs = self._shared("key", "label") >= 0.1
+        if self.is_named or (self.is_tied and not (self.is_counter or self._counts_a_class())):
+            return True
+        if identifier.is_last:
+            return is_worded and recurs and self.count >= _MANY and not self._counts_a_class()
+        if self.count < _MANY:
+            return self.count > 2 and (is_worded or (identifier.is_folder and not self.is_counter))
+        return recurs or is_worded
+
+    def _counts_a_class(self) -> bool:
+        """Return whether it ends a name as in cat12."""
+        classes = {word for name in self.manifest.classes for word in group_key(name).split()}
+        return self.identifier.is_last and self.identifier.word in classes
+
+    def _names_subjects(self) -> bool:
+        """Words must be many in each class. An age or a size suffix has no class of its own."""
+        values = set(self.identifier.values[self.rows])
+        is_suffix = self.identifier.is_last and max(map(len, values)) < 3
+        if (self.identifier.column or is_suffix) and not self.is_tied:
+            return False
+        shares = pd.Series(self.identifier.values[self.rows]).value_counts(normalize=True)
+        names = shares[[not _COUNTER.fullmatch(value) for value in shares.index]]
+        are_many = len(names) >= _MANY and np.square(shares).sum() < 1 / (_MANY - 1)
+        return bool(are_many and self._largest_share < 0.4 and self._shared("key") > 0.5)
+
+    def lies_within(self, others: np.ndarray) -> bool:
+        """Return whether the samples that share a value here share one of the `others` too."""
+        pairs = set(zip(self.keys[self.has_value], others[self.has_value], strict=True))
+        return len(pairs) == len(dict(pairs))
+
+    def groups(self) -> np.ndarray:
+        """Return each sample's group. A name that each split has again shows a fresh count."""
+        values = self.identifier.values
+        given = self.manifest["given"]
+        files = [name.rpartition("/")[2] for name in self.manifest["name"]]
+        table = pd.DataFrame({"key": self.keys, "label": self.manifest["label"], "file": files})
+        is_again = table.duplicated() & ~table.assign(split=given).duplicated()
+        if is_again.any() and not (self.is_person or self.identifier.column):
+            return np.where(self.has_value, given + " " + values, "")
+        return values
+
+
+def _outermost(candidates: list[_Candidate]) -> _Candidate:
+    """Return the subject, and not the session. Ask if two may be it."""
+    people = [each for each in candidates if each.is_person]
+    best, *others = people or [each for each in candidates if not each.is_weak] or candidates
+    for other in others:
+        if other.lies_within(best.keys):
+            continue
+        if best.lies_within(other.keys):
+            best = other
+        elif not (best.is_tied or best.is_person) and _is_as_likely(other, best):
+            first, second = best.identifier, other.identifier
+            raise UserError(
+                f"Both {first} and {second} may name the subjects, whose samples must stay "
+                f"together. Pass {first.flag} or {second.flag}. If neither does, pass "
+                "`ignore_groups=True`."
+            )
+    return best
+
+
+def _is_as_likely(later: _Candidate, first: _Candidate) -> bool:
+    """A path begins with the subject, unless a later part has its class, or more values."""
+    has_word = later.identifier.word and later.identifier.is_numbered
+    if later.is_tied:
+        return bool(has_word or later.count >= min(_MANY, first.count))
+    is_settled = first.is_named or first.is_weak or first.identifier.is_folder
+    return bool(has_word and later.count > first.count and not is_settled)

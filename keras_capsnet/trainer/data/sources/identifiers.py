@@ -1,0 +1,157 @@
+"""What may identify a sample's subject: each part of its path, and each unused column."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import mode
+
+import numpy as np
+
+from keras_capsnet.preprocessing.formats.text import PERSON
+from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest
+from keras_capsnet.trainer.data.sources.names import split_within, words
+
+_DATE = r"(?:19|20)\d\d-\d\d-\d\d(?!\d)"
+_HASH = r"(?<![a-z\d])(?=[a-f]*\d)[a-f\d]{6,}(?![a-z\d])"
+# A part is one of those, or a word and a number of which either may be missing.
+_PART = re.compile(
+    rf"(?P<date>{_DATE})|{_HASH}"
+    rf"|(?P<person>{PERSON})[_ -]?(?:{_HASH}|[a-z]?\d+)"
+    rf"|(?P<word>[^\W\d_]+)(?:[_ -]?(?!{_DATE}|{_HASH})\d+)?"
+    r"|\d+"
+)
+_ENDING = re.compile(r"(\.nii)?\.[a-z]\w*$")
+_ID_HEADING = re.compile(r"u?u?id|no|nr|number|code")
+_ID_CELL = re.compile(r"(?i)[^\W\d_].*\d.*|[a-f\d]{16,}")
+_LABEL_HEADING = re.compile(r"(?i)label|class|categor")
+
+#: The depth of a part's folder, which is infinite for the file itself, and its place there.
+Position = tuple[float, int]
+Part = re.Match[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Identifier:
+    """A value for each sample, which is empty where a sample has none."""
+
+    values: np.ndarray
+    #: What it is called: "mouse" in mouse03, or a column's heading. It may be empty.
+    word: str
+    #: Whether the values are numbered, as ids are. Otherwise they are words or measurements.
+    is_numbered: bool
+    #: The column that holds it, if it is not in the paths.
+    column: str = ""
+    #: Otherwise, the flag `pattern` that would make it the group.
+    pattern: str = ""
+    #: Whether it names a folder.
+    is_folder: bool = False
+    #: Whether nothing that varies follows it in the paths, as with a counter.
+    is_last: bool = False
+
+    @property
+    def flag(self) -> str:
+        """How a user says that it is the group."""
+        return f"`group_column={self.column}`" if self.column else f"`pattern={self.pattern}`"
+
+    def __str__(self) -> str:
+        example = next(filter(None, self.values))
+        if self.column:
+            return f"the column {self.column!r}"
+        return f"a {'folder' if self.is_folder else 'part of the name'} such as {example!r}"
+
+
+def in_columns(manifest: Manifest) -> Iterator[Identifier]:
+    """Yield the columns for which the source had no use, but for more labels."""
+    for name in manifest.table:
+        heading = name.removeprefix(OTHER_PREFIX)
+        if heading == name or _LABEL_HEADING.search(heading):
+            continue
+        cells = [str(cell).casefold() for cell in manifest[name]]
+        said = words(heading)
+        is_id = any(map(_ID_HEADING.fullmatch, said[-1:]))
+        is_id |= all(map(_ID_CELL.fullmatch, filter(None, set(cells))))
+        word = "".join(each for each in said if not _ID_HEADING.fullmatch(each))
+        if any(cells):
+            yield Identifier(np.array(cells, object), word, is_id, heading)
+
+
+def in_paths(manifest: Manifest) -> Iterator[Identifier]:
+    """Yield each place in the paths whose text varies, from left to right."""
+    paths = list(map(_parts, manifest["name"], manifest["label"]))
+    is_trained = manifest["given"] == "train"
+    # A test split may be named in a way of its own, so that its places mean something else.
+    forms = {tuple(path) for path, trains in zip(paths, is_trained, strict=True) if trains}
+    places: dict[Position, dict[int, Part]] = defaultdict(dict)
+    people: dict[int, Part] = {}
+    for row, path in enumerate(paths):
+        for place, part in path.items():
+            if part["person"]:
+                people.setdefault(row, part)
+            if not forms or tuple(path) in forms:
+                places[place][row] = part
+
+    def spread(texts: dict[int, str]) -> np.ndarray:
+        return np.array([texts.get(row, "") for row in range(len(paths))], object)
+
+    if people:  # Such a part means the same wherever it stands.
+        word = mode(part["person"] for part in people.values())
+        yield Identifier(spread({row: part[0] for row, part in people.items()}), word, True)
+    varied = [place for place in sorted(places) if len({x[0] for x in places[place].values()}) > 1]
+    last = {row: place for place in varied for row in places[place]}
+    for place in varied:
+        parts = places[place]
+        is_folder = place[0] < np.inf
+        is_last = not is_folder and sum(last[row] == place for row in parts) > len(parts) / 2
+        called = {row: x["person"] or x["word"] or "" for row, x in parts.items()}
+        is_numbered = sum(called[row] != x[0] for row, x in parts.items()) > len(parts) / 2
+        row = next(iter(parts))
+        pattern = _pattern(paths[row], place, varied, manifest["label"][row])
+        at_place = partial(Identifier, pattern=pattern, is_folder=is_folder)
+        if len(set(called.values())) > 1:  # As in alice_01 and bob_01.
+            yield at_place(spread(called), "", False, is_last=is_last and not is_numbered)
+        if is_numbered:
+            word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
+            values = spread({row: part[0] for row, part in parts.items()})
+            yield at_place(values, word, True, is_last=is_last)
+
+
+def _pattern(
+    path: dict[Position, Part], chosen: Position, varied: Sequence[Position], label: Sequence[str]
+) -> str:
+    """Return a path with {group} in the `chosen` place, and a star for all else that varies."""
+    text = path[chosen].string
+    for place in reversed([each for each in varied if each in path]):
+        part = path[place]
+        # Without a separator in front, only its word tells where a part begins.
+        is_joined = text[: part.start()][-1:].isalnum()
+        start = part.end("word") if is_joined and part["word"] else part.start()
+        text = text[:start] + ("{group}" if place == chosen else "*") + text[part.end() :]
+    folders = (
+        x if x not in map(str.casefold, label) and not split_within(x) else "*"
+        for x in text.split("/")
+    )
+    return "/".join(folders)
+
+
+def names_within(path: str) -> set[str]:
+    """Return each part of a path that may be a group's name. A short or a last number is none."""
+    parts = list(_parts(path, ()).values())
+    numbers = {part[0] for part in parts[:-1] if len(part[0]) > 2}
+    worded = {text for part in parts for text in (part[0], part["word"]) if text}
+    return numbers | {text for text in worded if not text.isdecimal()}
+
+
+def _parts(name: str, label: Sequence[str]) -> dict[Position, Part]:
+    """Return a path's parts, but for its class, its split and its ending."""
+    path = name.casefold()
+    classes = {each.casefold() for each in label}
+    *folders, file = re.finditer("[^/]+", _ENDING.sub("", path) or path)
+    kept = [x for x in folders if x[0] not in classes and not split_within(x[0])]
+    found = {}
+    for depth, name_of_one in (*enumerate(kept), (np.inf, file)):
+        parts = _PART.finditer(path, *name_of_one.span())
+        others = (x for x in parts if x[0] not in classes or x[0].isdecimal())
+        found.update({(depth, place): part for place, part in enumerate(others)})
+    return found
