@@ -15,7 +15,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.trainer.data.groups import TrainedOn
 
 RNG = np.random.default_rng(0)
-FIRST_NAMES = "ann bo cy dee eli flo gus hal ida jo kim lou".split()
+FIRST_NAMES = ["ann", "bo", "cy", "dee", "eli", "flo", "gus", "hal", "ida", "jo", "kim", "lou"]
 
 
 def save(path, pixels=None):

@@ -773,6 +773,10 @@ REFUSED = {
     ),
     "ids as labels": (
         [table("t.csv", "file,price", lambda r: f"{r.id}.png,{r.id[1:]}")],
+        "classes, or a number to predict",
+    ),
+    "ids as class numbers": (
+        [table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.id[1:]}")],
         "class of its own",
     ),
     "the same labels": (

@@ -1,11 +1,15 @@
 """Masks in every layout and form give the same classes, and stay on their inputs."""
 
+import shutil
+
 import nibabel
 import numpy as np
 import pytest
 from PIL import Image
 from prepared import prepared, splits_of
+from scipy.ndimage import gaussian_filter
 
+import keras_capsnet as kc
 from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import AugmentRecipe
 from keras_capsnet.trainer.data.patches import Case, Cases, Patches
@@ -240,3 +244,117 @@ def test_a_patch_keeps_its_mask_and_rare_classes_are_seen(size):
     np.testing.assert_array_equal(y[is_clear], mask[tuple(np.rint(x[is_clear]).astype(int).T)])
     assert set(np.unique(y)) == {-1, 0, 2, 5}
     assert (y == 2).reshape(60, -1).any(axis=1).mean() > 0.1
+
+
+def blobs(rng, *shape):
+    field = gaussian_filter(rng.normal(size=shape), 2)
+    mask = field > np.quantile(field, 0.7)
+    return np.clip(60 + 120 * mask + rng.normal(0, 15, shape), 0, 255).astype("uint8"), mask
+
+
+def put(path, values):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(path, values)
+    else:
+        Image.fromarray(values.astype("uint8")).save(path)
+
+
+def test_two_folders_that_may_hold_the_masks_get_a_question(tmp_path):
+    rng, truths = np.random.default_rng(0), {}
+    for i in range(21, 31):
+        image, truths[f"{i}_training.png"] = blobs(rng, 24, 24)
+        put(tmp_path / f"training/images/{i}_training.png", image)
+        put(tmp_path / f"training/expert/{i}_manual1.png", truths[f"{i}_training.png"])
+        put(tmp_path / f"training/mask/{i}_training_mask.png", np.tri(24))
+    with pytest.raises(UserError, match="`masks=expert` or `masks=mask`"):
+        kc.inspect_dataset(tmp_path)
+    shutil.copytree(tmp_path / "training", tmp_path / "testing", ignore=lambda *_: ["mask"])
+    for data in (prepared(tmp_path / "training", masks="expert"), prepared(tmp_path / "testing")):
+        for case in data.dataset.samples.inputs:
+            np.testing.assert_array_equal(case.mask, truths[case.name])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "masks"),
+    [
+        ("Glioma_{i:03}/Glioma_{i:03}_{channel}.npy", "Glioma_{i:03}/Glioma_{i:03}_seg.npy"),
+        ("p{i}_{channel}.npy", "p{i}_label.npy"),
+        ("all/p{i}/{channel}.npy", "all/p{i}/lesion.npy"),
+        ("imagesTr/case_{i}_{channel}.npy", "labelsTr/case_{i}.npy"),
+    ],
+)
+def test_a_file_for_each_channel_needs_no_flag(tmp_path, inputs, masks):
+    rng, truths = np.random.default_rng(0), []
+    for i in range(6):
+        image, mask = blobs(rng, 20, 21, 22)
+        put(tmp_path / masks.format(i=i), mask)
+        for gain, channel in enumerate(("flair", "t1"), 1):
+            put(tmp_path / inputs.format(i=i, channel=channel), np.float32(gain) * image)
+        truths.append((np.stack([image, 2.0 * image], axis=-1), mask))
+    for case, (values, mask) in zip(prepared(tmp_path).dataset.samples.inputs, truths, strict=True):
+        np.testing.assert_array_equal(case.values, values)
+        np.testing.assert_array_equal(case.mask, mask)
+
+
+def test_a_second_folder_of_inputs_gets_a_question(tmp_path):
+    rng = np.random.default_rng(0)
+    for i in range(6):
+        image, mask = blobs(rng, 16, 16)
+        for folder, values in {"images": image, "depth": 255 - image, "masks": mask}.items():
+            put(tmp_path / f"{folder}/{i}.png", values)
+    with pytest.raises(UserError, match=r"`masks=masks`.*`pattern=\{channel\}/\{case\}\.\*`"):
+        kc.inspect_dataset(tmp_path)
+    assert kc.inspect_dataset(tmp_path, masks="masks")["input_shape"][-1] == 1
+    both = kc.inspect_dataset(tmp_path, masks="masks", pattern="{channel}/{case}.*")
+    assert both["input_shape"][-1] == 2
+
+
+def test_the_masks_of_one_image_are_joined_and_stay_so_in_a_manifest(tmp_path):
+    rng, truths = np.random.default_rng(0), {}
+    for i in range(8):
+        image, mask = blobs(rng, 16, 16)
+        put(tmp_path / f"data/b ({i}).png", image)
+        put(tmp_path / f"data/b ({i})_mask.png", mask)
+        if i % 3 == 0:
+            put(tmp_path / f"data/b ({i})_mask_1.png", np.eye(16))
+        truths[f"b ({i}).png"] = mask | (np.eye(16, dtype=bool) & (i % 3 == 0))
+    kc.inspect_dataset(tmp_path / "data", manifest=tmp_path / "m.csv")
+    for case in prepared(tmp_path / "m.csv").dataset.samples.inputs:
+        np.testing.assert_array_equal(case.mask, truths[case.name])
+
+
+def test_numbered_objects_get_a_question(tmp_path):
+    rng = np.random.default_rng(0)
+    for i in range(8):
+        numbers = rng.permutation(16).reshape(4, 4)
+        mask = np.kron(numbers * (numbers < 6 + i // 2), np.pad(np.ones((4, 4)), 1))
+        put(tmp_path / f"images/{i}.png", blobs(rng, 24, 24)[0])
+        put(tmp_path / f"masks/{i}.png", mask)
+    with pytest.raises(UserError, match="`mask_values=objects`"):
+        kc.inspect_dataset(tmp_path)
+    assert kc.inspect_dataset(tmp_path, mask_values="objects")["classes"] == ["0", "1"]
+    assert len(kc.inspect_dataset(tmp_path, mask_values="classes")["classes"]) == 9
+
+
+def test_labels_that_may_mean_something_else_get_a_question(tmp_path):
+    rng = np.random.default_rng(0)
+    names = [f"{i % 3}_{('ann', 'bo', 'cy', 'di')[i // 3 % 4]}_{i}.png" for i in range(96)]
+    for name in names:
+        put(tmp_path / name, rng.integers(256, size=(6, 6)))
+    with pytest.raises(UserError, match=r"`pattern=\{label\}_\{group\}_\*`"):
+        kc.inspect_dataset(tmp_path)
+
+    rows = (f"{name},{18 + i % 24}" for i, name in enumerate(names))
+    (tmp_path / "t.csv").write_text("\n".join(["file,years", *rows]))
+    ages = (rng.normal(size=(96, 20)), 18 + np.arange(96) % 24)
+    with pytest.raises(UserError, match="24 different numbers.*`task=classification`"):
+        kc.inspect_dataset(tmp_path / "t.csv")
+    with pytest.raises(UserError, match="24 different numbers"):
+        kc.inspect_dataset(ages)
+    assert len(kc.inspect_dataset(ages, task="classification")["classes"]) == 24
+
+    rows = (f"{name},{i % 2},{i} 2 9 1 14 3 20 2 30 1" for i, name in enumerate(names))
+    (tmp_path / "t.csv").write_text("\n".join(["ImageId,ClassId,Defect", *rows]))
+    with pytest.raises(UserError, match="Defect.*run lengths"):
+        kc.inspect_dataset(tmp_path / "t.csv")

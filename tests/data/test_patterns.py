@@ -133,7 +133,7 @@ def test_masks(writer, rng, inputs, outline, pattern, masks):
         ({"pattern": "{class}_*"}, r"only have \* and the fields {label}, {group}"),
         ({"pattern": "{label_*"}, "only have"),
         ({"pattern": "{label}_*.jpg"}, "matches no file.*for example: cat_p0_1.png"),
-        ({"pattern": "{group}_*"}, "needs {label}.*`masks`"),
+        ({"pattern": "{case}_*"}, "needs {label}.*`masks`"),
         ({"pattern": "{label}_{channel}_*"}, "needs {case}"),
         (
             {"pattern": "{label}_{case}_{channel}.png", "masks": "t9"},

@@ -60,7 +60,7 @@ REASONS = {
     "unreadable": "unreadable",
     "other_classes": "of other classes",
     "conflicting_labels": "stored again under another label",
-    "copies_of_held_out": "the same as a held-out sample",
+    "copies_of_held_out": "the same as a held-out sample, or of its group",
     "too_short": "shorter than a window",
     "too_near": "too near to a sample of another split",
     "trained_on": "not tested, as they, a duplicate or a group of their name were trained on",

@@ -34,6 +34,8 @@ from keras_capsnet.utils.text import clean_name
 # A class only trains if a gap around the held-out windows would leave it less than this share.
 _FEWEST_KEPT, _DRAWS = 0.1, 10
 
+_MOST_LOST = 0.2
+
 # Each held-out split, and the splits that must give way to it.
 _GIVE_WAY = {"test": ("train", "validation"), "validation": ("train",)}
 
@@ -196,7 +198,10 @@ def _draw_one_split(draft: _Draft, selection: DataRecipe) -> None:
         raise UserError(
             f"The data has no training split, only: {some(np.unique(manifest['given']))}."
         )
-    _require_whole_groups(manifest, manifest["given"])
+    is_held_out = np.isin(clusters, clusters[manifest["given"] != "train"])
+    # A few training samples give way to a group that we found. A declared one must be corrected.
+    if not manifest.grouped_by or is_held_out[manifest["given"] == "train"].mean() > _MOST_LOST:
+        _require_whole_groups(manifest, manifest["given"])
     for held_out, others in _GIVE_WAY.items():
         is_duplicate = np.isin(clusters, clusters[draft.splits[0] == held_out])
         draft.leave_out(is_duplicate & np.isin(draft.splits[0], others), "copies_of_held_out")

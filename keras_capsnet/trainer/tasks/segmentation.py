@@ -174,11 +174,10 @@ class Segmentation(Task):
 
     def test_selection(self, selection: DataRecipe, trained: DataRecipe) -> DataRecipe:
         masks = selection.masks or ANY_MASKS
-        meant = {
-            "ignore_value": trained.ignore_value,
-            "mask_values": trained.mask_values or "classes",
-        }
-        return replace(selection, masks=masks, **meant)
+        values = trained.mask_values or "classes"
+        return replace(
+            selection, masks=masks, ignore_value=trained.ignore_value, mask_values=values
+        )
 
     def write_report(
         self, path: Path, evaluated: Evaluated, folds: np.ndarray, tester: Callable[[int], Any]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources import pattern
+from keras_capsnet.trainer.data.sources.mask_folders import has_table_of_classes
 from keras_capsnet.trainer.data.sources.masks import (
     ANY_MASKS,
     is_mask_file,
@@ -27,10 +28,8 @@ Case = dict[str, Path]
 
 
 def read(place: Place) -> Manifest | None:
-    """Read a folder for each case, in which every case has the same channels and one is a mask."""
-    cases = (
-        {folder: _channels_in(folder) for folder in _innermost(place.path)} if place.nest else {}
-    )
+    """Read cases that have the same channels, of which one is a mask."""
+    cases = _cases_in(place.nest[-1]) if place.nest else {}
     forms = Counter(frozenset(case) for case in cases.values() if len(case) > 1)
     channels, count = forms.most_common(1)[0] if forms else (frozenset(), 0)
     # Numbers are frames or slices, and a mask that adds to one file's name is that file's alone.
@@ -39,7 +38,7 @@ def read(place: Place) -> Manifest | None:
         return None
     whole = [case for case in cases.values() if case.keys() == channels]
     masks = _mask_channel(place, whole)
-    if not masks:
+    if not masks or (not place.flags.masks and has_table_of_classes(place)):
         return None
 
     root = place.nest[-1]
@@ -60,6 +59,15 @@ def read(place: Place) -> Manifest | None:
     form = f"{'CLASS/' if has_classes else ''}CASE/CHANNEL"
     flags = replace(place.flags, masks="" if has_classes else masks)
     return pattern.manifest_of(replace(place, flags=flags), root, form, inputs, targets)
+
+
+def _cases_in(root: Path) -> dict[Path, Case]:
+    """Each case has a folder. Without any folders, its files share all but their last word."""
+    cases = {folder: _channels_in(folder) for folder in _innermost(root)}
+    for path in filter(is_mask_file, () if cases else visible(root)):
+        case, _, channel = stem_of(path).rpartition("_")
+        cases.setdefault(root / case, {})[channel.casefold()] = path
+    return cases
 
 
 def _innermost(folder: Path, depth: int = 5) -> list[Path]:

@@ -62,6 +62,8 @@ class FileList:
         self.splits: set[str] = set()
         self.class_folders: list[Path] = []
         self._missing: list[str] = []
+        #: The table of each other column, if that table counts only once the column does.
+        self._offers: dict[str, str] = {}
 
     def add_folder(self, folder: Path, samples: dict[Path, Sample], form: str, split: str) -> None:
         """Add a folder's samples. `form` and `split` describe it."""
@@ -74,7 +76,10 @@ class FileList:
 
     def add_table(self, table: Table) -> None:
         """Add what a table says. Only one with labels adds samples."""
-        self.tables.append(table)
+        if table.labels or table.all_splits or table.group is not None:
+            self.tables.append(table)
+        else:
+            self._offers |= dict.fromkeys(table.other_columns(), self.place.name_of(table.path))
         self.splits |= table.all_splits
         index = _numbered_paths(table.index) if table.index else {}
         spellings: dict[str, str] = {}
@@ -132,6 +137,7 @@ class FileList:
             manifest = with_masks_from(manifest, mask_folders)
             parts.append(f"masks in {some(map(self.place.name_of, mask_folders))}")
         manifest = manifest.with_left_out(self._files(self._missing), "missing")
+        manifest.cache["offers"] = self._offers
         metadata = [path for table in self.tables for path in (table.path, table.index) if path]
         return with_unused(manifest, self.place, parts, metadata, roles_in(self.tables))
 

@@ -42,7 +42,7 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
         return manifest
     folds = [each for each in found if each.word.endswith("fold")]
     if folds and flags.split_column != "none" and not manifest.folds:
-        manifest = _with_folds(manifest, folds[0], flags)
+        manifest = _using(_with_folds(manifest, folds[0], flags), folds[0])
     if any(manifest["group"]) or flags.group_column:
         return manifest
 
@@ -58,7 +58,14 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
         best = _outermost(candidates)
         groups = np.where(groups == "", best.groups(), groups)
         chosen.append(str(best.identifier))
+        manifest = _using(manifest, best.identifier)
     return replace(manifest.assign(group=groups), grouped_by=" or ".join(chosen))
+
+
+def _using(manifest: Manifest, identifier: Identifier) -> Manifest:
+    """Return the manifest without the table of an identifier among what is unused."""
+    table = manifest.cache.get("offers", {}).get(OTHER_PREFIX + identifier.column)
+    return replace(manifest, unused=tuple(name for name in manifest.unused if name != table))
 
 
 def _with_folds(manifest: Manifest, folds: Identifier, flags: DataRecipe) -> Manifest:
@@ -195,9 +202,9 @@ class _Candidate:
         values = self.identifier.values
         given = self.manifest["given"]
         files = [name.rpartition("/")[2] for name in self.manifest["name"]]
-        table = pd.DataFrame({"key": self.keys, "label": self.manifest["label"], "file": files})
-        is_again = table.duplicated() & ~table.assign(split=given).duplicated()
-        if is_again.any() and not (self.is_person or self.identifier.column):
+        samples = list(zip(self.keys, self.manifest["label"], files, strict=True))
+        is_again = len(set(samples)) < len(set(zip(samples, given, strict=True)))
+        if is_again and not (self.is_person or self.identifier.column):
             return np.where(self.has_value, given + " " + values, "")
         return values
 

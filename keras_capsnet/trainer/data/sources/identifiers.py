@@ -107,32 +107,36 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
         called = {row: x["person"] or x["word"] or "" for row, x in parts.items()}
         is_numbered = sum(called[row] != x[0] for row, x in parts.items()) > len(parts) / 2
         row = next(iter(parts))
-        pattern = _pattern(paths[row], place, varied, manifest["label"][row])
-        at_place = partial(Identifier, pattern=pattern, is_folder=is_folder)
+        pattern = partial(_pattern, paths[row], place, varied, manifest["label"][row])
         if len(set(called.values())) > 1:  # As in alice_01 and bob_01.
-            yield at_place(spread(called), "", False, is_last=is_last and not is_numbered)
+            ends = is_last and not is_numbered
+            yield Identifier(spread(called), "", False, "", pattern(0), is_folder, ends)
         if is_numbered:
             word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
             values = spread({row: part[0] for row, part in parts.items()})
-            yield at_place(values, word, True, is_last=is_last)
+            yield Identifier(values, word, True, "", pattern(-1), is_folder, is_last)
 
 
 def _pattern(
-    path: dict[Position, Part], chosen: Position, varied: Sequence[Position], label: Sequence[str]
+    path: dict[Position, Part],
+    chosen: Position,
+    varied: Sequence[Position],
+    label: Sequence[str],
+    piece: int,
 ) -> str:
-    """Return a path with {group} in the `chosen` place, and a star for all else that varies."""
+    """Return a path with {group} for a `piece` of the `chosen` part, and stars for what varies."""
     text = path[chosen].string
     for place in reversed([each for each in varied if each in path]):
         part = path[place]
+        pieces = ["*" if x.isalnum() else x for x in re.split(r"([\W_])", part[0])]
+        if place == chosen:
+            pieces[piece] = "{group}"
         # Without a separator in front, only its word tells where a part begins.
-        is_joined = text[: part.start()][-1:].isalnum()
-        start = part.end("word") if is_joined and part["word"] else part.start()
-        text = text[:start] + ("{group}" if place == chosen else "*") + text[part.end() :]
-    folders = (
-        x if x not in map(str.casefold, label) and not split_within(x) else "*"
-        for x in text.split("/")
-    )
-    return "/".join(folders)
+        word = part["word"] if text[: part.start()][-1:].isalnum() else None
+        text = text[: part.start()] + (word or "") + "".join(pieces) + text[part.end() :]
+    *folders, file = text.split("/")
+    classes = set(map(str.casefold, label))
+    return "/".join([*("*" if x in classes or split_within(x) else x for x in folders), file])
 
 
 def names_within(path: str) -> set[str]:

@@ -23,6 +23,7 @@ from keras_capsnet.trainer.data.sources.masks import (
 )
 from keras_capsnet.trainer.data.sources.metadata import add_metadata
 from keras_capsnet.trainer.data.sources.names import (
+    Unclear,
     are_numbered_subjects,
     role_of,
     split_within,
@@ -47,8 +48,11 @@ def read(place: Place) -> Manifest | None:
         splits = {part: _split_in(part, root) for each in pairs for part in _parts(each, given)}
         if not splits or (not are_wanted and any(map(_has_classes, splits))):
             continue
-        if not are_wanted and _has_table_of_classes(place):
+        if not are_wanted and has_table_of_classes(place):
             return None
+        if place.flags.masks in ("", ANY_MASKS):
+            for inputs, own in pairs.items():
+                _require_no_rival(place, inputs, own)
         masks = [*dict.fromkeys(pairs.values())]
         masks = masks if not given or given in masks else [given]
         return _of_channels(place, root, splits, masks) or _manifest(place, root, splits, masks)
@@ -112,36 +116,55 @@ def _pairs_in(place: Place, root: Path, given: Path | None) -> dict[Path, Path]:
 
 
 def _siblings(place: Place, parent: Path) -> Iterator[tuple[Path, Path]]:
-    folders = subfolders(parent)
-    for folder in folders:
+    """Yield each folder of inputs, with that of its masks or else the `parent`."""
+    for folder in subfolders(parent):
         role = role_of(folder.name)
-        split = _split_of(folder.name)
         is_named = bool(_INPUTS.fullmatch(role))
-        if not (is_named or (split and not role)) or not any(place.samples_in(folder)):
+        if not (is_named or (_split_of(folder.name) and not role)):
             continue
-        beside = [each for each in folders if each != folder and _split_of(each.name) == split]
-        masks = {each.name: each for each in beside if _holds_masks_of(place, each, folder)}
-        if place.flags.masks not in ("", ANY_MASKS) and (is_named or masks):
-            yield folder, masks.get(Path(place.flags.masks).name, parent)
-        elif masks and (place.flags.masks or not _has_classes(folder)):
-            if place.flags.masks or not _has_table_of_classes(place):
-                yield folder, masks[the_only_masks(place, list(masks))]
-        elif is_named and place.flags.masks:
-            yield folder, parent
+        masks = [each for each in _beside(folder) if _holds_masks(place, each, folder)]
+        chosen = [each for each in masks if each.name == Path(place.flags.masks).name]
+        if (masks or (is_named and place.flags.masks)) and any(place.samples_in(folder)):
+            yield folder, (chosen or masks or [parent])[0]
 
 
-def _holds_masks_of(place: Place, folder: Path, inputs: Path) -> bool:
+def _beside(inputs: Path) -> list[Path]:
+    """Return the other folders of the same split. Pascal VOC's numbered objects do not count."""
+    others = [
+        x for x in subfolders(inputs.parent) if x.name not in (inputs.name, "SegmentationObject")
+    ]
+    return [each for each in others if _split_of(each.name) == _split_of(inputs.name)]
+
+
+def _holds_masks(place: Place, folder: Path, inputs: Path) -> bool:
     """A folder of masks is named so, or has a flat image for each input."""
-    files = [path for path in walk(folder) if is_mask_file(path)]
+    files = list(filter(is_mask_file, walk(folder)))
     if not files or may_hold_masks(folder.name):
         return bool(files)
-    # Pascal VOC has its masks again with a number for each object.
-    if _INPUTS.fullmatch(role_of(folder.name)) or folder.name == "SegmentationObject":
-        return False
-    if not looks_like_masks(files):
-        return False
+    is_flat = not _INPUTS.fullmatch(role_of(folder.name)) and looks_like_masks(files)
+    return is_flat and _goes_with(place, folder, inputs)
+
+
+def _goes_with(place: Place, folder: Path, inputs: Path) -> bool:
+    """Return whether most of a folder's files are named after one of the inputs."""
+    files = list(filter(is_mask_file, walk(folder)))
     paths = list(place.samples_in(inputs))
     return len(paired(paths, list(map(stem_of, paths)), files, place.root)) > len(files) / 2
+
+
+def _require_no_rival(place: Place, inputs: Path, masks: Path) -> None:
+    """Raise for another folder that may hold the masks, or more channels."""
+    beside = _beside(inputs) if masks.parent == inputs.parent and masks != inputs else []
+    rivals = [each for each in beside if _holds_masks(place, each, inputs)]
+    the_only_masks(place, [each.name for each in rivals or [masks]])
+    more = [each.name for each in beside if each != masks and _goes_with(place, each, inputs)]
+    if more and not place.flags.masks:
+        above = "{split}/" if inputs.parent not in place.nest else ""
+        raise Unclear(
+            f"In {place.path}, {some(more)} may hold more channels of {inputs.name}. To leave them "
+            f"out, pass `masks={masks.name}`. To use them, pass "
+            f"`pattern={above}{{channel}}/{{case}}.*` too."
+        )
 
 
 def _parts(inputs: Path, masks: Path | None) -> list[Path]:
@@ -166,7 +189,7 @@ def _has_classes(folder: Path) -> bool:
     return sum(not are_numbered_subjects([name]) for name in names) > 1
 
 
-def _has_table_of_classes(place: Place) -> bool:
+def has_table_of_classes(place: Place) -> bool:
     for folder in place.nest if place.flags.file_column != "none" else ():
         finder = Finder(place, folder)
         for path in table_files(folder):

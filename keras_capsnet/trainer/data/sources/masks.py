@@ -130,7 +130,7 @@ def with_masks_from(manifest: Manifest, folders: Sequence[Path]) -> Manifest:
     """Give each input its masks. One may go on in more files."""
     inputs = [located(manifest.root, file) for file in manifest["file"]]
     # The files of a case's channels have its name in them, and its mask has no more than that.
-    stems = manifest["case"] if "case" in manifest.table else list(map(stem_of, inputs))
+    stems = list(manifest["case"] if "case" in manifest.table else map(stem_of, inputs))
     files = {path for folder in folders for path in walk(folder) if is_mask_file(path)}
     found = paired(inputs, stems, sorted(files - set(inputs)), manifest.root)
     columns = [

@@ -166,7 +166,9 @@ class Sheet:
         if flags.group_column:
             found = list(filter(None, [self._called(flags.group_column)]))
         self._take(split, *found)
-        table.others = [each.place for each in self.columns if each.recurs]
+        table.others = [
+            each.place for each in self.columns if each.recurs and not each.is_named_label
+        ]
         if not found:
             return None
         # Lesions lie within patients, and it is the patients that must stay together.
