@@ -142,6 +142,17 @@ def test_spellings_of_a_subject_are_one_and_a_later_file_of_it_counts_as_seen(tm
     assert new.manifest["name"][is_seen].tolist() == ["a/patient 3 again.png"]
 
 
+def test_numbers_of_any_length_and_spelling_line_up(tmp_path):
+    subject_of = {}
+    for s, t in np.ndindex(12, 3):
+        name = f"{'ab'[s % 2]}/rat{'_' * (t % 2)}{5**s}-{('A0SK', '3C', 'BH')[t]}.png"
+        save(tmp_path / name)
+        subject_of[name] = s
+    data = prepared(tmp_path)
+    assert_whole(data, subject_of)
+    assert len(set(data.manifest.clusters)) == 12
+
+
 def test_given_splits_may_count_afresh_but_not_share_a_subject(tmp_path):
     for split in ("train", "test"):
         write(tmp_path / "afresh" / split, "{label}/shot{s}_{t}")

@@ -55,7 +55,8 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
             candidates = [each for each in candidates if each.lies_within(folds[0].values)]
         if not candidates:
             break
-        best = _outermost(candidates)
+        most = max(each.rows.sum() for each in candidates)
+        best = _outermost([x for x in candidates if x.is_person or x.rows.sum() > most / 2])
         groups = np.where(groups == "", best.groups(), groups)
         chosen.append(str(best.identifier))
         manifest = _using(manifest, best.identifier)
@@ -139,11 +140,20 @@ class _Candidate:
     @property
     def is_weak(self) -> bool:
         """Whether it counts only if nothing else does."""
-        return self.is_counter or not (self.count >= _MANY or self.is_tied or self.is_named)
+        is_bare_end = self.identifier.is_last and not self.identifier.word
+        is_usual = self.is_named or (self.count >= _MANY and not is_bare_end)
+        return self.is_counter or not (is_usual or self.is_tied)
+
+    def counts(self) -> bool:
+        """Return whether its numbers run from 0 or 1 without a gap, as a counter's do."""
+        ends = {group_key(value).split()[-1] for value in set(self.identifier.values[self.rows])}
+        return ends <= set(map(str, range(len(ends) + 1)))
 
     def is_plausible(self) -> bool:
         """Return whether it may name subjects, recordings or the like."""
-        if self.count < 2 or self._shared("key") < 0.1 or self._is_label():
+        # Further on in a name, a few samples share a number by chance.
+        is_later = not (self.identifier.is_first or self.identifier.column or self.is_person)
+        if self.count < 2 or self._shared("key") < (0.5 if is_later else 0.1) or self._is_label():
             return False
         if self.is_person:
             return True
@@ -170,8 +180,10 @@ class _Candidate:
         recurs = self._shared("key", "label") >= 0.1
         if self.is_named or (self.is_tied and not (self.is_counter or self._counts_a_class())):
             return True
-        if identifier.is_last:
-            return is_worded and recurs and self.count >= _MANY and not self._counts_a_class()
+        if identifier.is_last:  # A counter starts again only a few times, as for each breed.
+            is_common = self.table.groupby(["key", "label"]).size().mean() >= _MANY
+            is_likely = (is_worded and recurs) or (is_common and not self.is_counter)
+            return is_likely and self.count >= _MANY and not self._counts_a_class()
         if self.count < _MANY:
             return self.count > 2 and (is_worded or (identifier.is_folder and not self.is_counter))
         return recurs or is_worded
@@ -234,4 +246,4 @@ def _is_as_likely(later: _Candidate, first: _Candidate) -> bool:
     if later.is_tied:
         return bool(has_word or later.count >= min(_MANY, first.count))
     is_settled = first.is_named or first.is_weak or first.identifier.is_folder
-    return bool(has_word and later.count > first.count and not is_settled)
+    return bool(has_word and later.count > first.count and not is_settled and first.counts())

@@ -1,7 +1,7 @@
 """What may identify a sample's subject: each part of its path, and each unused column."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,21 +14,24 @@ from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest
 from keras_capsnet.trainer.data.sources.names import split_within, words
 
 _DATE = r"(?:19|20)\d\d-\d\d-\d\d(?!\d)"
-_HASH = r"(?<![a-z\d])(?=[a-f]*\d)[a-f\d]{6,}(?![a-z\d])"
+_HASH = r"(?<![a-z\d])(?=[a-f]*\d)[a-f\d]{6,}(?:(?:-[a-f\d]{4}){3}-[a-f\d]{12})?(?![a-z\d])"
 # A part is one of those, or a word and a number of which either may be missing.
 _PART = re.compile(
     rf"(?P<date>{_DATE})|{_HASH}"
     rf"|(?P<person>{PERSON})[_ -]?(?:{_HASH}|[a-z]?\d+)"
-    rf"|(?P<word>[^\W\d_]+)(?:[_ -]?(?!{_DATE}|{_HASH})\d+)?"
+    rf"|(?P<word>[^\W\d_]+)(?:[_ -]?(?!{_DATE})(?:{_HASH}|\d+))?"
     r"|\d+"
 )
+# The same groups, for all that lies between two separators.
+_CODE = re.compile(r"(?P<date>)(?P<person>)(?P<word>)[^\W_]+")
 _ENDING = re.compile(r"(\.nii)?\.[a-z]\w*$")
 _ID_HEADING = re.compile(r"u?u?id|no|nr|number|code")
 _ID_CELL = re.compile(r"(?i)[^\W\d_].*\d.*|[a-f\d]{16,}")
 _LABEL_HEADING = re.compile(r"(?i)label|class|categor")
 
-#: The depth of a part's folder, which is infinite for the file itself, and its place there.
-Position = tuple[float, int]
+#: The depth of a part's folder, which is infinite for the file itself, its piece of that name
+#: between separators, and its place in the piece.
+Position = tuple[float, int, int]
 Part = re.Match[str]
 
 
@@ -49,6 +52,8 @@ class Identifier:
     is_folder: bool = False
     #: Whether nothing that varies follows it in the paths, as with a counter.
     is_last: bool = False
+    #: Whether nothing that varies comes before it in the paths.
+    is_first: bool = False
 
     @property
     def flag(self) -> str:
@@ -79,17 +84,17 @@ def in_columns(manifest: Manifest) -> Iterator[Identifier]:
 
 def in_paths(manifest: Manifest) -> Iterator[Identifier]:
     """Yield each place in the paths whose text varies, from left to right."""
-    paths = list(map(_parts, manifest["name"], manifest["label"]))
+    paths = _with_whole_codes(list(map(_parts, manifest["name"], manifest["label"])))
     is_trained = manifest["given"] == "train"
     # A test split may be named in a way of its own, so that its places mean something else.
-    forms = {tuple(path) for path, trains in zip(paths, is_trained, strict=True) if trains}
+    forms = {frozenset(path) for path, trains in zip(paths, is_trained, strict=True) if trains}
     places: dict[Position, dict[int, Part]] = defaultdict(dict)
     people: dict[int, Part] = {}
     for row, path in enumerate(paths):
         for place, part in path.items():
             if part["person"]:
                 people.setdefault(row, part)
-            if not forms or tuple(path) in forms:
+            if not forms or frozenset(path) in forms:
                 places[place][row] = part
 
     def spread(texts: dict[int, str]) -> np.ndarray:
@@ -100,21 +105,39 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
         yield Identifier(spread({row: part[0] for row, part in people.items()}), word, True)
     varied = [place for place in sorted(places) if len({x[0] for x in places[place].values()}) > 1]
     last = {row: place for place in varied for row in places[place]}
+    first = {row: place for place in reversed(varied) for row in places[place]}
     for place in varied:
         parts = places[place]
         is_folder = place[0] < np.inf
         is_last = not is_folder and sum(last[row] == place for row in parts) > len(parts) / 2
+        is_first = sum(first[row] == place for row in parts) > len(parts) / 2
         called = {row: x["person"] or x["word"] or "" for row, x in parts.items()}
         is_numbered = sum(called[row] != x[0] for row, x in parts.items()) > len(parts) / 2
         row = next(iter(parts))
         pattern = partial(_pattern, paths[row], place, varied, manifest["label"][row])
         if len(set(called.values())) > 1:  # As in alice_01 and bob_01.
             ends = is_last and not is_numbered
-            yield Identifier(spread(called), "", False, "", pattern(0), is_folder, ends)
+            yield Identifier(spread(called), "", False, "", pattern(0), is_folder, ends, is_first)
         if is_numbered:
             word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
             values = spread({row: part[0] for row, part in parts.items()})
-            yield Identifier(values, word, True, "", pattern(-1), is_folder, is_last)
+            yield Identifier(values, word, True, "", pattern(-1), is_folder, is_last, is_first)
+
+
+def _with_whole_codes(paths: list[dict[Position, Part]]) -> list[dict[Position, Part]]:
+    """Pieces such as A0SK and 3C mix letters and digits freely, so their parts mean nothing."""
+    counts = Counter(place for path in paths for place in path)
+    codes = {x[:2] for x in counts if x[2] and counts[x] < counts[(*x[:2], 0)]}
+    for path in paths if codes else ():
+        for place in [each for each in path if each[:2] in codes]:
+            part = path.pop(place)
+            if not place[2]:
+                path[place] = part if not part[0].isalnum() or part["person"] else _code_at(part)
+    return paths
+
+
+def _code_at(part: Part) -> Part:
+    return _CODE.match(part.string, part.start()) or part
 
 
 def _pattern(
@@ -153,9 +176,13 @@ def _parts(name: str, label: Sequence[str]) -> dict[Position, Part]:
     classes = {each.casefold() for each in label}
     *folders, file = re.finditer("[^/]+", _ENDING.sub("", path) or path)
     kept = [x for x in folders if x[0] not in classes and not split_within(x[0])]
+    said = {word for each in classes for word in re.findall(r"[^\W\d_]+", each)}
     found = {}
-    for depth, name_of_one in (*enumerate(kept), (np.inf, file)):
-        parts = _PART.finditer(path, *name_of_one.span())
-        others = (x for x in parts if x[0] not in classes or x[0].isdecimal())
-        found.update({(depth, place): part for place, part in enumerate(others)})
+    for depth, one in (*enumerate(kept), (np.inf, file)):
+        piece, place, end = 0, 0, -1
+        for part in _PART.finditer(path, *one.span()):
+            if part[0] not in said:
+                piece, place = (piece, place + 1) if part.start() == end else (piece + 1, 0)
+                found[depth, piece, place] = part
+                end = part.end()
     return found
