@@ -235,6 +235,19 @@ def test_a_class_of_one_recording_is_split_in_time_and_its_manifest_followed(tmp
     assert_same(data, prepared(tmp_path / "m.csv"))
 
 
+def test_new_windows_that_overlap_trained_ones_count_as_seen():
+    recordings = RNG.normal(size=(24, 200))
+    labels = np.arange(24) % 2
+    old = prepared((recordings[:, 64:128], labels))
+    past = TrainedOn.of(old.dataset, np.ones(24, bool))
+    starts = np.tile([0, 30, 100, 130], 6)
+    new = prepared(
+        (np.array([x[i : i + 64] for x, i in zip(recordings, starts, strict=True)]), labels)
+    )
+    is_seen = past.among(new.dataset, new.manifest.clusters)
+    assert is_seen.tolist() == np.isin(starts, [30, 100]).tolist()
+
+
 def test_steady_tones_do_not_overlap():
     steps = np.arange(200) + RNG.integers(100, size=(40, 1))
     x = np.sin(steps * np.pi / np.repeat([12, 20], 20)[:, None]) * RNG.uniform(1, 2, (40, 1))

@@ -18,7 +18,7 @@ from keras_capsnet.trainer.data.manifest import (
     group_key,
     plain_group,
 )
-from keras_capsnet.trainer.data.overlaps import in_series, overlapping
+from keras_capsnet.trainer.data.overlaps import ends_of, holding, in_series, overlapping
 from keras_capsnet.trainer.data.sources.identifiers import names_within
 
 NO_PAIRS = np.zeros((2, 0), int)
@@ -102,7 +102,8 @@ class TrainedOn:
     #: A digest of each sample at the model's size.
     inputs: np.ndarray = field(default_factory=lambda: digests_of([]))
     marks: Marks = field(default_factory=lambda: Marks.joined([]))
-    #: A digest of the name of each group, and of each file as its augmented duplicates keep it.
+    #: A digest of the name of each group, of each file as its augmented duplicates keep it, and
+    #: of the ends of each sample.
     groups: np.ndarray = field(default_factory=lambda: digests_of([]))
     #: Whether it is known to have learned from nothing else.
     is_complete: bool = True
@@ -115,6 +116,7 @@ class TrainedOn:
         if _has_file_names(manifest):
             as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
             names += [as_any[chosen], as_duplicate[chosen & is_duplicate]]
+        names.append(ends_of([dataset.traces[row] for row in rows]))
         groups = np.unique(np.concatenate(names))
         return cls(dataset.samples.take(rows).digests(), dataset.marks.take(rows), groups)
 
@@ -140,7 +142,7 @@ class TrainedOn:
             return np.zeros(len(manifest), bool)
         seen = np.isin(dataset.samples.digests(), self.inputs)
         seen |= np.isin(dataset.marks.digests, self.inputs)
-        seen |= self._in_its_groups(manifest)
+        seen |= self._in_its_groups(manifest) | holding(dataset.traces, self.groups)
         if _has_file_names(manifest):  # Two files are one only if either is named as a duplicate.
             as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
             seen |= np.isin(np.where(is_duplicate, as_any, as_duplicate), self.groups)

@@ -4,8 +4,8 @@ Windows and tiles that overlap repeat each other's values along a line. Slices a
 but each looks like the next.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from keras_capsnet.utils.text import in_natural_order
 
 # A line's start is looked up by whether it bends up or down at each of so many steps.
 _FEWEST_BENDS, _MOST_BENDS = 14, 30
+_END = _FEWEST_BENDS + 2
 # A start with fewer distinct values than this may recur by chance.
 _DISTINCT = 10
 # What rounding may change of a slope, once each window is on a scale of its own.
@@ -52,12 +53,53 @@ def traces_of(samples: np.ndarray, marks: Marks) -> list[Trace]:
 def overlapping(traces: Sequence[Trace]) -> np.ndarray:
     """Return pairs of rows, as (2, pairs), of which the second begins within the first."""
     pairs = [np.zeros((2, 0), int)]
+    pairs += [rows[_continued(lines)] for rows, lines in _lines_by_length(traces)]
+    return np.concatenate(pairs, axis=1)
+
+
+def ends_of(traces: Sequence[Trace]) -> np.ndarray:
+    """Return a digest of the first values of each line, and one of the last."""
+    found = [np.zeros(0, "uint64")]
+    for _, lines in _lines_by_length(traces):
+        for side, end in enumerate((lines[:, :_END], lines[:, -_END:])):
+            found.append(_digests(end[_is_varied(end)], side).ravel())
+    return np.concatenate(found)
+
+
+def holding(traces: Sequence[Trace], ends: np.ndarray) -> np.ndarray:
+    """Mark the samples within which another begins or ends. `ends_of` gave the `ends`."""
+    holds = np.zeros(len(traces), bool)
+    for rows, lines in _lines_by_length(traces):
+        for side, inner in enumerate((lines[:, 1:], lines[:, :-1])):
+            holds[rows] |= _is_among(_digests(inner, side), ends).any(axis=1)
+    return holds
+
+
+def _lines_by_length(traces: Sequence[Trace]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for lines in zip(*(trace.lines for trace in traces), strict=True):
         lengths = pd.Series(list(map(len, lines)))
         for length, rows in lengths.groupby(lengths).indices.items():
-            if length >= 2 * _FEWEST_BENDS and len(rows) > 1:
-                pairs.append(rows[_continued(np.array([lines[row] for row in rows], "float32"))])
-    return np.concatenate(pairs, axis=1)
+            if length >= 2 * _FEWEST_BENDS:
+                yield rows, np.array([lines[row] for row in rows], "float32")
+
+
+def _digests(lines: np.ndarray, salt: int) -> np.ndarray:
+    """Return a number for each stretch, which only equal values share."""
+    bits = lines.view("uint32")
+    digests = np.full((len(lines), lines.shape[1] - _END + 1), salt, "uint64")
+    for step in range(_END):
+        digests *= np.uint64(0x9E3779B97F4A7C15)
+        digests += bits[:, step : step + digests.shape[1]]
+    return digests
+
+
+def _is_varied(stretches: np.ndarray) -> np.ndarray:
+    return np.asarray((np.diff(np.sort(stretches), axis=1) > 0).sum(axis=1) >= _DISTINCT)
+
+
+def _is_among(numbers: np.ndarray, others: Any) -> np.ndarray:
+    """Unlike NumPy, pandas looks them up without sorting."""
+    return np.reshape(pd.Series(numbers.ravel()).isin(others).to_numpy(), numbers.shape)
 
 
 def _continued(lines: np.ndarray) -> np.ndarray:
@@ -65,9 +107,8 @@ def _continued(lines: np.ndarray) -> np.ndarray:
     count, length = lines.shape
     bends = int(np.clip(length // 4 - 2, _FEWEST_BENDS, _MOST_BENDS))
     starts = lines[:, : bends + 2]
-    is_varied = (np.diff(np.sort(starts), axis=1) > 0).sum(axis=1) >= _DISTINCT
     codes = _codes(starts, bends)[:, 0]
-    wanted = pd.DataFrame({"code": codes, "second": range(count)})[is_varied]
+    wanted = pd.DataFrame({"code": codes, "second": range(count)})[_is_varied(starts)]
 
     # The more lines there are, the more codes are equal by chance. So they are sifted in bulk.
     pairs = [np.zeros((2, 0), int)]
@@ -77,8 +118,7 @@ def _continued(lines: np.ndarray) -> np.ndarray:
         later = _codes(lines[top : top + step, 1:], bends)
         repeats = np.sum(later == codes[top : top + step, None], axis=1)
         is_periodic[top : top + step] = repeats > 2
-        is_wanted = pd.Series(later.ravel()).isin(wanted["code"]).to_numpy()
-        first, offset = np.nonzero(is_wanted.reshape(later.shape))
+        first, offset = np.nonzero(_is_among(later, wanted["code"]))
         found = pd.DataFrame({"code": later[first, offset], "first": first + top, "at": offset + 1})
         found = found.groupby("code").head(_TRIES).merge(wanted, on="code")
         for at, own in found[found["first"] != found["second"]].groupby("at"):
@@ -102,10 +142,10 @@ def _codes(lines: np.ndarray, bends: int) -> np.ndarray:
 
 def _are_equal(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Return which lines have the same slopes, up to their scale."""
-    slopes = [np.diff(each, axis=1).astype("float64") for each in (one, other)]
-    a, b = (each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-300) for each in slopes)
+    slopes = [np.diff(each, axis=1) for each in (one, other)]
+    a, b = (each / (np.abs(each).mean(axis=1, keepdims=True) + 1e-30) for each in slopes)
     is_close = np.abs(a - b) <= _ROUNDING * np.abs(a)
-    return np.asarray((is_close.mean(axis=1) > 0.9) & (np.linalg.norm(a - b, axis=1) < _ROUNDING))
+    return np.asarray((is_close.mean(axis=1) > 0.9) & (np.abs(a - b).mean(axis=1) < _ROUNDING))
 
 
 def in_series(manifest: Manifest, traces: Sequence[Trace]) -> np.ndarray:
@@ -131,10 +171,12 @@ def in_series(manifest: Manifest, traces: Sequence[Trace]) -> np.ndarray:
 
 def _runs(manifest: Manifest) -> list[np.ndarray]:
     """Return the rows of each class in each folder, in the order of their names."""
-    names = manifest["name"]
-    places = {name: place for place, name in enumerate(in_natural_order(names))}
-    table = pd.DataFrame({"place": [places[name] for name in names], "given": manifest["given"]})
-    table["folder"] = pd.factorize(np.array([x.rpartition("/")[0] for x in names], object))[0]
+    table = pd.DataFrame({"place": range(len(manifest)), "given": manifest["given"], "folder": 0})
+    if manifest.shared("row") < 0:
+        names = manifest["name"]
+        places = {name: place for place, name in enumerate(in_natural_order(names))}
+        table["place"] = [places[name] for name in names]
+        table["folder"] = pd.factorize(np.array([x.rpartition("/")[0] for x in names], object))[0]
     table["label"] = 0 if manifest.shared("mask_form") else pd.factorize(manifest["label"])[0]
     runs = table.sort_values("place").groupby(["given", "folder", "label"])
     return [own.index.to_numpy() for _, own in runs if len(own) >= 6]
