@@ -82,6 +82,11 @@ def is_called_by_another(layer: keras.Layer) -> bool:
     return layer._get_call_context().entry_layer not in (None, layer)
 
 
+def excludes(optimizer: keras.Optimizer) -> bool:
+    """Return whether `exclude_from_weight_decay` was called. An optimizer's config omits that."""
+    return hasattr(optimizer, "_exclude_from_weight_decay")
+
+
 def runs_on_cpu(op: str) -> bool:
     """Return whether TensorFlow has a CPU kernel for `op`. Nothing public lists the kernels."""
     from tensorflow.python.framework import kernels

@@ -108,7 +108,7 @@ def default_optimizer(model: keras.Model, preset: str | None) -> Any:
 
 def _optimizer(model: keras.Model, schedule: ScheduleRecipe, rates: Any) -> keras.Optimizer:
     weight_decay = schedule.weight_decay or None
-    if schedule.optimizer == "adam":
+    if schedule.optimizer != "muon":
         return FusedAdam(rates, weight_decay=weight_decay)
     routed = [layer.name for layer in _compat.all_layers(model) if isinstance(layer, Routed)]
     return ConvMuon(rates, weight_decay=weight_decay, exclude_layers=routed)

@@ -17,13 +17,15 @@ from keras_capsnet.export.publish import writing_to
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.device import tracing_for
 from keras_capsnet.utils.atomic import replacing
+from keras_capsnet.utils.outputs import require_replaceable
 
 
 def file_path(path: str | os.PathLike[str], suffix: str) -> Path:
-    """Return `path`, unless it is a folder."""
+    """Return `path`, unless it is a folder or someone else's file."""
     path = Path(path)
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as {path / f'model{suffix}'}.")
+    require_replaceable(path, "input_contract")  # Both formats hold that name of `metadata`.
     return path
 
 

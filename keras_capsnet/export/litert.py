@@ -30,8 +30,8 @@ def export_litert(
     """Write `model` as one LiteRT file of built-in ops, and return its path.
 
     It maps float32 `images`, in a batch of any size, to `scores`. The file appears whole, in the
-    place of any file at `path`, and only after LiteRT's interpreter has agreed with `predict`.
-    It needs the `litert` extra.
+    place of an earlier export at `path`, and only after LiteRT's interpreter has agreed with
+    `predict`. It needs the `litert` extra.
 
     Args:
         model, class_names, value_range: As in `export_saved_model`.

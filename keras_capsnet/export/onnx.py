@@ -33,7 +33,7 @@ def export_onnx(
     """Write `model` as one ONNX file, and return its path.
 
     It maps float32 `images`, in a batch of any size, to `scores`. The file appears whole, in the
-    place of any file at `path`, and only after ONNX Runtime has agreed with `predict`.
+    place of an earlier export at `path`, and only after ONNX Runtime has agreed with `predict`.
     It needs the `onnx` extra.
 
     Args:

@@ -15,6 +15,7 @@ from keras_capsnet.export.publish import publish_version
 from keras_capsnet.ops.device import tracing_for
 from keras_capsnet.ops.fast.derived import derived_from
 from keras_capsnet.utils.atomic import require_utf8
+from keras_capsnet.utils.outputs import require_no_data_set
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ def export_saved_model(
     if "://" in str(base_dir):
         raise UserError(f"Cannot export to {base_dir}. Export to a local folder, and copy that.")
     require_utf8(Path(base_dir))
+    require_no_data_set(Path(base_dir))
     # Imported here, so that the package loads without TensorFlow on the other back ends.
     from keras_capsnet.export.plain_graph import require_server_ops, save_plain, scores_in_session
     from keras_capsnet.export.precomputed import PrecomputedStore

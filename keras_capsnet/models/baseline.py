@@ -78,10 +78,18 @@ class Baseline(Classifier):
                 network, objects = paper_cnn(preset, **given)
             else:
                 network = preset_network(preset, decoder=False, **given)
+        elif input_shape or num_classes:
+            raise ValueError("A model has its own `input_shape` and `num_classes`. Leave them out.")
 
         task = task_for(multi_label, objects)
         contract = None
         if isinstance(network, CapsuleModel):
+            is_other_task = task not in (task_for(), network.task)
+            if not preset and (is_other_task or bounds not in ((0, 1), network.value_range)):
+                raise ValueError(
+                    "A capsule model has its own `value_range`, `multi_label` and `objects`. "
+                    "Give them to that."
+                )
             task = network.task
             dtype = network.dtype_policy
             contract = network.contract

@@ -37,7 +37,7 @@ from keras_capsnet.layers.routed import copy_router, is_plain_layer
 from keras_capsnet.losses import MarginLoss, ReconstructionLoss
 from keras_capsnet.models import head, replicas, sizing
 from keras_capsnet.models.classifier import graph_of
-from keras_capsnet.models.design import Design, checked_design
+from keras_capsnet.models.design import CONV1_WINDOW, Design, checked_design
 from keras_capsnet.models.inspection import Inspectable, predicted
 from keras_capsnet.ops.geometry import moved_onto
 from keras_capsnet.ops.labels import has_parts
@@ -639,6 +639,8 @@ class CapsNet(CapsuleModel):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "CapsNet":
         config = dict(config)
         frozen_names = config.pop("frozen", [])
+        if config.get("backbone"):  # Earlier releases stored sizes that they did not use.
+            config.update(CONV1_WINDOW)
         model = super().from_config(config, custom_objects)
         for layer in model.layers:
             if layer.name in frozen_names:

@@ -55,6 +55,10 @@ class Classifier(_compat.ReplicaSafeModel):
         self.contract = InputContract(tuple(inputs.shape[1:]), value_range)
         #: The preset whose optimizer `compile()` gives, or `None` for the paper's.
         self.preset: str | None = None
+        #: The arguments that `compile` chose by itself, and so a run may choose again.
+        self.automatic_arguments = ""
+        #: Whether the loss and the metrics get one-hot rows, even for class numbers.
+        self.has_label_rows = False
         self._calibration: Calibration | None = None
         self._automatic_steps: AutomaticSteps | None = None
 
@@ -130,6 +134,8 @@ class Classifier(_compat.ReplicaSafeModel):
             loss_weights, weighted_metrics, run_eagerly, jit_compile, auto_scale_loss: As in
                 `keras.Model.compile`.
         """
+        given = {"optimizer": optimizer, "loss": loss, "metrics": metrics}
+        self.automatic_arguments = " ".join(name for name in given if given[name] == "auto")
         if optimizer == "auto":
             optimizer = schedules.default_optimizer(self, self.preset)
         self._automatic_steps = AutomaticSteps() if steps_per_execution == "auto" else None
@@ -186,14 +192,16 @@ class Classifier(_compat.ReplicaSafeModel):
             raise ValueError("Training and evaluation need labels: pass (x, y).")
         if not self.compiled:
             raise ValueError("Call `compile()` first: it sets the loss.")
-        labels = labels_of(y, self.num_classes)
-        return super().compute_loss(x, labels, y_pred, sample_weight, training)
+        return super().compute_loss(x, self._labels(y), y_pred, sample_weight, training)
 
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> dict[str, Tensor]:
-        labels = labels_of(y, self.num_classes)
-        return replicas.reducible(super().compute_metrics(x, labels, y_pred, sample_weight))
+        metrics = super().compute_metrics(x, self._labels(y), y_pred, sample_weight)
+        return replicas.reducible(metrics)
+
+    def _labels(self, y: Any) -> Tensor:
+        return (label_rows if self.has_label_rows else labels_of)(y, self.num_classes)
 
     # Keras's methods, after a check of their data.
 
@@ -326,7 +334,9 @@ class Classifier(_compat.ReplicaSafeModel):
         callbacks: Any = None,
     ) -> Any:
         x = self._check_data(x)
-        is_one_batch = isinstance(x, np.ndarray) and x.ndim and 0 < len(x) <= (batch_size or 32)
+        if has_no_rows(x):
+            return no_rows_of(self)
+        is_one_batch = isinstance(x, np.ndarray) and x.ndim and len(x) <= (batch_size or 32)
         if not is_one_batch or steps is not None or callbacks or replicas.is_distributed(self):
             with self._exactly(steps):
                 return super().predict(x, batch_size, verbose, steps, callbacks)
@@ -486,6 +496,18 @@ def graph_of(role: str, network: Any, returns: str) -> tuple[Tensor, Tensor]:
             f"{len(inputs)} input(s) that returns {', '.join(map(str, shapes))}"
         )
     return inputs[0], outputs[0]
+
+
+def has_no_rows(x: Any) -> bool:
+    """Return whether `x` is an array without samples, on which Keras's `predict` fails."""
+    return tuple(getattr(x, "shape", ()))[:1] == (0,)
+
+
+def no_rows_of(model: keras.Model) -> Any:
+    """Return a model's outputs for no samples."""
+    return keras.tree.map_structure(
+        lambda output: np.zeros([size or 0 for size in output.shape], "float32"), model.output
+    )
 
 
 def class_names(model: Classifier) -> list[str]:

@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_capsnet import _compat
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, has_no_rows, no_rows_of
 from keras_capsnet.ops.labels import as_multi_hot
 from keras_capsnet.utils.aliases import Shape, Tensor
 
@@ -102,7 +102,9 @@ class Inspectable(Classifier):
             errors = self.reconstruction_errors(self.input, self.readout.input, self.output)
             return self.input, [self.output, errors]
 
-        return tuple(self._view("evidence", graph).predict(self._check_data(x), verbose=0))
+        view = self._view("evidence", graph)
+        x = self._check_data(x)
+        return tuple(no_rows_of(view) if has_no_rows(x) else view.predict(x, verbose=0))
 
     def to_unit(self, pixels: Tensor) -> Tensor:
         """Return inputs on the decoder's scale."""
@@ -182,5 +184,6 @@ class Couplings(keras.layers.Layer):
 
 
 def predicted(view: keras.Model, x: Any, batch_size: int | None) -> np.ndarray:
-    result = np.asarray(view.predict(x, batch_size=batch_size, verbose=0))
+    is_empty = has_no_rows(keras.tree.flatten(x)[0])
+    result = np.asarray(no_rows_of(view) if is_empty else view.predict(x, batch_size, verbose=0))
     return result if result.dtype == np.float64 else result.astype(np.float32)

@@ -36,13 +36,6 @@ def preset_arguments(name: str, overrides: Arguments) -> Arguments:
     if "conv_filters" in overrides:  # A stem needs it before `CapsNet` can check it.
         overrides["conv_filters"] = positive_int("conv_filters", overrides["conv_filters"])
     own = network(**overrides)
-    for argument in ("conv_kernel_size", "conv_strides"):
-        if argument in overrides and "backbone" in own:
-            raise ValueError(
-                f"`{argument}` is for the paper's first convolution, and this preset has a stem in "
-                "its place. Leave it out."
-            )
-
     crop = PRESETS[name].data.crop
     if crop:
         size = image_shape(overrides.get("input_shape", own["input_shape"]))[:2]

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsnet.losses import pixel_loss
 from keras_capsnet.models.baseline import as_probabilities
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.input_checks import InputChecks
@@ -97,6 +98,14 @@ class Segmenter(Classifier):
             yield slice(start, start + whole), slice(done, end), slice(done - start, end - start)
             start = end - margin
             done = end
+
+    def _for_training(self, x: Any, y: Any, by_class: Any, by_sample: Any) -> tuple[Any, Any, Any]:
+        if by_class or (by_sample is not None and self.loss is pixel_loss):
+            raise ValueError(
+                "A segmenter takes no `class_weight`, and its own loss no `sample_weight`: Dice "
+                "weighs the classes alike. Label a pixel −1 to ignore it."
+            )
+        return super()._for_training(x, y, by_class, by_sample)
 
     @property
     def _check_data(self) -> InputChecks:

@@ -1,24 +1,29 @@
 """What the command line does, as functions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import preprocessor_for
+from keras_capsnet.preprocessing.images import in_range
 from keras_capsnet.recipe import RECIPES, Recipe
 from keras_capsnet.schedules import scheduled_optimizer
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.inputs import batches_of_files
+from keras_capsnet.trainer.evaluation.new_files import find_samples
 from keras_capsnet.trainer.experiments import compare as comparing
 from keras_capsnet.trainer.opening import requested
 from keras_capsnet.trainer.request import DATA_FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.tasks import task_of
+from keras_capsnet.trainer.tasks import task_of_model
 from keras_capsnet.trainer.training import inspection, job
 from keras_capsnet.trainer.training.data import prepare
 from keras_capsnet.utils.aliases import Shape
@@ -114,6 +119,8 @@ class LoadedData:
     """Splits as `tf.data.Dataset`s of (inputs, labels), ready for `model.fit`.
 
     Pixels run from 0 to 1. Signals, bands and volumes keep their values.
+    With masks, `train` and `validation` hold patches, and `test` whole inputs, one in a batch.
+    A pixel without a class is −1.
     """
 
     #: Shuffled and augmented afresh in every epoch.
@@ -140,11 +147,10 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
 
     require_known("load_dataset", flags, DATA_FLAGS)
     request = Request(dataset=path, **flags)
+    request.require_consistent()
     manifest = requested(request)
     if flags.get("folds") or manifest.folds:
         raise UserError("`folds` belongs to `train`. `load_dataset` gives one set of splits.")
-    if not task_of(manifest).has_labels:
-        raise UserError("`load_dataset` gives no masks. Pass your network to `train`, as `model`.")
     data = prepare(request, manifest)
     recipe = data.recipe
     samples = data.splits()
@@ -159,29 +165,56 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     return LoadedData(
         train=batches["train"].every_epoch(recipe),
         validation=batches["validation"].in_order() if "validation" in batches else None,
-        test=batches["test"].in_order(),
+        test=batches["test"].in_order() if data.task.has_labels else _whole(batches["test"]),
         class_names=manifest.classes,
         input_shape=(*size, channels),
-        multi_label=samples["train"].labels.ndim == 2,
+        multi_label=data.task.has_labels and samples["train"].labels.ndim == 2,
         left_out=data.manifest.left_out,
     )
+
+
+def _whole(batches: Batches) -> Any:
+    """Return a batch for each input with its mask, since they may differ in size."""
+    *size, channels = batches.contract.shape
+    any_size = [None] * len(size)
+
+    def cases() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for case in batches.samples.inputs:
+            yield _whole_input(case.values, batches.contract), case.mask
+
+    specs = (tf.TensorSpec((*any_size, channels)), tf.TensorSpec(any_size, "int32"))
+    return tf.data.Dataset.from_generator(cases, output_signature=specs).batch(1)
+
+
+def _whole_input(stored: np.ndarray, contract: InputContract) -> np.ndarray:
+    """A grey image may be among colour ones."""
+    x = np.broadcast_to(stored, (*stored.shape[:-1], contract.shape[-1]))
+    return np.asarray(in_range(x, contract.value_range) if x.dtype == np.uint8 else x)
 
 
 def load_images(model: Classifier, files: Sequence[AnyPath], bit_depth: int | None = None) -> Any:
     """Return files as one array of the model's inputs, prepared as `predict` does it.
 
     A recording gives a row for each of its windows. The model's exports take the same array.
+    A `Segmenter`'s inputs keep their sizes. If those differ, they come as a list, for `segment`.
 
     Args:
-        model: A `CapsNet` or a `Baseline`. Its `contract` says how to prepare an image.
-        files: The paths of the images.
+        model: Any model of this package. Its `contract` says how to prepare an image.
+        files: The paths of files, or of folders that are searched at any depth.
         bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
     """
 
     paths = [files] if isinstance(files, str | os.PathLike) else files
     contract = model.contract.with_bit_depth(Request(bit_depth=bit_depth).get("bit_depth"))
-    batches = batches_of_files(list(map(str, paths)), contract)
-    return np.concatenate([x for _, x in batches] or [np.zeros((0, *contract.shape), "float32")])
+    if not len(paths):
+        return np.zeros((0, *(size or 0 for size in contract.shape)), "float32")
+    found = find_samples(list(map(Path, paths)), contract)
+    if task_of_model(model).has_labels:
+        return np.concatenate([x for _, x in batches_of_files(found, contract)])
+    preprocessor = preprocessor_for(contract)
+    stored = (preprocessor.fit([preprocessor.read(Path(file))])[0][0] for file in found)
+    inputs = [_whole_input(x, contract) for x in stored]
+    return np.stack(inputs) if len({x.shape for x in inputs}) == 1 else inputs
 
 
 def preset_optimizer(name: str, model: Classifier, steps: int) -> Any:

@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.loader import load
 from keras_capsnet.trainer.data.manifest import Manifest, place_names
-from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.request import FLAGS, Request
 from keras_capsnet.trainer.training.job import fitted
+from keras_capsnet.utils.arguments import require_known
 
 
 class CapsuleClassifier(ClassifierMixin, BaseEstimator):
@@ -42,6 +43,7 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         return dict(self._flags)
 
     def set_params(self, **flags: Any) -> "CapsuleClassifier":
+        require_known("CapsuleClassifier", flags, FLAGS)
         self._flags = {**self._flags, **flags}
         return self
 
@@ -96,4 +98,4 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-_UNUSED = ("folds", "test_split", "window", "classes", "masks")
+_UNUSED = ("folds", "test_split", "window", "classes", "masks", "tensorboard")

@@ -7,12 +7,16 @@ from typing import Any
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing import PREPROCESSORS
-from keras_capsnet.recipe.kinds import ARRAYS
+from keras_capsnet.recipe.kinds import ARRAYS, SAMPLE
 from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data import sources
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.manifest_file import is_manifest
+from keras_capsnet.trainer.data.sources.other_formats import (
+    refuse_other_formats,
+    without_other_formats,
+)
 from keras_capsnet.trainer.data.users_manifest import users_manifest
 from keras_capsnet.trainer.request import TABLE_FLAGS, Request
 from keras_capsnet.trainer.tasks import task_of
@@ -35,7 +39,13 @@ def listed(selection: DataRecipe, arrays: tuple[Any, ...] | None = None) -> Mani
         return sources.read_arrays(arrays, selection)
     if is_manifest(Path(selection.dataset)):
         return users_manifest(Path(selection.dataset), selection)
-    return sources.read_source(selection)
+    path = Path(selection.dataset)
+    try:
+        manifest = sources.read_source(selection)
+    except UserError as error:
+        refuse_other_formats(path, error)
+        raise
+    return without_other_formats(manifest, manifest.root if manifest.archive else path)
 
 
 def requested(request: Request) -> Manifest:
@@ -44,6 +54,8 @@ def requested(request: Request) -> Manifest:
     if is_manifest(Path(selection.dataset)):
         request.refuse("A manifest is followed as it is: drop", *LAYOUT_FLAGS)
     manifest = select(open_dataset(selection, request.arrays), selection)
+    if request.arrays is not None or "catalog" in manifest.table:
+        request.refuse("This data has no files or tables: drop", "pattern", *TABLE_FLAGS)
     task_of(manifest).check(manifest, request)
     if manifest.unused:
         log.info(f"Ignored: {some(manifest.unused, 5)}")
@@ -88,6 +100,17 @@ def fingerprint(manifest: Manifest) -> str:
     texts = (manifest.classes, manifest["given"].tolist(), manifest["group"].tolist())
     content = ascii(texts).encode() + task_of(manifest).identity(manifest)
     return hashlib.sha256(content + inputs_of(manifest).identity()).hexdigest()
+
+
+def data_folders(selection: DataRecipe, manifest: Manifest | None = None) -> set[Path]:
+    """Return a data set's folder, or else the folders of the files that its table lists."""
+    path = Path(selection.dataset)
+    if path.is_dir() and selection.dataset != SAMPLE:
+        return {path}
+    if manifest is None or manifest.shared("row") >= 0:
+        return set()
+    files = {*manifest["file"], *manifest["mask"]} - {""}
+    return {(manifest.root / file).parent for file in files}
 
 
 def require_at_hand(selection: DataRecipe) -> None:

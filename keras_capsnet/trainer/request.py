@@ -126,11 +126,8 @@ class Request:
         if get("model"):
             ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
             self.refuse("`model` builds the whole network: drop", *ours)
-            if data.crop or data.scene:
-                raise UserError(
-                    "`model` takes whole images: choose a `preset` that does not crop or place "
-                    "them."
-                )
+            if data.crop:
+                raise UserError("`model` takes whole images: choose a `preset` that does not crop.")
         if get("backbone"):
             ours = ("preset", "init_from", "conv_filters", "reconstruction_weight")
             self.refuse("`backbone` brings its own network: drop", *ours)

@@ -19,7 +19,8 @@ SETTINGS = {
 
 
 def model(input_shape=SHAPE, num_classes=CLASSES, **overrides):
-    return kc.CapsNet(input_shape, num_classes, **{**SETTINGS, **overrides})
+    settings = {**SETTINGS, "conv_kernel_size": 9} if overrides.get("backbone") else SETTINGS
+    return kc.CapsNet(input_shape, num_classes, **{**settings, **overrides})
 
 
 def data(samples=8, shape=SHAPE, classes=CLASSES):

@@ -14,7 +14,7 @@ from keras_capsnet.preprocessing.formats.images import decoding, ending_of
 from keras_capsnet.preprocessing.formats.named_arrays import ENDINGS as NAMED_ARRAYS
 from keras_capsnet.preprocessing.formats.named_arrays import names_in, read_array
 from keras_capsnet.preprocessing.formats.recordings import NO_CHANNEL, recording_in
-from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.preprocessing.formats.text import SHEETS, text_of
 
 #: The most channels, and the most values in one file: a volume of 512³, or 50 minutes of sound.
 MAX_CHANNELS, MAX_VALUES = 1024, 2**27
@@ -25,7 +25,7 @@ FEW_CHANNELS = 16
 #: The axes of each kind, without its channels.
 AXES = {"signal": 1, "bands": 2, "volume": 3}
 
-TIFF, TEXT = (".tif", ".tiff"), (".csv", ".tsv", ".txt")
+TIFF, TEXT = (".tif", ".tiff"), (".csv", ".tsv", ".txt", *SHEETS)
 
 #: The endings of the files that may hold each kind.
 ENDINGS = {

@@ -1,4 +1,4 @@
-"""Reading the arrays of `.npz`, `.npy`, `.mat` and IDX files."""
+"""Reading the arrays of `.npz`, `.npy`, `.mat`, HDF5 and IDX files."""
 
 import gzip
 import math
@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import h5py
 import numpy as np
 import scipy.io
 
 from keras_capsnet.errors import UserError
 
-ENDINGS = (".npz", ".npy", ".mat")
+ENDINGS = (".npz", ".npy", ".mat", ".h5", ".hdf5")
 
 
 def read_array(path: Path, name: str) -> np.ndarray:
     """Return one of a file's arrays. A field of a MATLAB structure is named as "struct.field"."""
     with _reading(path, name or "the array"), path.open("rb") as file:
+        if h5py.is_hdf5(path):
+            return _hdf5_array(path, name)
         if path.suffix.lower() == ".mat":
             name, _, field = name.partition(".")
             found = scipy.io.loadmat(file, variable_names=[name])[name]
@@ -31,6 +34,8 @@ def read_array(path: Path, name: str) -> np.ndarray:
 def names_in(path: Path) -> list[str]:
     """Return the names of a file's arrays. One that is alone in its file has an empty one."""
     with _reading(path, "the arrays"):
+        if h5py.is_hdf5(path):
+            return _hdf5_names(path)
         if path.suffix.lower() == ".mat":
             return [name for name, *_ in scipy.io.whosmat(path)]
         if path.suffix.lower() == ".npz":
@@ -45,12 +50,27 @@ def _reading(path: Path, what: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except NotImplementedError:
-        raise UserError(
-            f"{path} is from MATLAB 7.3. Save it with -v7: save(file, '-v7')."
-        ) from None
     except Exception as error:  # Damage shows as errors of zlib, struct, NumPy or SciPy.
         raise UserError(f"Cannot read {what} in {path}, which may be damaged: {error}") from None
+
+
+def _hdf5_names(path: Path) -> list[str]:
+    """Visiting follows no links. MATLAB keeps the contents of its cells in #refs#."""
+    names: list[str] = []
+    with h5py.File(path) as file:
+        file.visit(names.append)
+        return [name for name in names if isinstance(file[name], h5py.Dataset) and name[0] != "#"]
+
+
+def _hdf5_array(path: Path, name: str) -> np.ndarray:
+    """MATLAB 7.3 writes HDF5 too, with the axes reversed."""
+    with h5py.File(path) as file:
+        array = file[name] if name in _hdf5_names(path) else None
+        if array is None or array.external or array.is_virtual:
+            raise ValueError("its values are not in this file, and links are not followed")
+        if h5py.check_string_dtype(array.dtype):
+            return np.asarray(array.asstr("utf-8")[()], str)
+        return np.asarray(array).T if path.suffix.lower() == ".mat" else np.asarray(array)
 
 
 def _idx(content: bytes) -> np.ndarray:

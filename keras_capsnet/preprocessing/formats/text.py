@@ -6,11 +6,17 @@ import re
 from pathlib import Path
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import UserError, some
 
 MAX_TABLE_BYTES = 500_000_000
+
+#: The endings of tables that are no text.
+SHEETS = (".xlsx", ".parquet")
+
+_NESTED = (np.ndarray, dict, bytes)
 
 NUMBER = re.compile(r"\s*[-+−]?(\d+([.,]\d*)?|\.\d+)(e[-+−]?\d+)?\s*", re.IGNORECASE)
 
@@ -37,9 +43,11 @@ def is_missing(cell: str) -> bool:
 
 
 def text_of(path: Path) -> str:
-    """Return a table's text. JSON objects, one on each line, come as CSV."""
+    """Return a table's text. Other formats come as CSV."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_TABLE_BYTES:,} bytes for a CSV file.")
+    if path.suffix.lower() in SHEETS:
+        return _as_csv(path)
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=99).best()
     if text is None:
         raise UserError(f'{path} is not Unicode text. Save it as "CSV UTF-8".')
@@ -50,6 +58,28 @@ def text_of(path: Path) -> str:
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} must hold a JSON object on each line: {error}") from None
     return str(pd.DataFrame(rows, dtype=object).to_csv(index=False))
+
+
+def _as_csv(path: Path) -> str:
+    is_workbook = path.suffix.lower() == ".xlsx"
+    try:
+        if is_workbook:
+            sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+        else:
+            table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    except Exception as error:  # Each reader has errors of its own.
+        raise UserError(f"Cannot read {path}, which may be damaged: {error}") from None
+    if is_workbook:
+        tables = [name for name, sheet in sheets.items() if min(sheet.shape) > 1] or [*sheets][:1]
+        if len(tables) > 1:
+            raise UserError(f"{path} has several sheets: {some(tables)}. Save each as a file.")
+        return str(sheets[tables[0]].to_csv(index=False, header=False))
+    if nested := [name for name in table if any(isinstance(x, _NESTED) for x in table[name][:9])]:
+        raise UserError(
+            f"{path} has lists or files in {some(nested)}. Give each value a column, and save "
+            "images as files."
+        )
+    return str(table.to_csv(index=bool(table.index.name)))
 
 
 UNIT = (

@@ -32,14 +32,17 @@ from keras_capsnet.trainer.evaluation.reporting import report_run, write_demo
 from keras_capsnet.trainer.experiments import compare as comparing
 from keras_capsnet.trainer.experiments.budget import Reproduction
 from keras_capsnet.trainer.experiments.reproduce import open_affnist, reproduce_all
+from keras_capsnet.trainer.opening import data_folders
 from keras_capsnet.trainer.request import FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.loading import load_any_model, load_model
+from keras_capsnet.trainer.runs.provenance import data_folders_of
 from keras_capsnet.trainer.tasks import task_of_model
 from keras_capsnet.trainer.tasks.task import PredictOptions
 from keras_capsnet.trainer.training import inspection, job, memory, own_model
 from keras_capsnet.trainer.training.cluster import is_chief, worker_count
 from keras_capsnet.trainer.training.interruption import stopping_on_sigterm
+from keras_capsnet.utils.outputs import RUNS, require_outside
 from keras_capsnet.utils.text import csv_line
 
 log = logging.getLogger(__name__)
@@ -100,6 +103,8 @@ def predict(options: Namespace, request: Request) -> None:
     model = load_model(options.run)
     files = find_samples(options.inputs, model.contract)
     model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
+    if options.to:
+        _require_apart(options)
     given = PredictOptions(options.inputs, options.to, options.all_scores)
     for row in task_of_model(model).predict(model, files, given):
         print(csv_line(row))
@@ -108,8 +113,17 @@ def predict(options: Namespace, request: Request) -> None:
 def explain(options: Namespace, request: Request) -> None:
     model = load_model(options.run)
     files = find_samples(options.inputs, model.contract)
+    _require_apart(options)
     for row in task_of_model(model).explain(model, files, options.to):
         print(csv_line(row))
+
+
+def _require_apart(options: Namespace) -> None:
+    """Keep masks and maps out of the model's data, and from the side of their inputs."""
+    folders = set(filter(Path.is_dir, options.inputs))
+    beside = {each.parent.resolve() for each in options.inputs if each.is_file()}
+    folders |= beside & {options.to.resolve()}
+    require_outside(options.to, folders | data_folders_of(options.run))
 
 
 def compare(options: Namespace, request: Request) -> None:
@@ -139,6 +153,9 @@ def export(options: Namespace, request: Request) -> None:
         raise UserError(f"--to names a file for {named}, but --format is {form}.")
     if options.quantize and form != "litert":
         raise UserError("--quantize belongs to --format litert.")
+    if options.algorithm == "fast" and form != "saved_model":
+        raise UserError(f"{form} is always direct: drop --algorithm.")
+    require_outside(options.to, data_folders_of(options.run))
     ends = options.value_range
     if ends and not -math.inf < ends[0] < ends[1] < math.inf:
         raise UserError("--value-range takes the lowest value, and then a higher one.")
@@ -186,6 +203,8 @@ def report(options: Namespace, request: Request) -> None:
     beside = options.run.parent / f"{options.run.stem.replace(':', '-')}.html"
     path = options.to or (run.report_file if is_run else beside)
     _require_html(path)
+    if options.to:
+        require_outside(path, data_folders_of(options.run) | data_folders(request.recipe.data))
     results = held_out_results([options.run], [model], request)
     report_run(path, run, model, *results, other_data=options.dataset)
     print(path)
@@ -209,7 +228,7 @@ def reproduce(options: Namespace, request: Request) -> None:
         raise UserError("--affnist belongs to the experiment affnist.")
     name = options.experiment
     budget = options.budget
-    folder = options.out or Path("runs", f"{name}-{f'{budget:g}min' if budget else 'full'}")
+    folder = options.out or RUNS / f"{name}-{f'{budget:g}min' if budget else 'full'}"
     reproduction = Reproduction(
         name, folder, request, budget, options.rows, options.seeds, options.members
     )

@@ -10,13 +10,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing import PREPROCESSORS
-from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.preprocessing.formats.text import SHEETS, text_of
 from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, COLUMNS, SPLITS, Manifest
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import as_text, clean_name
@@ -33,6 +34,9 @@ _SHARED = ("kind", "window", "hop", "mask_form", "ignore_value")
 
 def is_manifest(path: Path) -> bool:
     """Return whether a file is a table with the column `left_out`."""
+    if path.suffix.lower() in SHEETS and path.is_file():
+        with suppress(UserError):  # Reading it as a table will say what is wrong.
+            return "left_out" in re.split(r"\W+", text_of(path).partition("\n")[0].lower())
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return False
     with path.open("rb") as file:

@@ -200,6 +200,8 @@ def _other_test(
         manifest = open_dataset(replace(selection, **as_before))
     except UserError:
         manifest = open_dataset(selection)
+    if contract.kind == "tokens":  # They are read as signals.
+        manifest = manifest.assign(kind=contract.kind)
     log.info(f"Layout: {manifest.layout}")
     if task_of(manifest) is not task_of_model(model):
         raise UserError("Of the data and the model, one has masks, and the other only labels.")

@@ -1,5 +1,6 @@
 """predictions.csv: a row for each test sample, from which a run's metrics can be computed again."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,8 @@ def write_predictions(
 ) -> None:
     """`folds` has the number of the fold that tested each sample."""
     names = class_names(model)
+    # Only where a cell may list several classes does a semicolon divide them.
+    cells = [re.sub(r"([;\\])", r"\\\1", name) for name in names] if model.multi_label else names
     files = samples.names
     groups = samples.groups
     truth, answers, columns = task_of_model(model).answers(model, scores, samples)
@@ -47,7 +50,7 @@ def write_predictions(
         headings = (f"{figure}_{name}" for figure in columns for name in names)
         yield ["file", "group", "fold", "truth", "label", *headings]
         for row, file in enumerate(files):
-            classes = (";".join(names[i] for i in np.flatnonzero(x[row])) for x in (truth, answers))
+            classes = (";".join(cells[i] for i in np.flatnonzero(x[row])) for x in (truth, answers))
             values = (
                 "" if np.isnan(x) else f"{x:.9g}" for own in columns.values() for x in own[row]
             )

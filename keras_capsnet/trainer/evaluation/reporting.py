@@ -49,6 +49,7 @@ def report_run(
             recipe=recipe,
             metrics=metrics or run.metrics,
             versions=run.config.versions,
+            compiled=run.config.compiled,
         )
         folds = manifest.tested_folds if origin.folds else None
     elif not run.path.exists():

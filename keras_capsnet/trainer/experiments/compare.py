@@ -22,9 +22,11 @@ from keras_capsnet.trainer.metrics.intervals import Difference, paired_differenc
 from keras_capsnet.trainer.report.comparison import FILES, write_comparison
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.runs.provenance import data_folders_of
 from keras_capsnet.trainer.training import job
 from keras_capsnet.trainer.training.resolve import Job, resolve_again
 from keras_capsnet.utils.arguments import ONE_PASS_ROUTERS
+from keras_capsnet.utils.outputs import RUNS, require_outside, require_replaceable
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ def compare(
     if paths and request.given:
         raise UserError(f"Finished runs keep their settings: drop `{min(request.given)}`.")
     name = paths[0].resolve().name if paths else Run.name_for(request.recipe.data.dataset)
-    out = out.expanduser() if out else Path("runs", f"{name}-compared")
+    out = out.expanduser() if out else RUNS / f"{name}-compared"
     return _compare_runs(paths, out) if paths else _train_and_compare(request, out), out
 
 
@@ -111,16 +113,18 @@ def _compare_runs(paths: Sequence[Path], out: Path) -> dict[str, Any]:
     if unfinished:
         raise UserError(f"These runs are not finished: {some(unfinished)}")
     _require_own_folder(out, set(FILES))
+    require_outside(out, data_folders_of(runs[0].path))
     jobs = list(map(_job_of, runs))
     return _compared(_entries(runs, jobs), jobs[0], out)
 
 
 def _require_own_folder(out: Path, ours: set[str]) -> None:
     found = {path.name for path in out.glob("*") if path.name[0] != "."}
-    if out.is_file() or found - ours or ("report.html" in found and "comparison.json" not in found):
+    if out.is_file() or found - ours or (found & set(FILES) and "comparison.json" not in found):
         raise UserError(
             f"{out} is not empty, and is no comparison of this kind. Give another `out`."
         )
+    require_replaceable(out / "comparison.json", '"robustness": ')
 
 
 def _entries(runs: Sequence[Run], jobs: Sequence[Job | None]) -> list[Entry]:

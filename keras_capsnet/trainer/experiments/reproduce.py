@@ -19,11 +19,12 @@ from keras_capsnet.trainer.data.sources import is_affnist
 from keras_capsnet.trainer.evaluation.held_out import distorted, held_out, test_split
 from keras_capsnet.trainer.evaluation.scoring import model_metrics
 from keras_capsnet.trainer.experiments.budget import Reproduction
-from keras_capsnet.trainer.opening import open_dataset
+from keras_capsnet.trainer.opening import data_folders, open_dataset
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.tasks import task_of_model
 from keras_capsnet.trainer.training.job import train
+from keras_capsnet.utils.outputs import make_output_folder, require_outside
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ def open_affnist(path: Path) -> Samples:
 
 def reproduce_all(reproduction: Reproduction, affnist: Samples | None) -> dict[str, Any]:
     """Train what is not trained yet. Return the results, and add them to results.jsonl."""
+    require_outside(reproduction.folder, data_folders(reproduction.shared.recipe.data))
+    make_output_folder(reproduction.folder)
     reproduction.save()
     trials: dict[str, list[dict[str, Any]]] = {row: [] for row in reproduction.experiment.rows}
     for seed in reproduction.seeds:

@@ -115,6 +115,8 @@ def _answered(evaluated: Evaluated, rows: np.ndarray, x: np.ndarray) -> list[dic
 def _saliency_maps(evaluated: Evaluated, examples: np.ndarray, wrong: np.ndarray) -> dict[str, Any]:
     """Return a few right and wrong answers, each with its map."""
     model = evaluated.model
+    if model.contract.kind == "tokens":
+        raise NotApplicable("Token numbers cannot be faded, which a saliency map needs.")
     count = 2 if pretrained_in(model) else 4
     right = examples[~np.isin(examples, wrong)]
     if evaluated.rows is not None:

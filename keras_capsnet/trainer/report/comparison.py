@@ -13,6 +13,7 @@ from keras_capsnet.report.drawing import literal, new_figure
 from keras_capsnet.trainer.report.embedding import data_url
 from keras_capsnet.trainer.report.evaluated import Origin
 from keras_capsnet.trainer.report.rendering import TEMPLATES, write_text
+from keras_capsnet.utils.outputs import make_output_folder
 from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
 
 _TABLES = {"comparison.csv": as_csv, "comparison.md": as_markdown, "comparison.tex": as_latex}
@@ -38,6 +39,7 @@ def table_of(results: Mapping[str, Any]) -> list[list[str]]:
 
 def write_comparison(out: Path, results: Mapping[str, Any], recipe: Recipe | None) -> None:
     """Write the `FILES`. `recipe` is that of the first model."""
+    make_output_folder(out)
     table = table_of(results)
     files = {name: write(table) for name, write in _TABLES.items()}
     downloads = {
@@ -45,7 +47,8 @@ def write_comparison(out: Path, results: Mapping[str, Any], recipe: Recipe | Non
         for name, text in files.items()
     }
     changes = results["robustness"]["changes"] if results["robustness"] else {}
-    files["comparison.json"] = json.dumps(results, indent=2)
+    # It comes first, because it shows whose the others are.
+    write_text(out / "comparison.json", json.dumps(results, indent=2))
     files["report.html"] = TEMPLATES.get_template("comparison.html").render(
         results=results,
         recipe=recipe,

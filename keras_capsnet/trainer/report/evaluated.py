@@ -29,6 +29,8 @@ class Origin(NamedTuple):
     recipe: Recipe | None = None
     metrics: Mapping[str, Any] = {}
     versions: Mapping[str, str] = {}
+    #: What a user's function gave to `compile`.
+    compiled: Mapping[str, Any] = {}
 
 
 class Evaluated(NamedTuple):

@@ -16,6 +16,10 @@ from keras_capsnet.trainer.report import embedding
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.findings import notes_on
 from keras_capsnet.utils.atomic import replacing
+from keras_capsnet.utils.outputs import require_replaceable
+
+#: The pages of all releases have this, from `frame.html`.
+PAGE_SIGNATURE = '<link rel="icon" href="data:,">\n<style>'
 
 # All that is put into a page stays text.
 TEMPLATES = jinja2.Environment(
@@ -56,12 +60,13 @@ def write_page(path: Path, template: str, evaluated: Evaluated, **parts: Any) ->
         curves=curves,
         **parts,
     )
+    require_replaceable(path, PAGE_SIGNATURE)
     write_text(path, page)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
 
 
 def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:

@@ -49,6 +49,8 @@ class RunConfig:
     keeps_start: bool
     #: Those of the libraries that wrote it.
     versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: What a user's function gave to `compile`.
+    compiled: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def contract(self) -> InputContract:
@@ -79,7 +81,8 @@ class RunConfig:
             if not novelty:
                 fields = {name: stored["settings"][name] for name in Recipe().fields()}
                 parts = {name: stored[name] for name in _PARTS}
-                return cls(Recipe().replace(**fields), **parts, versions=stored.get("versions", {}))
+                parts |= {name: stored.get(name, {}) for name in ("versions", "compiled")}
+                return cls(Recipe().replace(**fields), **parts)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged: {error!r}") from None
         raise UserError(
@@ -97,7 +100,7 @@ class RunConfig:
                 "python": platform.python_version(),
             },
             "settings": self.recipe.fields(),
-            **{name: getattr(self, name) for name in _PARTS},
+            **{name: getattr(self, name) for name in (*_PARTS, "compiled")},
         }
         write_json(path, stored)
 

@@ -29,6 +29,7 @@ from keras_capsnet.trainer.runs.files import (
     write_json,
 )
 from keras_capsnet.utils.atomic import DRAFT_PREFIX, replacing
+from keras_capsnet.utils.outputs import RUNS, make_output_folder
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +62,11 @@ class Run:
         """Return the first free of runs/NAME, runs/NAME-2, ...; to resume, the last one in use."""
         name = cls.name_for(dataset)
         last = None
-        free = cls(Path("runs", name))
+        free = cls(RUNS / name)
         number = 1
         while free.is_occupied():
             number += 1
-            last, free = free, cls(Path("runs", f"{name}-{number}"))
+            last, free = free, cls(RUNS / f"{name}-{number}")
         return last if resume and last else free
 
     @staticmethod
@@ -98,7 +99,7 @@ class Run:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other trainers out, and clear away what a killed one was writing."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        make_output_folder(self.path)
         for link in filter(Path.is_symlink, self.path.rglob("*")):
             if not Path(os.path.realpath(link)).is_relative_to(self.path.resolve()):
                 raise UserError(f"{link} is a link that leaves the run folder. Remove it.")

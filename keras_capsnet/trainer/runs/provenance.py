@@ -6,6 +6,7 @@ from pathlib import Path
 from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.trainer.data.groups import TrainedOn
+from keras_capsnet.trainer.opening import data_folders
 from keras_capsnet.trainer.runs import legacy
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.record import Record
@@ -16,6 +17,15 @@ def record_of(run: Run) -> Record:
     config = run.config
     stored = (run.path, config.recipe, config.contract, config.data)
     return legacy.record(*stored, partial(inherited, config.recipe, run)) or Record(*stored)
+
+
+def data_folders_of(path: Path) -> set[Path]:
+    """Return the folders of the data that the model at `path` was trained on, if it says."""
+    run = Run.holding(path)
+    if run is None:
+        return set()
+    record = record_of(run)
+    return data_folders(run.recipe.data, record.splits() if record.file.exists() else None)
 
 
 def inherited(recipe: Recipe, heir: Run | None = None) -> TrainedOn:

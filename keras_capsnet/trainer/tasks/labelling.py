@@ -1,6 +1,7 @@
 """A classifier's answers for new files, and their saliency maps."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsnet.errors import some
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.report.drawing import as_image
 from keras_capsnet.report.views import heated
 from keras_capsnet.saliency import explain
 from keras_capsnet.trainer.data.inputs import batches_of_files
 from keras_capsnet.utils.atomic import replacing
+from keras_capsnet.utils.outputs import make_output_folder
+
+log = logging.getLogger(__name__)
 
 
 def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Iterator[list[str]]:
@@ -38,17 +43,25 @@ def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Ite
             answer.append(str(found["unfamiliar"][row]).lower())
         return answer
 
+    unfamiliar: list[str] = []
     for names, inputs in batches_of_files(files, model.contract):
         found = model.assess(inputs)
+        unfamiliar += itertools.compress(names, found.get("unfamiliar", ()))
         is_present = np.asarray(model.present(found["scores"]))
         for row, name in enumerate(names):
             ranked = np.argsort(-found["scores"][row], kind="stable")
             for label in ranked[is_present[row, ranked]].tolist() or [None]:
                 yield [name, *cells(found, row, label)]
+    if unfamiliar:
+        log.warning(
+            "These inputs are unfamiliar, so their labels may mean nothing. About 5% of ordinary "
+            f"ones are flagged too: {some(unfamiliar)}"
+        )
 
 
 def write_maps(model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
     """Write a map for each sample in `files`. Yield a header, and each answer with its map."""
+    make_output_folder(folder)
     yield ["file", "label", "map"]
     for names, inputs in batches_of_files(files, model.contract):
         answers = model.predict(inputs, verbose=0).argmax(axis=1)

@@ -194,6 +194,8 @@ class Segmentation(Task):
         """Write each file's mask, below any subfolders of the folders that were given."""
         if not options.to:
             raise UserError("Give a folder for the masks, as `to`.")
+        if options.all_scores:
+            raise UserError("A segmenter writes masks, and prints no scores: drop --all-scores.")
         preprocessor = preprocessor_for(model.contract)
         values = values_of(class_names(model))
         targets = _mask_paths(files, options.inputs, options.to, preprocessor.axes)

@@ -16,8 +16,8 @@ from keras_capsnet.utils.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-#: The logged values that are means over samples, and so add up across an interruption.
-MEANS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy", "dice")
+# What our models log, in the order of a history. A user's own metrics follow.
+_OURS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy", "dice")
 
 _SHOWN = (
     *("loss", "margin_loss", "reconstruction_error", "accuracy", "dice"),
@@ -52,8 +52,9 @@ class ProgressTracker(keras.callbacks.Callback):
         progress.step_in_epoch += taken
         before, totals = self._earlier
         samples = self._samples_seen() - before
-        for name in filter(logs.__contains__, MEANS):
-            progress.totals[name] = totals.get(name, 0) + float(logs[name]) * samples
+        for name, value in as_numbers(logs).items():
+            if name != "f1":  # It is no mean over samples, and would not add up across a stop.
+                progress.totals[name] = totals.get(name, 0) + value * samples
         self._count_time()
         self._bar.set_postfix_str(_describe(self._with_errors(self._means())), refresh=False)
         self._bar.update(taken)
@@ -91,6 +92,11 @@ class ProgressTracker(keras.callbacks.Callback):
         weight = getattr(self.model, "reconstruction_weight", 0)
         losses = [name for name in values if weight and name.endswith("reconstruction_loss")]
         return {**values, **{n.replace("_loss", "_error"): values[n] / weight for n in losses}}
+
+
+def as_numbers(logs: Mapping[str, Any]) -> dict[str, float]:
+    """Return what Keras logs, with the mean of any metric that has a value for each class."""
+    return {name: float(np.mean(logs[name])) for name in (*_OURS, *logs) if name in logs}
 
 
 def _describe(values: Mapping[str, float]) -> str:
@@ -133,6 +139,8 @@ class UserCallbacks(keras.callbacks.Callback):
         self.progress = progress
         #: Whether one of them has asked to stop. The epoch is finished first.
         self.want_to_stop = model.stop_training = False
+        for hook in ("begin", "end", "batch_begin", "batch_end"):
+            setattr(self, f"on_test_{hook}", getattr(self.list, f"on_test_{hook}"))
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self.list.on_train_batch_begin(self.progress.step_in_epoch)

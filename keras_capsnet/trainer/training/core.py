@@ -5,7 +5,7 @@ Cross-validation (`folds.py`) and transfer from a backbone (`transfer.py`) call 
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import keras
@@ -27,13 +27,14 @@ from keras_capsnet.trainer.runs.checkpoints import (
 )
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.training.callbacks import (
-    MEANS,
     Checkpointing,
     ProgressTracker,
     UserCallbacks,
+    as_numbers,
 )
 from keras_capsnet.trainer.training.cluster import Cluster
 from keras_capsnet.trainer.training.interruption import Interruption, Stopped
+from keras_capsnet.trainer.training.own_compile import Compiled, compile_as
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class Context:
     run: Run
     cluster: Cluster
     callbacks: Sequence[Any] = ()
+    #: How a user's function compiled the model.
+    compiled: Compiled = field(default_factory=dict)
 
     def last_checkpoint(self) -> Checkpoint:
         """Return the state to go on from. It is empty if training has not begun."""
@@ -90,7 +93,9 @@ def train(
         scale = learner.channel_scale
         if scale is not None and not scale.is_adapted:
             scale.adapt(splits["train"].chunks())
-        batches = compile_for(learner, splits["train"], schedule, context.callbacks)
+        batches = compile_for(
+            learner, splits["train"], schedule, context.callbacks, context.compiled
+        )
     start.restore(learner)
     try:
         weights = _epochs(learner, batches, splits.get("validation"), recipe, context, start)
@@ -106,7 +111,11 @@ def train(
 
 
 def compile_for(
-    model: Classifier, samples: Samples, schedule: ScheduleRecipe, callbacks: Sequence[Any] = ()
+    model: Classifier,
+    samples: Samples,
+    schedule: ScheduleRecipe,
+    callbacks: Sequence[Any] = (),
+    compiled: Compiled | None = None,
 ) -> Batches:
     """Give `model` the optimizer of a run on these training `samples`, and return its batches.
 
@@ -114,7 +123,8 @@ def compile_for(
     """
     batches = Batches.for_model(model, samples, schedule.batch_size, schedule.epoch_steps)
     optimizer = schedules.scheduled_optimizer(model, schedule, schedule.epochs * batches.steps)
-    model.compile(optimizer, steps_per_execution=steps_per_call(model, callbacks))
+    steps = steps_per_call(model, callbacks)
+    compile_as(model, compiled or {}, optimizer=optimizer, steps_per_execution=steps)
     model.optimizer.build(model.trainable_variables)
     return batches
 
@@ -156,7 +166,8 @@ def _epochs(
             if progress.step_in_epoch < batches.steps:
                 data = batches.epoch(recipe, epoch, progress.step_in_epoch)
                 model.fit(data, shuffle=False, verbose=0, callbacks=callbacks.callbacks)
-            metrics = {} if interruption.number else _validate(model, held_out, interruption)
+            watchers = [user_callbacks, interruption]
+            metrics = {} if interruption.number else _validate(model, held_out, watchers)
             if not interruption.number:
                 metrics = tracker.close_epoch(metrics)
                 if schedule.keep_best and progress.best_epoch() == epoch + 1:
@@ -186,11 +197,11 @@ def _is_done(progress: Progress, schedule: ScheduleRecipe) -> bool:
     )
 
 
-def _validate(model: Classifier, batches: Any, stop: Interruption) -> dict[str, float]:
+def _validate(model: Classifier, batches: Any, callbacks: Sequence[Any]) -> dict[str, float]:
     if batches is None:
         return {}
-    logs = model.evaluate(batches, verbose=0, callbacks=[stop], return_dict=True)
-    return {f"val_{name}": logs[name] for name in (*MEANS, "f1") if name in logs}
+    logs = model.evaluate(batches, verbose=0, callbacks=callbacks, return_dict=True)
+    return {f"val_{name}": value for name, value in as_numbers(logs).items()}
 
 
 def _write_summaries(run: Run, step: int, metrics: Mapping[str, float]) -> None:

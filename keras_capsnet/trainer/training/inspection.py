@@ -13,13 +13,16 @@ from keras_capsnet.report.drawing import Tiles, literal, mosaic_figure
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.manifest import SPLITS, class_counts
 from keras_capsnet.trainer.data.manifest_file import write_manifest
-from keras_capsnet.trainer.opening import requested
+from keras_capsnet.trainer.opening import data_folders, requested
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.training.data import Prepared, prepare
 from keras_capsnet.utils.atomic import replacing
+from keras_capsnet.utils.outputs import require_outside, require_replaceable
 from keras_capsnet.utils.recording import recorded_warnings
 
 _SHEET_CLASSES, _SHEET_IMAGES = 40, 8
+
+_SOFTWARE = "keras-capsnet inspect"
 
 
 def inspect(
@@ -29,6 +32,7 @@ def inspect(
 
     `sheet` gets some images of each class, and `manifest_file` a row for each sample.
     """
+    request.require_consistent()
     if sheet and sheet.suffix.lower() != ".png":
         raise UserError(f"`sheet` must name a .png file, not {sheet}.")
     if manifest_file:
@@ -42,6 +46,8 @@ def inspect(
     if manifest.folds:  # They are drawn from one pool.
         samples = {"train": data.stage("train", data.dataset.tested())}
     if sheet:
+        require_outside(sheet, data_folders(data.recipe.data, manifest))
+        require_replaceable(sheet, _SOFTWARE)
         _write_sheet(sheet, samples["train"], data)
     if manifest_file:
         write_manifest(manifest_file, manifest)
@@ -90,4 +96,4 @@ def _write_sheet(path: Path, samples: Samples, data: Prepared) -> None:
     figure = mosaic_figure(Tiles(tiles, list(map(literal, names))))
     with replacing(path) as draft, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(draft)
+        figure.savefig(draft, metadata={"Software": _SOFTWARE})

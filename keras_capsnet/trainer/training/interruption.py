@@ -1,6 +1,7 @@
 """Ending a run in good order on Ctrl-C or SIGTERM."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -18,13 +19,28 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
-def stopping_on_sigterm() -> AbstractContextManager[None]:
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
     """Return a block inside which SIGTERM interrupts as Ctrl-C does."""
 
     def stop(number: int, frame: Any) -> NoReturn:
         raise Stopped(number)
 
-    return _handling([signal.SIGTERM], stop)
+    def signal_again(unraisable: Any) -> None:
+        """An exception cannot leave a finalizer or a weak reference's callback."""
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):
+            number = getattr(unraisable.exc_value, "number", signal.SIGINT)
+            threading.Timer(0.05, signal.raise_signal, [number]).start()
+        else:
+            usual_hook(unraisable)
+
+    usual_hook = sys.unraisablehook
+    sys.unraisablehook = signal_again
+    try:
+        with _handling([signal.SIGTERM], stop):
+            yield
+    finally:
+        sys.unraisablehook = usual_hook
 
 
 @contextmanager

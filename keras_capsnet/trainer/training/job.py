@@ -16,6 +16,7 @@ from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.recipe import PAPER_WEIGHT, Recipe
 from keras_capsnet.trainer.data.loader import split_samples
 from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.opening import data_folders
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.config import RunConfig
 from keras_capsnet.trainer.runs.folder import Run
@@ -29,6 +30,7 @@ from keras_capsnet.trainer.training.folds import cross_validate
 from keras_capsnet.trainer.training.resolve import Job, resolve, resolve_again
 from keras_capsnet.trainer.training.results import Tested, write_results
 from keras_capsnet.utils.atomic import require_utf8
+from keras_capsnet.utils.outputs import require_outside
 from keras_capsnet.utils.recording import recorded_warnings
 
 log = logging.getLogger(__name__)
@@ -63,6 +65,8 @@ def train(
     with recorded_warnings() as data_warnings:
         job = resolve(request) if is_new else resolve_again(request, run)
     _require_possible(job.recipe, cluster)  # The data may have folds of its own.
+    if is_new and cluster.is_chief:
+        require_outside(run.path, data_folders(job.recipe.data, job.data.manifest))
     _announce(job)
     log.info(cluster.describe())
     memory.require_enough(job)
@@ -73,7 +77,7 @@ def train(
         if cluster.is_chief:
             _make_room(run, job.recipe, is_new)
             _record(run, job)
-        trained, tested = _train_all(job, Context(run, cluster, callbacks))
+        trained, tested = _train_all(job, Context(run, cluster, callbacks, job.compiled))
         if cluster.is_chief:
             write_results(run, job, trained, tested, data_warnings, exports)
     cluster.leave()
@@ -88,7 +92,8 @@ def train(
 def fitted(request: Request, folder: Path) -> tuple[Classifier, Manifest]:
     """Return a model without a test or a record, and its data's manifest. `folder` is scratch."""
     job = resolve(request)
-    trained, _ = _train_all(job, Context(Run(folder), Cluster(job.recipe.schedule.devices)))
+    cluster = Cluster(job.recipe.schedule.devices)
+    trained, _ = _train_all(job, Context(Run(folder), cluster, compiled=job.compiled))
     if "validation" in trained.splits:
         job.data.task.calibrate(trained.model, trained.splits["validation"])
     return transfer.whole(job.model, trained.model), job.data.manifest
@@ -149,15 +154,18 @@ def _announce(job: Job) -> None:
     sides = zip(model.input_shape[1:], data.splits()["train"].sample_shape, strict=True)
     shape = "×".join(str(taken or stored) for taken, stored in sides)
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
+    reach = "that starts at" if "optimizer" in job.compiled else "of up to"
     log.info(data.describe())
     log.info(
         f"Data: {sizes}; {shape}; "
         f"{model.num_classes} {kind}: {some(map(repr, data.manifest.classes))}\n"
         f"Model: {network}, "
         f"{model.count_params():,} parameters; {schedule.epochs} {epochs} in batches of "
-        f"{schedule.batch_size}, at a learning rate of up to {schedule.learning_rate:.2g}, "
+        f"{schedule.batch_size}, at a learning rate {reach} {schedule.learning_rate:.2g}, "
         f"in {recipe.model.precision}"
     )
+    if own := [name for name in ("optimizer", "loss", "metrics") if name in job.compiled]:
+        log.info(f"As your function compiled it, with its own {', '.join(own)}.")
     if has_decoder(model) and (weight := model.reconstruction_weight) != PAPER_WEIGHT:
         log.info(f"The reconstruction weight is {weight:.2g}. The paper's is {PAPER_WEIGHT}.")
     if not recipe.data.scene and (schedule.fine_tune or not recipe.model.backbone):
@@ -203,7 +211,7 @@ def _record(run: Run, job: Job) -> None:
         is_needed = chosen.baseline or chosen.backbone or chosen.model or manifest.folds
         keeps_start = bool(is_needed or job.data.task.keeps_start)
         config = RunConfig(recipe, job.fingerprint, Record.facts_of(manifest), {}, keeps_start)
-    replace(config, model=job.model.get_config()).write(run.config_file)
+    replace(config, model=job.model.get_config(), compiled=job.compiled).write(run.config_file)
     if config.keeps_start and not run.start_file.exists():
         run.write_start(job.model)
     record_of(run).write(job.data.dataset, job.past)

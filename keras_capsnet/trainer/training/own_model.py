@@ -4,20 +4,24 @@ import json
 import runpy
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.recipe import Recipe
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.runs.checkpoints import set_last_weights
 from keras_capsnet.trainer.runs.config import MODEL_CLASSES, model_from
 from keras_capsnet.trainer.tasks import task_of
+from keras_capsnet.trainer.training.own_compile import REGISTER, Compiled, compiled_of
 from keras_capsnet.utils.aliases import Shape
 
 #: Returns a model, given `input_shape` and `num_classes`.
@@ -38,8 +42,15 @@ def imported(place: str) -> Build:
     return function
 
 
-def own_model(build: Build, manifest: Manifest, shape: Shape, precision: str) -> Classifier:
-    """Return what `build` makes for the data, as a model that a run can store and open again."""
+def own_model(
+    build: Build, manifest: Manifest, shape: Shape, recipe: Recipe
+) -> tuple[Classifier, Compiled]:
+    """Return what `build` makes for the data, in a form that a run can store and open again."""
+    precision = recipe.model.precision
+    are_tokens = manifest.shared("kind") == "tokens"
+    shape = shape[:1] if are_tokens else shape
+    are_pairs = recipe.data.scene == "pairs"
+    manifest = replace(manifest, multi_label=manifest.multi_label or are_pairs)
     before = keras.config.dtype_policy()
     classes = len(manifest.classes)
     keras.config.set_dtype_policy(precision)
@@ -65,18 +76,33 @@ def own_model(build: Build, manifest: Manifest, shape: Shape, precision: str) ->
     config = {**model.get_config(), "class_names": manifest.classes, "calibration": None}
     config.update(value_range=model.value_range or (0, 1), contract={})
     config.update(more)
-    if inputs_of(manifest).value_range is None:
+    if are_pairs:
+        config.update(objects=2)
+    embedding = embedding_of(model)
+    if embedding and are_tokens:
+        config.update(value_range=(0, embedding.input_dim - 1))
+    elif embedding in model.layers:
+        raise UserError(
+            "`model` begins with an `Embedding`, so the data must be an array or a table with a "
+            "row of whole numbers for each sample, and the model must take the shape (tokens,)."
+        )
+    elif inputs_of(manifest).value_range is None:
         config.update(_with_channel_scale(model))
     try:
         copy = model_from(json.loads(json.dumps(config)))
         set_last_weights(copy, model.get_weights())
     except (TypeError, ValueError) as error:
         raise UserError(
-            "The run could not open this model again. Register your own classes and functions with "
-            "@keras.saving.register_keras_serializable(), give them a `get_config`, and use no "
-            f"Python lambda. Keras says: {str(error).strip().splitlines()[-1][:300]}"
+            f"The run could not open this model again. {REGISTER} "
+            f"Keras says: {str(error).strip().splitlines()[-1][:300]}"
         ) from None
-    return copy
+    return copy, compiled_of(built, model)
+
+
+def embedding_of(model: keras.Model) -> keras.layers.Embedding | None:
+    """Return a model's first layer with weights, if that is an `Embedding`."""
+    first = next((layer for layer in _compat.leaves(model) if layer.weights), None)
+    return first if isinstance(first, keras.layers.Embedding) else None
 
 
 def _with_channel_scale(model: Classifier) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 The data comes first, because it decides the preset. The model then decides the learning rate.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -21,7 +21,11 @@ from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.provenance import inherited, record_of
 from keras_capsnet.trainer.training.base_model import base_model
 from keras_capsnet.trainer.training.data import Prepared, prepare
+from keras_capsnet.trainer.training.own_compile import Compiled, optimizer_flags
 from keras_capsnet.trainer.training.own_model import Build, imported, own_model
+from keras_capsnet.trainer.training.tokens import takes_tokens
+
+_OF_CAPSULES = ("routings", "router", "reconstruction_weight")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Job:
     past: TrainedOn | None = None
     #: Of a new run's data, as it was found.
     fingerprint: str = ""
+    #: How a user's function compiled the model, if it did.
+    compiled: Compiled = field(default_factory=dict)
 
     @property
     def recipe(self) -> Recipe:
@@ -47,21 +53,56 @@ def resolve(request: Request) -> Job:
     chosen = request.recipe.model
     build = request.build or (imported(chosen.model) if chosen.model else None)
     manifest = requested(request)
+    if build and takes_tokens(build, manifest):
+        if manifest.shared("kind") != "signal":  # Sixteen tokens would make a square.
+            request = request.with_flags(kind="signal")
+            manifest = requested(request)
+        manifest = manifest.assign(kind="tokens")
     base = base_model(request.recipe, manifest)
     past = inherited(request.recipe)
     data = prepare(request, manifest, base, past)
     for name in ("stop_at", "patience", "keep_best"):
         if getattr(data.recipe.schedule, name) and not data.has_validation:
             raise UserError(f"`{name}` needs validation samples: raise `validation_split`.")
+    _require_flags_used(request, data)
 
-    model, found = _new_model(data, base, build)
+    own, compiled = _own_model(data, build) if build else (None, {})
+    if flags := optimizer_flags(compiled):
+        request.refuse("`model` compiles its own optimizer: drop", *flags, "decay_steps")
+        data = replace(data, recipe=data.recipe.replace(**flags))
+    model, found = _new_model(data, base, own)
     off = {name: False if FLAGS[name].kind is SWITCH else 0 for name in ARGUMENTS}
     rate = highest_rate(model, data.recipe.schedule)
     found = {**off, **found, "no_decoder": not has_decoder(model), "learning_rate": rate}
     fields = data.recipe.fields()
     recipe = data.recipe.replace(**{name: x for name, x in found.items() if fields[name] is None})
     _store_contract(model, data)
-    return Job(replace(data, recipe=recipe), model, past, fingerprint(manifest))
+    return Job(replace(data, recipe=recipe), model, past, fingerprint(manifest), compiled)
+
+
+def _require_flags_used(request: Request, data: Prepared) -> None:
+    """Raise for flags that this data, or the preset that it has decided, would not use."""
+    given = data.manifest.table["given"].unique()
+    for split in ("test", "validation"):
+        if split in given and not data.recipe.data.folds:
+            request.refuse(f"The data has its own {split} split: drop", f"{split}_split")
+    if data.recipe.data.scene != "pairs":
+        request.refuse("Only the presets for pairs take", "test_pairs")
+    if data.recipe.model.baseline and not request.repeats:  # `compare` repeats its first model's.
+        request.refuse("A plain CNN has no routing and no decoder: drop", *_OF_CAPSULES)
+
+
+def _own_model(data: Prepared, build: Build) -> tuple[Classifier, Compiled]:
+    recipe = data.recipe
+    keras.utils.set_random_seed(recipe.schedule.seed)
+    model, compiled = own_model(build, data.manifest, data.splits()["train"].sample_shape, recipe)
+    if data.contract.kind == "tokens" and model.value_range:
+        highest = max(chunk.max() for chunk in data.dataset.samples.chunks())
+        if highest > model.value_range[1]:
+            raise UserError(f"The `Embedding` needs an `input_dim` of over {highest:.0f}.")
+    if recipe.model.baseline:  # The plain CNN has its own loss.
+        compiled = {k: v for k, v in compiled.items() if k not in ("loss", "on_logits")}
+    return model, compiled
 
 
 def resolve_again(request: Request, run: Run) -> Job:
@@ -90,17 +131,16 @@ def resolve_again(request: Request, run: Run) -> Job:
         raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
     model = _first_model(run, data)
     _store_contract(model, data)
-    return Job(data, model)
+    return Job(data, model, compiled=run.config.compiled)
 
 
 def _new_model(
-    data: Prepared, base: CapsNet | None, build: Build | None
+    data: Prepared, base: CapsNet | None, own: Classifier | None
 ) -> tuple[Classifier, dict[str, Any]]:
     """Return the run's untrained model, and the flags that it was built with."""
     recipe = data.recipe
     shape = data.splits()["train"].sample_shape
     keras.utils.set_random_seed(recipe.schedule.seed)
-    own = own_model(build, data.manifest, shape, recipe.model.precision) if build else None
     return data.task.build(recipe, data.manifest, shape, base, own)
 
 

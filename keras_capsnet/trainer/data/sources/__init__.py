@@ -132,6 +132,6 @@ def _first_found(place: Place) -> Manifest:
             return manifest
     raise UserError(
         f"Cannot read {place.path}: a data set is a folder, a zip or tar archive, a CSV file, or "
-        'an .npz, .npy, .mat, .ts or .arff file. Save a spreadsheet as "CSV UTF-8", and arrays '
-        "with numpy.savez."
+        "an .xlsx, .parquet, .npz, .npy, .mat, .h5, .ts or .arff file. Save another spreadsheet as "
+        '"CSV UTF-8", and other arrays with numpy.savez.'
     )

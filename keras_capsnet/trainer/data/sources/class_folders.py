@@ -59,7 +59,7 @@ def read(place: Place) -> Manifest | None:
             f"{root} has no images in class folders, as CLASS/IMAGE or train/CLASS/IMAGE. It "
             f"holds: {some(path.name for path in visible(root)) or 'nothing'}. List the labels "
             "in a CSV file of file and label, or say where the paths have them, as with "
-            "`pattern={label}_*.png`. Parquet, HDF5, pickles and archives inside archives are not "
+            "`pattern={label}_*.png`. Pickles and archives inside archives are not "
             "read: unpack them, or save their arrays with numpy.savez."
         )
     inner_splits = _splits_within(place, classes) if parents == {"train": root} else None

@@ -106,20 +106,38 @@ def kind_of_array(where: object, x: np.ndarray, given: str) -> str:
     if given == PLAIN_IMAGES or x.dtype.kind not in "biuf" or not x.size or x.ndim < 2:
         return "picture"
     shape = x.shape[1:]
-    are_pixels = may_be_pixels(x[:1000])
     has_few_channels = len(shape) < 3 or shape[-1] <= 4 or shape[0] <= 4
     if given:
-        return "picture" if has_few_channels and are_pixels else "bands"
-    if len(shape) < 3:
-        return "signal" if _is_signal(shape, are_pixels) else "picture"
+        return "picture" if has_few_channels and may_be_pixels(x[:1000]) else "bands"
+    sides = sorted(side for side in shape if side > 1)
+    if len(sides) < 2:
+        return "picture" if are_flat_images(x[:200].reshape(len(x[:200]), -1)) else "signal"
+    if len(sides) == 2 and len(shape) < 4:
+        return "signal" if _is_long(*sides, are_bytes=x.dtype == np.uint8) else "picture"
     return "picture" if len(shape) == 3 and has_few_channels else _kind_by_shape(where, shape)
 
 
-def _is_signal(shape: Sequence[int], are_pixels: bool) -> bool:
-    if len(shape) == 1 or 1 in shape:  # A row may be a flattened image.
-        return not (are_pixels and square_of(math.prod(shape)))
-    is_long = max(shape) >= 4 * min(shape)
-    return is_long and (min(shape) < 4 or not are_pixels)
+def _is_long(short: int, long: int, are_bytes: bool) -> bool:
+    """Return whether two sides are channels and steps. Bytes may also be an image of a word."""
+    if short <= FEW_CHANNELS:
+        return long > 2 * short
+    return long >= (8 if are_bytes else 4) * short
+
+
+def are_flat_images(rows: np.ndarray) -> bool:
+    """Return whether rows of numbers are squares of pixels, and no signals.
+
+    Bytes are pixels. In other images, a value is more like the one below it than like those that
+    lie far along its row. In a signal, the one below is the furthest in time.
+    """
+    if not (square_of(rows.shape[1]) and may_be_pixels(rows)):
+        return False
+    if np.isin(rows, range(256)).all():
+        return True
+    x = folded(rows, *_folding_of_images("", rows)).astype("float32")
+    side = x.shape[2]
+    along = [np.abs(x - np.roll(x, lag, 2)).mean() for lag in range(side // 4 + 1, side // 2 + 2)]
+    return bool(np.abs(np.diff(x, axis=1)).mean() <= 1.1 * min(along))
 
 
 def _kind_by_shape(where: object, shape: Sequence[int]) -> str:
@@ -156,6 +174,8 @@ def folding_of(where: str, x: np.ndarray, kind: str) -> Folding:
         return _folding_of_images(where, x)
     shape = x.shape[1:]
     axes = AXES[kind]
+    if kind == "signal" and len(shape) > 2:  # It was stored for a network of images.
+        shape = tuple(side for side in shape if side > 1)
     if len(shape) not in (axes, axes + 1):
         raise UserError(f"{where} samples have the shape {shape}, which suits no {kind}.")
     return with_channels(shape, axes, are_first=len(shape) > axes and has_channels_first(shape))

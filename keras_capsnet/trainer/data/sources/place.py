@@ -20,9 +20,11 @@ from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.trainer.data.sources import unpacking
 from keras_capsnet.trainer.data.sources.names import split_named
+from keras_capsnet.utils.outputs import is_output
 from keras_capsnet.utils.text import clean_name
 
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+# The starts of names that systems make, and that Excel makes beside an open file.
+_HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "~$")
 
 
 class WrongRow(UserError):
@@ -130,15 +132,15 @@ def files_in(folder: Path, endings: Collection[str]) -> list[Path]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Return a folder's visible folders."""
+    """Return a folder's visible folders, but for those of our own outputs."""
     with os.scandir(folder) as entries:  # It knows the folders without asking for each file.
         found = [folder / entry.name for entry in entries if entry.is_dir()]
-    return _in_order(found)
+    return _in_order(each for each in found if not is_output(each))
 
 
 def _in_order(paths: Iterable[Path]) -> list[Path]:
     """The order is the same on every system."""
-    shown = (path for path in paths if path.name[0] != "." and path.name not in _SYSTEM_FOLDERS)
+    shown = (path for path in paths if not path.name.startswith(_HIDDEN))
     return sorted(shown, key=lambda path: (clean_name(path.stem), path.suffix))
 
 
@@ -146,7 +148,10 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield the visible files at any depth. Links are followed, but not in circles."""
     if folder.resolve() not in above:
         for path in visible(folder):
-            yield from walk(path, (*above, folder.resolve())) if path.is_dir() else [path]
+            if not path.is_dir():
+                yield path
+            elif not is_output(path):
+                yield from walk(path, (*above, folder.resolve()))
 
 
 def relative(path: Path, start: Path) -> str:

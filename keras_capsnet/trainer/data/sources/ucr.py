@@ -50,12 +50,24 @@ def manifest_of(place: Place, splits: Mapping[str, Path]) -> Manifest:
         labels = [(plain_label(label),) for _, label in place.cache[path]]
         if ("",) in labels:
             raise WrongRow(f"{path}: signal {labels.index(('',)) + 1} has no label.")
+        _require_declared(path, [label for (label,) in labels])
         file = place.name_of(path)
         rows = np.arange(len(labels))
         block = {"file": file, "row": rows, "label": labels, "given": split}
         blocks.append({**block, "kind": "signal", "format": "ucr"})
         parts.append(with_split(file, split))
     return with_unused(manifest_of_rows(place, blocks), place, parts, splits.values())
+
+
+def _require_declared(path: Path, labels: list[str]) -> None:
+    declared = re.search(r"(?im)^@classLabel\s+true +(\S.*)", text_of(path))
+    names = [plain_label(name).casefold() for name in declared[1].split()] if declared else []
+    for number, label in enumerate(labels if names else [], 1):
+        if label.casefold() not in names:
+            raise WrongRow(
+                f"{path}: signal {number} has the label {label!r}, which @classLabel does not "
+                f"declare. It lists {some(names)}."
+            )
 
 
 def read_rows(manifest: Manifest, cells: Cells, rows: np.ndarray) -> list[np.ndarray]:

@@ -16,11 +16,11 @@ from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.class_folders import has_classes, names_a_column
 from keras_capsnet.trainer.data.sources.finder import Finder
+from keras_capsnet.trainer.data.sources.names import split_within
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow
 from keras_capsnet.trainer.data.sources.rows import Cells, folded, folded_as, manifest_of_rows
 from keras_capsnet.trainer.data.sources.tables.search import (
     ENDINGS,
-    FEWEST_PIXELS,
     find_table,
     labelled_by_split,
     main_tables,
@@ -48,14 +48,16 @@ def read(place: Place) -> Manifest | None:
 
 def read_short_signals(place: Place) -> Manifest | None:
     """Read rows that are too short for an image. This is for data that nothing else reads."""
+    as_signals = replace(place, flags=replace(place.flags, kind="signal"))
     try:
         if place.flags.kind or (has_classes(place) and not names_a_column(place)):
             return None
-        tables = _labelled(replace(place, flags=replace(place.flags, kind="signal")))
+        tables, _ = main_tables(as_signals)
     except UserError:
         return None
-    is_short = tables and len(tables[0].values) < FEWEST_PIXELS - 1
-    return manifest_of(place, tables) if is_short else None
+    # Among several tables, each may be one recording.
+    is_alone = len(tables) == 1 or all(split_within(table.split) for table in tables)
+    return read(as_signals) if is_alone else None
 
 
 def manifest_of(place: Place, tables: Sequence[Table]) -> Manifest:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.preprocessing.formats.text import DELIMITERS, NUMBER, as_number, text_of
+from keras_capsnet.preprocessing.formats.text import DELIMITERS, NUMBER, SHEETS, as_number, text_of
 from keras_capsnet.trainer.data.manifest_file import is_manifest
 from keras_capsnet.trainer.data.sources.finder import Finder, best
 from keras_capsnet.trainer.data.sources.names import (
@@ -24,12 +24,14 @@ from keras_capsnet.trainer.data.sources.tables.columns import Sheet, has_labels,
 from keras_capsnet.trainer.data.sources.tables.table import Record, Table
 from keras_capsnet.utils.text import clean_name
 
-ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl")
+ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl", *SHEETS)
 
 #: A row with this many numbers, in cells of their own or in one, may be an image.
 FEWEST_PIXELS = 64
 # With this many, it may be a signal.
 _FEWEST_STEPS = 12
+
+LABEL_HEADINGS = {"label", "class", "target"}
 
 _TITLE_ROWS = 20
 _HELD_OUT = re.compile(r"(?i)eval|h[eo]ld.?out")
@@ -219,6 +221,6 @@ def _is_axis(numbers: list[float], cells: list[str]) -> bool:
     """Return whether a row is a header such as 0, 1, 2, or one of wavelengths."""
     steps = np.diff(numbers)
     shares = steps / (np.median(steps) or np.nan)
-    if {"label", "class", "target"} & {cell.lower() for cell in cells}:
+    if LABEL_HEADINGS & {cell.lower() for cell in cells}:
         return bool(np.mean(shares > 0) > 0.9)
     return bool(np.mean(np.abs(shares - 1) < 0.1) > 0.9)

@@ -1,5 +1,6 @@
 """Which columns of a table hold an image's pixels, or a signal's values."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,12 +11,12 @@ from statistics import mode
 import numpy as np
 import pandas as pd
 
-from keras_capsnet.errors import UserError
-from keras_capsnet.preprocessing.depth import may_be_pixels
+from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, is_missing
-from keras_capsnet.trainer.data.sources.kinds import folding_of, square_of
+from keras_capsnet.trainer.data.sources.kinds import are_flat_images, folding_of, square_of
 from keras_capsnet.trainer.data.sources.place import WrongRow
 from keras_capsnet.trainer.data.sources.tables.search import (
+    LABEL_HEADINGS,
     numbers_in,
 )
 from keras_capsnet.trainer.data.sources.tables.table import Table
@@ -49,6 +50,7 @@ def values_in(table: Table, line: int, cells: list[str]) -> np.ndarray:
 def find_values(table: Table) -> None:
     """Find the values' columns and their shape. They are images if they make squares of pixels."""
     top = [cells for line, cells in islice(table.lines(), 200) if line >= table.first_line]
+    _require_one_header(table, top[0])
     sizes = [len(cell.split()) for cell in top[0]]
     is_packed = max(sizes) > len(sizes) + 8  # One cell holds them all.
     table.values = [sizes.index(max(sizes))] if is_packed else _usual_columns(table)
@@ -62,12 +64,23 @@ def find_values(table: Table) -> None:
         _find_signals(table)
 
 
+def _require_one_header(table: Table, first: list[str]) -> None:
+    words = [cell for cell in first if not (NUMBER.fullmatch(cell) or is_missing(cell))]
+    is_wordy = len(words) > len(first) / 2 and len(numbers_in(first)) < len(first)
+    if is_wordy or LABEL_HEADINGS & set(map(str.lower, words)):
+        raise WrongRow(
+            f"{table.path} has a second header row, with {some(words, 3)}. Delete one of them."
+        )
+
+
 def _may_be_images(table: Table, top: list[list[str]], count: int) -> bool:
     is_square = square_of(count) or square_of(count - 1)
     if not is_square or _TIME.fullmatch(table.headings[len(table.headings) // 2]):
         return False
-    # Labels and ids are at the ends.
-    return may_be_pixels(np.concatenate([numbers_in(cells)[8:-8] for cells in top]))
+    # Labels and ids are at the ends, so those values are replaced.
+    middles = [numbers_in(cells)[8:-8] for cells in top]
+    size = math.prod(square_of(count) or square_of(count - 1))
+    return are_flat_images(np.array([np.resize(each, size) for each in middles]))
 
 
 def _find_pixels(table: Table) -> None:
@@ -179,7 +192,7 @@ def _label_among(places: list[int], columns: _Columns, path: Path) -> int:
     ends = [i for i in (places[0], places[-1]) if may_be_label(set(columns[i]))]
     if len(ends) != 1:
         raise UserError(
-            f"{path} does not say which column is the label. Give it a heading such as label, or "
-            f"its number, such as `label_column={places[0] + 1}`."
+            f"{path} has no column of labels, or does not say which it is. Give it the heading "
+            f"label, or its number, such as `label_column={places[0] + 1}`."
         )
     return ends[0]

@@ -1,0 +1,21 @@
+"""Finding out that a user's model takes token numbers, before the data is fitted to anything."""
+
+from contextlib import suppress
+
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.sources import stored_arrays
+from keras_capsnet.trainer.data.sources.rows import array_at
+from keras_capsnet.trainer.training.own_model import Build, embedding_of
+
+
+def takes_tokens(build: Build, manifest: Manifest) -> bool:
+    """Return whether samples are rows of whole numbers, for which `build` makes an `Embedding`."""
+    first = manifest.samples.iloc[0]
+    if first.get("format") not in ("array", "table", "ucr") or first["mask_form"]:
+        return False
+    if first.get("array") and array_at(manifest, first["file"], first["array"]).squeeze().ndim > 2:
+        return False
+    (x,) = stored_arrays(manifest.only([0]))
+    with suppress(Exception):  # A function for images may raise anything on one axis.
+        return not (x % 1).any() and bool(embedding_of(build((x.size,), len(manifest.classes))))
+    return False
