@@ -397,6 +397,8 @@ class Classifier(_compat.ReplicaSafeModel):
         scores, errors = self._evidence(x)
         found = {"scores": scores}
         calibration = self.calibration
+        if calibration and not len(scores):  # Keras takes no maximum of nothing.
+            return {**found, "probabilities": scores, "unfamiliar": np.zeros(0, bool)}
         if calibration:
             found["probabilities"] = calibration.probabilities(scores)
             found["unfamiliar"] = calibration.unfamiliar(scores, errors)

@@ -15,12 +15,12 @@ RUNS = Path("runs")
 _MARKER = ".keras-capsnet"
 
 
-def require_replaceable(path: Path, signature: str) -> None:
-    """Raise if `path` is a file whose content lacks the `signature` of its kind of output."""
+def require_replaceable(path: Path, *signatures: str) -> None:
+    """Raise if `path` is a file whose content has none of the `signatures` of its kind of output."""
     if not path.is_file() or not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if content.find(signature.encode()) < 0:
+        if all(content.find(each.encode()) < 0 for each in signatures):
             raise UserError(
                 f"{path} exists, and keras-capsnet did not write it. Choose another name."
             )

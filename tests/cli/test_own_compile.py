@@ -119,7 +119,7 @@ def with_own_step(shape, classes):
         ({"test_pairs": 2}, "Only the presets for pairs"),
         ({"baseline": True, "routings": 2}, "no routing"),
         ({"label_column": "kind"}, "no files or tables"),
-        ({"dataset": (DATA, DATA), "test_split": 0.3}, "its own test split"),
+        ({"dataset": (DATA, (1 - X, DATA[1])), "test_split": 0.3}, "its own test split"),
     ],
 )
 def test_what_a_run_would_not_use_is_refused(tmp_path, flags, message):

@@ -33,6 +33,7 @@ from keras_capsnet.trainer.experiments import compare as comparing
 from keras_capsnet.trainer.experiments.budget import Reproduction
 from keras_capsnet.trainer.experiments.reproduce import open_affnist, reproduce_all
 from keras_capsnet.trainer.opening import data_folders
+from keras_capsnet.trainer.report.rendering import PAGE_SIGNATURES
 from keras_capsnet.trainer.request import FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.loading import load_any_model, load_model
@@ -42,7 +43,7 @@ from keras_capsnet.trainer.tasks.task import PredictOptions
 from keras_capsnet.trainer.training import inspection, job, memory, own_model
 from keras_capsnet.trainer.training.cluster import is_chief, worker_count
 from keras_capsnet.trainer.training.interruption import stopping_on_sigterm
-from keras_capsnet.utils.outputs import RUNS, require_outside
+from keras_capsnet.utils.outputs import RUNS, require_outside, require_replaceable
 from keras_capsnet.utils.text import csv_line
 
 log = logging.getLogger(__name__)
@@ -219,6 +220,7 @@ def demo(options: Namespace, request: Request) -> None:
 def _require_html(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--to must name an .html file, not {path}.")
+    require_replaceable(path, *PAGE_SIGNATURES)
 
 
 def reproduce(options: Namespace, request: Request) -> None:

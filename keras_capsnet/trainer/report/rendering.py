@@ -16,10 +16,12 @@ from keras_capsnet.trainer.report import embedding
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.findings import notes_on
 from keras_capsnet.utils.atomic import replacing
-from keras_capsnet.utils.outputs import require_replaceable
 
-#: The pages of all releases have this, from `frame.html`.
-PAGE_SIGNATURE = '<link rel="icon" href="data:,">\n<style>'
+#: What a page is known by: a line of `frame.html`, or one of an earlier release's style sheet.
+PAGE_SIGNATURES = (
+    '<meta name="generator" content="keras-capsnet">',
+    "html { scroll-padding-top: 10rem; }  /* The bar above the sliders must",
+)
 
 # All that is put into a page stays text.
 TEMPLATES = jinja2.Environment(
@@ -60,13 +62,12 @@ def write_page(path: Path, template: str, evaluated: Evaluated, **parts: Any) ->
         curves=curves,
         **parts,
     )
-    require_replaceable(path, PAGE_SIGNATURE)
     write_text(path, page)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+        draft.write_text(text, encoding="utf-8", errors="replace")
 
 
 def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:

@@ -151,7 +151,7 @@ def _announce(job: Job) -> None:
     network = (
         f"the plain CNN of {recipe.model.source}" if recipe.model.baseline else recipe.model.source
     )
-    sides = zip(model.input_shape[1:], data.splits()["train"].sample_shape, strict=True)
+    sides = zip(model.input_shape[1:], data.splits()["train"].sample_shape, strict=False)
     shape = "×".join(str(taken or stored) for taken, stored in sides)
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
     reach = "that starts at" if "optimizer" in job.compiled else "of up to"
