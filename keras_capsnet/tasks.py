@@ -56,6 +56,10 @@ class OneLabel(ModelTask):
         return _highest(scores, 1) if np.shape(scores)[-1] > 1 else ops.greater(scores, THRESHOLD)
 
 
+class OneNumber(OneLabel):
+    """A lone output that is no probability. An export returns it, and names no classes."""
+
+
 @dataclass(frozen=True)
 class SeveralLabels(ModelTask):
     """A sample has any number of classes. The answer is every score over 0.5."""

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.preprocessing.formats.masks import values_of
-from keras_capsnet.tasks import PixelLabels
+from keras_capsnet.tasks import OneNumber, PixelLabels
 from keras_capsnet.utils.aliases import Tensor
 
 
@@ -18,6 +18,8 @@ class LabelOutputs:
 
     def served(self, model: Classifier, scores: Tensor) -> dict[str, Tensor]:
         """Return the outputs of a SavedModel."""
+        if isinstance(model.task, OneNumber):
+            return {"scores": scores}
         names = tf.constant(class_names(model))
         if scores.shape[1] < model.num_classes:  # A lone probability, of the second class.
             class_id = tf.cast(scores[:, 0] > 0.5, tf.int64)

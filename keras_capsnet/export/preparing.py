@@ -9,8 +9,10 @@ import numpy as np
 
 from keras_capsnet import _compat
 from keras_capsnet.errors import NotExportable, UserError
+from keras_capsnet.models.baseline import last_activation
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow, tracing_for
+from keras_capsnet.tasks import OneNumber
 from keras_capsnet.utils import arguments
 from keras_capsnet.utils.aliases import Shape
 
@@ -35,6 +37,9 @@ def exportable(
     bounds = arguments.bounds(value_range)
     if not isinstance(copy, Classifier):
         copy = _as_classifier(copy, bounds)
+        is_bounded = last_activation(model) in ("sigmoid", "length")
+        if copy.output_shape[1] == 1 and not (is_bounded or class_names is not None):
+            copy.task = OneNumber()
     elif copy.value_range is None:
         copy.contract = dataclasses.replace(copy.contract, value_range=bounds)
     elif bounds not in (None, copy.value_range):

@@ -16,7 +16,7 @@ _MARKER = ".keras-capsnet"
 
 
 def require_replaceable(path: Path, *signatures: str) -> None:
-    """Raise if `path` is a file whose content has none of the `signatures` of its kind of output."""
+    """Raise if `path` is a file that holds none of the `signatures` of its kind of output."""
     if not path.is_file() or not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -5,9 +5,11 @@ import signal
 import time
 import weakref
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
+from run_files import read_csv
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
@@ -98,3 +100,14 @@ def test_sigterm_in_a_weak_references_callback_still_stops(capfd):
         for _ in range(500):
             time.sleep(0.01)
     assert not capfd.readouterr().err
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_class_with_a_semicolon_stays_one_in_the_predictions(tmp_path, rng):
+    def build(shape, classes):
+        layers = [keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes)]
+        return keras.Sequential(layers)
+
+    data = (rng.random((20, 4, 4)), np.array(["a;b", "c"] * 10))
+    run = kc.train(data, model=build, out=tmp_path, epochs=1, no_report=True)
+    assert {row["truth"] for row in read_csv(run.predictions_file)} == {"a;b", "c"}

@@ -722,7 +722,7 @@ REFUSED = {
     ),
     "MATLAB 7.3": (
         [lambda w: w.text("x.mat", "MATLAB 7.3 MAT-file".ljust(124) + "\0\2IM" + "\0" * 400)],
-        "with -v7",
+        "may be damaged",
     ),
     "an id that may be the label": (
         [table("t.csv", "image,species_id,source", lambda r: f"{r.id}.png,{r.c},s{r.i % 2}")],

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tiny
 from PIL import Image
 
@@ -66,3 +67,13 @@ def test_load_dataset_gives_masks(rng):
     model = segmenter()
     model.compile()
     assert np.isfinite(model.fit(data.train, shuffle=False, verbose=0).history["loss"]).all()
+
+
+def test_the_export_of_a_regressor_names_no_classes(tmp_path):
+    layers = [keras.Input((3,)), keras.layers.Dense(1), keras.layers.Rescaling(12.0, 40.0)]
+    model = keras.Sequential(layers)
+    version = kc.export_saved_model(model, tmp_path)
+    x = np.ones((2, 3), "float32")
+    served = tf.saved_model.load(str(version)).signatures["serving_default"](tf.constant(x))
+    assert list(served) == ["scores"]
+    np.testing.assert_allclose(served["scores"], model(x), rtol=1e-6)

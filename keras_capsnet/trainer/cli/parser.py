@@ -19,6 +19,7 @@ from keras_capsnet.version import __version__
 _RUN = "a run folder, a .keras file, or compact:mnist for the pretrained digit model"
 # The flags that messages name, beside the settings.
 _OTHER_FLAGS = (
+    "all_scores",
     "out",
     "resume",
     "distort",

@@ -18,10 +18,7 @@ from keras_capsnet.trainer.report.findings import notes_on
 from keras_capsnet.utils.atomic import replacing
 
 #: What a page is known by: a line of `frame.html`, or one of an earlier release's style sheet.
-PAGE_SIGNATURES = (
-    '<meta name="generator" content="keras-capsnet">',
-    "html { scroll-padding-top: 10rem; }  /* The bar above the sliders must",
-)
+PAGE_SIGNATURES = ('<meta name="generator" content="keras-capsnet">', "ink: #1c2430;")
 
 # All that is put into a page stays text.
 TEMPLATES = jinja2.Environment(

@@ -195,7 +195,7 @@ class Segmentation(Task):
         if not options.to:
             raise UserError("Give a folder for the masks, as `to`.")
         if options.all_scores:
-            raise UserError("A segmenter writes masks, and prints no scores: drop --all-scores.")
+            raise UserError("A segmenter writes masks, and prints no scores: drop `all_scores`.")
         preprocessor = preprocessor_for(model.contract)
         values = values_of(class_names(model))
         targets = _mask_paths(files, options.inputs, options.to, preprocessor.axes)

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +17,17 @@ from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.class_folders import has_classes, names_a_column
 from keras_capsnet.trainer.data.sources.finder import Finder
+from keras_capsnet.trainer.data.sources.kinds import sample_endings
 from keras_capsnet.trainer.data.sources.names import split_within
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow
 from keras_capsnet.trainer.data.sources.rows import Cells, folded, folded_as, manifest_of_rows
 from keras_capsnet.trainer.data.sources.tables.search import (
     ENDINGS,
+    FEWEST_PIXELS,
     find_table,
     labelled_by_split,
     main_tables,
+    numbers_in,
 )
 from keras_capsnet.trainer.data.sources.tables.table import (
     Table,
@@ -55,9 +59,15 @@ def read_short_signals(place: Place) -> Manifest | None:
         tables, _ = main_tables(as_signals)
     except UserError:
         return None
-    # Among several tables, each may be one recording.
-    is_alone = len(tables) == 1 or all(split_within(table.split) for table in tables)
-    return read(as_signals) if is_alone else None
+    if not tables or len(numbers_in(next(tables[0].records())[1])) >= FEWEST_PIXELS:
+        return None
+    if tables[1:] and not any(split_within(table.split) for table in tables):
+        return None  # Each may be one recording.
+    with suppress(UserError):  # The numbers may only describe files that the rows name.
+        listing, _ = main_tables(replace(place, endings=sample_endings(place)))
+        if listing and not listing[0].holds_values:
+            return None
+    return read(as_signals)
 
 
 def manifest_of(place: Place, tables: Sequence[Table]) -> Manifest:
