@@ -87,11 +87,12 @@ def checked_design(given: Mapping[str, Any]) -> Design:
         **{name: bool(given[name]) for name in _SWITCHES},
         **{name: check(name, given[name]) for name, check in _CHECKS.items()},
     )
-    if not has_conv1 and any(given[name] != usual for name, usual in CONV1_WINDOW.items()):
-        raise ValueError(
-            "`conv_kernel_size` and `conv_strides` are for the paper's first convolution, and this "
-            "model has a backbone or a preset's stem in its place. Leave them out."
-        )
+    for name, usual in CONV1_WINDOW.items():
+        if not has_conv1 and given[name] != usual:
+            raise ValueError(
+                f"`{name}` is for the paper's first convolution, and this model has a backbone or "
+                "a preset's stem in its place. Leave it out."
+            )
     if design.centred_decoder and len(shape) != 3:
         raise ValueError(f"`centred_decoder` needs images. Received: {shape}")
     if has_conv1 and design.padding == "valid":

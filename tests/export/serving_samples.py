@@ -17,7 +17,7 @@ def tiny_model(input_shape=(12, 12, 1), num_classes=3, **options):
         "routings": 2,
         "decoder": False,
         "conv_filters": 4,
-        "conv_kernel_size": 3,
+        "conv_kernel_size": 9 if options.get("backbone") else 3,
         "primary_types": 2,
         "primary_dim": 2,
         "primary_kernel_size": 3,
