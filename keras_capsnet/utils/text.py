@@ -56,6 +56,11 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
+def spelling(name: str) -> str:
+    """Return what names share that differ in case, width, spaces or a full stop at their end."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".\0")
+
+
 def in_natural_order(names: Iterable[str]) -> list[str]:
     """Return each name once, with fold2 before fold10."""
     return sorted(set(names), key=lambda x: (re.sub(r"\d+", lambda n: n[0].zfill(20), x), x))

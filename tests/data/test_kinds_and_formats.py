@@ -155,6 +155,21 @@ def test_a_table_of_signals_gets_its_real_cause(tmp_path, steps, cause):
         kc.inspect_dataset(save(table, tmp_path / "signals.csv"))
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda table: table.sort_index(axis=1), "t10 before t2"),
+        (lambda table: table.replace({"label": {"b": "sit."}}), "Spell them alike"),
+        (lambda table: table.assign(t3="2,079"), "may mark thousands"),
+        (lambda table: table[:0], "no rows"),
+    ],
+)
+def test_a_table_that_a_spreadsheet_has_changed_is_not_misread(tmp_path, change, cause):
+    table = pd.DataFrame(tones(20)).add_prefix("t").assign(label=["sit", "b"] * 10)
+    with pytest.raises(UserError, match=cause):
+        kc.inspect_dataset(save(change(table), tmp_path / "signals.csv"))
+
+
 def test_a_label_that_a_ts_file_does_not_declare_is_refused(tmp_path):
     lines = [f"1,2,{i},4:{label}" for i, label in enumerate("abababc")]
     (tmp_path / "a.ts").write_text("\n".join(["@classLabel true a b", "@data", *lines]))

@@ -102,8 +102,8 @@ def test_split_column(read):
         ("a.png,x,3\nd.png,y,4\n", "which columns"),
         ("file,label,Usage\na.png,x,train\nd.png,y,test\nd.png,y,tset\n", "not 'tset'"),
         ("file,label\n-,-\na.png,x\nd.png,y\n", "line 2: '-'"),
-        ("file,label\n", "lists no files"),
-        ("", "lists no files"),
+        ("file,label\n", "no rows of data"),
+        ("", "no rows of data"),
         ("file,label\na.png,café\n".encode("cp1252"), "CSV UTF-8"),
     ],
 )

@@ -13,7 +13,7 @@ from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data import sources
 from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, COLUMNS, Manifest, split_column
 from keras_capsnet.trainer.data.manifest_file import read_manifest
-from keras_capsnet.utils.text import clean_name
+from keras_capsnet.utils.text import clean_name, spelling
 
 # The columns that a manifest of whole files may have, beside `COLUMNS`.
 _OTHER_COLUMNS = re.compile(rf"split_\d+|{CHANNEL_PREFIX}.+|case")
@@ -61,8 +61,8 @@ def _tidied(manifest: Manifest) -> Manifest:
 def _require_clear_labels(path: Path, manifest: Manifest, selection: DataRecipe) -> None:
     counts = np.array(list(map(len, manifest["label"])))
     _require_cells(path, manifest, "label", (counts == 0) & (counts.max() < 2))
-    spellings = Counter(name.casefold() for name in manifest.classes if len(name) > 1)
-    alike = [repr(name) for name in manifest.classes if spellings[name.casefold()] > 1]
+    spellings = Counter(spelling(name) for name in manifest.classes if len(name) > 1)
+    alike = [repr(name) for name in manifest.classes if spellings[spelling(name)] > 1]
     if alike and not selection.classes:
         raise UserError(
             f"{path} has the labels {some(alike)}. Spell them alike if they are one class. If not, "

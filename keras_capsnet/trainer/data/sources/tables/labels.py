@@ -9,6 +9,7 @@ import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.trainer.data.sources.tables.table import Table
+from keras_capsnet.utils.text import spelling
 
 # Second rows for fewer than this share of the samples may be slips.
 _RARE = 0.1
@@ -40,7 +41,7 @@ def _refuse_lookalikes(path: Path, first_line: Mapping[str, int]) -> None:
     """Raise for "Cat" beside "cat", or "1.0" beside "1". Cased letters, "a" and "A", may differ."""
     seen: dict[str | float, str] = {}
     for label in first_line:
-        key: str | float = " ".join(label.casefold().split()) if len(label) > 1 else label
+        key: str | float = spelling(label) if len(label) > 1 else label
         if re.fullmatch(r"-?\d{1,15}([.,]0+)?", label):
             key = float(label.replace(",", "."))
         if (other := seen.setdefault(key, label)) != label:

@@ -19,7 +19,7 @@ from keras_capsnet.trainer.data.sources.names import (
     splits_among,
     words,
 )
-from keras_capsnet.trainer.data.sources.place import Place, files_in, located, subfolders
+from keras_capsnet.trainer.data.sources.place import Place, WrongRow, files_in, located, subfolders
 from keras_capsnet.trainer.data.sources.tables.columns import Sheet, has_labels, is_file_heading
 from keras_capsnet.trainer.data.sources.tables.table import Record, Table
 from keras_capsnet.utils.text import clean_name
@@ -115,8 +115,12 @@ def _required(finder: Finder) -> Table:
     """Return the table in the file that the user has named."""
     path = finder.place.path
     if table := find_table(path, finder):
+        if "left_out" in table.headings:
+            raise WrongRow(f"{path} is a manifest with rows above its header. Delete those.")
         return table
     first = [line[:80] for line in text_of(path).splitlines() if line.strip()][:2]
+    if len(first) < 2:
+        raise UserError(f"{path} has no rows of data.")
     raise UserError(
         f"{path} lists no files that are images in {finder.root} (`data_dir` names another "
         f"folder), and holds no pixels. It needs columns of file and label: {first}. If its rows "

@@ -20,11 +20,15 @@ from keras_capsnet.trainer.data.sources.tables.search import (
     numbers_in,
 )
 from keras_capsnet.trainer.data.sources.tables.table import Table
+from keras_capsnet.utils.text import in_natural_order
 
 # Headings such as t17 and 1050.5nm differ only in this.
 _STEP = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
 _TIME = re.compile(r"(?i)(t|time|step)[ _]?\d+")
 _CHANNEL = re.compile(r"(?i)(ch|chan|channel|sensor|electrode|eeg|emg|lead)[ _]?\d+")
+
+# How a cell of values starts, even a badly written one.
+_VALUE = re.compile(r"\W*\d")
 
 # Columns that only count the rows.
 _COUNTER = re.compile(r"(?i)|unnamed.*|index|idx|id")
@@ -65,9 +69,8 @@ def find_values(table: Table) -> None:
 
 
 def _require_one_header(table: Table, first: list[str]) -> None:
-    words = [cell for cell in first if not (NUMBER.fullmatch(cell) or is_missing(cell))]
-    is_wordy = len(words) > len(first) / 2 and len(numbers_in(first)) < len(first)
-    if is_wordy or LABEL_HEADINGS & set(map(str.lower, words)):
+    words = [cell for cell in first if not (_VALUE.match(cell) or is_missing(cell))]
+    if len(words) > len(first) / 2 or LABEL_HEADINGS & set(map(str.lower, words)):
         raise WrongRow(
             f"{table.path} has a second header row, with {some(words, 3)}. Delete one of them."
         )
@@ -127,6 +130,9 @@ def _find_signals(table: Table) -> None:
     empty = {i for i, cells in enumerate(columns) if not any(cells)}
     channels = _channels(table, columns, empty)
     places = [i for channel in channels for i in channel]
+    if table.place.flags.label_column != "none":  # A new file is laid out as the model's data was.
+        _require_order(table.path, [table.headings[i] for i in channels[0]])
+    _require_clear_commas(table.path, [cell for i in places for cell in columns[i][:50]])
     if not has_header and _counts_rows(columns[places[0]]):
         table.headings = ["index", *map(str, range(len(columns) - 1))]
         places.pop(0)
@@ -137,6 +143,20 @@ def _find_signals(table: Table) -> None:
     table.values = places
     table.shape = [len(channels), len(places) // len(channels)]
     table.axes = [1, 0]
+
+
+def _require_order(path: Path, headings: list[str]) -> None:
+    """Sorting by name puts t10 before t2. Only a spectrum's plain numbers may fall."""
+    if all(re.fullmatch(r"[A-Za-z_]+\d+", each) for each in headings):
+        for heading, expected in zip(headings, in_natural_order(headings), strict=False):
+            if heading != expected:
+                raise WrongRow(f"{path} has {heading} before {expected}. Put the steps in order.")
+
+
+def _require_clear_commas(path: Path, cells: list[str]) -> None:
+    marked = [cell for cell in cells if "," in cell]
+    if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}(\.\d+)?", cell) for cell in marked):
+        raise WrongRow(f"{path}: the comma in {marked[0]} may mark thousands. Save plain numbers.")
 
 
 def _lacks_label(table: Table, taken: set[int]) -> bool:
