@@ -128,14 +128,17 @@ def test_what_a_run_would_not_use_is_refused(tmp_path, flags, message):
     assert is_empty(tmp_path)
 
 
-def test_callbacks_see_the_validation(tmp_path):
+def test_callbacks_see_the_validation_and_may_save(tmp_path):
     seen = []
 
     class Watcher(keras.callbacks.Callback):
         def on_test_end(self, logs):
             seen.append(logs["loss"])
 
-    run = kc.train(DATA, model=compiling(), callbacks=[Watcher()], out=tmp_path, **QUICK)
+    build = compiling(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 9)))
+    callbacks = [Watcher(), keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras")]
+    run = kc.train(DATA, model=build, callbacks=callbacks, out=tmp_path / "run", **QUICK)
+    assert run.recipe.schedule.learning_rate == 0.1 and (tmp_path / "1.keras").exists()
     assert seen == pytest.approx(run.history["val_loss"])
 
 

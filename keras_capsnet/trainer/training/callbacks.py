@@ -150,5 +150,7 @@ class UserCallbacks(keras.callbacks.Callback):
         self.want_to_stop |= self.model.stop_training
 
     def close_epoch(self) -> None:
-        self.list.on_epoch_end(len(self.progress.history) - 1, dict(self.progress.history[-1]))
+        logs = dict(self.progress.history[-1])
+        epoch = int(logs.pop("epoch"))  # `ModelCheckpoint` fails if the logs have that name.
+        self.list.on_epoch_end(epoch - 1, logs)
         self.want_to_stop |= self.list.model.stop_training

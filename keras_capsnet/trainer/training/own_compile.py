@@ -1,5 +1,6 @@
 """What a user's function gave to `compile`. A run stores that, and compiles each copy with it."""
 
+import copy
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -80,8 +81,8 @@ def optimizer_flags(compiled: Compiled) -> dict[str, Any]:
 
 def _arguments(compiled: Compiled) -> dict[str, Any]:
     stored = {name: value for name, value in compiled.items() if not name.startswith("on_")}
-    try:
-        return dict(keras.saving.deserialize_keras_object(stored))
+    try:  # Keras changes the config of an optimizer with a schedule.
+        return dict(keras.saving.deserialize_keras_object(copy.deepcopy(stored)))
     except (TypeError, ValueError) as error:
         raise UserError(
             f"The run cannot open the model's own loss, optimizer or metrics again. {REGISTER} "
