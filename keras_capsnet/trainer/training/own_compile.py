@@ -105,7 +105,7 @@ def _takes_rows(loss: Any, restored: Any, model: Classifier) -> bool:
         with suppress(Exception):  # A user's function may raise anything.
             values = [_value(each, y, scores) for each in (loss, restored)]
         if values and np.isfinite(values).all():
-            if not np.isclose(*values):
+            if not np.isclose(values[0], values[1]):
                 raise UserError(f"The model's own loss changes when it is stored. {REGISTER}")
             return are_rows
     wanted = "class numbers, of which −1 is to be ignored" if pixels else "class numbers or rows"

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources import stored_arrays
 from keras_capsnet.trainer.data.sources.rows import array_at
@@ -15,7 +17,7 @@ def takes_tokens(build: Build, manifest: Manifest) -> bool:
         return False
     if first.get("array") and array_at(manifest, first["file"], first["array"]).squeeze().ndim > 2:
         return False
-    (x,) = stored_arrays(manifest.only([0]))
+    (x,) = stored_arrays(manifest.only(np.arange(1)))
     with suppress(Exception):  # A function for images may raise anything on one axis.
         return not (x % 1).any() and bool(embedding_of(build((x.size,), len(manifest.classes))))
     return False

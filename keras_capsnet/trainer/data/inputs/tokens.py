@@ -41,4 +41,4 @@ class TokenInputs(ArrayInputs):
         for names, x in ArrayInputs.batches_of_files(files, as_signals):
             if x.max() > highest:
                 raise UserError(f"The model has no token {x.max():.0f}. Its last is {highest:.0f}.")
-            yield names, tokens.inputs(*tokens.fit([Block(x)]))
+            yield names, tokens.inputs(tokens.fit([Block(x)])[0])

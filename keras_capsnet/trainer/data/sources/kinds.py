@@ -113,12 +113,13 @@ def kind_of_array(where: object, x: np.ndarray, given: str) -> str:
     if len(sides) < 2:
         return "picture" if are_flat_images(x[:200].reshape(len(x[:200]), -1)) else "signal"
     if len(sides) == 2 and len(shape) < 4:
-        return "signal" if _is_long(*sides, are_bytes=x.dtype == np.uint8) else "picture"
+        return "signal" if _is_long(sides, are_bytes=x.dtype == np.uint8) else "picture"
     return "picture" if len(shape) == 3 and has_few_channels else _kind_by_shape(where, shape)
 
 
-def _is_long(short: int, long: int, are_bytes: bool) -> bool:
+def _is_long(sides: list[int], are_bytes: bool) -> bool:
     """Return whether two sides are channels and steps. Bytes may also be an image of a word."""
+    short, long = sides
     if short <= FEW_CHANNELS:
         return long > 2 * short
     return long >= (8 if are_bytes else 4) * short

@@ -63,7 +63,7 @@ def without_other_formats(manifest: Manifest, path: Path) -> Manifest:
 def _other_formats(path: Path) -> dict[Path, tuple[str, str]]:
     files = list(filter(Path.is_file, walk(path) if path.is_dir() else [path]))
     images = {file.stem for file in files if ending_of(file) in IMAGE_ENDINGS}
-    found = {}
+    found: dict[Path, tuple[str, str]] = {}
     for file in (each for each in files if ending_of(each) not in IMAGE_ENDINGS):
         with file.open("rb") as content:
             start = f"{ending_of(file)}\n".encode(errors="replace") + content.read(2**14)
