@@ -43,7 +43,8 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         return dict(self._flags)
 
     def set_params(self, **flags: Any) -> "CapsuleClassifier":
-        require_known("CapsuleClassifier", flags, FLAGS)
+        # scikit-learn takes "flags" for a parameter, because the signature has that name.
+        require_known("CapsuleClassifier", flags.keys() - {"flags"}, FLAGS)
         self._flags = {**self._flags, **flags}
         return self
 
