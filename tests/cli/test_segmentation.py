@@ -63,6 +63,8 @@ def test_images_from_the_files_to_the_exports(images, cli, tmp_path, rng):
     for classes in exported_classes(cli, run, x[None, ..., None] / np.float32(255), tmp_path):
         np.testing.assert_array_equal(COLOURS[classes], found)
     again = cli("predict", run.path, images / "images", "--to", images / "masks", status=2)
+    assert "lies among the data" in again.err
+    again = cli("predict", run.path, tmp_path / "new.bmp", "--to", tmp_path / "found", status=2)
     assert "would be overwritten" in again.err
 
 
