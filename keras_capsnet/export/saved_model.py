@@ -10,6 +10,7 @@ from pathlib import Path
 import keras
 
 from keras_capsnet.errors import UserError
+from keras_capsnet.export.converting import metadata
 from keras_capsnet.export.preparing import exportable, require_same_scores, trial
 from keras_capsnet.export.publish import publish_version
 from keras_capsnet.ops.device import tracing_for
@@ -76,5 +77,7 @@ def export_saved_model(
         run = functools.partial(scores_in_session, folder)
         require_same_scores("a session on the CPU", run, inputs, expected)
         write_warmup(folder, signatures, inputs[:1])
+        for name, text in metadata(model).items():
+            (folder / "assets.extra" / f"{name}.json").write_text(text, "utf-8")
 
     return publish_version(Path(base_dir), write)

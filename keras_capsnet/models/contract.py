@@ -22,7 +22,10 @@ _INK_SHARE = 20 / 28
 _FROM_ARGUMENTS = ("shape", "value_range", "crop_from")
 
 # These fields say what was found in the training data.
-_FROM_DATA = ("depth", "kind", "varies", "standardizes", "window", "hop", "encoding")
+_FROM_DATA = (
+    *("depth", "kind", "varies", "standardizes", "window", "hop", "sampling_rate", "spacing"),
+    *("orientation", "channel_names", "channels_in_files", "reads_as_0_3"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ class InputContract:
 
     An image is turned upright and brought to 8 bits by `depth`. It is then fitted to
     `image_shape`, cropped about its centre to `shape`, and scaled to `value_range`.
-    Other kinds keep their values. They are cut into any windows, and fitted to `shape`.
+    Other kinds keep their values. They are converted to the units here, as far as their file
+    states its own, cut into any windows, and fitted to `shape`.
     """
 
     #: One input, without the batch.
@@ -90,8 +94,23 @@ class InputContract:
     #: The side of the windows into which a recording or a scene is cut, and their step. Or 0.
     window: int = 0
     hop: int = 0
-    #: The sampling rate or the column names that all files had, if they told.
-    encoding: str = ""
+    #: A signal's steps in a second, or 0 if the training files did not say.
+    sampling_rate: float = 0.0
+    #: The millimetres between pixels or voxels on each axis, if the training files said.
+    spacing: tuple[float, ...] = ()
+    #: "RAS" if a volume's axes run to the right, the front and the top.
+    orientation: str = ""
+    #: The columns, arrays or files that hold the channels, in their order.
+    channel_names: tuple[str, ...] = ()
+    #: Whether a sample has a file for each of those, with that name in its path.
+    channels_in_files: bool = False
+    #: Whether files are read and shrunk as release 0.3 did, which trained the model.
+    reads_as_0_3: bool = False
+
+    @property
+    def grid(self) -> tuple[float, ...]:
+        """The `spacing`, or for a signal the seconds between its steps."""
+        return (1 / self.sampling_rate,) if self.sampling_rate else self.spacing
 
     @property
     def image_shape(self) -> Shape:
@@ -123,4 +142,15 @@ class InputContract:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
 
         depth = Depth(**frozen(config.get("depth", {})))
-        return dataclasses.replace(self, **{**frozen(config), "depth": depth})
+        fields = {**frozen(config), "depth": depth}
+        encoding = fields.pop("encoding", None)
+        if encoding is not None and fields.get("kind", "picture") != "picture":
+            fields |= _fields_of_0_3(encoding)
+        return dataclasses.replace(self, **fields)
+
+
+def _fields_of_0_3(encoding: str) -> dict[str, Any]:
+    """That release stored one text: a rate such as "8000 Hz", or else the channels' names."""
+    if encoding.endswith(" Hz"):
+        return {"reads_as_0_3": True, "sampling_rate": float(encoding.removesuffix(" Hz"))}
+    return {"reads_as_0_3": True, "channel_names": tuple(filter(None, encoding.split(", ")))}

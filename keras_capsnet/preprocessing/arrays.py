@@ -11,18 +11,16 @@ from PIL import Image, ImageDraw
 
 from keras_capsnet.errors import UserError
 from keras_capsnet.preprocessing import array_augmentation
+from keras_capsnet.preprocessing.channel_files import files_of_case
 from keras_capsnet.preprocessing.colours import GLOW, as_rgb, glowing, stretched
 from keras_capsnet.preprocessing.depth import Block
-from keras_capsnet.preprocessing.formats.arrays import (
-    ENDINGS,
-    MAX_CHANNELS,
-    channels_last,
-    read_values,
-)
-from keras_capsnet.preprocessing.formats.images import Unreadable, has_ending
+from keras_capsnet.preprocessing.formats.arrays import ENDINGS, MAX_CHANNELS, read_sample
+from keras_capsnet.preprocessing.formats.images import IMAGE_ENDINGS, Unreadable, has_ending
+from keras_capsnet.preprocessing.formats.values import Wanted
 from keras_capsnet.preprocessing.preprocessor import Preprocessor
+from keras_capsnet.preprocessing.resampling import resampled, size_at
 from keras_capsnet.recipe.parts import AugmentRecipe
-from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 # A signal's view has this size. It is drawn that many times larger, which smooths its lines.
 _WIDTH, _HEIGHT, _OVERSAMPLING = 192, 96, 3
@@ -37,18 +35,31 @@ class Arrays(Preprocessor):
     draw = staticmethod(array_augmentation.draw)
 
     def is_sample(self, path: Path) -> bool:
-        return has_ending(path, ENDINGS[self.contract.kind])
+        images = IMAGE_ENDINGS if self.contract.channel_names and self.axes == 2 else ()
+        return has_ending(path, {*ENDINGS[self.contract.kind], *images})
 
     def read(self, path: Path) -> Block:
-        values = read_values(path)
+        return self._read(path)[0]
+
+    def read_whole(self, path: Path) -> tuple[np.ndarray, Shape]:
+        block, size = self._read(path)
+        return self.fit([block])[0][0], size
+
+    def _read(self, path: Path) -> tuple[Block, Shape]:
+        """Return a sample in the contract's units, and its size in the file."""
+        contract = self.contract
+        wanted = Wanted(contract.channel_names, contract.reads_as_0_3)
         try:
-            array, _ = fill_missing(channels_last(values.array, self.contract.kind))
+            values = read_sample(files_of_case(path, contract), contract.kind, wanted)
+            x, _ = fill_missing(values.array)
+            size = size_at(x.shape[:-1], values, contract.grid)
+        except Unreadable:
+            raise
         except ValueError as error:
             raise Unreadable(f"{path}: {error}") from None
-        channels = self.contract.shape[-1]
-        if array.shape[-1] != channels:
-            raise UserError(f"{path} has {array.shape[-1]} channel(s), and not {channels}.")
-        return Block(array[None], values.encoding)
+        if x.shape[-1] != contract.shape[-1]:
+            raise UserError(f"{path} has {x.shape[-1]} channel(s), and not {contract.shape[-1]}.")
+        return Block(resampled(x, size)[None]), x.shape[:-1]
 
     def fit(self, blocks: Sequence[Block]) -> list[np.ndarray]:
         return [np.asarray(self.from_request(block.pixels), "float32") for block in blocks]
@@ -66,9 +77,27 @@ class Arrays(Preprocessor):
             x = x * tf.math.rsqrt(_channel_means(x * x) + 1e-30)
         if None in shape or tuple(x.shape[1:]) == shape:
             return x
+        resize = (
+            self._filtered if self.axes > 1 and not self.contract.reads_as_0_3 else self._resized
+        )
         for axis in range(1, len(shape)):
-            x = self._resized(x, axis)
+            x = resize(x, axis)
         return tf.reshape(x, (-1, *shape))
+
+    def _filtered(self, x: Tensor, axis: int) -> Tensor:
+        """Interpolate one axis of a batch. In shrinking, every place counts towards a new one."""
+        own_size = tf.shape(x)[axis]
+        size: Any = self.contract.shape[axis - 1]
+        reach = tf.maximum(tf.cast(own_size - 1, "float32") / max(size - 1, 1), 1.0)
+        places = tf.cast(tf.range(own_size), "float32")
+        distances = tf.abs(places[:, None] - self._positions(own_size, size))
+        weights = tf.maximum(1 - distances / reach, 0.0)
+        weights /= tf.reduce_sum(weights, 0)
+        order = list(range(len(x.shape)))
+        order[axis], order[-1] = order[-1], order[axis]
+        x = tf.transpose(x, order)
+        rows = tf.matmul(tf.reshape(x, (-1, own_size)), weights)
+        return tf.transpose(tf.reshape(rows, [*tf.unstack(tf.shape(x))[:-1], size]), order)
 
     def _resized(self, x: Tensor, axis: int) -> Tensor:
         """Bring one axis of a batch to the model's size, by linear interpolation."""

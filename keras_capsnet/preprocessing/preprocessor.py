@@ -44,6 +44,11 @@ class Preprocessor(ABC):
     def read(self, path: Path) -> Block:
         """Return the one sample in a file, or raise `Unreadable`."""
 
+    def read_whole(self, path: Path) -> tuple[np.ndarray, Shape]:
+        """Return a file's sample in its stored form, and the size that it has in the file."""
+        (x,) = self.fit([self.read(path)])
+        return x[0], x.shape[1:-1]
+
     @abstractmethod
     def fit(self, blocks: Sequence[Block]) -> list[np.ndarray]:
         """Return each block in its stored form. If the contract has no size, it keeps its own."""

@@ -112,6 +112,9 @@ class DataRecipe:
     hop: int = _flag(
         COUNT, "the step from one window to the next", 0, rule="a whole window; in a scene, 1"
     )
+    columns: Sequence[str] = _flag(
+        kinds.NAMES, "the columns or arrays of each recording that are its channels", ()
+    )
     bit_depth: int = _flag(
         kinds.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_capsnet.errors import UserError, some
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.recipe.kinds import ARRAYS
 from keras_capsnet.recipe.parts import DataRecipe
@@ -24,9 +25,18 @@ log = logging.getLogger(__name__)
 LAYOUT_FLAGS = (*TABLE_FLAGS, "pattern", "test_set", "masks", "ignore_value")
 
 
-def open_dataset(selection: DataRecipe, arrays: tuple[Any, ...] | None = None) -> Manifest:
-    """Return the manifest of the selected data, or of `arrays` in memory."""
-    return surveyed(listed(selection, arrays), selection)
+def open_dataset(
+    selection: DataRecipe,
+    arrays: tuple[Any, ...] | None = None,
+    contract: InputContract | None = None,
+) -> Manifest:
+    """Return the manifest of the selected data, or of `arrays` in memory.
+
+    With a trained model's `contract`, recordings are read in its units.
+    """
+    manifest = listed(selection, arrays)
+    manifest.cache["contract"] = contract
+    return surveyed(manifest, selection)
 
 
 def listed(selection: DataRecipe, arrays: tuple[Any, ...] | None = None) -> Manifest:

@@ -228,6 +228,6 @@ def test_a_row_that_is_added_to_folds_trains_in_the_others(data, tmp_path):
 def test_channels_go_by_their_names(data, tmp_path):
     Writer(data).pictures("{name}/{id}_B2.png", "{name}/{id}_B10.png")
     found = assert_followed(data, tmp_path / "m.csv", pattern="{label}/{case}_{channel}.png")
-    assert found.contract.encoding == "B2, B10"
+    assert found.contract.channel_names == ("B2", "B10")
     pd.read_csv(tmp_path / "m.csv").iloc[:, ::-1].to_csv(tmp_path / "m.csv", index=False)
     assert_same(prepared(tmp_path / "m.csv"), found)

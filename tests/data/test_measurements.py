@@ -15,7 +15,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import array_augmentation as augmentation
 from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.preprocessing.formats.arrays import read_values
-from keras_capsnet.preprocessing.formats.recordings import recording_in
+from keras_capsnet.preprocessing.formats.recordings import columns_in
 from keras_capsnet.recipe import AugmentRecipe
 from keras_capsnet.trainer.data.inputs import batches_of_files
 
@@ -344,7 +344,8 @@ def test_a_few_subjects_are_groups(name, tmp_path, rng):
 
 def test_empty_rows_within_a_recording_are_missing_values():
     for content in ("1\n2\n\n4\n5\n\n", "9,1\n2,2\n,\n4,4\n5,5\n,\n"):
-        assert np.isnan(recording_in(content)[0][:, -1]).tolist() == [0, 0, 1, 0, 0]
+        *_, last = columns_in(content).values()
+        assert np.isnan(last).tolist() == [0, 0, 1, 0, 0]
 
 
 def fitted(x, shape, kind):
@@ -355,8 +356,8 @@ def test_a_short_signal_is_repeated_and_a_volume_is_interpolated():
     short = np.arange(3, dtype="float32").reshape(1, 3, 1)
     assert np.ravel(fitted(short, (7, 1), "signal")).tolist() == [0, 1, 2, 0, 1, 2, 0]
     ramp = np.indices((3, 5, 2), "float32").sum(axis=0)[None, ..., None]
-    places = np.meshgrid(*map(np.linspace, (0, 0, 0), (2, 4, 1), (5, 3, 4)), indexing="ij")
-    np.testing.assert_allclose(fitted(ramp, (5, 3, 4, 1), "volume")[0, ..., 0], sum(places), 1e-6)
+    places = np.meshgrid(*map(np.linspace, (0, 0, 0), (2, 4, 1), (5, 7, 4)), indexing="ij")
+    np.testing.assert_allclose(fitted(ramp, (5, 7, 4, 1), "volume")[0, ..., 0], sum(places), 1e-6)
 
 
 REFUSED = {
@@ -371,12 +372,6 @@ REFUSED = {
     "other channels": (
         in_folders(".npy", np.save, [*CHANNELS[1:], SIGNALS[0]]),
         "number of channels.*2/11.npy has 1",
-    ),
-    "other rates": (
-        in_folders(
-            ".wav", lambda path, x: wavfile.write(path, 8000 + (path.stem == "03"), x), SIGNALS
-        ),
-        "1/03.wav has 8001 Hz",
     ),
     "an empty channel": (
         in_folders(".npy", np.save, CHANNELS * [1, np.nan, 1]),

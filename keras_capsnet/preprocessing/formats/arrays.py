@@ -3,18 +3,26 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from keras_capsnet.errors import some
-from keras_capsnet.preprocessing.formats.images import decoding, ending_of
+from keras_capsnet.preprocessing.formats.columns import (
+    LABEL,
+    cell_of,
+    matched,
+    recording_of,
+    role_of,
+)
+from keras_capsnet.preprocessing.formats.images import decoding, ending_of, opened, upright_pixels
 from keras_capsnet.preprocessing.formats.named_arrays import ENDINGS as NAMED_ARRAYS
 from keras_capsnet.preprocessing.formats.named_arrays import names_in, read_array
-from keras_capsnet.preprocessing.formats.recordings import NO_CHANNEL, recording_in
+from keras_capsnet.preprocessing.formats.recordings import columns_in
 from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.preprocessing.formats.tiff import Stack
+from keras_capsnet.preprocessing.formats.values import Values, Wanted
 
 #: The most channels, and the most values in one file: a volume of 512³, or 50 minutes of sound.
 MAX_CHANNELS, MAX_VALUES = 1024, 2**27
@@ -37,25 +45,50 @@ ENDINGS = {
 # Shorter arrays in a file, such as a speed or a sampling rate, are notes beside the recording.
 _SHORTEST = 4
 
+_RATE = re.compile(r"(?i)fs|sr|sfreq|(s|sampl(e|ing)_?)?rate|sampl(e|ing)_?freq(uency)?")
 
-class Values(NamedTuple):
-    array: np.ndarray
-    #: What must be the same in all files: the sampling rate, or the names of the channels.
-    encoding: str = ""
-    #: The subject or patient that the file itself names.
-    group: str = ""
+_ANY = Wanted()
 
 
-def read_values(path: Path) -> Values:
+def read_values(path: Path, wanted: Wanted = _ANY) -> Values:
     """Return a file's numbers, with its axes as they are stored."""
     with decoding(path):
         if ending_of(path) not in READERS:
             raise ValueError(f"an array must be in one of {', '.join(READERS)}")
-        array, encoding, group = READERS[ending_of(path)](path)
+        values = READERS[ending_of(path)](path, wanted)
+        array = values.array
         if array.dtype.kind not in "biuf" or not array.size:
             raise ValueError(f"it holds no real numbers, but {array.dtype} of shape {array.shape}")
         require_within(array.shape)
-        return Values(np.asarray(array, "float32"), encoding, group)
+        return values._replace(array=np.asarray(array, "float32"))
+
+
+def read_sample(paths: Sequence[Path], kind: str, wanted: Wanted = _ANY) -> Values:
+    """Return one sample with its channels last. Several files each hold some, and may be images."""
+    if len(paths) == 1:
+        return as_sample(read_values(paths[0], wanted), kind)
+    parts = [
+        read_sample([path], kind, wanted._replace(names=()))
+        if ending_of(path) in READERS
+        else _image(path)
+        for path in paths
+    ]
+    if len({part.array.shape[:-1] for part in parts}) > 1:
+        raise ValueError(f"its channels differ in their size or their rate: {some(paths)}")
+    array = np.concatenate([part.array for part in parts], axis=-1)
+    return parts[0]._replace(array=array, names=wanted.names, roles={})
+
+
+def as_sample(values: Values, kind: str) -> Values:
+    """Return a file's values with their channels last, and NaN where they have no data."""
+    x = values.array
+    if values.channel_axis is not None and x.ndim == AXES[kind] + 1:
+        x = np.moveaxis(x, values.channel_axis, -1)
+    else:
+        x = channels_last(x, kind)
+    x = np.where(x == np.float32(values.no_data), np.nan, x)
+    spacing = values.spacing[-AXES[kind] :] if len(values.spacing) >= AXES[kind] else ()
+    return values._replace(array=x, spacing=spacing)
 
 
 def require_within(shape: Sequence[int]) -> None:
@@ -84,29 +117,59 @@ def has_channels_first(shape: Sequence[int]) -> bool:
     return is_few or is_odd_one or first <= 4 < min(shape[1:])
 
 
-def _table(path: Path) -> Values:
-    array, names, group = recording_in(text_of(path))
-    return Values(array, ", ".join(names) if names[1:] else "", group)
+def _image(path: Path) -> Values:
+    with opened(path) as image:
+        plain = image.convert("RGB") if image.mode == "P" else image
+        return Values(upright_pixels(image, np.atleast_3d(np.asarray(plain, "float32"))))
 
 
-def _arrays(path: Path) -> Values:
-    """Several arrays of one length, as in a MATLAB file of sensors, are the channels."""
+def _table(path: Path, wanted: Wanted) -> Values:
+    return recording_of(columns_in(text_of(path)), wanted)
+
+
+def _arrays(path: Path, wanted: Wanted) -> Values:
+    """Several vectors of one length, as in a MATLAB file of sensors, are like a table's columns."""
     if path.suffix.lower() == ".npy":
         return Values(np.load(path, mmap_mode="r", allow_pickle=False))
-    found = {name: read_array(path, name) for name in sorted(names_in(path))}
+    stored = sorted(names_in(path))
+    plain = [re.sub(r"\d{3,}", "", name) for name in stored]  # Such a number is the file's.
+    names = plain if len(set(plain)) == len(plain) else stored
+    found = {name: read_array(path, key) for name, key in zip(names, stored, strict=True)}
+    notes = {name: x.item() for name, x in found.items() if x.size == 1 and x.dtype.kind in "iufU"}
     found = {n: x for n, x in found.items() if x.size >= _SHORTEST and x.dtype.kind in "biuf"}
-    found = {n: x for n, x in found.items() if not NO_CHANNEL.fullmatch(n.lower())} or found
-    if len(found) == 1:
-        return Values(found.popitem()[1])
-    are_vectors = all(x.size in x.shape for x in found.values())
-    if not are_vectors or len({x.shape for x in found.values()}) != 1:
+    values = _among_arrays(found, wanted)
+    if wanted.reads_as_0_3:
+        return values
+    rates = [x for name, x in notes.items() if _RATE.fullmatch(name) and not isinstance(x, str)]
+    constants = {name: cell_of(value) for name, value in notes.items()}
+    spacing = (1 / rates[0],) if any(rates[:1]) else values.spacing
+    return values._replace(spacing=spacing, constants={**constants, **values.constants})
+
+
+def _among_arrays(found: Mapping[str, np.ndarray], wanted: Wanted) -> Values:
+    vectors = {name: x.ravel().astype(float) for name, x in found.items() if x.size in x.shape}
+    usual = [n for n in found if n not in vectors or role_of(n, vectors[n]) == "sensor"]
+    usual = [name for name in usual if name in vectors or not LABEL.match(name)] or [*found][-1:]
+    read = matched(wanted.names, list(found), usual)
+    sizes = {len(vectors[name]) if name in vectors else name for name in read}
+    if len(sizes) != 1:
         held = some(f"{name} {x.shape}" for name, x in found.items()) or "nothing"
-        raise ValueError(f"it must hold one array, or vectors of one length. It holds {held}")
-    names = ", ".join(re.sub(r"\d{3,}", "", name) for name in found)  # Such a number is the file's.
-    return Values(np.column_stack([x.ravel() for x in found.values()]), names)
+        raise ValueError(
+            f"it holds {held}. Name one array, or vectors of one length, with `columns`"
+        )
+    if read[0] in vectors:
+        return recording_of({n: x for n, x in vectors.items() if len(x) in sizes}, wanted)
+    x = found[read[0]]
+    clocks = {name: own for name, own in vectors.items() if len(own) == max(x.shape)}
+    if x.ndim > 2 or not clocks or wanted.reads_as_0_3:
+        return Values(x, names=wanted.names)
+    channels = {f"{read[0]} {i}": own for i, own in enumerate(channels_last(x, "signal").T)}
+    channels = {name: own.astype(float) for name, own in channels.items()}
+    values = recording_of({**clocks, **channels}, Wanted(tuple(channels)))
+    return values._replace(names=wanted.names, roles={})
 
 
-def _sound(path: Path) -> Values:
+def _sound(path: Path, wanted: Wanted) -> Values:
     """Whole numbers of any width come as −1 to 1, as a file of floats has them."""
     from scipy.io import wavfile
 
@@ -118,31 +181,36 @@ def _sound(path: Path) -> Values:
         full = 2.0 ** (8 * x.itemsize - 1)
         silence = 1 if x.dtype.kind == "u" else 0
         x = x / np.float32(full) - silence
-    return Values(x, f"{rate} Hz")
+    return Values(x, (1 / rate,), tolerance=0.001)
 
 
-def _nifti(path: Path) -> Values:
+def _nifti(path: Path, wanted: Wanted) -> Values:
     """The axes are turned to run to the right, the front and the top, however they are stored."""
     import nibabel
 
     image = nibabel.load(path)
     require_within(image.shape)
-    return Values(nibabel.as_closest_canonical(image).get_fdata(dtype="float32"))
+    upright = nibabel.as_closest_canonical(image)
+    x = upright.get_fdata(dtype="float32")
+    if wanted.reads_as_0_3:
+        return Values(x)
+    unit = {"meter": 1000, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1)
+    spacing = tuple((nibabel.affines.voxel_sizes(upright.affine) * unit).tolist())
+    x = x.reshape(*x.shape[:3], -1) if x.ndim > 3 else x
+    return Values(x, spacing, orientation="RAS", channel_axis=-1)
 
 
-def _tiff(path: Path) -> Values:
+def _tiff(path: Path, wanted: Wanted) -> Values:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        require_within(series.shape)
-        array = series.asarray()
-    is_planar = array.ndim == 3 and series.axes[0] in "SC"  # Each band is an image of its own.
-    return Values(np.moveaxis(array, 0, -1) if is_planar else array)
+        stack = Stack(file, wanted.reads_as_0_3)
+        require_within(stack.shape)
+        return stack.read()
 
 
 #: By `ending_of`.
-READERS: dict[str, Callable[[Path], Values]] = {
+READERS: dict[str, Callable[[Path, Wanted], Values]] = {
     **dict.fromkeys(TEXT, _table),
     **dict.fromkeys(NAMED_ARRAYS, _arrays),
     **dict.fromkeys(TIFF, _tiff),

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from keras_capsnet.preprocessing.formats.arrays import TIFF, read_values
 from keras_capsnet.preprocessing.formats.images import Unreadable, ending_of, opened, upright_pixels
+from keras_capsnet.preprocessing.formats.tiff import ome_tags
 from keras_capsnet.utils.atomic import replacing
 
 #: Codes from here on are colours. A grey counts as its number.
@@ -31,10 +32,10 @@ class Mask(NamedTuple):
 
 def read_mask(path: Path, source: Path, axes: int) -> Mask:
     """Return the mask of the input `source`, which has that many `axes`. Both are turned alike."""
-    if ending_of(path) == ending_of(source) == ".nii":
-        _require_same_space(path, source)
     if ending_of(path) in _ARRAYS or (axes == 3 and ending_of(path) in TIFF):
-        return whole_numbers(read_values(path).array, axes, str(path))
+        mask = whole_numbers(read_values(path).array, axes, str(path))
+        is_turned = axes == 3 and ".nii" in (ending_of(path), ending_of(source))
+        return Mask(_turned_alike(mask.codes, path, source)) if is_turned else mask
     with opened(path) as image:
         is_plain = len(image.getbands()) == 1
         stored = np.asarray(image if is_plain else image.convert("RGBA"))
@@ -47,23 +48,30 @@ def read_mask(path: Path, source: Path, axes: int) -> Mask:
     return Mask(np.where(alpha > 127, colours if colours.any() or alpha.all() else 255, 0))
 
 
-def _require_same_space(*paths: Path) -> None:
-    """Masks are often saved with a careless affine. Turning them by it would mirror them."""
+def _turned_alike(codes: np.ndarray, path: Path, source: Path) -> np.ndarray:
+    """Where a mask or its volume states no geometry, both are stored in the same order."""
     import nibabel
     from nibabel import orientations
 
     try:
-        images = list(map(nibabel.load, paths))
-    except Exception:  # Reading them will say what is wrong.
-        return
-    turns = [orientations.io_orientation(each.affine) for each in images]
-    upright = [
-        x.affine @ orientations.inv_ornt_aff(t, x.shape) for x, t in zip(images, turns, strict=True)
-    ]
-    if not np.array_equal(*turns) and not np.allclose(upright[0], upright[1], atol=0.01):
-        raise Unreadable(
-            f"{paths[0]} lies in another space than {paths[1]}. Give it that file's affine"
-        )
+        images = [nibabel.load(x) if ending_of(x) == ".nii" else None for x in (path, source)]
+    except Exception:  # Reading the volume will say what is wrong.
+        return codes
+    turns = [orientations.io_orientation(x.affine if x else np.eye(4)) for x in images]
+    if np.array_equal(*turns):
+        return codes
+    if not all(map(_has_geometry, images)):
+        back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), turns[0])
+        stored = orientations.apply_orientation(codes, back)
+        return np.asarray(orientations.apply_orientation(stored, turns[1]))
+    upright = [nibabel.as_closest_canonical(image).affine for image in images]
+    if not np.allclose(upright[0], upright[1], atol=0.01):
+        raise Unreadable(f"{path} lies in another space than {source}. Give it that file's affine")
+    return codes
+
+
+def _has_geometry(image: Any) -> bool:
+    return bool(image and (image.header["sform_code"] or image.header["qform_code"]))
 
 
 def whole_numbers(values: np.ndarray, axes: int, name: str) -> Mask:
@@ -122,7 +130,8 @@ def write_mask(path: Path, values: np.ndarray, source: Path, palette: Sequence[i
             case ".tif":
                 import tifffile
 
-                tifffile.imwrite(draft, values, photometric="minisblack")
+                tags = ome_tags(read_values(source).spacing)
+                tifffile.imwrite(draft, values, photometric="minisblack", ome=True, metadata=tags)
             case ".npy":
                 np.save(draft, values)
             case _:

@@ -3,50 +3,64 @@
 import csv
 import re
 from collections.abc import Sequence
+from itertools import filterfalse, islice
 from statistics import mode
 
 import numpy as np
 
+from keras_capsnet.preprocessing.formats.columns import (
+    LABEL,
+    NO_HEADING,
+    SECONDS,
+    TIME,
+    Columns,
+    key_of,
+    role_of,
+)
 from keras_capsnet.preprocessing.formats.text import (
-    GROUP,
     NUMBER,
+    SPREADSHEET_ERROR,
     as_number,
     delimiter_of,
     is_missing,
 )
 
-#: Names, in lower case and without punctuation, that no channel has. A label would be a leak.
-NO_CHANNEL = re.compile(
-    r"(elapsed)?time.*|date.*|sec(onds)?|index|idx|sample|step|unnamed.*|"
-    r"|(label|class|target|activity|fault|gesture)s?(id|name)?"
-)
-
-# These may be times or, like a temperature, not.
-_MAY_BE_TIME = re.compile(r"t|ts|tms|ms|s|frame|epoch")
-
 #: A line's number and its cells.
 _Row = tuple[int, list[str]]
 
 
-def recording_in(text: str) -> tuple[np.ndarray, list[str], str]:
-    """Return the values as (steps, channels), the channels' headings, and any subject's name."""
+def columns_in(text: str) -> Columns:
+    """Return the columns of numbers, and those of text. A missing value is NaN or `None`."""
     rows = _rows(text)
     width = mode([len(cells) for _, cells in rows[-20:]] or [0])
-    last = [pair for _, cells in rows[-3:] for pair in enumerate(cells[:width])]
-    columns = sorted({i for i, cell in last if NUMBER.fullmatch(cell)})
-    first = _first_row_of_data(rows, columns, width)
-    names = _headings([cells for _, cells in rows[:first]], width)
+    numeric = [i for i in range(width) if _holds_numbers(rows, i)]
+    first = _first_row_of_data(rows, numeric, width)
+    above = [cells for _, cells in rows[:first]]
     rows = rows[first:]
     for _, cells in rows:
         cells += [""] * (width - len(cells))
-    if names:
-        columns = [i for i in columns if _is_channel(names[i])]
+    x = np.array([_numbers(line, cells, numeric, width) for line, cells in rows])
+    numbers = dict(zip(numeric, x.T, strict=True))
+    units = above[-1] if above and len(above[-1]) == width else [""] * width
 
-    x = np.array([_numbers(line, cells, columns, width) for line, cells in rows])
-    names_used = [names[i] for i in columns if names]
-    if len(x) > len(columns) > 1 and _is_clock(x[:, 0], "".join(names_used[:1])):
-        x, names_used = x[:, 1:], names_used[1:]
-    return x, names_used, _subject(rows, names)
+    columns = {}
+    for i, name in enumerate(_headings(above, width) or [""] * width):
+        if not key_of(name) or name in columns:
+            name = f"{NO_HEADING}{i + 1}"
+        if i not in numbers:
+            columns[name] = np.array([cells[i] or None for _, cells in rows], object)
+            continue
+        unit = key_of(units[i])
+        if unit in SECONDS and units[i] != name and role_of(name, numbers[i]) == "rising":
+            name = f"{name} ({unit})"
+        columns[name] = numbers[i]
+    return columns
+
+
+def _holds_numbers(rows: Sequence[_Row], column: int) -> bool:
+    """A column's last few values tell. A word among them is a slip, which reading will name."""
+    cells = (cells[column] for _, cells in reversed(rows) if column < len(cells))
+    return any(map(NUMBER.fullmatch, islice(filterfalse(is_missing, cells), 3)))
 
 
 def _first_row_of_data(rows: Sequence[_Row], numeric: Sequence[int], width: int) -> int:
@@ -59,10 +73,6 @@ def _first_row_of_data(rows: Sequence[_Row], numeric: Sequence[int], width: int)
     raise ValueError("it holds no numbers")
 
 
-def _is_channel(name: str) -> bool:
-    return not (GROUP.fullmatch(name) or NO_CHANNEL.fullmatch(name))
-
-
 def _numbers(line: int, cells: list[str], columns: Sequence[int], width: int) -> list[float]:
     try:
         if any(cells[width:]):
@@ -72,19 +82,9 @@ def _numbers(line: int, cells: list[str], columns: Sequence[int], width: int) ->
         raise ValueError(f"line {line} is no row of numbers ({error})") from None
 
 
-def _subject(rows: Sequence[_Row], names: list[str]) -> str:
-    """Return the one value of the first column of groups, if there is such a column."""
-    for name in filter(GROUP.fullmatch, names):
-        subjects = {cells[names.index(name)].casefold() for _, cells in rows} - {""}
-        if len(subjects) > 1:
-            raise ValueError(f"it holds several values of {name}. Save each as a file")
-        return "".join(subjects)
-    return ""
-
-
 def _rows(text: str) -> list[_Row]:
     """Return each line's number and cells. A few empty lines among the values are missing ones."""
-    lines = list(enumerate((line.lstrip("#% ") for line in text.rstrip().splitlines()), 1))
+    lines = list(enumerate(map(_uncommented, text.rstrip().splitlines()), 1))
     filled = [(number, line) for number, line in lines if line.strip()]
     if not filled:
         return []
@@ -104,19 +104,17 @@ def _rows(text: str) -> list[_Row]:
     return rows
 
 
+def _uncommented(line: str) -> str:
+    return line if SPREADSHEET_ERROR.match(line) else line.lstrip("#% ")
+
+
 def _headings(above: Sequence[list[str]], width: int) -> list[str]:
     """Return the names of the columns, if any. A title may stand above them, and units below."""
-    words = [[re.sub(r"[\W_]", "", cell).casefold() for cell in cells] for cells in above]
     # R writes no heading above its column of row names.
-    full = [[""] * (width - len(x)) + x for x in words if len(x) in (width, width - 1) and any(x)]
-    full = [x for x in full if sum(map(bool, x)) >= width - 1]
-    known = [x for x in full if any(NO_CHANNEL.fullmatch(name) for name in x if name)]
-    whole = [x for x in full if all(x) and not any(name.isdecimal() for name in x)]
-    return (known or whole[-1:] or full[-1:] or [[]])[0]
-
-
-def _is_clock(column: np.ndarray, name: str) -> bool:
-    steps = np.diff(column[np.isfinite(column)])
-    if _MAY_BE_TIME.fullmatch(name):
-        return bool((steps >= 0).all() and steps.any())
-    return bool(len(steps) and steps.min() > 0 and np.median(steps) < 1.1 * steps.min())
+    full = [[""] * (width - len(x)) + x for x in above if len(x) in (width, width - 1)]
+    full = [x for x in full if sum(bool(key_of(name)) for name in x) >= max(width - 1, 1)]
+    known = [x for x in full if any(TIME.match(name) or LABEL.match(name) for name in x)]
+    whole = [x for x in full if all(key and not key.isdecimal() for key in map(key_of, x))]
+    return [
+        name.strip('"').replace(";", ",") for name in (known or whole[-1:] or full[-1:] or [[]])[0]
+    ]

@@ -17,6 +17,9 @@ NUMBER = re.compile(r"\s*[-+−]?(\d+([.,]\d*)?|\.\d+)(e[-+−]?\d+)?\s*", re.IG
 # What spreadsheets, data frames and the archives write for a value that they lack.
 _NO_VALUE = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 
+#: Such as #DIV/0! and #NAME?, in any language.
+SPREADSHEET_ERROR = re.compile(r"#[A-ZÀ-Ü¡¿/0]+[!?]")
+
 
 #: What may divide a table's cells. A space stands for lines of "path label".
 DELIMITERS = ",;\t| "
@@ -33,7 +36,7 @@ def as_number(cell: str) -> float:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _NO_VALUE
+    return cell.strip().lower() in _NO_VALUE or bool(SPREADSHEET_ERROR.match(cell))
 
 
 def text_of(path: Path) -> str:

@@ -38,6 +38,9 @@ COLUMNS: dict[str, Any] = {
     "start": (),  # Where it begins on each axis, if it is a window.
     "window": 0,
     "hop": 0,
+    "window_rate": "",  # The sampling rate at which those three count.
+    "columns": "",  # Those of its file that are the channels, with ";" between them.
+    "span": "",  # The steps of a recording that have its label, such as "188 to 871".
     "mask_form": "",  # Masks hold "values" or "colours", or are "blurred".
     "ignore_value": "",  # A value in the masks that is no class.
 }

@@ -17,6 +17,7 @@ from typing import Any
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.recipe.kinds import POSITIVE
 from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, COLUMNS, SPLITS, Manifest
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import as_text, clean_name
@@ -28,7 +29,7 @@ _MAIN = (*_ALWAYS_WRITTEN, "label", "mask")
 _OF_A_SPLIT = ("copies_of_held_out", "too_near", "trained_on")
 
 # These hold one value for all samples.
-_SHARED = ("kind", "window", "hop", "mask_form", "ignore_value")
+_SHARED = ("kind", "window", "hop", "window_rate", "columns", "mask_form", "ignore_value")
 
 
 def is_manifest(path: Path) -> bool:
@@ -188,6 +189,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "kind": _one_of(PREPROCESSORS),
     "mask_form": _one_of(("values", "colours", "blurred")),
     "label": _label,
+    "window_rate": lambda cell: str(POSITIVE(cell.replace(",", "."))),
     "left_out": clean_name,
     "start": lambda cell: tuple(map(int, json.loads(cell))),
 }

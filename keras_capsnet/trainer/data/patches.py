@@ -24,6 +24,8 @@ class Case(NamedTuple):
     values: np.ndarray
     #: Each pixel's class, or `IGNORED`.
     mask: np.ndarray
+    #: The same at the size of its file, from which the input may have been resampled.
+    own_mask: np.ndarray | None = None
 
 
 class Cases(Samples):
@@ -94,5 +96,8 @@ class Patches(Cases):
             return case, rng.integers(case.mask.shape)
         number = rng.integers(len(self._classes))
         case = self.inputs[rng.choice(self._having[number])]
-        place = rng.choice(np.flatnonzero(case.mask == self._classes[number]))
+        places = np.flatnonzero(case.mask == self._classes[number])
+        place = rng.choice(
+            places if len(places) else case.mask.size
+        )  # Resampling may lose a speck.
         return case, np.array(np.unravel_index(place, case.mask.shape))

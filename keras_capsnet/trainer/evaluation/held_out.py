@@ -197,9 +197,9 @@ def _other_test(
     if stored.pattern and not request.get("masks"):
         as_before["masks"] = stored.masks
     try:  # It may be laid out as the run's own data was.
-        manifest = open_dataset(replace(selection, **as_before))
+        manifest = open_dataset(replace(selection, **as_before), contract=contract)
     except UserError:
-        manifest = open_dataset(selection)
+        manifest = open_dataset(selection, contract=contract)
     log.info(f"Layout: {manifest.layout}")
     if task_of(manifest) is not task_of_model(model):
         raise UserError("Of the data and the model, one has masks, and the other only labels.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsnet.preprocessing.formats.masks import code_of
 from keras_capsnet.trainer.data.patches import IGNORED
 from keras_capsnet.trainer.metrics.intervals import mean_interval, mean_or_none
 
@@ -42,8 +43,10 @@ def pixel_metrics(counts: np.ndarray, names: Sequence[str], clusters: np.ndarray
 
 
 def foreground(names: Sequence[str]) -> slice:
-    """Return the classes but the first, unless that is a mask's value other than 0."""
-    return slice(0 if re.fullmatch(r"-?[1-9]\d*|#[0-9a-f]{6}", names[0]) else 1, None)
+    """Return the classes but the first, unless that is merely the lowest value, and not 0."""
+    codes = [code_of(name) for name in names if re.fullmatch(r"-?\d+|#[0-9a-f]{6}", name)]
+    is_lowest = len(codes) == len(names) and codes[0] == min(codes)
+    return slice(0 if is_lowest and codes[0] else 1, None)
 
 
 def overlaps(counts: np.ndarray) -> dict[str, np.ndarray]:

@@ -106,6 +106,11 @@ class Record:
         is_there = today.origin.resolve() == manifest.origin.resolve() or "catalog" in today.table
         if not is_same_place and not (is_there and labels.keys() >= set(own)):
             return None
+        if manifest.shared("span"):  # A recording has many labels, each for a stretch of it.
+            before, after = (
+                set(zip(x["span"], x["label"], strict=True)) for x in (manifest, today)
+            )
+            return manifest if before <= after else None
         if not task_of(manifest).has_labels or manifest.shared("start")[1:]:
             return manifest  # Masks are in the checksum, and a scene has many labels.
         classes = set(manifest.classes)

@@ -17,7 +17,9 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.models.u_nets import capsule_u_net, plain_u_net
 from keras_capsnet.preprocessing import PREPROCESSORS, preprocessor_for
+from keras_capsnet.preprocessing.channel_files import case_named
 from keras_capsnet.preprocessing.formats.masks import mask_name, values_of, write_mask
+from keras_capsnet.preprocessing.resampling import resampled_classes
 from keras_capsnet.recipe.parts import AugmentRecipe, DataRecipe, Recipe
 from keras_capsnet.recipe.presets import RECIPES
 from keras_capsnet.report.masks import overlays
@@ -25,7 +27,7 @@ from keras_capsnet.trainer.data import loader
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest
-from keras_capsnet.trainer.data.masks import labelled_by_masks, with_masks
+from keras_capsnet.trainer.data.masks import labelled_by_masks, lies_to_one_side, with_masks
 from keras_capsnet.trainer.data.patches import Patches
 from keras_capsnet.trainer.data.sources import ANY_MASKS
 from keras_capsnet.trainer.metrics.segmentation import (
@@ -92,9 +94,8 @@ class Segmentation(Task):
         return True
 
     def load(self, manifest: Manifest, contract: InputContract, skip_unreadable: bool) -> Dataset:
-        any_size = (*[None] * (len(contract.shape) - 1), contract.shape[-1])
-        inputs = loader.load(manifest, replace(contract, shape=any_size), skip_unreadable)
-        return with_masks(inputs, skip_unreadable)
+        inputs = loader.load(manifest, _of_any_size(contract), skip_unreadable)
+        return with_masks(inputs, inputs_of(inputs.manifest).own_sizes(), skip_unreadable)
 
     def fit_recipe(
         self, preset: Recipe, request: Request, dataset: Dataset, contract: InputContract
@@ -102,9 +103,10 @@ class Segmentation(Task):
         *usual, channels = dataset.samples.sample_shape
         patch = _patch_size(usual, request.recipe.data.image_size)
         if request.base is None:
+            trained = dataset.splits()["train"].inputs
             preset = preset.replace(
-                # A mirrored left kidney would be a right one. A lone structure has no side.
-                flip=len(dataset.manifest.classes) == 2,
+                # A mirrored left kidney would be a right one.
+                flip=len(dataset.manifest.classes) == 2 and not lies_to_one_side(trained),
                 batch_size=min(max(_BATCH_PIXELS // math.prod(patch), 2), 16),
                 epoch_steps=_STEPS[len(patch)] // preset.schedule.epochs,
                 min_steps=0,
@@ -153,9 +155,8 @@ class Segmentation(Task):
         (model,), (cases,), counts = models, samples, []
         with progress_bar("Testing", len(cases), "case") as bar:
             for case in cases.inputs:
-                counts.append(
-                    pixel_counts(case.mask, model.segment(case.values), model.num_classes)
-                )
+                answer = resampled_classes(model.segment(case.values), case.own_mask.shape)
+                counts.append(pixel_counts(case.own_mask, answer, model.num_classes))
                 bar.update()
         return np.array(counts, "float64")
 
@@ -194,15 +195,15 @@ class Segmentation(Task):
         """Write each file's mask, below any subfolders of the folders that were given."""
         if not options.to:
             raise UserError("Give a folder for the masks, as `to`.")
-        preprocessor = preprocessor_for(model.contract)
+        preprocessor = preprocessor_for(_of_any_size(model.contract))
         values = values_of(class_names(model))
-        targets = _mask_paths(files, options.inputs, options.to, preprocessor.axes)
+        targets = _mask_paths(files, options.inputs, options.to, model.contract)
         yield ["file", "mask"]
         problems = []
         for target, file in targets.items():
             try:
-                (inputs,) = preprocessor.fit([preprocessor.read(file)])
-                classes = model.segment(inputs[0])
+                x, own_size = preprocessor.read_whole(file)
+                classes = resampled_classes(model.segment(x), own_size)
             except UserError as error:
                 problems.append(str(error))
                 continue
@@ -212,6 +213,10 @@ class Segmentation(Task):
 
     def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
         raise UserError("A segmenter's answer is a map already. `predict` writes it.")
+
+
+def _of_any_size(contract: InputContract) -> InputContract:
+    return replace(contract, shape=(*[None] * (len(contract.shape) - 1), contract.shape[-1]))
 
 
 def _patch_size(usual: list[int], asked: list[int] | None) -> list[int]:
@@ -225,13 +230,14 @@ def _patch_size(usual: list[int], asked: list[int] | None) -> list[int]:
 
 
 def _mask_paths(
-    files: Sequence[str], given: Sequence[Path], folder: Path, axes: int
+    files: Sequence[str], given: Sequence[Path], folder: Path, contract: InputContract
 ) -> dict[Path, Path]:
     """Return the file of each mask that is to be written."""
     targets: dict[Path, Path] = {}
     for file in map(Path, dict.fromkeys(files)):
         above = next((each for each in given if each in file.parents), file.parent)
-        target = folder / file.parent.relative_to(above) / mask_name(file, axes)
+        name = mask_name(case_named(file, contract), len(contract.shape) - 1)
+        target = folder / file.parent.relative_to(above) / name
         if targets.setdefault(target, file) != file:
             raise UserError(f"{file} and {targets[target]} would both get the mask {target}.")
     if taken := [target for target in targets if target.exists()]:

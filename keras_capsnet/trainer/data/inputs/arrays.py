@@ -15,9 +15,15 @@ from keras_capsnet.errors import UserError, refuse_unless_skipped, refuse_unusab
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import preprocessor_for
+from keras_capsnet.preprocessing.channel_files import files_of_case
 from keras_capsnet.preprocessing.depth import Block
-from keras_capsnet.preprocessing.formats.arrays import channels_last, read_values
+from keras_capsnet.preprocessing.formats.arrays import (
+    as_sample,
+    read_sample,
+    read_values,
+)
 from keras_capsnet.preprocessing.formats.images import Unreadable
+from keras_capsnet.preprocessing.formats.values import Values, Wanted
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
 from keras_capsnet.recipe.presets import RECIPES
 from keras_capsnet.trainer.data.duplicates import Marks
@@ -25,12 +31,14 @@ from keras_capsnet.trainer.data.inputs import windows
 from keras_capsnet.trainer.data.inputs.base import Inputs, Reader
 from keras_capsnet.trainer.data.inputs.recordings import (
     Recording,
-    from_array,
+    channel_columns,
     recordings_of,
     require_alike,
+    shared_channels,
+    usual_spacing,
 )
 from keras_capsnet.trainer.data.manifest import Manifest, class_counts
-from keras_capsnet.trainer.data.sources import signals_in_file
+from keras_capsnet.trainer.data.sources import signals_in_file, subjects_of
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.utils.aliases import Shape
 
@@ -56,15 +64,44 @@ class ArrayInputs(Inputs):
     are_often_few = True
     value_range = None
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, contract: InputContract | None = None) -> None:
+        """The samples come in the units of a trained model's `contract`, or else in their usual."""
         super().__init__(manifest)
         self.window: int = manifest.shared("window")
+        self._contract: InputContract | None = contract or manifest.cache.get("contract")
+
+    @property
+    def _wanted(self) -> Wanted:
+        names = tuple(filter(None, self.manifest.shared("columns").split(";")))
+        if self._contract:
+            return Wanted(self._contract.channel_names or names, self._contract.reads_as_0_3)
+        return Wanted(names)
+
+    @cached_property
+    def _as_stored(self) -> list[Recording]:
+        found = recordings_of(self.manifest, self._wanted)
+        refuse_unusable({str(each) for each in found if isinstance(each, Unreadable)})
+        return [each for each in found if isinstance(each, Recording)]
+
+    @cached_property
+    def _grid(self) -> tuple[float, ...]:
+        """The spacing to which the samples are brought. Windows keep that of their cutting."""
+        if rate := self.manifest.shared("window_rate"):
+            return (1 / float(rate),)
+        if self._contract:
+            return self._contract.grid
+        is_trained = self.manifest["given"] == "train"
+        return usual_spacing(list(itertools.compress(self._as_stored, is_trained)))
+
+    @property
+    def _rate(self) -> float:
+        return float(f"{1 / self._grid[0]:.6g}") if len(self._grid) == 1 else 0.0
 
     @cached_property
     def _of_samples(self) -> list[Recording]:
-        found = recordings_of(self.manifest)
-        refuse_unusable({str(each) for each in found if isinstance(each, Unreadable)})
-        return [each for each in found if isinstance(each, Recording)]
+        distinct = {id(each): each for each in self._as_stored}
+        resampled = {key: each.at(self._grid) for key, each in distinct.items()}
+        return [resampled[id(each)] for each in self._as_stored]
 
     @cached_property
     def _recordings(self) -> list[Recording]:
@@ -81,33 +118,53 @@ class ArrayInputs(Inputs):
         return self._recordings[0].shape[-1] or 0
 
     @property
-    def _encoding(self) -> str:
-        return max(each.encoding for each in self._recordings)
+    def _names(self) -> tuple[str, ...]:
+        """Those of the channels, if all files that have names have the same."""
+        names = {each.facts.names for each in self._recordings} - {()}
+        return names.pop() if len(names) == 1 else ()
 
     @property
     def _filled(self) -> int:
         return sum(each.filled for each in self._recordings)
 
     def survey(self, selection: DataRecipe) -> Manifest:
-        found = recordings_of(self.manifest)
-        recordings = [each for each in found if isinstance(each, Recording)]
-        is_unreadable = np.array([isinstance(each, Unreadable) for each in found])
-        problems = set(map(str, itertools.compress(found, is_unreadable)))
-        refuse_unless_skipped(problems, selection.skip_unreadable and bool(recordings))
+        manifest = self._with_columns(selection.columns)
+        found = recordings_of(manifest, ArrayInputs(manifest)._wanted)
+        problems = [_problem(each, bool(self.window or selection.window)) for each in found]
+        is_unreadable = np.array(problems, bool)
+        may_skip = selection.skip_unreadable and not is_unreadable.all()
+        refuse_unless_skipped(set(filter(None, problems)), may_skip)
+        manifest = manifest.leave_out(is_unreadable, "unreadable")
+        inputs = ArrayInputs(manifest)
+        recordings = inputs._of_samples
         require_alike(recordings)
-        manifest = self.manifest.leave_out(is_unreadable, "unreadable")
+        if selection.columns and not inputs._names:
+            raise UserError("`columns` names those of a recording's file, and these have none.")
         if self.window:
             _require_windows_within(manifest, recordings)
             *size, channels = recordings[0].shape
             windows.require_room(len(manifest) * self.window ** len(size) * (channels or 1))
             return manifest
-        groups = zip(manifest["group"], recordings, strict=True)
-        manifest = manifest.assign(group=[group or each.group for group, each in groups])
+        if not manifest.shared("span"):
+            facts = [each.facts for each in recordings]
+            subjects = subjects_of(manifest, facts, inputs._wanted.reads_as_0_3)
+            groups = zip(manifest["group"], subjects, strict=True)
+            manifest = manifest.assign(group=[group or subject for group, subject in groups])
         _require_no_label(manifest, recordings)
         if not selection.window:
             return manifest
+        manifest = manifest.assign(window_rate=str(inputs._rate or ""))
         hop = selection.hop or selection.window
         return windows.grouped_windows(manifest, recordings, selection.window, hop)
+
+    def _with_columns(self, asked: Sequence[str]) -> Manifest:
+        """Return the manifest with the columns or arrays to read from each file."""
+        wanted = self._wanted
+        names = tuple(asked) or wanted.names
+        if not names and not wanted.reads_as_0_3:
+            found = recordings_of(self.manifest, wanted)
+            names = shared_channels([each for each in found if isinstance(each, Recording)])
+        return self.manifest.assign(columns=";".join(names)) if names else self.manifest
 
     def identity(self) -> bytes:
         digests = b"".join(each.digest for each in self._recordings)
@@ -116,6 +173,9 @@ class ArrayInputs(Inputs):
     def usual_size(self, contract: InputContract) -> Shape:
         sizes = self._sizes[self.manifest["given"] == "train"]
         return tuple(np.median(sizes if len(sizes) else self._sizes, axis=0).astype(int).tolist())
+
+    def own_sizes(self) -> list[Shape]:
+        return [each.own_size for each in self._as_stored]
 
     def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
         chosen = request.recipe.model
@@ -139,7 +199,6 @@ class ArrayInputs(Inputs):
             varies=bool((self._sizes != size).any()),
             window=self.window,
             hop=self.manifest.shared("hop"),
-            encoding=self._encoding,
         )
         if base is not None:
             varies = contract.varies or base.contract.varies
@@ -170,24 +229,36 @@ class ArrayInputs(Inputs):
         low, high = np.percentile([each.spread for each in self._recordings], [5, 95])
         standardizes = self.kind == "volume" and bool(high > _UNRELATED * low > 0)
         shape = (*[None] * self._sizes.shape[1], self._channels)
-        return InputContract(shape, None, kind=self.kind, standardizes=standardizes)
+        return InputContract(
+            shape,
+            None,
+            kind=self.kind,
+            standardizes=standardizes,
+            sampling_rate=self._rate,
+            spacing=() if self._rate else tuple(float(f"{side:.6g}") for side in self._grid),
+            orientation=max(each.facts.orientation for each in self._recordings),
+            channel_names=self._names,
+            channels_in_files=bool(channel_columns(self.manifest)),
+        )
 
     def require_suited(self, contract: InputContract) -> None:
-        first = self._recordings[0]
+        inputs = ArrayInputs(self.manifest, contract)
+        first = inputs._recordings[0]
         (length, *_, channels) = contract.shape
-        if (self.kind, self._channels) != (contract.kind, channels):
+        if (self.kind, inputs._channels) != (contract.kind, channels):
             raise UserError(
                 f"The model takes {preprocessor_for(contract).noun}s of {channels} channel(s), and "
                 f"{first.name} has the shape {first.shape}."
             )
-        if self._encoding and contract.encoding not in ("", self._encoding):
+        if contract.sampling_rate not in (0, inputs._rate):
             raise UserError(
-                f"The model was trained on {contract.encoding}, and {first.name} has "
-                f"{self._encoding}."
+                f"The model takes {contract.sampling_rate:g} Hz, and the windows were cut at "
+                f"{inputs._rate:g} Hz."
             )
         if self.kind == "signal" and length:
-            lengths = self._sizes[:, 0]
-            is_wrong = lengths > 2 * length if contract.varies else lengths != length
+            lengths = inputs._sizes[:, 0]
+            slack = length // 50 + 1 if contract.sampling_rate else 0  # Resampling rounds them.
+            is_wrong = lengths > 2 * length if contract.varies else abs(lengths - length) > slack
             if is_wrong.any():
                 row = is_wrong.argmax()
                 limit = "up to " if contract.varies else ""
@@ -198,7 +269,8 @@ class ArrayInputs(Inputs):
 
     def blocks(self, contract: InputContract) -> Iterator[Reader]:
         """Each recording is read once, when its turn comes."""
-        samples = zip(self._of_samples, self.manifest["start"], strict=True)
+        resampled = ArrayInputs(self.manifest, contract)._of_samples
+        samples = zip(resampled, self.manifest["start"], strict=True)
         for _, own in itertools.groupby(samples, lambda sample: id(sample[0])):
             recordings, starts = zip(*own, strict=True)
             x = recordings[0].values()
@@ -215,8 +287,15 @@ class ArrayInputs(Inputs):
     def notes(self, contract: InputContract) -> list[str]:
         manifest = self.manifest
         notes = []
-        if self._encoding:
-            notes.append(f"Read from each file: {self._encoding}.")
+        if contract.channel_names:
+            notes.append(f"Read from each file: {', '.join(contract.channel_names)}.")
+        if contract.grid:
+            spacing = "×".join(f"{side:.3g}" for side in contract.spacing)
+            units = f"{spacing} mm" if spacing else f"{contract.sampling_rate:g} Hz"
+            others = sum(each.own_size != each.shape[:-1] for each in self._recordings)
+            notes.append(f"The model takes {units}. Resampled {others:,} file(s) to that.")
+        if gaps := sum(len(each.facts.gaps) for each in self._recordings):
+            notes.append(f"The clock has {gaps:,} gap(s), and no window lies across one.")
         if self._filled:
             notes.append(f"Filled {self._filled:,} missing value(s) from those around them.")
         if contract.standardizes:
@@ -256,44 +335,68 @@ class ArrayInputs(Inputs):
         refuse_unusable(problems)
 
 
+def _problem(found: Recording | Unreadable, has_windows: bool) -> str:
+    """Return why a recording cannot be used, if it cannot."""
+    if isinstance(found, Unreadable):
+        return str(found)
+    if has_windows or not found.facts.gaps:
+        return ""
+    return (
+        f"{found.name}: its clock has a gap after step {found.facts.gaps[0]:,}. Save each part as "
+        "a file, or train with `window`, whose windows avoid gaps"
+    )
+
+
 def _inputs_in(path: Path, contract: InputContract) -> ArrayInputs:
     """Return the samples of one new file: itself, its windows, or a signal for each of its rows."""
-    arrays = signals_in_file(path, contract)
-    encoding = ""
-    if not arrays:
-        array, encoding, _ = read_values(path)
-        try:
-            arrays = _as_samples(array, contract)
-        except ValueError as error:
-            raise UserError(f"{path}: {error}") from None
-    names = [f"{path}[{row}]" for row in range(len(arrays))] if arrays[1:] else [str(path)]
+    try:
+        samples = _samples_in(path, contract)
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    names = [f"{path}[{row}]" for row in range(len(samples))] if samples[1:] else [str(path)]
     recordings = [
-        Recording.of(name, partial(from_array, x, encoding))
-        for name, x in zip(names, arrays, strict=True)
+        Recording.of(name, partial(Values, *values)).at(contract.grid)
+        for name, values in zip(names, samples, strict=True)
     ]
     require_alike(recordings)
+    if problem := _problem(recordings[0], bool(contract.window)):
+        raise UserError(problem)
     manifest = Manifest.of(Path(), {"file": names, "name": names, "kind": contract.kind})
-    manifest.cache["recordings"] = dict(zip(manifest.recordings, recordings, strict=True))
+    known = dict(zip(manifest.recordings, recordings, strict=True))
+    manifest.cache.update({("recordings", contract.reads_as_0_3): known, "contract": contract})
     whole = ArrayInputs(manifest)
     if whole._filled:
         log.warning(f"Filled {whole._filled:,} missing value(s) in {path}.")
     if not contract.window or (whole._sizes == contract.window).all():
         return whole
-    if whole._sizes.min() < contract.window:
+    cut = windows.cut(manifest, recordings, contract.window, contract.hop)
+    if whole._sizes.min() < contract.window or not len(cut):
         raise UserError(f"{path} is smaller than the model's window of {contract.window:,}.")
-    return ArrayInputs(windows.cut(manifest, recordings, contract.window, contract.hop))
+    return ArrayInputs(cut)
 
 
-def _as_samples(x: np.ndarray, contract: InputContract) -> list[np.ndarray]:
-    """The model's channels tell how an array is laid out."""
+def _samples_in(path: Path, contract: InputContract) -> list[Values]:
+    """Unless a file says how its array is laid out, the model's channels tell."""
+    if signals := signals_in_file(path, contract):
+        return [Values(np.asarray(x, "float32")) for x in signals]
+    wanted = Wanted(contract.channel_names, contract.reads_as_0_3)
+    files = files_of_case(path, contract)
+    if len(files) > 1:
+        return [read_sample(files, contract.kind, wanted)]
+    values = read_values(path, wanted)
+    x = values.array
     *size, channels = contract.shape
+    rows = [x]
     if x.ndim == len(contract.shape) + 1 and x.shape[-1] == channels:
-        return list(x)
-    if x.ndim == len(contract.shape) and channels in (x.shape[0], x.shape[-1]) and channels > 1:
-        return [x if x.shape[-1] == channels else np.moveaxis(x, 0, -1)]
-    if contract.kind == "signal" and channels == 1 and x.ndim == 2 and x.shape[1] == size[0]:
-        return list(x[..., None])
-    return [channels_last(x, contract.kind)]
+        rows = list(x)
+    elif (x.ndim, len(size), channels) == (2, 1, 1) and x.shape[1] == size[0]:
+        rows = list(x[..., None])
+    ends = [axis for axis in (-1, 0) if rows[0].shape[axis] == channels]
+    if ends and values.channel_axis is None:
+        values = values._replace(channel_axis=ends[0])
+    return [as_sample(values._replace(array=row), contract.kind) for row in rows]
 
 
 def _require_windows_within(manifest: Manifest, recordings: Sequence[Recording]) -> None:
@@ -316,5 +419,5 @@ def _require_no_label(manifest: Manifest, recordings: Sequence[Recording]) -> No
         if 1 < len(set(values)) == len(set(labels)) == len(pairs):
             raise UserError(
                 f"Channel {channel + 1} has one value for each class, so it gives the answer away. "
-                "Remove it, or give its column the heading label."
+                "Remove it, or name the others with `columns`."
             )

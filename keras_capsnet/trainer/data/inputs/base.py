@@ -73,6 +73,10 @@ class Inputs(ABC):
     def contract_at_own_size(self, selection: DataRecipe) -> InputContract:
         """Return the input of a model that takes samples of any size."""
 
+    def own_sizes(self) -> list[Shape]:
+        """Return each sample's size in its file, if it may be resampled to a model's spacing."""
+        return []
+
     def bit_depth(self, contract: InputContract) -> int:
         """Return the bits that count in each stored value."""
         return 32

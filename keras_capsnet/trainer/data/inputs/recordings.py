@@ -2,9 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,11 @@ import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.arrays import fill_missing
-from keras_capsnet.preprocessing.formats.arrays import READERS, Values, channels_last, read_values
-from keras_capsnet.preprocessing.formats.images import Unreadable, ending_of, opened, upright_pixels
+from keras_capsnet.preprocessing.formats.arrays import TIFF, read_sample, read_values
+from keras_capsnet.preprocessing.formats.columns import NO_HEADING, key_of, matched
+from keras_capsnet.preprocessing.formats.images import Unreadable, ending_of
+from keras_capsnet.preprocessing.formats.values import Values, Wanted
+from keras_capsnet.preprocessing.resampling import resampled, size_at
 from keras_capsnet.trainer.data.manifest import CHANNEL_PREFIX, Manifest
 from keras_capsnet.trainer.data.sources import stored_arrays
 from keras_capsnet.utils.aliases import Shape
@@ -26,11 +28,12 @@ class Recording(NamedTuple):
 
     name: str
     load: Callable[[], Values]
+    #: That of its `values`.
     shape: Shape
-    #: Its sampling rate, or the names of its channels.
-    encoding: str
-    #: The subject that its file names.
-    group: str
+    #: Its size in its file, without the channels.
+    own_size: Shape
+    #: What its file states, without the array.
+    facts: Values
     digest: bytes
     #: How many of its values were missing.
     filled: int
@@ -43,30 +46,40 @@ class Recording(NamedTuple):
     def of(cls, name: str, load: Callable[[], Values]) -> "Recording":
         """Read it once. Raise `Unreadable` if it cannot be used."""
         try:
-            stored, encoding, group = load()
-            x, filled = fill_missing(stored)
+            values = load()
+            x, filled = fill_missing(values.array)
         except Unreadable:
             raise
         except ValueError as error:
             raise Unreadable(f"{name}: {error}") from None
+        facts = values._replace(array=np.empty(0))
         digest = hashlib.sha256(np.ascontiguousarray(x).data).digest()
         flat = np.flatnonzero(np.ptp(x, axis=0) == 0).tolist() if x.ndim == 2 else []
         constants = {channel: x[0, channel] for channel in flat}
-        return cls(name, load, x.shape, encoding, group, digest, filled, float(x.std()), constants)
+        spread = float(x.std())
+        return cls(name, load, x.shape, x.shape[:-1], facts, digest, filled, spread, constants)
+
+    def at(self, spacing: tuple[float, ...]) -> "Recording":
+        """Return it resampled to a spacing, if it has one of its own."""
+        try:
+            size = size_at(self.own_size, self.facts, spacing)
+        except ValueError as error:
+            raise UserError(f"{self.name}, once it is resampled: {error}.") from None
+        return self._replace(shape=(*size, self.shape[-1]))
 
     def values(self) -> np.ndarray:
-        return fill_missing(self.load().array)[0]
+        return resampled(fill_missing(self.load().array)[0], self.shape[:-1])
 
 
-def recordings_of(manifest: Manifest) -> list[Recording | Unreadable]:
+def recordings_of(manifest: Manifest, wanted: Wanted) -> list[Recording | Unreadable]:
     """Return each sample's recording, or why it cannot be read. Windows share theirs."""
-    known = manifest.cache.setdefault("recordings", {})
+    known = manifest.cache.setdefault(("recordings", wanted.reads_as_0_3), {})
     keys = manifest.recordings
     _, firsts = np.unique(pd.factorize(keys)[0], return_index=True)
-    new = [row for row in firsts.tolist() if keys[row] not in known]
+    new = [row for row in firsts.tolist() if not _is_read(known.get(keys[row]), wanted)]
     if new:
         with progress_bar("Checking the samples", len(new), "sample") as bar:
-            for row, load in zip(new, _loaders(manifest.only(np.array(new))), strict=True):
+            for row, load in zip(new, _loaders(manifest.only(np.array(new)), wanted), strict=True):
                 name = manifest["name"][row]
                 if manifest.shared("window"):  # It ends in the window's place, such as [0:1024].
                     name = name.rpartition("[")[0] or name
@@ -78,59 +91,95 @@ def recordings_of(manifest: Manifest) -> list[Recording | Unreadable]:
     return [known[key] for key in keys]
 
 
-def require_alike(recordings: list[Recording]) -> None:
-    """Raise unless the recordings agree in their channels and their encoding."""
-    _require_one("number of channels", ((x.shape[-1], x.name) for x in recordings))
-    _require_one("sampling rate or columns", ((x.encoding, x.name) for x in recordings))
+def _is_read(found: Recording | Unreadable | None, wanted: Wanted) -> bool:
+    if not isinstance(found, Recording):
+        return False
+    return not (wanted.names and found.facts.names) or found.facts.names == wanted.names
 
 
-def from_array(x: np.ndarray, encoding: str = "") -> Values:
+def shared_channels(recordings: Sequence[Recording]) -> tuple[str, ...]:
+    """Return the columns that are sensors. One may rest, or only rise, in some of the files."""
+    tables = [each for each in recordings if each.facts.roles]
+    tables = [x for x in tables if not x.facts.names[0].startswith(NO_HEADING)] or tables
+    votes: Counter[str] = Counter()
+    spellings = {}
+    for each in tables:
+        for name, role in each.facts.roles.items():
+            votes[key_of(name)] += {"sensor": 10, "rising": -1, "other": 0}[role]
+            spellings[key_of(name)] = name
+    sensors = [key for key, count in votes.items() if count > 0]
+    found = [set(map(key_of, each.facts.roles)) for each in tables]
+    shared = [spellings[key] for key in sensors if all(key in own for own in found)]
+    if len(shared) == len(sensors):
+        return tuple(shared)
+    if all(len(each.facts.names) == 1 for each in tables):  # A lone sensor may have any name.
+        return ()
+    kinds = {some(each.facts.names): each.name for each in reversed(tables)}
+    examples = some((f"{name} has {names}" for names, name in kinds.items()), 4, "; ")
+    remedy = " ".join("".join(name.split()) for name in shared) or "NAME NAME"
+    raise UserError(
+        f"The recordings differ in their sensors: {examples}. Name those to read, as with "
+        f"`columns={remedy}`."
+    )
+
+
+def usual_spacing(recordings: Sequence[Recording]) -> tuple[float, ...]:
+    """Return the median spacing, or for signals that of the lowest rate that is not a stray.
+
+    At a higher rate, the frequencies that a file lacks would tell where it came from.
+    """
+    spacings = np.array([each.facts.spacing for each in recordings if each.facts.spacing])
+    if not spacings.size:
+        return ()
+    if spacings.shape[1] == 1:
+        spacings = spacings[spacings[:, 0] > 0.9 * np.quantile(spacings, 0.9, method="higher")]
+    return tuple(np.quantile(spacings, 0.5, axis=0, method="higher").tolist())
+
+
+def require_alike(recordings: Sequence[Recording]) -> None:
+    """Raise unless the recordings can be brought to the same channels and the same rate."""
+    counts = {each.shape[-1]: each.name for each in reversed(recordings)}
+    if len(counts) > 1:
+        examples = some((f"{name} has {count}" for count, name in counts.items()), 4, "; ")
+        raise UserError(
+            f"The samples differ in their number of channels: {examples}. Make them alike."
+        )
+    ticks = sorted((each.facts.tick, each.name) for each in recordings if each.facts.tick)
+    if ticks and ticks[-1][0] > 1.2 * ticks[0][0]:
+        examples = " and ".join(f"by {tick:.4g} in {name}" for tick, name in (ticks[0], ticks[-1]))
+        raise UserError(
+            f"The sampling rates differ: the clock steps {examples}. To have them resampled, end "
+            "its heading with its unit, as in time_ms."
+        )
+
+
+def from_array(x: np.ndarray) -> Values:
     """Return a sample that has its channels last already."""
-    return Values(np.asarray(x, "float32"), encoding)
+    return Values(np.asarray(x, "float32"))
 
 
-def _loaders(manifest: Manifest) -> Iterator[Callable[[], Values]]:
+def channel_columns(manifest: Manifest) -> list[str]:
+    """Return the names of the channels that have a file each."""
+    columns = in_natural_order(name for name in manifest.table if name.startswith(CHANNEL_PREFIX))
+    return [name.removeprefix(CHANNEL_PREFIX) for name in columns]
+
+
+def _loaders(manifest: Manifest, wanted: Wanted) -> Iterator[Callable[[], Values]]:
     kind = manifest.shared("kind")
     root = manifest.root
-    channels = in_natural_order(name for name in manifest.table if name.startswith(CHANNEL_PREFIX))
     if manifest.shared("row") >= 0:
+        file = root / manifest.shared("file")
+        if ending_of(file) in TIFF:  # A scene.
+            no_data = np.float32(read_values(file, wanted).no_data)
+            scenes = (np.where(x == no_data, np.nan, x) for (x,) in stored_arrays(manifest))
+            return (partial(from_array, x) for x in scenes)
         return (partial(from_array, x) for run in stored_arrays(manifest) for x in run)
-    if channels:
-        cases = zip(*(manifest[name] for name in channels), strict=True)
-        names = ", ".join(name.removeprefix(CHANNEL_PREFIX) for name in channels)
-        return (partial(_from_channels, [root / x for x in case], kind, names) for case in cases)
-    return (partial(_from_file, root / file, kind) for file in manifest["file"])
-
-
-def _from_file(path: Path, kind: str) -> Values:
-    values = read_values(path)
-    return values._replace(array=channels_last(values.array, kind))
-
-
-def _from_channels(paths: list[Path], kind: str, names: str) -> Values:
-    """Stack the files of a case. Plain images may be among them."""
-    parts = [
-        _from_file(path, kind) if ending_of(path) in READERS else _from_image(path)
-        for path in paths
-    ]
-    if len({(part.array.shape[:-1], part.encoding) for part in parts}) > 1:
-        raise ValueError(f"its channels differ in their size or their rate: {some(paths)}")
-    stacked = np.concatenate([part.array for part in parts], axis=-1)
-    return Values(stacked, parts[0].encoding or names, parts[0].group)
-
-
-def _from_image(path: Path) -> Values:
-    with opened(path) as image:
-        plain = image.convert("RGB") if image.mode == "P" else image
-        return from_array(upright_pixels(image, np.atleast_3d(np.asarray(plain))))
-
-
-def _require_one(what: str, found: Iterable[tuple[object, str]]) -> None:
-    stated = [(value, name) for value, name in found if value]
-    counts = Counter(value for value, _ in stated)
-    if len(counts) > 1:
-        first_with = dict(reversed(stated))
-        examples = (f"{first_with[value]} has {value}" for value, _ in counts.most_common())
-        raise UserError(
-            f"The samples differ in their {what}: {some(examples, 4, '; ')}. Make them alike."
-        )
+    columns = ["file"]
+    if names := channel_columns(manifest):
+        try:
+            columns = [CHANNEL_PREFIX + name for name in matched(wanted.names, names, names)]
+        except ValueError as error:
+            raise UserError(f"{manifest.origin}: {error}.") from None
+        wanted = wanted._replace(names=wanted.names or tuple(names))
+    cases = zip(*(manifest[column] for column in columns), strict=True)
+    return (partial(read_sample, [root / x for x in case], kind, wanted) for case in cases)

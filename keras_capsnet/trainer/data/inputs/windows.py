@@ -28,10 +28,10 @@ _STRETCHES = 10
 def cut(manifest: Manifest, recordings: Sequence[Recording], window: int, hop: int) -> Manifest:
     """Return a row for each window of a signal, or for a patch around each pixel of a scene."""
     starts, marks = [], []
-    for recording in recordings:
+    for recording, span in zip(recordings, manifest["span"], strict=True):
         sizes = np.array(recording.shape[:-1])
         if len(sizes) == 1:
-            starts.append(np.arange(0, sizes[0] - window + 1, hop)[:, None])
+            starts.append(_starts(recording, span, window, hop)[:, None])
             marks += [f"{start}:{start + window}" for (start,) in starts[-1].tolist()]
         else:  # A patch stands for its middle pixel.
             middles = np.argwhere(np.ones(-(-sizes // hop))) * hop
@@ -45,19 +45,32 @@ def cut(manifest: Manifest, recordings: Sequence[Recording], window: int, hop: i
     return replace(manifest, table=joined([windows, manifest.only(np.arange(0)).table]))
 
 
+def _starts(recording: Recording, span: str, window: int, hop: int) -> np.ndarray:
+    """Return where windows begin within a `span` of a signal, if any. None lies across a gap."""
+    (steps,) = np.array(recording.own_size)
+    first, last = map(int, span.split(" to ")) if span else (0, steps)
+    gaps = [step for step in recording.facts.gaps if first < step < last]
+    edges = np.array([first, *gaps, last]) * recording.shape[0] // steps
+    return np.concatenate([np.arange(a, b - window + 1, hop) for a, b in itertools.pairwise(edges)])
+
+
 def grouped_windows(
     manifest: Manifest, recordings: Sequence[Recording], window: int, hop: int
 ) -> Manifest:
     """Return the windows of signals, each in the group of its recording."""
     lengths = np.array([recording.shape[0] for recording in recordings])
-    is_long = lengths >= window
+    spans = zip(recordings, manifest["span"], strict=True)
+    starts = [_starts(recording, span, window, hop) for recording, span in spans]
+    counts = np.array(list(map(len, starts)))
+    is_long = counts > 0
     if not is_long.any():
-        raise UserError(
-            f"`window` is {window:,}, but no recording has over {lengths.max():,} steps."
-        )
-    manifest, lengths = manifest.leave_out(~is_long, "too_short"), lengths[is_long]
+        cause = f"over {lengths.max():,} steps"
+        cause = cause if lengths.max() < window else "that many steps of one label without a gap"
+        raise UserError(f"`window` is {window:,}, but no recording has {cause}.")
+    manifest = manifest.leave_out(~is_long, "too_short")
+    lengths, counts = lengths[is_long], counts[is_long]
     recordings = list(itertools.compress(recordings, is_long))
-    counts = (lengths - window) // hop + 1
+    starts = list(itertools.compress(starts, is_long))
     require_room(int(counts.sum()) * window * (recordings[0].shape[-1] or 1))
 
     classes = pd.factorize(manifest["label"])[0]
@@ -71,7 +84,7 @@ def grouped_windows(
         group = manifest["group"][row] or f"recording {recording.digest.hex()[:12]}"
         if is_only[row]:
             parts = np.clip(lengths[row] // (3 * window), 3, _STRETCHES)
-            part_of = np.arange(counts[row]) * hop * parts // (lengths[row] - window + 1)
+            part_of = starts[row] * parts // (lengths[row] - window + 1)
             groups += [f"{group}, part {part}" for part in part_of]
         else:
             groups += [group] * counts[row]

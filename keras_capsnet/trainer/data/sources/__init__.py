@@ -24,6 +24,7 @@ from keras_capsnet.trainer.data.sources import (
     mask_folders,
     pattern,
     scenes,
+    step_tables,
     ucr,
     value_tables,
 )
@@ -38,6 +39,7 @@ from keras_capsnet.trainer.data.sources.stored import (
     stored_arrays,
     stored_images,
 )
+from keras_capsnet.trainer.data.sources.subjects import subjects_of
 
 __all__ = [
     "ANY_MASKS",
@@ -52,6 +54,7 @@ __all__ = [
     "stored_arrays",
     "stored_images",
     "stored_masks",
+    "subjects_of",
     "walk",
 ]
 
@@ -81,7 +84,7 @@ def read_source(selection: DataRecipe) -> Manifest:
         )
     if place is None:
         return import_catalog().read(selection.dataset, selection.data_dir)
-    manifest = pattern.read(place) if selection.pattern else _of_any_kind(place)
+    manifest = pattern.read(place) if selection.pattern else _of_any_layout(place)
     if manifest.shared("mask_form"):
         return with_mask_form(manifest, selection)
     is_scene = manifest.shared("window") > 0
@@ -101,6 +104,19 @@ def read_arrays(data: tuple[Any, ...], selection: DataRecipe) -> Manifest:
 def require_downloaded(name: str, data_dir: str) -> None:
     """Raise if reading a data set of TensorFlow Datasets would download it."""
     import_catalog().require_downloaded(name, data_dir)
+
+
+def _of_any_layout(place: Place) -> Manifest:
+    """A table that nothing else reads, or whose rows were taken for signals, may be a recording."""
+    try:
+        manifest = _of_any_kind(place)
+    except UserError as error:
+        steps = None if isinstance(error, WrongRow) else step_tables.read(place)
+        if steps is None:
+            raise
+        return steps
+    has_rows = manifest.shared("kind") == "signal" and "values" in manifest.table
+    return (step_tables.read(place) if has_rows else None) or manifest
 
 
 def _of_any_kind(place: Place) -> Manifest:

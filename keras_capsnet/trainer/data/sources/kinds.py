@@ -23,6 +23,7 @@ from keras_capsnet.preprocessing.formats.arrays import (
 )
 from keras_capsnet.preprocessing.formats.images import IMAGE_ENDINGS, ending_of
 from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.preprocessing.formats.tiff import Stack
 from keras_capsnet.trainer.data.sources.place import Place, walk
 from keras_capsnet.trainer.data.sources.rows import folded
 
@@ -46,7 +47,10 @@ def kind_of_files(paths: Iterable[Path], given: str) -> str:
     if given == PLAIN_IMAGES or not files or _is_plain_image(files[0]):
         return "picture"
     shapes = []
-    for path in files[:: len(files) // 8 + 1]:
+    tried = files[:: len(files) // 8 + 1]
+    if not given and _are_stacks(tried):
+        return "volume"
+    for path in tried:
         if given or ending_of(path) in _KIND_OF_ENDING:
             return _KIND_OF_ENDING.get(ending_of(path), "bands")
         with suppress(UserError):
@@ -58,6 +62,21 @@ def kind_of_files(paths: Iterable[Path], given: str) -> str:
     return _kind_by_shape(files[0].parent, max(shapes, key=max))
 
 
+def _are_stacks(paths: Sequence[Path]) -> bool:
+    """Return whether TIFF files have slices: by their axes, or as their pages differ in number."""
+    import tifffile
+
+    pages = set()
+    for path in paths if ending_of(paths[0]) in TIFF else ():
+        with suppress(Exception), tifffile.TiffFile(path) as file:  # Decoding names damaged files.
+            stack = Stack(file)
+            if "Z" in stack.axes or len(stack.axes) > 3:
+                return True
+            if stack.axes == "IYX" or (stack.axes == "QYX" and stack.shape[2] > FEW_CHANNELS):
+                pages.add(stack.shape)
+    return len({shape[0] for shape in pages}) > 1 and len({shape[1:] for shape in pages}) == 1
+
+
 def _is_plain_image(path: Path) -> bool:
     """A TIFF file may hold more than a viewer can show."""
     if ending_of(path) not in TIFF:
@@ -66,10 +85,9 @@ def _is_plain_image(path: Path) -> bool:
 
     with suppress(Exception), tifffile.TiffFile(path) as file:  # Decoding names damaged files.
         page = file.pages.first
-        series = file.series[0]
         colours = page.samplesperpixel - sum(each != 0 for each in page.extrasamples)
         is_deep = page.dtype.kind in "if" or page.dtype.itemsize > 2
-        is_stack = len(series.shape) == 3 and series.axes[0] in "QC"
+        is_stack = bool(Stack(file).axes.strip("YXS"))
         return not (is_deep or is_stack or (colours not in (1, 3) and page.photometric < 3))
     return True
 

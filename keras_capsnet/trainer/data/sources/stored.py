@@ -84,7 +84,8 @@ def signals_in_file(path: Path, contract: InputContract) -> list[np.ndarray]:
     """Return the signals of a new file that has one in each row, and nothing for other files."""
     if path.suffix.lower() in ucr.OWN_ENDINGS:
         return [signal for signal, _ in ucr.signals_in(path)]
-    return value_tables.signals_for(path, contract)
+    is_recording = contract.window and contract.channel_names
+    return [] if is_recording else value_tables.signals_for(path, contract)
 
 
 def import_catalog() -> Any:

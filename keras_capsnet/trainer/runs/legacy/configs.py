@@ -17,6 +17,7 @@ _UNSTORED = {
     **dict.fromkeys(("split_column", "group_column", "test_set", "pattern"), ""),
     **dict.fromkeys(("model", "backbone", "init_from", "kind", "masks", "ignore_value"), ""),
     **dict.fromkeys(("window", "hop"), 0),
+    "columns": [],
     **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
     **dict.fromkeys(("routings", "reconstruction_weight", "conv_filters", "primary_types"), 0),
     **dict.fromkeys(("warp", "contrast", "brightness", "stop_at"), 0.0),

@@ -65,11 +65,13 @@ class Format3(OldRecord):
         return manifest.with_splits(splits)
 
     def manifest(self, selection: DataRecipe, arrays: Any = None) -> Manifest | None:
+        contract = replace(self.contract, reads_as_0_3=True)
         if arrays is None:
             found = read_layout(self.facts["old_layout"], selection)
+            found.cache["contract"] = contract
             manifest = select(surveyed(found, selection), selection)
         else:
-            manifest = select(open_dataset(selection, arrays), selection)
+            manifest = select(open_dataset(selection, arrays, contract), selection)
         if fingerprint(manifest) != self.facts["old_fingerprint"]:
             return None
         splits, clusters, left_out, overlap = self._stored()

@@ -1,0 +1,192 @@
+"""Tables with a row for each step of a recording, and a column of labels.
+
+A sample is at first a stretch of one label, which `window` then cuts.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from keras_capsnet.errors import UserError, some
+from keras_capsnet.preprocessing.formats.arrays import TEXT
+from keras_capsnet.preprocessing.formats.columns import (
+    LABEL,
+    Columns,
+    cell_of,
+    clock_among,
+    is_stepwise,
+    key_of,
+    role_of,
+)
+from keras_capsnet.preprocessing.formats.images import decoding, has_ending
+from keras_capsnet.preprocessing.formats.recordings import columns_in
+from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.manifest_file import is_manifest
+from keras_capsnet.trainer.data.sources.class_folders import has_classes, names_a_column
+from keras_capsnet.trainer.data.sources.names import split_within
+from keras_capsnet.trainer.data.sources.place import Place, walk
+from keras_capsnet.trainer.data.sources.subjects import is_named_as_group, subject_column
+from keras_capsnet.trainer.data.sources.unused import with_unused
+
+_CHANNEL = re.compile(r"(?i)(ch|chan|channel|sensor|electrode|eeg|emg|lead)[ _]?0")
+
+# So many rows tell what a table is. A recording has at least a tenth of them.
+_TOP = 500
+
+# A class with fewer stretches has them divided, so that all splits can get some.
+_FEWEST_STRETCHES = 10
+
+
+def read(place: Place) -> Manifest | None:
+    """Read the table that the user has named, or all the tables in a folder."""
+    flags = place.flags
+    paths = list(walk(place.path)) if place.path.is_dir() else [place.path]
+    paths = [path for path in paths if has_ending(path, TEXT) and not is_manifest(path)]
+    if flags.kind not in ("", "signal") or not paths or not _has_steps(paths[0], flags.window):
+        return None
+    if has_classes(replace(place, endings=TEXT)) and not names_a_column(place):
+        return None
+    tables = {}
+    for path in paths:
+        with decoding(path):
+            tables[place.name_of(path)] = columns_in(text_of(path))
+    first = next(iter(tables.values()))
+    # Sensors change all the time. These columns describe stretches.
+    marks = [
+        name
+        for name in first
+        if all(name in each and is_stepwise(each[name]) for each in tables.values())
+    ]
+    label = _label_column(place, first, marks)
+    if not label:
+        return None
+    if not flags.window:
+        raise UserError(
+            f"{paths[0]} has a label in {label!r} for each row, and its rows seem to be steps in "
+            "time. Give the steps in one sample, such as `window=128`."
+        )
+    return _manifest(place, tables, marks, label)
+
+
+def _has_steps(path: Path, window: int) -> bool:
+    """Return whether a table's rows are steps, and not each a signal under headings t1, t2, …"""
+    try:
+        columns = columns_in("\n".join(text_of(path).splitlines()[:_TOP]))
+    except ValueError:
+        return False
+    sensors = {name: x for name, x in columns.items() if role_of(name, x) == "sensor"}
+    x = np.array(list(sensors.values())).T
+    if len(x) < _TOP // 10:
+        return False
+    series = pd.Series([re.sub(r"-?\d[\d.,]*", "0", name) for name in sensors]).value_counts()
+    steps = series[(series >= 4) & ~series.index.str.fullmatch(_CHANNEL)].sum()
+    near, far = (np.nanmedian(np.abs(x[lag:] - x[:-lag])) for lag in (1, 20))
+    return bool(steps < max(12, 0.8 * len(sensors)) or near < 0.6 * far or window > len(sensors))
+
+
+def _label_column(place: Place, columns: Columns, marks: Sequence[str]) -> str | None:
+    if given := _called(place.flags.label_column, columns):
+        return given
+    found = [name for name in marks if not is_named_as_group(name) and key_of(name) != "split"]
+    found = [name for name in found if LABEL.search(name)] or found
+    exact = [name for name in found if key_of(name) in ("label", "class")]
+    if len(exact or found) > 1 or (found and place.flags.label_column):
+        raise UserError(
+            f"The rows of {place.path} seem to be steps in time. Which of {some(found)} has their "
+            f"labels? Name it, as with `label_column={found[0]}`, and cut them with `window`."
+        )
+    return next(iter(exact or found), None)
+
+
+def _called(given: str, columns: Columns) -> str | None:
+    """Return the column with that heading, or that number."""
+    found = [name for name in columns if key_of(name) == key_of(given)]
+    found += [name for number, name in enumerate(columns, 1) if str(number) == given]
+    return next(iter(found), None)
+
+
+def _manifest(place: Place, tables: dict[str, Columns], marks: list[str], label: str) -> Manifest:
+    flags = place.flags
+    first = next(iter(tables.values()))
+    group = _called(flags.group_column, first)
+    split = _called(flags.split_column or "split", first)
+    marks = list(dict.fromkeys(filter(None, [*marks, label, group, split])))
+    if not group and flags.group_column != "none":
+        rows = _stretches(tables, marks)
+        others = [name for name in marks if name not in (label, split)]
+        group = subject_column(rows[others], rows[label].tolist())
+    rows = _stretches(tables, list(filter(None, [label, group, split])))
+    has_groups = group and rows[group].nunique() > 1
+    if not has_groups and len(tables) < 3:
+        rows = _divided(rows, rows[label], flags.window)
+    files, starts, ends = zip(*rows.index, strict=True)
+
+    # A group is named by its values, since new recordings often have the names of old ones.
+    digests = {x: hashlib.sha256((place.root / x).read_bytes()).hexdigest()[:12] for x in tables}
+    groups = [f"recording {digests[file]}" for file in files]
+    if has_groups:
+        groups = rows[group].str.casefold().tolist()
+    elif len(tables) < 3:
+        groups = [f"{name}, from step {start}" for name, start in zip(groups, starts, strict=True)]
+    sensors = [
+        name
+        for name in first
+        if name not in marks
+        and any(role_of(name, each[name]) == "sensor" for each in tables.values() if name in each)
+    ]
+    columns = {
+        "file": list(files),
+        "name": list(files),
+        "label": [(name,) for name in rows[label]],
+        "group": groups,
+        "given": [split_within(name) or "train" for name in (rows[split] if split else files)],
+        "left_out": ["" if name else "unlabelled" for name in rows[label]],
+        "kind": "signal",
+        "columns": ";".join(sensors),
+        "span": [f"{start} to {end}" for start, end in zip(starts, ends, strict=True)],
+    }
+    if place.path.is_file() and not split:
+        columns["given"] = "train"
+    note = "Each window has one label. They are split in time, with gaps: the test says little "
+    note += "about another recording."
+    manifest = Manifest.of(place.root, columns)
+    manifest = replace(manifest, notes=(note,) if "from step" in groups[0] else ())
+    roles = {"label": label, "group": has_groups and group, "split": split}
+    roles = {role: name for role, name in roles.items() if name}
+    layout = some(f"{role}s in column {name!r}" for role, name in roles.items())
+    found = with_unused(manifest, place, [f"a row for each step, with {layout}"], roles=roles)
+    return replace(found, table=manifest.table, unused=found.unused if place.path.is_dir() else ())
+
+
+def _stretches(tables: dict[str, Columns], marks: list[str]) -> pd.DataFrame:
+    """Return the cells of each stretch in which no mark changes, by its file, start and end."""
+    found = {}
+    for file, columns in tables.items():
+        if lacking := [name for name in marks if name not in columns]:
+            raise UserError(f"{file} lacks the column {some(lacking)}.")
+        cells = pd.DataFrame({name: columns[name] for name in marks}).fillna("")
+        firsts = np.flatnonzero((cells != cells.shift()).any(axis=1))
+        places = clock_among(columns, len(cells)).places
+        edges = [*places[firsts].tolist(), int(places[-1]) + 1]
+        for row, start, end in zip(cells.to_numpy()[firsts], edges, edges[1:], strict=False):
+            found[file, start, end] = list(map(cell_of, row))
+    return pd.DataFrame(found.values(), pd.MultiIndex.from_tuples(found), marks)
+
+
+def _divided(rows: pd.DataFrame, labels: pd.Series, window: int) -> pd.DataFrame:
+    """Divide the stretches of a class that has few, into parts of three windows or more."""
+    found = {}
+    for ((file, start, end), *cells), count in zip(
+        rows.itertuples(), labels.map(labels.value_counts()), strict=True
+    ):
+        windows = (end - start) // window
+        parts = np.clip(windows // 3, 1, max(_FEWEST_STRETCHES // count, 1))
+        edges = [*(start + np.arange(parts) * windows // parts * window).tolist(), end]
+        found |= {(file, a, b): cells for a, b in zip(edges, edges[1:], strict=False)}
+    return pd.DataFrame(found.values(), pd.MultiIndex.from_tuples(found), rows.columns)

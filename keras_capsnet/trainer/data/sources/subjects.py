@@ -1,0 +1,55 @@
+"""Finding who was recorded, among the columns that describe whole recordings or stretches."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from keras_capsnet.errors import UserError
+from keras_capsnet.preprocessing.formats.columns import LABEL, key_of
+from keras_capsnet.preprocessing.formats.text import GROUP
+from keras_capsnet.preprocessing.formats.values import Values
+from keras_capsnet.trainer.data.manifest import Manifest
+
+# With fewer values, a column is a setting such as a load, unless it is named like a group.
+_FEWEST = 5
+
+
+def subject_column(cells: pd.DataFrame, labels: Sequence[object]) -> str | None:
+    """Return the column that tells the subjects of some recordings, which have a row each."""
+    counts = cells.nunique()
+    named = [name for name in cells if is_named_as_group(name)]
+    if named:
+        return str(min(named, key=lambda name: (counts[name] < 2, counts[name])))
+    classes = len(set(labels))
+    shared = [
+        name
+        for name in cells
+        if _FEWEST <= counts[name] <= len(cells) / 2
+        and len(set(zip(cells[name], labels, strict=True))) > classes
+        and not LABEL.search(name)
+    ]
+    if not shared:
+        return None
+    # Sessions lie within subjects, and trials are numbered across them.
+    finest = max(shared, key=counts.get)
+    outer = [name for name in shared if cells.groupby(finest)[name].nunique().max() == 1]
+    return str(min(outer, key=counts.get))
+
+
+def is_named_as_group(name: str) -> bool:
+    return bool(GROUP.fullmatch(re.sub("^user$", "userid", key_of(name))))
+
+
+def subjects_of(manifest: Manifest, files: Sequence[Values], reads_as_0_3: bool) -> list[str]:
+    """Return the subject that each sample's file names, or an empty text."""
+    for name, file in zip(manifest["name"], files, strict=True):
+        for column in file.roles.keys() - file.constants.keys() - set(file.names):
+            if is_named_as_group(column) and file.roles[column] == "other" and not reads_as_0_3:
+                raise UserError(f"{name} holds several values of {column}. Save each as a file.")
+    cells = pd.DataFrame([file.constants for file in files])
+    if reads_as_0_3:
+        column = next((name for name in cells if GROUP.fullmatch(key_of(name))), None)
+    else:
+        column = subject_column(cells, manifest["label"].tolist())
+    return cells[column].fillna("").str.casefold().tolist() if column else [""] * len(files)
