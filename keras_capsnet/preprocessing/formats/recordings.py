@@ -68,7 +68,8 @@ def _first_row_of_data(rows: Sequence[_Row], numeric: Sequence[int], width: int)
     for place, (_, cells) in enumerate(rows):
         if len(cells) == width and cells not in (counted, ["", *counted[:-1]]):
             values = [cells[i] for i in numeric if not is_missing(cells[i])]
-            if values and all(map(NUMBER.fullmatch, values)):
+            has_values = values or any(map(SPREADSHEET_ERROR.match, cells))
+            if numeric and has_values and all(map(NUMBER.fullmatch, values)):
                 return place
     raise ValueError("it holds no numbers")
 

@@ -33,6 +33,13 @@ class Stack:
             self.shape = (len(self._series), *self.shape)
         else:
             self._series = [first]
+        #: The axes on which it has several planes.
+        self.plane_axes = [
+            axis
+            for axis, size in zip(self.axes, self.shape, strict=True)
+            if size > 1 and axis not in "YXS"
+        ]
+        self.no_data = float(file.pages.first.tags.valueof(_GDAL_NODATA, "nan"))
 
     def read(self) -> Values:
         """Return the planes as (slices, height, width, channels), or with fewer axes."""
@@ -42,8 +49,7 @@ class Stack:
             x, axes = np.moveaxis(x, 0, -1), "YXS"
         if self._reads_as_0_3:
             return Values(x)
-        no_data = float(self._file.pages.first.tags.valueof(_GDAL_NODATA, "nan"))
-        values = Values(x, self._spacing(), no_data=no_data)
+        values = Values(x, self._spacing()[-3 if "Z" in axes else -2 :], no_data=self.no_data)
         if "Q" in axes or axes.endswith("YXS"):
             return values if x.ndim < 5 else values._replace(array=_slices_first(x, axes))
         if x.ndim <= 3:

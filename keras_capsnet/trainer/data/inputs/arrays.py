@@ -22,6 +22,7 @@ from keras_capsnet.preprocessing.formats.arrays import (
     read_sample,
     read_values,
 )
+from keras_capsnet.preprocessing.formats.columns import key_of
 from keras_capsnet.preprocessing.formats.images import Unreadable
 from keras_capsnet.preprocessing.formats.values import Values, Wanted
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
@@ -95,7 +96,7 @@ class ArrayInputs(Inputs):
 
     @property
     def _rate(self) -> float:
-        return float(f"{1 / self._grid[0]:.6g}") if len(self._grid) == 1 else 0.0
+        return round(1 / self._grid[0], 9) if len(self._grid) == 1 else 0.0
 
     @cached_property
     def _of_samples(self) -> list[Recording]:
@@ -138,8 +139,9 @@ class ArrayInputs(Inputs):
         inputs = ArrayInputs(manifest)
         recordings = inputs._of_samples
         require_alike(recordings)
-        if selection.columns and not inputs._names:
-            raise UserError("`columns` names those of a recording's file, and these have none.")
+        known = {key_of(x) for each in recordings for x in each.facts.roles or each.facts.names}
+        if lacking := [name for name in selection.columns if key_of(name) not in known]:
+            raise UserError(f"`columns`: no file has a column or an array {some(lacking)}.")
         if self.window:
             _require_windows_within(manifest, recordings)
             *size, channels = recordings[0].shape
@@ -235,7 +237,7 @@ class ArrayInputs(Inputs):
             kind=self.kind,
             standardizes=standardizes,
             sampling_rate=self._rate,
-            spacing=() if self._rate else tuple(float(f"{side:.6g}") for side in self._grid),
+            spacing=() if self._rate else self._grid,
             orientation=max(each.facts.orientation for each in self._recordings),
             channel_names=self._names,
             channels_in_files=bool(channel_columns(self.manifest)),
@@ -250,7 +252,7 @@ class ArrayInputs(Inputs):
                 f"The model takes {preprocessor_for(contract).noun}s of {channels} channel(s), and "
                 f"{first.name} has the shape {first.shape}."
             )
-        if contract.sampling_rate not in (0, inputs._rate):
+        if contract.sampling_rate and not np.isclose(contract.sampling_rate, inputs._rate):
             raise UserError(
                 f"The model takes {contract.sampling_rate:g} Hz, and the windows were cut at "
                 f"{inputs._rate:g} Hz."
@@ -293,7 +295,8 @@ class ArrayInputs(Inputs):
             spacing = "×".join(f"{side:.3g}" for side in contract.spacing)
             units = f"{spacing} mm" if spacing else f"{contract.sampling_rate:g} Hz"
             others = sum(each.own_size != each.shape[:-1] for each in self._recordings)
-            notes.append(f"The model takes {units}. Resampled {others:,} file(s) to that.")
+            done = f" Resampled {others:,} file(s) to that." if others else ""
+            notes.append(f"The model takes {units}.{done}")
         if gaps := sum(len(each.facts.gaps) for each in self._recordings):
             notes.append(f"The clock has {gaps:,} gap(s), and no window lies across one.")
         if self._filled:

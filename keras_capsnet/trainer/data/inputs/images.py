@@ -50,6 +50,8 @@ class ImageInputs(Inputs):
     kind_flag = PLAIN_IMAGES
 
     def survey(self, selection: DataRecipe) -> Manifest:
+        if selection.columns:
+            raise UserError("`columns` names the channels of recordings, and these are images.")
         return self.manifest
 
     def identity(self) -> bytes:

@@ -131,9 +131,15 @@ def usual_spacing(recordings: Sequence[Recording]) -> tuple[float, ...]:
     spacings = np.array([each.facts.spacing for each in recordings if each.facts.spacing])
     if not spacings.size:
         return ()
-    if spacings.shape[1] == 1:
-        spacings = spacings[spacings[:, 0] > 0.9 * np.quantile(spacings, 0.9, method="higher")]
-    return tuple(np.quantile(spacings, 0.5, axis=0, method="higher").tolist())
+    if spacings.shape[1] > 1:
+        return tuple(map(_rounded, np.quantile(spacings, 0.5, axis=0, method="higher")))
+    rates = 1 / spacings
+    lowest = rates[rates < 1.05 * np.quantile(rates, 0.1, method="lower")]
+    return (1 / _rounded(np.quantile(lowest, 0.5, method="lower")),)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")
 
 
 def require_alike(recordings: Sequence[Recording]) -> None:
@@ -169,11 +175,11 @@ def _loaders(manifest: Manifest, wanted: Wanted) -> Iterator[Callable[[], Values
     root = manifest.root
     if manifest.shared("row") >= 0:
         file = root / manifest.shared("file")
-        if ending_of(file) in TIFF:  # A scene.
-            no_data = np.float32(read_values(file, wanted).no_data)
-            scenes = (np.where(x == no_data, np.nan, x) for (x,) in stored_arrays(manifest))
-            return (partial(from_array, x) for x in scenes)
-        return (partial(from_array, x) for run in stored_arrays(manifest) for x in run)
+        rows = (x for run in stored_arrays(manifest) for x in run)
+        if ending_of(file) in TIFF:
+            no_data = read_values(file, wanted).no_data
+            rows = (np.where(x == np.float32(no_data), np.nan, x) for x in rows)
+        return (partial(from_array, x) for x in rows)
     columns = ["file"]
     if names := channel_columns(manifest):
         try:

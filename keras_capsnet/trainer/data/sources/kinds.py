@@ -44,10 +44,10 @@ def kind_of_files(paths: Iterable[Path], given: str) -> str:
     if given in AXES:
         return given
     files = list(paths)
-    if given == PLAIN_IMAGES or not files or _is_plain_image(files[0]):
+    tried = files[:: len(files) // 8 + 1]
+    if given == PLAIN_IMAGES or all(map(_is_plain_image, tried)):
         return "picture"
     shapes = []
-    tried = files[:: len(files) // 8 + 1]
     if not given and _are_stacks(tried):
         return "volume"
     for path in tried:
@@ -70,7 +70,7 @@ def _are_stacks(paths: Sequence[Path]) -> bool:
     for path in paths if ending_of(paths[0]) in TIFF else ():
         with suppress(Exception), tifffile.TiffFile(path) as file:  # Decoding names damaged files.
             stack = Stack(file)
-            if "Z" in stack.axes or len(stack.axes) > 3:
+            if "Z" in stack.plane_axes or (stack.plane_axes and len(stack.axes) > 3):
                 return True
             if stack.axes == "IYX" or (stack.axes == "QYX" and stack.shape[2] > FEW_CHANNELS):
                 pages.add(stack.shape)
@@ -87,8 +87,10 @@ def _is_plain_image(path: Path) -> bool:
         page = file.pages.first
         colours = page.samplesperpixel - sum(each != 0 for each in page.extrasamples)
         is_deep = page.dtype.kind in "if" or page.dtype.itemsize > 2
-        is_stack = bool(Stack(file).axes.strip("YXS"))
-        return not (is_deep or is_stack or (colours not in (1, 3) and page.photometric < 3))
+        stack = Stack(file)
+        has_holes = stack.no_data > 255
+        has_bands = colours not in (1, 3) and page.photometric < 3
+        return not (is_deep or stack.plane_axes or has_holes or has_bands)
     return True
 
 

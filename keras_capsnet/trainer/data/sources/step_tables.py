@@ -16,6 +16,7 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.arrays import TEXT
 from keras_capsnet.preprocessing.formats.columns import (
     LABEL,
+    TIME,
     Columns,
     cell_of,
     clock_among,
@@ -62,6 +63,8 @@ def read(place: Place) -> Manifest | None:
         name
         for name in first
         if all(name in each and is_stepwise(each[name]) for each in tables.values())
+        and len({cell for each in tables.values() for cell in pd.unique(each[name])}) > 1
+        and not TIME.search(name)
     ]
     label = _label_column(place, first, marks)
     if not label:
@@ -120,7 +123,7 @@ def _manifest(place: Place, tables: dict[str, Columns], marks: list[str], label:
     if not group and flags.group_column != "none":
         rows = _stretches(tables, marks)
         others = [name for name in marks if name not in (label, split)]
-        group = subject_column(rows[others], rows[label].tolist())
+        group = subject_column(rows[others], rows[label].tolist(), sharing=1)
     rows = _stretches(tables, list(filter(None, [label, group, split])))
     has_groups = group and rows[group].nunique() > 1
     if not has_groups and len(tables) < 3:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.preprocessing.formats.columns import LABEL, key_of
+from keras_capsnet.preprocessing.formats.columns import key_of
 from keras_capsnet.preprocessing.formats.text import GROUP
 from keras_capsnet.preprocessing.formats.values import Values
 from keras_capsnet.trainer.data.manifest import Manifest
@@ -14,9 +14,14 @@ from keras_capsnet.trainer.data.manifest import Manifest
 # With fewer values, a column is a setting such as a load, unless it is named like a group.
 _FEWEST = 5
 
+_COUNTER = re.compile(r"(?i)trial|rep|run|take|attempt")
 
-def subject_column(cells: pd.DataFrame, labels: Sequence[object]) -> str | None:
-    """Return the column that tells the subjects of some recordings, which have a row each."""
+
+def subject_column(cells: pd.DataFrame, labels: Sequence[object], sharing: int) -> str | None:
+    """Return the column that tells the subjects of some recordings, which have a row each.
+
+    Unless its heading says so, each of its values must have `sharing` rows on average.
+    """
     counts = cells.nunique()
     named = [name for name in cells if is_named_as_group(name)]
     if named:
@@ -25,13 +30,13 @@ def subject_column(cells: pd.DataFrame, labels: Sequence[object]) -> str | None:
     shared = [
         name
         for name in cells
-        if _FEWEST <= counts[name] <= len(cells) / 2
+        if _FEWEST <= counts[name] <= len(cells) / sharing
         and len(set(zip(cells[name], labels, strict=True))) > classes
-        and not LABEL.search(name)
+        and not _COUNTER.match(name)
     ]
     if not shared:
         return None
-    # Sessions lie within subjects, and trials are numbered across them.
+    # Sessions lie within subjects, while settings and counters recur across them.
     finest = max(shared, key=counts.get)
     outer = [name for name in shared if cells.groupby(finest)[name].nunique().max() == 1]
     return str(min(outer, key=counts.get))
@@ -51,5 +56,5 @@ def subjects_of(manifest: Manifest, files: Sequence[Values], reads_as_0_3: bool)
     if reads_as_0_3:
         column = next((name for name in cells if GROUP.fullmatch(key_of(name))), None)
     else:
-        column = subject_column(cells, manifest["label"].tolist())
+        column = subject_column(cells, manifest["label"].tolist(), sharing=2)
     return cells[column].fillna("").str.casefold().tolist() if column else [""] * len(files)

@@ -1,0 +1,335 @@
+"""Sampling rates, spacings, axes and channels come from the files, and stay with the model."""
+
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import tifffile
+from PIL import Image
+from prepared import assert_same, prepared
+from scipy.io import wavfile
+
+import keras_capsnet as kc
+from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import preprocessor_for
+from keras_capsnet.trainer.data.inputs import batches_of_files
+
+RNG = np.random.default_rng(0)
+STEPS = np.arange(100)
+
+
+def in_classes(root, ending, save, count=8):
+    for number in range(count):
+        (root / "ab"[number % 2]).mkdir(exist_ok=True, parents=True)
+        save(root / "ab"[number % 2] / f"{number:02}{ending}", number)
+    return root
+
+
+def tables(root, columns_of, count=8):
+    def save(path, number):
+        pd.DataFrame(columns_of(number)).to_csv(path, index=False)
+
+    return in_classes(root, ".csv", save, count)
+
+
+def noise(*shape):
+    return RNG.normal(size=shape or len(STEPS)).round(3).astype("float32")
+
+
+def samples(data):
+    return data.dataset.samples.read(np.arange(len(data.manifest)))[0]
+
+
+def as_input(path, contract):
+    return np.concatenate([x for _, x in batches_of_files([str(path)], contract)])
+
+
+def iso(seconds):
+    return pd.Timestamp("2024-03-01 23:59:59") + pd.to_timedelta(seconds, "s")
+
+
+CLOCKS = {
+    "time": lambda t: t,
+    "millis": lambda t: np.rint(1000 * t),
+    "Elapsed (us)": lambda t: 1e6 * t,
+    "Sensor Timestamp": lambda t: (1.7e18 + 1e9 * t).astype("int64"),
+    "logged": lambda t: 1.7e9 + t,
+    "when": lambda t: iso(t).map(pd.Timestamp.isoformat),
+    "day": lambda t: iso(t).strftime("%d/%m/%Y %H:%M:%S.%f"),
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_recordings_are_brought_to_the_lowest_rate_without_aliasing(clock, tmp_path):
+    def columns(number):
+        rate = (50, 200)[number // 4]
+        t = np.arange(2 * rate) / rate
+        hum = np.sin(2 * np.pi * 60 * t) * (rate > 50)
+        return {"x": number + np.sin(2 * np.pi * 3 * t) + hum, clock: CLOCKS[clock](t)}
+
+    data = prepared(tables(tmp_path, columns))
+    assert (data.contract.sampling_rate, data.contract.channel_names) == (50, ("x",))
+    x = samples(data)
+    tones = x[..., 0] - np.rint(x.mean(axis=1)) - np.sin(2 * np.pi * 3 * STEPS / 50)
+    assert np.abs(tones[:, 10:-10]).max() < 0.02
+    np.testing.assert_array_equal(as_input(tmp_path / "b/07.csv", data.contract)[0], x[-1])
+
+
+def test_windows_of_sound_are_cut_at_one_rate_also_in_a_manifest(tmp_path):
+    def save(path, number):
+        rate = (8000, 11025)[number // 4]
+        wavfile.write(path, rate, noise(rate // 25))
+
+    data = prepared(in_classes(tmp_path / "data", ".wav", save), window=80)
+    assert (data.contract.sampling_rate, len(data.manifest)) == (8000, 32)
+    kc.inspect_dataset(tmp_path / "data", window=80, manifest=tmp_path / "m.csv")
+    assert_same(prepared(tmp_path / "m.csv"), data)
+
+
+def test_clocks_of_an_unknown_unit_must_agree(tmp_path):
+    tables(tmp_path, lambda n: {"timestamp": STEPS * (5 + 5 * (n // 4)), "x": noise()})
+    with pytest.raises(UserError, match="by 5 in .* and by 10 in"):
+        prepared(tmp_path)
+
+
+def test_only_sensors_are_channels_whatever_their_names_and_order(tmp_path):
+    def columns(number):
+        found = {
+            "activity": noise(),
+            "packet": 900 * number + STEPS,
+            "step": noise() * (number % 2),
+            "Activity Label": np.where(STEPS < 5, 0, number % 2),
+            "light": 7 + noise(),
+            "wearer": number // 4,
+            "gain": number % 4,
+        }
+        return dict(reversed(found.items())) if number % 3 else found
+
+    data = prepared(tables(tmp_path, columns, count=24))
+    assert data.contract.channel_names == ("activity", "step", "light")
+    assert (samples(data)[..., 2].mean(axis=1) > 6).all()
+    assert [int(name[2:4]) // 4 for name in data.manifest["name"]] == list(
+        map(int, data.manifest["group"])
+    )
+    pd.DataFrame({"activity": noise(), "light": noise()}).to_csv(tmp_path / "new.csv")
+    with pytest.raises(UserError, match="lacks the channel step"):
+        as_input(tmp_path / "new.csv", data.contract)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        lambda: {"t": STEPS / 250, "a": noise(), "b": noise()},
+        lambda: {"t": STEPS / 250, "data": noise(2, 100)},
+        lambda: {"Fs": 250, "data": noise(100, 2)},
+    ],
+)
+def test_a_matlab_file_states_its_rate(arrays, tmp_path):
+    data = prepared(in_classes(tmp_path, ".mat", lambda path, _: scipy.io.savemat(path, arrays())))
+    assert (data.contract.sampling_rate, data.contract.shape) == (250, (100, 2))
+
+
+def test_sensors_that_differ_by_file_are_named_with_a_flag(tmp_path):
+    def save(path, number):
+        names = ("DE", "FE", "BA")[: 2 + number % 2]
+        scipy.io.savemat(path, {f"X{number:03}_{name}": noise() for name in names} | {"RPM": 9})
+
+    with pytest.raises(UserError, match="`columns=X_DE X_FE`"):
+        prepared(in_classes(tmp_path / "data", ".mat", save))
+    with pytest.raises(UserError, match="X_EE"):
+        prepared(tmp_path / "data", columns=["X_EE"])
+    data = prepared(tmp_path / "data", columns=["X_FE"])
+    stored = scipy.io.loadmat(tmp_path / "data/a/00.mat")["X000_FE"]
+    np.testing.assert_array_equal(samples(data)[0], stored.T)
+    kc.inspect_dataset(tmp_path / "data", columns=["X_FE"], manifest=tmp_path / "m.csv")
+    assert_same(prepared(tmp_path / "m.csv"), data)
+
+
+def test_skipped_steps_are_filled_and_no_window_lies_across_a_gap(tmp_path):
+    steps = np.delete(STEPS, [20, 21])
+    times = steps / 100 + 60 * (steps >= 50)
+    tables(tmp_path, lambda n: {"time": times, "x": steps % 50 + 100 * n, "y": noise(98)})
+    with pytest.raises(UserError, match="gap after step 50"):
+        prepared(tmp_path)
+    data = prepared(tmp_path, window=20, columns=["x"])
+    assert len(data.manifest) == 32 and (np.diff(samples(data), axis=1) == 1).all()
+    assert "Filled 16 missing" in data.describe() and "8 gap(s)" in data.describe()
+
+
+@pytest.mark.parametrize("row", [0, 50, 99])
+@pytest.mark.parametrize("names", ["x", "xy"])
+def test_a_spreadsheets_error_is_a_missing_value(names, row, tmp_path):
+    def columns(number):
+        found = {name: noise().astype(object) for name in names}
+        found["x"][row] = "#DIV/0!"
+        return found
+
+    data = prepared(tables(tmp_path, columns))
+    assert data.contract.channel_names == tuple(names)
+    assert data.contract.shape[0] == 100 - (row == 99 and names == "x")
+
+
+def step_table(path, headings=("Fp1", "Fp2", "Cz"), **more):
+    """Each value tells its step."""
+    steps = np.arange(1200)
+    sensors = {name: steps + 0.9 * np.sin(steps * 2.0 + i) * 9 for i, name in enumerate(headings)}
+    pd.DataFrame({**sensors, "eyes": np.where(steps // 100 % 2, "open", "shut"), **more}).to_csv(
+        path, index=False
+    )
+    return path
+
+
+@pytest.mark.parametrize("headings", [("Fp1", "Fp2", "Cz"), [f"ch{n}" for n in range(70)]])
+def test_a_table_of_steps_is_cut_into_windows_of_one_label(headings, tmp_path):
+    path = step_table(tmp_path / "eeg.csv", headings, time=np.arange(1200) / 128)
+    with pytest.raises(UserError, match="`window=128`"):
+        prepared(path)
+    data = prepared(path, window=16, hop=8)
+    assert (data.contract.shape, data.contract.sampling_rate) == ((16, len(headings)), 128)
+    starts = np.array(data.manifest["start"].tolist())[:, 0]
+    for step in (starts, starts + 15):
+        assert (step // 100 % 2 == (data.manifest.labels == 0)).all()
+    tested, trained = (starts[data.manifest["split"] == name] for name in ("test", "train"))
+    assert np.abs(tested[:, None] - trained).min() >= 32
+    kc.inspect_dataset(path, window=16, hop=8, manifest=tmp_path / "m.csv")
+    assert_same(prepared(tmp_path / "m.csv"), data)
+
+
+@pytest.mark.parametrize("heading", ["user", "volunteer"])
+def test_a_table_of_steps_is_split_by_subject(heading, tmp_path):
+    path = step_table(tmp_path / "all.csv", **{heading: np.arange(1200) // 200})
+    manifest = prepared(path, window=20, label_column="eyes").manifest
+    assert [int(group) for group in manifest["group"]] == [x // 200 for (x,) in manifest["start"]]
+    assert len(set(zip(manifest["group"], manifest["split"], strict=True))) == 6
+
+
+def test_a_folder_of_such_tables_is_split_by_file(tmp_path):
+    for number in range(5):
+        step_table(tmp_path / f"{number}.csv", other=noise(1200))
+    manifest = prepared(tmp_path, window=50).manifest
+    assert len(set(zip(manifest["file"], manifest["split"], strict=True))) == 5
+
+
+STACK = RNG.integers(200, size=(5, 2, 20, 24), dtype="uint8")
+
+
+def as_pages(path, x):
+    for page in x[:, 0]:
+        tifffile.imwrite(path, page, append=True)
+
+
+def by_pillow(path, x):
+    first, *rest = map(Image.fromarray, x[:, 0])
+    first.save(path, save_all=True, append_images=rest)
+
+
+def with_axes(axes, order, **options):
+    def save(path, x):
+        x = x.transpose(order) if len(axes) == 4 else x[:, 0]
+        tifffile.imwrite(path, x, metadata={"axes": axes}, **options)
+
+    return save
+
+
+BANDS, VOLUME = STACK[:, 0].transpose(1, 2, 0), STACK.transpose(0, 2, 3, 1)
+TIFFS = {
+    "ZCYX": (with_axes("ZCYX", (0, 1, 2, 3), imagej=True), VOLUME),
+    "CZYX": (with_axes("CZYX", (1, 0, 2, 3), ome=True), VOLUME),
+    "ZYX": (with_axes("ZYX", None, imagej=True), VOLUME[..., :1]),
+    "LZW": (with_axes("CYX", None, compression="lzw"), BANDS),
+    "ZSTD": (with_axes("CYX", None, compression="zstd"), BANDS),
+    "appended pages": (as_pages, BANDS),
+    "pages from Pillow": (by_pillow, BANDS),
+}
+
+
+@pytest.mark.parametrize("form", TIFFS)
+def test_a_tiff_is_read_by_its_own_axes(form, tmp_path):
+    save, expected = TIFFS[form]
+    data = prepared(in_classes(tmp_path, ".tif", lambda path, n: save(path, STACK + np.uint8(n))))
+    np.testing.assert_array_equal(samples(data)[0], expected)
+    np.testing.assert_array_equal(as_input(tmp_path / "a/00.tif", data.contract)[0], expected)
+
+
+@pytest.mark.parametrize(("dtype", "no_data"), [("float32", -9999), ("uint16", 65535)])
+def test_a_tiffs_no_data_value_is_missing(dtype, no_data, tmp_path):
+    def save(path, number):
+        x = (STACK[0, 0] + number).astype(dtype)
+        x[:2] = no_data
+        tifffile.imwrite(path, x, extratags=[(42113, "s", 0, str(no_data))])
+
+    assert np.abs(samples(prepared(in_classes(tmp_path, ".tif", save)))).max() < 255
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (2, 2), "metadata": {"spacing": 3, "unit": "um"}},
+        {"ome": True, "metadata": {"PhysicalSizeZ": 3, "PhysicalSizeY": 0.5, "PhysicalSizeX": 0.5}},
+    ],
+)
+def test_a_tiff_states_its_spacing(options, tmp_path):
+    options = {**options, "metadata": {**options["metadata"], "axes": "ZYX"}}
+    in_classes(tmp_path, ".tif", lambda path, _: tifffile.imwrite(path, noise(5, 8, 9), **options))
+    assert prepared(tmp_path).contract.spacing == (0.003, 0.0005, 0.0005)
+
+
+def save_scan(path, x, sides=(1, 1, 1)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(x, np.diag([*sides, 1])), path)
+
+
+def test_the_fourth_axis_of_a_nifti_file_has_the_channels(tmp_path):
+    in_classes(tmp_path, ".nii", lambda path, _: save_scan(path, noise(3, 20, 20, 18), (4, 1, 1)))
+    contract = prepared(tmp_path).contract
+    assert contract.shape == (3, 20, 20, 18)
+    assert (contract.spacing, contract.orientation) == ((4, 1, 1), "RAS")
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 1), (8, 8, 8, 1)])
+def test_no_thin_structure_vanishes_in_shrinking(shape):
+    kind = {3: "bands", 4: "volume"}[len(shape)]
+    planes = np.eye(64, dtype="float32").reshape(64, 64, *[1] * (len(shape) - 1))
+    x = np.broadcast_to(planes, (64, 64, *shape[1:]))
+    found = preprocessor_for(InputContract(shape, None, kind=kind)).from_request(x)
+    assert np.reshape(found, (64, -1)).max(axis=1).min() > 0.05
+
+
+@pytest.mark.parametrize("plain", ["masks", "images"])
+def test_a_scan_and_its_mask_are_turned_alike_if_one_has_no_geometry(plain, tmp_path):
+    for number in range(6):
+        x = noise(8, 9, 10)
+        for folder, values in (("images", x), ("masks", (x > 0.5).astype("uint8"))):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            if folder == plain:
+                np.save(tmp_path / folder / f"{number}.npy", values)
+            else:
+                save_scan(tmp_path / folder / f"{number}.nii", values, (-1, -1, 1))
+    for case in prepared(tmp_path, kind="volume").dataset.samples.inputs:
+        np.testing.assert_array_equal(case.mask, case.values[..., 0] > 0.5)
+
+
+def boxes(lefts, inside=255, outside=0):
+    masks = np.full((len(lefts), 24, 32), outside, "uint8")
+    for mask, left in zip(masks, lefts, strict=True):
+        mask[8:16, left : left + 6] = inside
+    return RNG.integers(256, size=masks.shape, dtype="uint8"), masks
+
+
+def test_patches_are_mirrored_unless_the_structure_keeps_to_one_side():
+    assert prepared(boxes([2, 24, 6, 20, 13] * 2)).recipe.augment.flip
+    assert not prepared(boxes([2, 4, 6, 8, 10] * 2)).recipe.augment.flip
+
+
+def test_the_background_is_what_surrounds_the_structure():
+    assert prepared(boxes(range(2, 12))).manifest.classes == ["0", "255"]
+    assert prepared(boxes(range(2, 12), 0, 255)).manifest.classes == ["255", "0"]
+
+
+def test_a_contract_of_release_0_3_keeps_its_rate_or_its_names():
+    stored = InputContract((9, 2)).with_config
+    assert stored({"kind": "signal", "encoding": "8000 Hz"}).sampling_rate == 8000
+    assert stored({"kind": "signal", "encoding": "x, y"}).channel_names == ("x", "y")
+    assert stored({"kind": "picture", "encoding": ""}) == InputContract((9, 2))
