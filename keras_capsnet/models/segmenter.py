@@ -71,7 +71,12 @@ class Segmenter(Classifier):
 
         A large input is taken a tile at a time. uint8 pixels are scaled to the `value_range`.
         """
+        return self.classes_and_leads(x)[0]
+
+    def classes_and_leads(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `segment` does, and by how much each class's probability leads the next."""
         classes = np.empty(x.shape[:-1], "int16")
+        leads = np.empty(x.shape[:-1], "float32")
         sizes = self.input_shape[1:-1]
         cuts = [self._cuts(x.shape[i], fixed, len(sizes)) for i, fixed in enumerate(sizes)]
         for each in itertools.product(*cuts):
@@ -82,8 +87,10 @@ class Segmenter(Classifier):
             lacking = [(0, (size or n) - n) for size, n in zip(sizes, tile.shape, strict=False)]
             tile = np.pad(tile, [*lacking, (0, 0)], "edge")
             tile = np.broadcast_to(tile, (1, *tile.shape[:-1], self.input_shape[-1]))
-            classes[kept] = self.predict_on_batch(tile)[0][within].argmax(axis=-1)
-        return classes
+            scores = self.predict_on_batch(tile)[0][within]
+            classes[kept] = scores.argmax(axis=-1)
+            leads[kept] = np.ptp(np.sort(scores)[..., -2:], axis=-1)
+        return classes, leads
 
     def _cuts(
         self, size: int, fixed: int | None, axes: int

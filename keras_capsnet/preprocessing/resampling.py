@@ -30,15 +30,15 @@ def resampled(x: np.ndarray, size: Shape) -> np.ndarray:
     return np.stack([_zoomed(channel, size) for channel in np.moveaxis(x, -1, 0)], axis=-1)
 
 
-def resampled_classes(classes: np.ndarray, size: Shape) -> np.ndarray:
-    """Return a mask at another size. Each place gets the class that covers the most of it."""
+def resampled_classes(classes: np.ndarray, weights: np.ndarray, size: Shape) -> np.ndarray:
+    """Return a mask at another size. Each place gets the class with the most weight in it."""
     if classes.shape == size:
         return classes
     sides = np.array(size)
     found = np.zeros(sides, classes.dtype)
     most = np.zeros(sides, "float32")
     for number in np.unique(classes):
-        share = _zoomed((classes == number).astype("float32"), size)
+        share = _zoomed(np.where(classes == number, weights, 0).astype("float32"), size)
         found[share > most] = number
         most = np.maximum(most, share)
     return found

@@ -105,7 +105,8 @@ def with_masks(dataset: Dataset, sizes: Sequence[Shape], skip_unreadable: bool) 
         first = len(masks)
         masks.append(classes[None])
         if not is_wrong[row] and own_size != size:
-            masks.append(resampled_classes(classes, size)[None])
+            weights = 1 + 0.01 * (classes > 0)  # Ties would else wear the structures away.
+            masks.append(resampled_classes(classes, weights, size)[None])
         places.append((len(masks) - 1, first))
     refuse_unless_skipped(problems, skip_unreadable and not is_wrong.all())
     cases = [

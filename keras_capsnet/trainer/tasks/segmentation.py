@@ -155,7 +155,7 @@ class Segmentation(Task):
         (model,), (cases,), counts = models, samples, []
         with progress_bar("Testing", len(cases), "case") as bar:
             for case in cases.inputs:
-                answer = resampled_classes(model.segment(case.values), case.own_mask.shape)
+                answer = _segmented(model, case.values, case.own_mask.shape)
                 counts.append(pixel_counts(case.own_mask, answer, model.num_classes))
                 bar.update()
         return np.array(counts, "float64")
@@ -203,7 +203,7 @@ class Segmentation(Task):
         for target, file in targets.items():
             try:
                 x, own_size = preprocessor.read_whole(file)
-                classes = resampled_classes(model.segment(x), own_size)
+                classes = _segmented(model, x, own_size)
             except UserError as error:
                 problems.append(str(error))
                 continue
@@ -213,6 +213,12 @@ class Segmentation(Task):
 
     def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
         raise UserError("A segmenter's answer is a map already. `predict` writes it.")
+
+
+def _segmented(model: Any, x: np.ndarray, own_size: Shape) -> np.ndarray:
+    """Return the classes of an input, at the size that it has in its file."""
+    classes, leads = model.classes_and_leads(x)
+    return resampled_classes(classes, leads, own_size)
 
 
 def _of_any_size(contract: InputContract) -> InputContract:
