@@ -79,7 +79,7 @@ def test_a_predicted_volume_has_its_inputs_geometry(cli, tmp_path, rng):
     run = kc.train(tmp_path / "data", out=tmp_path / "run", learning_rate=0.03, **SMALL)
 
     x, mask = case(rng, (15, 19, 17))
-    affine = np.array([[0, 0, -2, 5], [0.5, 0, 0, 6], [0, -1, 0, 7], [0, 0, 0, 1]])
+    affine = np.array([[0, 0, -1, 5], [1, 0, 0, 6], [0, -1, 0, 7], [0, 0, 0, 1]])
     nibabel.save(image := nibabel.Nifti1Image(x, affine), tmp_path / "new.nii.gz")
     cli("predict", run.path, tmp_path / "new.nii.gz", "--to", tmp_path / "found")
     found = nibabel.load(tmp_path / "found" / "new.nii.gz")

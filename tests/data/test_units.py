@@ -197,6 +197,14 @@ def test_a_table_of_steps_is_cut_into_windows_of_one_label(headings, tmp_path):
     assert_same(prepared(tmp_path / "m.csv"), data)
 
 
+def test_a_few_numbered_electrodes_are_not_the_steps_of_a_signal(tmp_path):
+    headings = ["F3", "F4", "F7", "F8", "Cz", "Pz", "Fz", "Oz", "T7", "P7", "O1", "O2"]
+    table = pd.DataFrame(noise(60, 12), columns=headings).assign(label=np.arange(60) % 2)
+    table.to_csv(tmp_path / "shuffled.csv", index=False)
+    with pytest.raises(UserError):
+        prepared(tmp_path / "shuffled.csv")
+
+
 @pytest.mark.parametrize("heading", ["user", "volunteer"])
 def test_a_table_of_steps_is_split_by_subject(heading, tmp_path):
     path = step_table(tmp_path / "all.csv", **{heading: np.arange(1200) // 200})
@@ -251,6 +259,13 @@ def test_a_tiff_is_read_by_its_own_axes(form, tmp_path):
     data = prepared(in_classes(tmp_path, ".tif", lambda path, n: save(path, STACK + np.uint8(n))))
     np.testing.assert_array_equal(samples(data)[0], expected)
     np.testing.assert_array_equal(as_input(tmp_path / "a/00.tif", data.contract)[0], expected)
+
+
+def test_many_pages_may_be_bands_or_slices(tmp_path):
+    in_classes(tmp_path, ".tif", lambda path, n: as_pages(path, np.tile(STACK + n, (4, 1, 1, 1))))
+    with pytest.raises(UserError, match="`kind=volume`"):
+        prepared(tmp_path)
+    assert prepared(tmp_path, kind="volume").contract.shape == (20, 20, 24, 1)
 
 
 @pytest.mark.parametrize(("dtype", "no_data"), [("float32", -9999), ("uint16", 65535)])

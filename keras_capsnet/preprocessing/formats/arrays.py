@@ -195,7 +195,7 @@ def _nifti(path: Path, wanted: Wanted) -> Values:
     if wanted.reads_as_0_3:
         return Values(x)
     unit = {"meter": 1000, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1)
-    spacing = tuple((nibabel.affines.voxel_sizes(upright.affine) * unit).tolist())
+    spacing = tuple((np.linalg.norm(upright.affine[:3, :3], axis=0) * unit).tolist())
     x = x.reshape(*x.shape[:3], -1) if x.ndim > 3 else x
     return Values(x, spacing, orientation="RAS", channel_axis=-1)
 

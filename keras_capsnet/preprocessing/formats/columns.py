@@ -80,7 +80,8 @@ def recording_of(columns: Columns, wanted: Wanted) -> Values:
     """Return the channels among some columns, as (steps, channels)."""
     roles = {name: role_of(name, x) for name, x in columns.items()}
     numeric = [name for name, x in columns.items() if x.dtype.kind == "f"]
-    sensors = [name for name in numeric if roles[name] == "sensor"] or numeric[-1:]
+    sensors = [name for name in numeric if roles[name] == "sensor"]
+    sensors = sensors or [name for name in numeric if not TIME.search(name)][-1:] or numeric
     if wanted.reads_as_0_3:
         sensors = _channels_in_0_3(columns, numeric)
     read = matched(wanted.names, numeric, sensors)
@@ -90,9 +91,9 @@ def recording_of(columns: Columns, wanted: Wanted) -> Values:
     array = np.full((clock.places[-1] + 1, len(read)), np.nan, "float32")
     array[clock.places] = x
     constants = {
-        name: cell_of(found[0])
+        name: "".join(map(cell_of, found))
         for name, own in columns.items()
-        if len(found := pd.Series(own).dropna().unique()) == 1
+        if len(found := pd.Series(own).dropna().unique()) <= 1
     }
     names = wanted.names or tuple(read)
     return Values(array, names=names, roles=roles, constants=constants, **clock.facts)

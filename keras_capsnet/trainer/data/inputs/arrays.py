@@ -292,7 +292,7 @@ class ArrayInputs(Inputs):
         if contract.channel_names:
             notes.append(f"Read from each file: {', '.join(contract.channel_names)}.")
         if contract.grid:
-            spacing = "×".join(f"{side:.3g}" for side in contract.spacing)
+            spacing = "×".join(f"{side:g}" for side in contract.spacing)
             units = f"{spacing} mm" if spacing else f"{contract.sampling_rate:g} Hz"
             others = sum(each.own_size != each.shape[:-1] for each in self._recordings)
             done = f" Resampled {others:,} file(s) to that." if others else ""

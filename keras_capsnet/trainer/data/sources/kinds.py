@@ -73,8 +73,14 @@ def _are_stacks(paths: Sequence[Path]) -> bool:
             if "Z" in stack.plane_axes or (stack.plane_axes and len(stack.axes) > 3):
                 return True
             if stack.axes == "IYX" or (stack.axes == "QYX" and stack.shape[2] > FEW_CHANNELS):
-                pages.add(stack.shape)
-    return len({shape[0] for shape in pages}) > 1 and len({shape[1:] for shape in pages}) == 1
+                pages.add((stack.axes, stack.shape))
+    counts = {shape[0] for _, shape in pages}
+    if len(counts) == 1 and min(counts) > FEW_CHANNELS and min(pages)[0] == "IYX":
+        raise UserError(
+            f"{paths[0]}: its {min(counts)} pages may be bands or slices. Pass `kind=image` or "
+            "`kind=volume`."
+        )
+    return len(counts) > 1 and len({shape[1:] for _, shape in pages}) == 1
 
 
 def _is_plain_image(path: Path) -> bool:

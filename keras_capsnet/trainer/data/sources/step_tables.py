@@ -40,6 +40,9 @@ _CHANNEL = re.compile(r"(?i)(ch|chan|channel|sensor|electrode|eeg|emg|lead)[ _]?
 # So many rows tell what a table is. A recording has at least a tenth of them.
 _TOP = 500
 
+# With fewer numbered headings, a row is no signal.
+_FEWEST_STEPS = 12
+
 # A class with fewer stretches has them divided, so that all splits can get some.
 _FEWEST_STRETCHES = 10
 
@@ -88,9 +91,9 @@ def _has_steps(path: Path, window: int) -> bool:
     if len(x) < _TOP // 10:
         return False
     series = pd.Series([re.sub(r"-?\d[\d.,]*", "0", name) for name in sensors]).value_counts()
-    steps = series[(series >= 4) & ~series.index.str.fullmatch(_CHANNEL)].sum()
+    steps = series[(series >= max(series.max(), 4)) & ~series.index.str.fullmatch(_CHANNEL)].sum()
     near, far = (np.nanmedian(np.abs(x[lag:] - x[:-lag])) for lag in (1, 20))
-    return bool(steps < max(12, 0.8 * len(sensors)) or near < 0.6 * far or window > len(sensors))
+    return bool(steps < _FEWEST_STEPS or near < 0.6 * far or window > len(sensors))
 
 
 def _label_column(place: Place, columns: Columns, marks: Sequence[str]) -> str | None:
@@ -102,7 +105,7 @@ def _label_column(place: Place, columns: Columns, marks: Sequence[str]) -> str |
     if len(exact or found) > 1 or (found and place.flags.label_column):
         raise UserError(
             f"The rows of {place.path} seem to be steps in time. Which of {some(found)} has their "
-            f"labels? Name it, as with `label_column={found[0]}`, and cut them with `window`."
+            f"labels? Name it, as with `label_column={key_of(found[0])}`, and give a `window`."
         )
     return next(iter(exact or found), None)
 
@@ -184,7 +187,7 @@ def _stretches(tables: dict[str, Columns], marks: list[str]) -> pd.DataFrame:
 
 def _divided(rows: pd.DataFrame, labels: pd.Series, window: int) -> pd.DataFrame:
     """Divide the stretches of a class that has few, into parts of three windows or more."""
-    found = {}
+    found: dict[tuple[str, int, int], list[str]] = {}
     for ((file, start, end), *cells), count in zip(
         rows.itertuples(), labels.map(labels.value_counts()), strict=True
     ):

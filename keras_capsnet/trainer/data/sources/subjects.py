@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.columns import key_of
 from keras_capsnet.preprocessing.formats.text import GROUP
 from keras_capsnet.preprocessing.formats.values import Values
@@ -49,9 +49,12 @@ def is_named_as_group(name: str) -> bool:
 def subjects_of(manifest: Manifest, files: Sequence[Values], reads_as_0_3: bool) -> list[str]:
     """Return the subject that each sample's file names, or an empty text."""
     for name, file in zip(manifest["name"], files, strict=True):
-        for column in file.roles.keys() - file.constants.keys() - set(file.names):
-            if is_named_as_group(column) and file.roles[column] == "other" and not reads_as_0_3:
-                raise UserError(f"{name} holds several values of {column}. Save each as a file.")
+        varied = [
+            x for x, role in file.roles.items() if role == "other" and x not in file.constants
+        ]
+        several = some(column for column in varied if is_named_as_group(column))
+        if several and not reads_as_0_3:
+            raise UserError(f"{name} holds several values of {several}. Save each as a file.")
     cells = pd.DataFrame([file.constants for file in files])
     if reads_as_0_3:
         column = next((name for name in cells if GROUP.fullmatch(key_of(name))), None)

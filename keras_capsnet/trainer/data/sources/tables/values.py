@@ -145,11 +145,13 @@ def _channels(table: Table, columns: _Columns, empty: set[int]) -> list[list[int
             series[_STEP.sub("0", heading)].append(i)
     filled = [places for places in series.values() if not empty.issuperset(places)]
     steps = max(map(len, filled), default=0)
-    if steps < 4:
+    channels = [places for places in filled if len(places) == steps]
+    # The electrodes F3, F4, F7 and F8 among many others are no series.
+    is_by_chance = steps < 12 and steps * len(channels) < sum(map(len, filled)) / 2
+    if steps < 4 or is_by_chance:
         raise UserError(
             f"{table.path}: number the headings of a signal's values, as t1, t2 and so on."
         )
-    channels = [places for places in filled if len(places) == steps]
     if _CHANNEL.fullmatch(table.headings[channels[0][0]]):
         raise UserError(
             f"{table.path} has a column for each channel, so its rows seem to be steps in time. "
