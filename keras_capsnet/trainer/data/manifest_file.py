@@ -18,6 +18,7 @@ from typing import Any
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.preprocessing.formats.text import SHEETS, text_of
+from keras_capsnet.recipe.kinds import POSITIVE
 from keras_capsnet.trainer.data.manifest import COLUMNS, PATH_COLUMNS, SPLITS, Manifest
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import as_text, clean_name
@@ -29,7 +30,7 @@ _MAIN = (*_ALWAYS_WRITTEN, "label", "mask")
 _OF_A_SPLIT = ("copies_of_held_out", "too_near", "trained_on")
 
 # These hold one value for all samples.
-_SHARED = ("kind", "window", "hop", "mask_form", "ignore_value")
+_SHARED = ("kind", "window", "hop", "window_rate", "columns", "mask_form", "ignore_value")
 
 
 def is_manifest(path: Path) -> bool:
@@ -192,6 +193,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "kind": _one_of(PREPROCESSORS),
     "mask_form": _one_of(("values", "colours", "objects", "blurred")),
     "label": _label,
+    "window_rate": lambda cell: str(POSITIVE(cell.replace(",", "."))),
     "left_out": clean_name,
     "start": lambda cell: tuple(map(int, json.loads(cell))),
 }

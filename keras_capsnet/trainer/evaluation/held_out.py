@@ -198,9 +198,9 @@ def _other_test(
     if stored.pattern and not request.get("masks"):
         as_before["masks"] = stored.masks
     try:  # It may be laid out as the run's own data was.
-        manifest = open_dataset(replace(selection, **as_before))
+        manifest = open_dataset(replace(selection, **as_before), contract=contract)
     except UserError:
-        manifest = open_dataset(selection)
+        manifest = open_dataset(selection, contract=contract)
     if contract.kind == "tokens":  # They are read as signals.
         manifest = manifest.assign(kind=contract.kind)
     log.info(f"Layout: {manifest.layout}")

@@ -18,6 +18,7 @@ _UNSTORED = {
     **dict.fromkeys(("model", "backbone", "init_from", "kind", "masks", "ignore_value"), ""),
     **{"task": "classification", "mask_values": "classes"},
     **dict.fromkeys(("window", "hop"), 0),
+    "columns": [],
     **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
     **dict.fromkeys(("routings", "reconstruction_weight", "conv_filters", "primary_types"), 0),
     **dict.fromkeys(("warp", "contrast", "brightness", "stop_at"), 0.0),
