@@ -3,7 +3,7 @@
 __version__ = "0.3.0"
 
 #: Of a model's config, as `.keras` files hold it.
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 
 #: Of a run's config.json and checkpoints. `trainer/runs/legacy/` reads the older ones.
 RUN_FORMAT = 4

@@ -97,7 +97,7 @@ def test_keras_export(tmp_path):
         assert relative_error(scores, expected[:samples]) < 1e-5
 
 
-@pytest.mark.parametrize(("version", "bits"), [(1, None), (2, 12)])
+@pytest.mark.parametrize(("version", "bits"), [(1, None), (2, 12), (3, 12)])
 def test_a_file_of_each_format_version_still_loads(version, bits):
     model = keras.saving.load_model(FIXTURES / f"format_{version}.keras")
     assert model.contract.depth.bits == bits
@@ -108,7 +108,7 @@ def test_a_file_of_each_format_version_still_loads(version, bits):
 
 def test_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="newer keras_capsnet"):
-        kc.CapsNet.from_config({**tiny.model().get_config(), "format_version": 3})
+        kc.CapsNet.from_config({**tiny.model().get_config(), "format_version": 4})
 
 
 def test_weights_from_capsnet_keras_load(tmp_path):

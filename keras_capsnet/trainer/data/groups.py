@@ -116,7 +116,7 @@ class TrainedOn:
         if _has_file_names(manifest):
             as_any, as_duplicate, is_duplicate = _stem_digests(manifest)
             names += [as_any[chosen], as_duplicate[chosen & is_duplicate]]
-        names.append(ends_of([dataset.traces[row] for row in rows]))
+        names.append(ends_of([dataset.traces[row] for row in rows.tolist()]))
         groups = np.unique(np.concatenate(names))
         return cls(dataset.samples.take(rows).digests(), dataset.marks.take(rows), groups)
 

@@ -88,6 +88,8 @@ class Manifest:
     layout: str = ""
     #: What the groups were found from, in words, if the data did not declare them.
     grouped_by: str = ""
+    #: Whether the `given` splits are the data's own folds, as the flags have shared them out.
+    holds_out_folds: bool = False
     #: The files, folders and arrays that were found and are not used.
     unused: tuple[str, ...] = ()
     #: What else a user must know about the samples, as sentences.

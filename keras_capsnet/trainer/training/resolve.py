@@ -84,7 +84,7 @@ def _require_flags_used(request: Request, data: Prepared) -> None:
     """Raise for flags that this data, or the preset that it has decided, would not use."""
     given = data.manifest.table["given"].unique()
     for split in ("test", "validation"):
-        if split in given and not data.recipe.data.folds:
+        if split in given and not (data.recipe.data.folds or data.manifest.holds_out_folds):
             request.refuse(f"The data has its own {split} split: drop", f"{split}_split")
     if data.recipe.data.scene != "pairs":
         request.refuse("Only the presets for pairs take", "test_pairs")

@@ -150,6 +150,8 @@ class ArrayInputs(Inputs):
         if not manifest.shared("span"):
             facts = [each.facts for each in recordings]
             subjects = subjects_of(manifest, facts, inputs._wanted.reads_as_0_3)
+            if manifest.grouped_by and all(subjects):  # The files' own word beats their names.
+                manifest = replace(manifest.assign(group=""), grouped_by="")
             groups = zip(manifest["group"], subjects, strict=True)
             manifest = manifest.assign(group=[group or subject for group, subject in groups])
         _require_no_label(manifest, recordings)

@@ -95,7 +95,7 @@ def _with_folds(manifest: Manifest, folds: Identifier, flags: DataRecipe) -> Man
         f"`folds={count}` tests each."
     )
     manifest = manifest.assign(given=np.array(splits, object)[numbers])
-    return replace(manifest, notes=(*manifest.notes, note))
+    return replace(manifest, notes=(*manifest.notes, note), holds_out_folds=True)
 
 
 class _Candidate:
