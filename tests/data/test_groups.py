@@ -254,6 +254,14 @@ def test_steady_tones_do_not_overlap():
     assert not any(prepared((x, np.arange(40) // 20)).manifest["group"])
 
 
+def test_trains_of_pulses_do_not_overlap():
+    x = np.tile([0.0, 0.0, 1.0, 0.0], (60, 150))
+    x[:, :32] += RNG.normal(0, 0.002, 32) * RNG.uniform(0.5, 2, (60, 32))
+    x[:, 400:432] += x[::-1, :32] - x[:, 100:132]
+    x[:, 2::4] += RNG.normal(0, 0.002, (60, 150))
+    assert not any(prepared((x, np.arange(60) % 2)).manifest["group"])
+
+
 def test_tiles_stay_with_their_image_whatever_their_names(tmp_path):
     subject_of = {}
     numbers = iter(RNG.permutation(54))

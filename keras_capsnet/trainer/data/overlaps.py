@@ -145,7 +145,10 @@ def _are_equal(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     slopes = [np.diff(each, axis=1) for each in (one, other)]
     a, b = (each / (np.abs(each).mean(axis=1, keepdims=True) + 1e-30) for each in slopes)
     is_close = np.abs(a - b) <= _ROUNDING * np.abs(a)
-    return np.asarray((is_close.mean(axis=1) > 0.9) & (np.abs(a - b).mean(axis=1) < _ROUNDING))
+    is_alike = (is_close.mean(axis=1) > 0.9) & (np.abs(a - b).mean(axis=1) < _ROUNDING)
+    # Any two trains of even pulses are alike within rounding.
+    is_telling = _is_varied(is_close * np.round(a / _ROUNDING)) | (one == other).all(axis=1)
+    return np.asarray(is_alike & is_telling)
 
 
 def in_series(manifest: Manifest, traces: Sequence[Trace]) -> np.ndarray:
