@@ -467,7 +467,7 @@ def test_no_test_patch_of_a_scene_overlaps_a_training_patch(scene, flags):
     for roles in splits_of(data):
         assert not np.isin(pixels[roles == TEST], pixels[roles == TRAIN]).any()
     assert set(y[data.manifest.is_tested]) == {0, 1}
-    assert "only train, as they leave no room for a test: '3'" in data.describe()
+    assert "have no test sample, and only train: '3'" in data.describe()
 
 
 def test_the_random_split_of_a_scene_must_be_asked_for(scene):

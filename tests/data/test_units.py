@@ -268,6 +268,12 @@ def test_many_pages_may_be_bands_or_slices(tmp_path):
     assert prepared(tmp_path, kind="volume").contract.shape == (20, 20, 24, 1)
 
 
+def test_a_model_of_plain_images_answers_for_no_stack(tmp_path):
+    as_pages(tmp_path / "a.tif", STACK)
+    with pytest.raises(UserError, match="several pages"):
+        list(batches_of_files([str(tmp_path / "a.tif")], InputContract((20, 24, 1), (0, 1))))
+
+
 @pytest.mark.parametrize(("dtype", "no_data"), [("float32", -9999), ("uint16", 65535)])
 def test_a_tiffs_no_data_value_is_missing(dtype, no_data, tmp_path):
     def save(path, number):

@@ -1,9 +1,12 @@
 """What a TIFF file says of its axes, its spacing and its places without data."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_capsnet.preprocessing.formats.images import ending_of
 from keras_capsnet.preprocessing.formats.values import Values
 
 _GDAL_NODATA = 42113
@@ -12,6 +15,17 @@ _MILLIMETRES = {
     **dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3),
     **{"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1000.0},
 }
+
+
+def is_stack(path: Path) -> bool:
+    """Return whether a file is a TIFF of several planes."""
+    if ending_of(path) not in (".tif", ".tiff"):
+        return False
+    import tifffile
+
+    with suppress(Exception), tifffile.TiffFile(path) as file:  # Decoding names damaged files.
+        return bool(Stack(file).plane_axes)
+    return False
 
 
 class Stack:

@@ -294,6 +294,6 @@ def in_flags(message: str) -> str:
         if value in (None, "True", "False"):
             return _opposite(name) if value == "False" else spelt(name)
         value = re.sub(r"^\[(\d+), (\d+)\]$", r"\1x\2", value)
-        return f"{spelt(name)} {value}"
+        return f'{spelt(name)} "{value}"' if re.search("[*{]", value) else f"{spelt(name)} {value}"
 
     return re.sub(r"`(\w+)(?:=([^`]*))?`", respelt, message)

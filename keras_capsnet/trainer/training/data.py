@@ -1,12 +1,13 @@
 """A run's data, decoded and split, and what that decides in its recipe."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from keras_capsnet.data.samples import Samples
-from keras_capsnet.errors import UserError
+from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.calibration import FEWEST_SAMPLES
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.contract import InputContract
@@ -14,7 +15,7 @@ from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.trainer.data.groups import TrainedOn
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
-from keras_capsnet.trainer.data.manifest import Manifest, describe_left_out
+from keras_capsnet.trainer.data.manifest import Manifest, class_counts, describe_left_out
 from keras_capsnet.trainer.data.splits import split
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.tasks import Task, task_of
@@ -85,7 +86,13 @@ class Prepared:
 
     def notes(self) -> list[str]:
         """Say what was done to the samples."""
-        return [*self.manifest.notes, *inputs_of(self.manifest).notes(self.contract)]
+        manifest = self.manifest
+        notes = [*manifest.notes, *inputs_of(manifest).notes(self.contract)]
+        tested = class_counts(manifest.labels[manifest.is_tested], len(manifest.classes))
+        if tested.any() and not tested.all():
+            names = some(map(repr, itertools.compress(manifest.classes, tested == 0)))
+            notes.append(f"These classes have no test sample, and only train: {names}.")
+        return notes
 
 
 def prepare(

@@ -38,7 +38,7 @@ from keras_capsnet.trainer.data.inputs.recordings import (
     shared_channels,
     usual_spacing,
 )
-from keras_capsnet.trainer.data.manifest import Manifest, class_counts
+from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources import signals_in_file, subjects_of
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.utils.aliases import Shape
@@ -308,10 +308,6 @@ class ArrayInputs(Inputs):
         if contract.varies:
             size = "×".join(map(str, contract.shape[:-1]))
             notes.append(f"The {self.noun}s differ in size, and are brought to {size}.")
-        tested = class_counts(manifest.labels[manifest.is_tested], len(manifest.classes))
-        if self.window and not tested.all():
-            names = some(map(repr, itertools.compress(manifest.classes, tested == 0)))
-            notes.append(f"These classes only train, as they leave no room for a test: {names}.")
         return notes
 
     @staticmethod

@@ -19,6 +19,8 @@ from keras_capsnet.models.contract import Depth, InputContract
 from keras_capsnet.models.head import pretrained_in
 from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.preprocessing.depth import Block
+from keras_capsnet.preprocessing.formats.images import Unreadable
+from keras_capsnet.preprocessing.formats.tiff import is_stack
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
 from keras_capsnet.recipe.presets import ARRAY_PRESETS, RECIPES
@@ -147,7 +149,13 @@ class ImageInputs(Inputs):
                 "Image files need a model of grey or RGB images of one size, with a `value_range`. "
                 f"This one takes {contract.shape}, in the range {contract.value_range}."
             )
-        readers = (partial(preprocessor.read, Path(file)) for file in files)
+
+        def read(path: Path) -> Block:
+            if is_stack(path):
+                raise Unreadable(f"{path} has several pages, and the model takes one image.")
+            return preprocessor.read(path)
+
+        readers = (partial(read, Path(file)) for file in files)
         results = zip(files, in_threads(readers, preprocessor.fit), strict=True)
         while batch := list(itertools.islice(results, _BATCH)):
             problems += [str(result) for _, result in batch if isinstance(result, UserError)]
