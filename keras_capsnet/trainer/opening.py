@@ -117,7 +117,7 @@ def data_folders(selection: DataRecipe, manifest: Manifest | None = None) -> set
     path = Path(selection.dataset)
     if path.is_dir() and selection.dataset != SAMPLE:
         return {path}
-    if manifest is None or manifest.shared("row") >= 0:
+    if manifest is None or manifest.shared("row") >= 0 or manifest.shared("span"):
         return set()
     files = {*manifest["file"], *manifest["mask"]} - {""}
     return {(manifest.root / file).parent for file in files}

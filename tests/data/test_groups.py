@@ -62,6 +62,7 @@ def assert_whole(data, subject_of):
         "{label}/{hash}_nohash_{t}",
         "{label}/2021-03-{s:02}/IMG_{t:04}",
         "{label}/cam{t}_patient-{s}",
+        "{label}/{s:02}a{t:02}Fa",
         "scans/{s:08}_{t:03}",
         "scans/patient{s:02}_{t}",
     ],
@@ -182,6 +183,44 @@ def test_a_column_of_ids_makes_groups_and_an_age_does_not(tmp_path, heading):
     assert not any(prepared(tmp_path, group_column="none").manifest["group"])
 
 
+@pytest.mark.parametrize("values", [FIRST_NAMES[:10], range(10)])
+def test_a_column_that_lists_its_values_in_blocks_makes_groups(tmp_path, values):
+    table_of_clips(tmp_path, wsi=np.repeat(values, 6))
+    assert_whole(prepared(tmp_path), {f"{i}.png": i // 6 for i in range(60)})
+
+
+@pytest.mark.parametrize(
+    "scheme", ["{label}/D{t:02}_SA{s:02}_R1", "{label}/a{t}_s{s}_t1", "{label}/S{t}P{s}R1"]
+)
+def test_two_numbered_parts_that_cross_get_a_question(tmp_path, scheme):
+    for take in (1, 2):
+        write(tmp_path, scheme[:-1] + str(take), takes=6, crosses=True)
+    with pytest.raises(UserError, match="may name the subjects"):
+        prepared(tmp_path)
+
+
+def test_a_number_behind_several_words_makes_groups(tmp_path):
+    subject_of = {}
+    for view in ("left", "right", "front"):
+        subject_of |= write(tmp_path, f"{{label}}/{view}_40{{s}}", takes=1)
+    assert_whole(prepared(tmp_path), subject_of)
+
+
+@pytest.mark.parametrize("name", ["subject{s}_{k}", "subject{s}/session{k}", "S0{s}R0{k}"])
+def test_a_label_for_each_step_beats_the_paths_which_give_the_subjects(tmp_path, name):
+    subject_of = {}
+    for s, k in np.ndindex(6, 3):
+        path = tmp_path / f"{name.format(s=s + 1, k=k + 1)}.csv"
+        path.parent.mkdir(exist_ok=True)
+        steps = pd.DataFrame(RNG.normal(size=(200, 2)), columns=["ax", "ay"])
+        steps.assign(label=np.arange(200) // 50 % 2).to_csv(path, index=False)
+        subject_of[path.relative_to(tmp_path).as_posix()] = s
+    manifest = prepared(tmp_path, window=16).manifest
+    assert manifest.classes == ["0", "1"]
+    subjects = [subject_of[file] for file in manifest["file"]]
+    assert pd.Series(manifest["split"]).groupby(subjects).nunique().max() == 1
+
+
 def test_official_folds_stay_whole(tmp_path):
     folds = np.arange(60) // 12 + 1
     table_of_clips(tmp_path, fold=folds)
@@ -246,6 +285,12 @@ def test_new_windows_that_overlap_trained_ones_count_as_seen():
     )
     is_seen = past.among(new.dataset, new.manifest.clusters)
     assert is_seen.tolist() == np.isin(starts, [30, 100]).tolist()
+
+
+def test_no_overlap_is_lost_among_thousands_of_short_windows():
+    recordings = gaussian_filter(RNG.normal(size=(60, 64 + 49 * 32)), (0, 2))
+    data = prepared((windows_of(recordings, 32), np.arange(3000) // 50 % 2))
+    assert len(set(data.manifest.clusters)) == 60
 
 
 def test_steady_tones_do_not_overlap():

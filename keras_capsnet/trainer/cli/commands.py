@@ -65,7 +65,7 @@ def run_command(options: Namespace) -> None:
 
 def inspect(options: Namespace, request: Request) -> None:
     found = inspection.inspect(request, options.sheet, options.manifest)
-    found["warnings"] = list(map(in_flags, found["warnings"]))
+    found |= {name: list(map(in_flags, found[name])) for name in ("warnings", "notes")}
     print(_json(found) if options.json else tables.describe_data(found))
 
 

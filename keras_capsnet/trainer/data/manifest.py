@@ -51,6 +51,9 @@ CHANNEL_PREFIX = "channel_"
 #: A source hands on a table's other columns, such as `other_fsID`, until groups have been found.
 OTHER_PREFIX = "other_"
 
+#: Beside those, the place of each sample in the table that gave them.
+OTHER_ROW = f"{OTHER_PREFIX}\0row"
+
 #: The columns that hold paths. A mask may go on in more files, as `mask_2`.
 PATH_COLUMNS = re.compile(rf"^(file|mask|mask_\d+|{CHANNEL_PREFIX}.*)$")
 

@@ -4,7 +4,8 @@ Windows and tiles that overlap repeat each other's values along a line. Slices a
 but each looks like the next.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,28 +105,32 @@ def _is_among(numbers: np.ndarray, others: Any) -> np.ndarray:
 
 def _continued(lines: np.ndarray) -> np.ndarray:
     """Return the pairs among lines of one length."""
-    count, length = lines.shape
-    bends = int(np.clip(length // 4 - 2, _FEWEST_BENDS, _MOST_BENDS))
-    starts = lines[:, : bends + 2]
-    codes = _codes(starts, bends)[:, 0]
-    wanted = pd.DataFrame({"code": codes, "second": range(count)})[_is_varied(starts)]
+    bends = int(np.clip(lines.shape[1] // 4 - 2, _FEWEST_BENDS, _MOST_BENDS))
+    pairs = [*_matches(lines, bends + 2, partial(_codes, bends=bends))]
+    if bends < _MOST_BENDS:  # So few bends recur too often to try every place. Values do not.
+        pairs += _matches(lines, _END, partial(_digests, salt=0))
+    linked = np.concatenate([np.zeros((2, 0), int), *pairs], axis=1)
+    periodic = linked[0, linked[0] == linked[1]]  # A steady hum continues itself, and any other.
+    return linked[:, ~np.isin(linked[1], periodic)]
 
-    # The more lines there are, the more codes are equal by chance. So they are sifted in bulk.
-    pairs = [np.zeros((2, 0), int)]
-    is_periodic = np.zeros(count, bool)
-    step = max(_CHUNK // length, 1)
-    for top in range(0, count, step):
-        later = _codes(lines[top : top + step, 1:], bends)
-        repeats = np.sum(later == codes[top : top + step, None], axis=1)
-        is_periodic[top : top + step] = repeats > 2
+
+def _matches(
+    lines: np.ndarray, reach: int, coded: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Yield pairs that agree from a place whose next `reach` values have a start's code."""
+    starts = lines[:, :reach]
+    codes = coded(starts)[:, 0]
+    wanted = pd.DataFrame({"code": codes, "second": range(len(lines))})[_is_varied(starts)]
+    step = max(_CHUNK // lines.shape[1], 1)
+    for top in range(0, len(lines), step):
+        later = coded(lines[top : top + step, 1:])
         first, offset = np.nonzero(_is_among(later, wanted["code"]))
         found = pd.DataFrame({"code": later[first, offset], "first": first + top, "at": offset + 1})
-        found = found.groupby("code").head(_TRIES).merge(wanted, on="code")
-        for at, own in found[found["first"] != found["second"]].groupby("at"):
+        again = found[found["code"] == codes[found["first"]]].groupby("first").head(3)
+        others = found.groupby("code").head(_TRIES).merge(wanted, on="code")
+        for at, own in pd.concat([others, again.assign(second=again["first"])]).groupby("at"):
             pair = own[["first", "second"]].to_numpy().T
-            pairs.append(pair[:, _are_equal(lines[pair[0], at:], lines[pair[1], :-at])])
-    linked = np.concatenate(pairs, axis=1)
-    return linked[:, ~is_periodic[linked[1]]]  # A steady hum continues any other.
+            yield pair[:, _are_equal(lines[pair[0], at:], lines[pair[1], :-at])]
 
 
 def _codes(lines: np.ndarray, bends: int) -> np.ndarray:

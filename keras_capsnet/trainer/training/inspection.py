@@ -50,6 +50,8 @@ def inspect(
         require_replaceable(sheet, _SOFTWARE)
         _write_sheet(sheet, samples["train"], data)
     if manifest_file:
+        folders = data_folders(data.recipe.data, manifest)
+        require_outside(manifest_file, (x for x in folders if x != manifest_file.resolve().parent))
         write_manifest(manifest_file, manifest)
     return {
         "classes": names,

@@ -289,7 +289,6 @@ class ArrayInputs(Inputs):
         return Marks.exact(block.pixels)
 
     def notes(self, contract: InputContract) -> list[str]:
-        manifest = self.manifest
         notes = []
         if contract.channel_names:
             notes.append(f"Read from each file: {', '.join(contract.channel_names)}.")

@@ -113,6 +113,8 @@ def require_downloaded(name: str, data_dir: str) -> None:
 
 def _of_any_layout(place: Place) -> Manifest:
     """A table that nothing else reads, or whose rows were taken for signals, may be a recording."""
+    if place.path.is_dir() and (clear := step_tables.read_if_clear(place)) is not None:
+        return clear
     try:
         manifest = _of_any_kind(place)
     except UserError as error:

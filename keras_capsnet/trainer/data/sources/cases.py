@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +37,8 @@ def read(place: Place) -> Manifest | None:
     if count <= max(len(cases) / 2, 2) or not are_words or _has_own_masks(channels):
         return None
     whole = [case for case in cases.values() if case.keys() == channels]
-    masks = _mask_channel(place, whole)
+    flat = _like_masks(whole)  # A second observer's mask is no input.
+    masks = _mask_channel(place, channels, flat)
     if not masks or (not place.flags.masks and has_table_of_classes(place)):
         return None
 
@@ -54,8 +55,8 @@ def read(place: Place) -> Manifest | None:
             targets[case[masks]] = fields
         elif split != "train":
             continue  # A competition keeps its held-out masks to itself.
-        for name in (channels - {masks}).intersection(case):
-            inputs[case[name]] = {**fields, "channel": name}
+        for name in (channels - {masks, *flat}).intersection(case):
+            inputs[case[name]] = {**fields, "channel": name or "image"}
     form = f"{'CLASS/' if has_classes else ''}CASE/CHANNEL"
     flags = replace(place.flags, masks="" if has_classes else masks)
     return pattern.manifest_of(replace(place, flags=flags), root, form, inputs, targets)
@@ -64,8 +65,11 @@ def read(place: Place) -> Manifest | None:
 def _cases_in(root: Path) -> dict[Path, Case]:
     """Each case has a folder. Without any folders, its files share all but their last word."""
     cases = {folder: _channels_in(folder) for folder in _innermost(root)}
-    for path in filter(is_mask_file, () if cases else visible(root)):
-        case, _, channel = stem_of(path).rpartition("_")
+    paths = list(filter(is_mask_file, () if cases else visible(root)))
+    names = {stem_of(path).rpartition("_")[0] for path in paths}
+    for path in paths:
+        whole = f"{stem_of(path)}_" if stem_of(path) in names else stem_of(path)
+        case, _, channel = whole.rpartition("_")
         cases.setdefault(root / case, {})[channel.casefold()] = path
     return cases
 
@@ -90,16 +94,18 @@ def _has_own_masks(channels: frozenset[str]) -> bool:
     return any(map(may_hold_masks, endings))
 
 
-def _mask_channel(place: Place, cases: Sequence[Case]) -> str:
+def _like_masks(cases: Sequence[Case]) -> list[str]:
+    """Return the channels that may be masks, unless all may."""
+    files = {name: [case[name] for case in cases] for name in cases[0]}
+    found = [name for name, own in files.items() if may_hold_masks(name) or looks_like_masks(own)]
+    return found if len(found) < len(files) else []
+
+
+def _mask_channel(place: Place, channels: frozenset[str], flat: Sequence[str]) -> str:
     given = place.flags.masks.casefold()
     if given not in ("", ANY_MASKS):
-        return given if given in cases[0] else ""
-    files = defaultdict(list)
-    for case in cases:
-        for name, path in case.items():
-            files[name].append(path)
-    found = [name for name, own in files.items() if may_hold_masks(name) or looks_like_masks(own)]
-    return the_only_masks(place, found) if 0 < len(found) < len(files) else ""
+        return given if given in channels else ""
+    return the_only_masks(place, flat) if flat else ""
 
 
 def _class_of(folder: Path, root: Path) -> str:

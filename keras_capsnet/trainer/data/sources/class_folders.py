@@ -14,7 +14,12 @@ from keras_capsnet.preprocessing.formats.images import read_image
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.files import FileList, Sample, class_name
 from keras_capsnet.trainer.data.sources.finder import Finder
-from keras_capsnet.trainer.data.sources.masks import MASK, masks_among
+from keras_capsnet.trainer.data.sources.masks import (
+    MASK,
+    looks_like_masks,
+    masks_among,
+    may_hold_masks,
+)
 from keras_capsnet.trainer.data.sources.metadata import add_metadata
 from keras_capsnet.trainer.data.sources.names import (
     are_numbered_subjects,
@@ -201,7 +206,7 @@ def _shared(inside: Sequence[list[str]]) -> list[str]:
 
 def _holds_masks(place: Place, folder: Path) -> bool:
     if not any(word == "truth" or MASK.fullmatch(word.rstrip("s")) for word in words(folder.name)):
-        return False
+        return may_hold_masks(folder.name) and looks_like_masks(list(place.samples_in(folder)))
     return all(map(_has_few_colours, islice(filter(place.is_sample, walk(folder)), 3)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import text_of
-from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.manifest import OTHER_ROW, Manifest
 from keras_capsnet.trainer.data.sources.finder import Finder
 from keras_capsnet.trainer.data.sources.kinds import kind_of_files
 from keras_capsnet.trainer.data.sources.masks import with_masks, with_masks_from
@@ -101,6 +101,7 @@ class FileList:
                 sample = self.samples.setdefault(names[0], Sample(row.given))
                 sample.update(row, bool(table.labels), where)
                 sample.columns.update({name: cells[number] for name, cells in others.items()})
+                sample.columns.update({OTHER_ROW: f"{number:09}"} if others else {})
             elif not names and is_needed:
                 lost[f"line {row.row}: {row.file!r}"] = row.file
         if lost and not self.place.flags.skip_unreadable:

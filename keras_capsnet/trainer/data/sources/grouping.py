@@ -66,7 +66,8 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
 def _using(manifest: Manifest, identifier: Identifier) -> Manifest:
     """Return the manifest without the table of an identifier among what is unused."""
     table = manifest.cache.get("offers", {}).get(OTHER_PREFIX + identifier.column)
-    return replace(manifest, unused=tuple(name for name in manifest.unused if name != table))
+    unused = tuple(name for name in manifest.unused if name not in (table, identifier.column))
+    return replace(manifest, unused=unused)
 
 
 def _with_folds(manifest: Manifest, folds: Identifier, flags: DataRecipe) -> Manifest:
@@ -159,6 +160,9 @@ class _Candidate:
             return True
         if self._largest_share > 0.9 and not self.is_named:
             return False
+        is_listed_so = self.identifier.is_in_blocks and self.count >= _MANY and not self.is_counter
+        if is_listed_so and self.lies_within(self.manifest["given"]):
+            return True
         is_firm = self.is_tied or (self.identifier.is_numbered and not self.is_weak)
         if not is_firm and not self.lies_within(self.manifest["given"]):
             return False  # The data's own splits did not take it for a group.
@@ -230,7 +234,7 @@ def _outermost(candidates: list[_Candidate]) -> _Candidate:
             continue
         if best.lies_within(other.keys):
             best = other
-        elif not (best.is_tied or best.is_person) and _is_as_likely(other, best):
+        elif not best.is_person and _is_as_likely(other, best):
             first, second = best.identifier, other.identifier
             raise UserError(
                 f"Both {first} and {second} may name the subjects, whose samples must stay "
@@ -241,9 +245,13 @@ def _outermost(candidates: list[_Candidate]) -> _Candidate:
 
 
 def _is_as_likely(later: _Candidate, first: _Candidate) -> bool:
-    """A path begins with the subject, unless a later part has its class, or more values."""
+    """A path begins with the subject, unless a later part is numbered so, or has its class."""
     has_word = later.identifier.word and later.identifier.is_numbered
-    if later.is_tied:
+    if later.is_tied and not first.is_tied:
         return bool(has_word or later.count >= min(_MANY, first.count))
-    is_settled = first.is_named or first.is_weak or first.identifier.is_folder
-    return bool(has_word and later.count > first.count and not is_settled and first.counts())
+    is_settled = (first.is_named and not later.is_named) or first.identifier.is_folder
+    if is_settled or not has_word or later.is_counter:
+        return False
+    if not later.identifier.is_last and later.count >= min(_MANY, first.count):
+        return True
+    return later.count > first.count and not (first.is_weak or first.is_tied) and first.counts()

@@ -10,7 +10,7 @@ from statistics import mode
 import numpy as np
 
 from keras_capsnet.preprocessing.formats.text import PERSON
-from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest
+from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, OTHER_ROW, Manifest
 from keras_capsnet.trainer.data.sources.names import split_within, words
 
 _DATE = r"(?:19|20)\d\d-\d\d-\d\d(?!\d)"
@@ -22,6 +22,8 @@ _PART = re.compile(
     rf"|(?P<word>[^\W\d_]+)(?:[_ -]?(?!{_DATE})(?:{_HASH}|\d+))?"
     r"|\d+"
 )
+# Names that all have their digits in the same places hold no hashes, as in 03a01fa.
+_PLAIN_PART = re.compile(_PART.pattern.replace(_HASH, "(?!)"))
 # The same groups, for all that lies between two separators.
 _CODE = re.compile(r"(?P<date>)(?P<person>)(?P<word>)[^\W_]+")
 _ENDING = re.compile(r"(\.nii)?\.[a-z]\w*$")
@@ -54,6 +56,8 @@ class Identifier:
     is_last: bool = False
     #: Whether nothing that varies comes before it in the paths.
     is_first: bool = False
+    #: Whether its table lists the samples of each value together, as it does a subject's.
+    is_in_blocks: bool = False
 
     @property
     def flag(self) -> str:
@@ -71,20 +75,26 @@ def in_columns(manifest: Manifest) -> Iterator[Identifier]:
     """Yield the columns for which the source had no use, but for more labels."""
     for name in manifest.table:
         heading = name.removeprefix(OTHER_PREFIX)
-        if heading == name or _LABEL_HEADING.search(heading):
+        if heading == name or name == OTHER_ROW or _LABEL_HEADING.search(heading):
             continue
         cells = [str(cell).casefold() for cell in manifest[name]]
         said = words(heading)
         is_id = any(map(_ID_HEADING.fullmatch, said[-1:]))
         is_id |= all(map(_ID_CELL.fullmatch, filter(None, set(cells))))
         word = "".join(each for each in said if not _ID_HEADING.fullmatch(each))
+        values = np.array(cells, object)
+        listed = values[np.argsort(manifest[OTHER_ROW])] if OTHER_ROW in manifest.table else values
+        is_in_blocks = np.sum(listed[1:] != listed[:-1]) < len(set(cells)) <= len(cells) / 2
         if any(cells):
-            yield Identifier(np.array(cells, object), word, is_id, heading)
+            yield Identifier(values, word, is_id, heading, is_in_blocks=bool(is_in_blocks))
 
 
 def in_paths(manifest: Manifest) -> Iterator[Identifier]:
     """Yield each place in the paths whose text varies, from left to right."""
-    paths = _with_whole_codes(list(map(_parts, manifest["name"], manifest["label"])))
+    files = (name.rpartition("/")[2] for name in manifest["name"])
+    shapes = {re.sub(r"\d", "0", re.sub(r"[^\W\d_]", "a", file)) for file in files}
+    parts_of = partial(_parts, form=_PART if len(shapes) > 1 else _PLAIN_PART)
+    paths = _with_whole_codes(list(map(parts_of, manifest["name"], manifest["label"])))
     is_trained = manifest["given"] == "train"
     # A test split may be named in a way of its own, so that its places mean something else.
     forms = {frozenset(path) for path, trains in zip(paths, is_trained, strict=True) if trains}
@@ -122,6 +132,9 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
             word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
             values = spread({row: part[0] for row, part in parts.items()})
             yield Identifier(values, word, True, "", pattern(-1), is_folder, is_last, is_first)
+        if is_numbered and len(set(called.values())) > 1:  # As in left_4013 and right_4013.
+            values = spread({row: x[0].removeprefix(called[row]) for row, x in parts.items()})
+            yield Identifier(values, "", True, "", pattern(-1), is_folder, is_last, is_first)
 
 
 def _with_whole_codes(paths: list[dict[Position, Part]]) -> list[dict[Position, Part]]:
@@ -170,7 +183,7 @@ def names_within(path: str) -> set[str]:
     return numbers | {text for text in worded if not text.isdecimal()}
 
 
-def _parts(name: str, label: Sequence[str]) -> dict[Position, Part]:
+def _parts(name: str, label: Sequence[str], form: re.Pattern[str] = _PART) -> dict[Position, Part]:
     """Return a path's parts, but for its class, its split and its ending."""
     path = name.casefold()
     classes = {each.casefold() for each in label}
@@ -180,7 +193,7 @@ def _parts(name: str, label: Sequence[str]) -> dict[Position, Part]:
     found = {}
     for depth, one in (*enumerate(kept), (np.inf, file)):
         piece, place, end = 0, 0, -1
-        for part in _PART.finditer(path, *one.span()):
+        for part in form.finditer(path, *one.span()):
             if part[0] not in said:
                 piece, place = (piece, place + 1) if part.start() == end else (piece + 1, 0)
                 found[depth, piece, place] = part

@@ -82,6 +82,7 @@ def _of_channels(
     for folder, split in splits.items():
         for path in place.samples_in(folder):
             case, _, channel = stem_of(path).rpartition("_")
+            case = case.rstrip("_")
             if stem_of(path) in names or case not in names:
                 return None
             inputs[path] = {"case": case, "channel": channel, "split": split}

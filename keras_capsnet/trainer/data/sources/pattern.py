@@ -100,7 +100,13 @@ def _with_groups(manifest: Manifest, place: Place) -> Manifest:
             f"`pattern` is {place.flags.pattern!r}, which does not match {some(others, 3)}. It "
             "must match the whole path of each sample."
         )
-    return manifest.assign(group=[each["group"].casefold() for each in found])
+    groups = [each["group"].casefold() for each in found]
+    if len(set(groups)) == len(groups):
+        raise UserError(
+            f"`pattern` gives each sample a group of its own, such as {groups[0]!r}. A * takes as "
+            "little as it can, so write one for each part of the name."
+        )
+    return manifest.assign(group=groups)
 
 
 def _parser(place: Place, flag: str) -> parse.Parser:

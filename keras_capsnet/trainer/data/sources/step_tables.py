@@ -47,15 +47,41 @@ _FEWEST_STEPS = 12
 _FEWEST_STRETCHES = 10
 
 
+def read_if_clear(place: Place) -> Manifest | None:
+    """A label that changes within a file beats any folder or name that it does not repeat."""
+    paths = _paths(place)
+    if not paths or place.flags.label_column or place.flags.file_column:
+        return None
+    with decoding(paths[0]):
+        columns = columns_in(text_of(paths[0]))
+    said = place.name_of(paths[0]).casefold()
+    for name, x in columns.items():
+        values = {cell_of(cell).casefold() for cell in pd.unique(x)}
+        is_label = LABEL.fullmatch(key_of(name)) and is_stepwise(x) and len(values) > 1
+        if is_label and values.isdisjoint(Path(said).parts):
+            return _read(place, paths)
+    return None
+
+
 def read(place: Place) -> Manifest | None:
     """Read the table that the user has named, or all the tables in a folder."""
+    paths = _paths(place)
+    if not paths or (has_classes(replace(place, endings=TEXT)) and not names_a_column(place)):
+        return None
+    return _read(place, paths)
+
+
+def _paths(place: Place) -> list[Path]:
+    """Return the tables, if their rows are steps."""
     flags = place.flags
     paths = list(walk(place.path)) if place.path.is_dir() else [place.path]
     paths = [path for path in paths if has_ending(path, TEXT) and not is_manifest(path)]
-    if flags.kind not in ("", "signal") or not paths or not _has_steps(paths[0], flags.window):
-        return None
-    if has_classes(replace(place, endings=TEXT)) and not names_a_column(place):
-        return None
+    is_open = flags.kind in ("", "signal") and paths
+    return paths if is_open and _has_steps(paths[0], flags.window) else []
+
+
+def _read(place: Place, paths: list[Path]) -> Manifest | None:
+    flags = place.flags
     tables = {}
     for path in paths:
         with decoding(path):
@@ -75,7 +101,8 @@ def read(place: Place) -> Manifest | None:
     if not flags.window:
         raise UserError(
             f"{paths[0]} has a label in {label!r} for each row, and its rows seem to be steps in "
-            "time. Give the steps in one sample, such as `window=128`."
+            "time. Give the steps in one sample, such as `window=128`. If folders or names give "
+            "the classes, pass `label_column=none`."
         )
     return _manifest(place, tables, marks, label)
 
@@ -133,13 +160,13 @@ def _manifest(place: Place, tables: dict[str, Columns], marks: list[str], label:
         rows = _divided(rows, rows[label], flags.window)
     files, starts, ends = zip(*rows.index, strict=True)
 
-    # A group is named by its values, since new recordings often have the names of old ones.
-    digests = {x: hashlib.sha256((place.root / x).read_bytes()).hexdigest()[:12] for x in tables}
-    groups = [f"recording {digests[file]}" for file in files]
+    groups = [""] * len(files)  # Their paths may name subjects. If not, each recording is a group.
     if has_groups:
         groups = rows[group].str.casefold().tolist()
     elif len(tables) < 3:
-        groups = [f"{name}, from step {start}" for name, start in zip(groups, starts, strict=True)]
+        # A group is named by its values, since new recordings often have the names of old ones.
+        digests = {x: hashlib.sha256((place.root / x).read_bytes()).hexdigest() for x in tables}
+        groups = [f"recording {digests[file][:12]}, from step {at}" for file, at, _ in rows.index]
     sensors = [
         name
         for name in first
