@@ -1,4 +1,7 @@
-"""A router of your own: keras-capsnet train --model examples/own_router.py:build"""
+"""A router of your own, against the built-in ones and a plain CNN:
+
+keras-capsnet compare --vary router=examples/own_router.py:Sharpened,dynamic,cosine,em
+"""
 
 import keras
 
@@ -22,6 +25,7 @@ class Sharpened(kc.routers.Router):
             yield v, votes.couplings
 
 
-def build(input_shape, num_classes):
+def build(input_shape, num_classes, routings=3):
+    """For `--model`. It gets the flags that it names, here `--routings`."""
     sizes = {"input_shape": input_shape, "num_classes": num_classes}
-    return kc.CapsNet.from_preset("compact", router=Sharpened(), **sizes)
+    return kc.CapsNet.from_preset("compact", router=Sharpened(), routings=routings, **sizes)

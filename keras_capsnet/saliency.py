@@ -76,8 +76,7 @@ def explain(
         others = ops.concatenate([logs[:, :label], logs[:, label + 1 :]], axis=1)
         return logs[:, label] - ops.logsumexp(others, axis=1)
 
-    method = method or ("integrated_gradients" if _has_smooth_gradients(model) else "occlusion")
-    attribute = METHODS[one_of("method", method, list(METHODS))]
+    attribute = METHODS[one_of("method", method or default_method(model), list(METHODS))]
     maps = []
     for sample, label in zip(x, labels, strict=True):
         credit = attribute(model, sample, partial(log_odds, label))
@@ -111,10 +110,11 @@ def _gives_logits(model: keras.Model) -> bool:
     return not is_ours and last_activation(model) not in ("softmax", "sigmoid", "length", "readout")
 
 
-def _has_smooth_gradients(model: keras.Model) -> bool:
+def default_method(model: keras.Model) -> str:
+    """Return the name of the method that suits a model."""
     layers = _compat.all_layers(model)
     is_noisy = any(x.name == backbones.NAME or _is_transformers(x) for x in layers)
-    return on_tensorflow() and not is_noisy
+    return "integrated_gradients" if on_tensorflow() and not is_noisy else "occlusion"
 
 
 def _is_transformers(layer: keras.Layer) -> bool:

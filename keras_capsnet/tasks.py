@@ -33,6 +33,10 @@ class ModelTask(ABC):
         """Return the loss of a network that ends in `activation`."""
         return softmax_entropy if self.activation == "softmax" else sigmoid_entropy
 
+    @property
+    def loss_in_words(self) -> str:
+        return "the cross-entropy" if self.activation == "softmax" else "each class's cross-entropy"
+
     @abstractmethod
     def metrics(self) -> list[keras.Metric]:
         """Return what training logs."""
@@ -96,6 +100,7 @@ class PixelLabels(ModelTask):
     multi_label = False
     activation = "softmax"
     headline = "dice"
+    loss_in_words = "the pixels' cross-entropy, plus 1 − Dice"
 
     def plain_loss(self) -> Any:
         return pixel_loss

@@ -209,7 +209,21 @@ def loading_problem(path: Path, error: Exception) -> str:
     """Say why a `.keras` file did not load."""
     if is_hub_missing(error):
         return f"{path} holds a KerasHub network. {INSTALL_HUB}"
-    return f"{path} is damaged, or cannot be loaded here: {error}"
+    return (
+        own_class_problem(error)
+        or f"{path} is damaged, or cannot be loaded here: {str(error)[:500]}"
+    )
+
+
+def own_class_problem(error: Exception) -> str:
+    """Say so if a model failed to load for want of one of the user's classes."""
+    found = re.findall(r"Could not locate (?:class|function) '(.*?)'", str(error))
+    if not found:
+        return ""
+    return (
+        f"The model needs your own {found[-1]}. Give `router` or `model` as in training, or in "
+        "Python import and register it."
+    )
 
 
 def _applications() -> dict[str, Callable[..., keras.Model]]:

@@ -133,6 +133,7 @@ class Signals(Arrays):
     unit = "step"
     axes = 1
     view_style = "wide smooth"
+    is_plotted = True
 
     def _positions(self, own_size: Tensor, size: Any) -> Tensor:
         """A signal that is too short is repeated, which keeps its frequencies."""
@@ -176,7 +177,6 @@ class Volumes(Arrays):
     unit = "voxel"
     axes = 3
     view_style = "wide"
-    masks_caption = "Each shows the slice that has the most of the true classes."
 
     def _view(self, x: np.ndarray, voxel: Any = None) -> np.ndarray:
         voxel = voxel or [side // 2 for side in x.shape]
@@ -185,13 +185,6 @@ class Volumes(Arrays):
     def view_saliency(self, x: np.ndarray, saliency: np.ndarray) -> np.ndarray:
         peak = np.unravel_index(saliency.argmax(), saliency.shape)
         return glowing(self._view(x, peak), _slices(saliency, peak))
-
-    def view_with_masks(self, x: np.ndarray, masks: Sequence[np.ndarray]) -> list[np.ndarray]:
-        axis = int(np.argmin(x.shape[:3]))
-        foreground = np.moveaxis(masks[0] > 0, axis, 0)
-        index = foreground.sum(axis=(1, 2)).argmax()
-        image, *masks = (np.rot90(each.take(index, axis)) for each in (x[..., :1], *masks))
-        return [as_rgb(stretched(image, 2)), *masks]
 
 
 def _slices(volume: np.ndarray, voxel: Any) -> np.ndarray:

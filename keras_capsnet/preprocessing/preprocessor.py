@@ -107,8 +107,8 @@ class Preprocessor(ABC):
     is_shown_as_is: ClassVar[bool] = False
     #: The classes in the report's style sheet that suit the views.
     view_style: ClassVar[str] = ""
-    #: What a reader must know about `view_with_masks`.
-    masks_caption: ClassVar[str] = ""
+    #: Whether a sample needs a plot with axes, since its view tells too little.
+    is_plotted: ClassVar[bool] = False
 
     @abstractmethod
     def view(self, inputs: np.ndarray) -> np.ndarray:
@@ -117,10 +117,6 @@ class Preprocessor(ABC):
     def view_saliency(self, x: np.ndarray, saliency: np.ndarray) -> np.ndarray:
         """Return the view of one input under its saliency map, which runs from 0 to 1."""
         return glowing(self.view(x), saliency)
-
-    def view_with_masks(self, x: np.ndarray, masks: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return a view of one sample, and then the part of each mask that lies over it."""
-        return [self.view(x), *masks]
 
     @classmethod
     def describe_size(cls, size: Sequence[int | None]) -> str:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from keras_capsnet.utils.arguments import ROUTERS
+
 #: The name of the digits that come with the package.
 SAMPLE = "mnist-sample"
 
@@ -86,6 +88,17 @@ def _function(value: Any) -> str:
     return f"{_absolute(file)}:{name}"
 
 
+def _router(value: Any) -> str:
+    """Return a name, FILE.py:CLASS in a form that holds from any folder, or an object in words."""
+    if isinstance(value, str):
+        return value if value in ROUTERS else _function(value)
+    if isinstance(value, type) or not hasattr(value, "get_config"):
+        raise TypeError("A router is a layer.")
+    of_any_layer = ("name", "trainable", "dtype")
+    own = (f"{name}={x}" for name, x in value.get_config().items() if name not in of_any_layer)
+    return f"{type(value).__name__}({', '.join(own)})".removesuffix("()")
+
+
 def _names(value: Any) -> list[str]:
     return [] if isinstance(value, str) else [str(name) for name in value]
 
@@ -116,6 +129,11 @@ PATH = Kind("PATH", "a path", _absolute)
 NAME_OR_PATH = Kind("NAME|PATH", "a name or a path", _name_or_path)
 FUNCTION = Kind(
     "FILE.py:FUNCTION", "a function that builds a model, or FILE.py:FUNCTION", _function
+)
+ROUTER = Kind(
+    "{" + ",".join(ROUTERS) + ",FILE.py:CLASS}",
+    f"one of {', '.join(ROUTERS)}, FILE.py:CLASS or a router",
+    _router,
 )
 NAMES = Kind("NAME", "a list of names", _names, bool)
 #: A flag without a value. It has a negative form too.

@@ -13,7 +13,7 @@ from typing import Any
 
 from keras_capsnet.recipe import kinds
 from keras_capsnet.recipe.kinds import COUNT, NATURAL, NON_NEGATIVE, POSITIVE, SWITCH, Kind
-from keras_capsnet.utils.arguments import ALGORITHMS, PIXEL_SCALES, ROUTERS
+from keras_capsnet.utils.arguments import ALGORITHMS, PIXEL_SCALES
 
 #: How much the paper lets the reconstruction error count in the loss.
 PAPER_WEIGHT = 0.0005
@@ -202,15 +202,14 @@ class ModelRecipe:
         SWITCH, "train a plain CNN of the same size in the place of the capsules", False
     )
     routings: int = _argument("routings", COUNT, "routing iterations")
-    router: str = _argument(
-        "router", kinds.choice(ROUTERS), "the routing algorithm: dynamic is the paper's"
-    )
+    router: str = _argument("router", kinds.ROUTER, "the routing algorithm: dynamic is the paper's")
     no_decoder: bool = _flag(SWITCH, "train without reconstruction", rule="the preset's")
     reconstruction_weight: float = _argument(
         "reconstruction_weight", NON_NEGATIVE, "the weight of the reconstruction loss"
     )
     conv_filters: int = _argument("conv_filters", COUNT, "filters in the first convolution")
     primary_types: int = _argument("primary_types", COUNT, "primary capsules at each position")
+    capsule_dim: int = _argument("capsule_dim", COUNT, "values in each class capsule")
     share_weights: bool = _argument(
         "share_weights", SWITCH, "use one matrix for each class, for very many classes"
     )
@@ -306,6 +305,9 @@ class ScheduleRecipe:
     )
     tensorboard: bool = _flag(SWITCH, "write TensorBoard logs into the run", False, is_free=True)
     no_report: bool = _flag(SWITCH, "do not write report.html", False, is_free=True)
+    no_test: bool = _flag(
+        SWITCH, "stop at the validation metric, without test, export or report", False, is_free=True
+    )
     #: The learning rate follows a "cosine", or the "paper"'s exponential decay.
     decay: str = "paper"
     #: The share of the steps in which the learning rate climbs to the top of its cosine.

@@ -23,8 +23,8 @@ from keras_capsnet.report.drawing import (
 )
 from keras_capsnet.report.views import viewed
 
-# The colours span at least this share of an even coupling, so that noise looks pale.
-_LEAST_REACH = 0.2
+# The colours span at least this share of an even coupling, so that rounding errors stay pale.
+_LEAST_REACH = 1e-3
 
 
 class Routing(NamedTuple):

@@ -67,10 +67,10 @@ def listed(model: Classifier, chosen: np.ndarray) -> str:
     return ", ".join(names[i] for i in np.flatnonzero(chosen)) or "none"
 
 
-def literal(name: object) -> str:
+def literal(name: object, longest: int = _LONGEST_NAME) -> str:
     """Return a class name, shortened, that Matplotlib will not read as mathematics."""
     text = "".join(c if c.isprintable() else " " for c in str(name))
-    text = text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 8]}…{text[-7:]}"
+    text = text if len(text) <= longest else f"{text[: longest - 8]}…{text[-7:]}"
     return text.replace("$", r"\$")
 
 

@@ -20,6 +20,7 @@ from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.inputs import batches_of_files
 from keras_capsnet.trainer.evaluation.new_files import find_samples
 from keras_capsnet.trainer.experiments import compare as comparing
+from keras_capsnet.trainer.experiments.grid import Vary
 from keras_capsnet.trainer.opening import requested
 from keras_capsnet.trainer.request import DATA_FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
@@ -51,7 +52,8 @@ def train(
         callbacks: Keras callbacks. They see each fold, and the last model, as one training.
         recipe: The `recipe` of another run, to repeat it. Flags replace its fields.
         **flags: The command's other flags, such as `epochs=3` or `no_report=True`. `model` may be
-            a function that builds a model from `input_shape` and `num_classes`.
+            a function that builds a model from `input_shape` and `num_classes`, and `router` an
+            object.
 
     Returns:
         The run, with its `model`, `metrics`, `history` and `path`.
@@ -68,25 +70,31 @@ def compare(
     *,
     runs: Sequence[AnyPath | Run] = (),
     out: AnyPath | None = None,
+    seeds: int | None = None,
+    vary: Vary = (),
     **flags: Any,
 ) -> dict[str, Any]:
     """Compare capsules with their rivals, as `keras-capsnet compare` does.
 
     Args:
         dataset: As for `train`. The capsule model and each rival are trained on it.
-        runs: In the place of that, finished runs. The others are compared with the first.
+        runs: In the place of that, finished runs. Those that differ only in their seed are pooled.
         out: The folder for the runs, the page and the tables. The same call goes on there.
+        seeds: How many runs each row gets. By default 3, or as many as those in `out` have.
+        vary: Values for some flags, such as `{"router": [MyRouter(), "dynamic"]}`. Each
+            combination is a row.
         **flags: Those of `train`.
 
     Returns:
-        What comparison.json holds. Its `models` have a `name`, `parameters`, `seconds` and
-        `accuracy`, and all but the first a `difference_interval` and a `conclusion`.
+        What comparison.json holds. Its `models` have a `name`, `parameters`, `step_ms`, the
+        `accuracies` of the seeds and their mean `accuracy`. All but the first have a
+        `difference_interval`, a `conclusion` and a `winner`, which may be `None`.
     """
 
     paths = [Path(x).expanduser() if isinstance(x, str | os.PathLike) else x.path for x in runs]
-    return comparing.compare(Request(dataset=dataset, **flags), paths, Path(out) if out else None)[
-        0
-    ]
+    request = Request(dataset=dataset, **flags)
+    results, _ = comparing.compare(request, paths, Path(out) if out else None, seeds, vary)
+    return results
 
 
 def open_run(path: AnyPath) -> Run:

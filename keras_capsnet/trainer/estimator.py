@@ -99,4 +99,4 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-_UNUSED = ("folds", "test_split", "window", "classes", "masks", "tensorboard")
+_UNUSED = ("folds", "test_split", "window", "classes", "masks", "tensorboard", "no_test")

@@ -63,7 +63,10 @@ def requested(request: Request) -> Manifest:
     selection = request.recipe.data
     if is_manifest(Path(selection.dataset)):
         request.refuse("A manifest is followed as it is: drop", *LAYOUT_FLAGS)
-    manifest = select(open_dataset(selection, request.arrays), selection)
+    key = ("manifest", repr(selection))
+    if request.memo.get(key) is None:
+        request.memo[key] = select(open_dataset(selection, request.arrays), selection)
+    manifest: Manifest = request.memo[key]
     if request.arrays is not None or "catalog" in manifest.table:
         request.refuse("This data has no files or tables: drop", "pattern", *TABLE_FLAGS)
     task_of(manifest).check(manifest, request)

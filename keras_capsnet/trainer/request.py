@@ -49,6 +49,9 @@ class Request:
         #: What only Python can give, and a run cannot store.
         self.arrays = flags["dataset"] if isinstance(flags.get("dataset"), tuple) else None
         self.build = flags["model"] if callable(flags.get("model")) else None
+        self.router = flags["router"] if hasattr(flags.get("router"), "get_config") else None
+        #: The data that has been listed and decoded, which the runs of a comparison share.
+        self.memo: dict[Any, Any] = {}
         flags.update({"dataset": kinds.ARRAYS} if self.arrays is not None else {})
         self.given: dict[str, Any] = {}
         for name, value in flags.items():
@@ -60,7 +63,7 @@ class Request:
         #: What the flags change: the given recipe, the named preset, or `None` if the data decides.
         self.base = recipe or RECIPES.get(self.given.get("preset", ""))
         #: Whether the base is another run's recipe, in which nothing is left to the data.
-        self.repeats = recipe is not None
+        self.repeats = self._has_recipe = recipe is not None
 
     def with_flags(self, **flags: Any) -> "Request":
         """Return this request with more values, which are not checked."""
@@ -73,6 +76,15 @@ class Request:
         changed = copy.copy(self)
         changed.base, changed.repeats = recipe, True
         return changed
+
+    def as_passed(self) -> dict[str, Any]:
+        """Return the given flags, with the objects that only Python can give."""
+        objects = {"dataset": self.arrays, "model": self.build, "router": self.router}
+        return self.given | {name: each for name, each in objects.items() if each is not None}
+
+    def command(self) -> dict[str, Any] | None:
+        """Return the flags with which `train` would do the same, unless a recipe adds to them."""
+        return None if self._has_recipe else self.given
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return a flag's value if it was given."""
@@ -112,6 +124,7 @@ class Request:
             self.refuse(f"The router {get('router')} makes one pass: drop", "routings")
         if get("folds"):
             self.refuse("With `folds`, every sample is tested once: drop", "test_split")
+            self.refuse("With `folds`, every sample is tested: drop", "no_test")
         if get("init_from"):
             self.refuse("`init_from` brings its own model: drop", "preset")
         self._require_one_network()
@@ -124,8 +137,7 @@ class Request:
         get = self.get
         data = self.recipe.data
         if get("model"):
-            ours = ("backbone", "init_from", "no_decoder", *ARGUMENTS)
-            self.refuse("`model` builds the whole network: drop", *ours)
+            self.refuse("`model` builds the whole network: drop", "backbone", "init_from")
             if data.crop:
                 raise UserError("`model` takes whole images: choose a `preset` that does not crop.")
         if get("backbone"):
@@ -144,8 +156,18 @@ class Request:
             raise UserError(f"{reason} {', '.join(given)}.")
 
 
+def spelt(name: str) -> str:
+    """Return the flag for the name of a setting."""
+    return "--" + name.replace("_", "-")
+
+
+def opposite(name: str) -> str:
+    """Return the flag that turns a switch off."""
+    return spelt(name.removeprefix("no_") if name.startswith("no_") else f"no_{name}")
+
+
 def _binding(name: str, value: Any) -> Any:
     """Return as much of a flag's value as a resumed run must keep. A function's file may move."""
-    if name == "model":
-        return value.rpartition(":")[2]
+    if name in ("model", "router") and isinstance(value, str):
+        return value.rpartition(".py:")[2]
     return None if FLAGS[name].is_free else value

@@ -12,6 +12,7 @@ _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
+    **{"±": r"$\pm$", "°": r"$^\circ$"},
 }
 
 
@@ -39,12 +40,29 @@ def as_markdown(rows: Rows) -> str:
     return header + "|---" * len(rows[0]) + "|\n" + "".join(body)
 
 
-def as_latex(rows: Rows) -> str:
-    """Return a table whose first row is its header. It needs no package."""
-    plain = ([_one_line(cell).translate(str.maketrans(_LATEX)) for cell in row] for row in rows)
-    header, *body = (" & ".join(row) + " \\\\\n" for row in plain)
-    columns = "l" + "r" * (len(rows[0]) - 1)
-    return f"\\begin{{tabular}}{{{columns}}}\n{header}\\hline\n{''.join(body)}\\end{{tabular}}\n"
+def as_latex(*tables: Rows) -> str:
+    """Return tables of one width, each below its header, as one that fills a column of text.
+
+    It needs no package. The first cells wrap, and all is set in the size of footnotes.
+    """
+    lines = []
+    for header, *body in tables:
+        rows = [" & ".join(map(_latex_cell, row)) + r" \\" for row in (header, *body)]
+        lines += [r"\hline", rows[0], r"\hline", *rows[1:]]
+    columns = r"@{}p{0.3\linewidth}@{\extracolsep{\fill}}" + "r" * (len(tables[0][0]) - 1) + "@{}"
+    start = r"{\footnotesize\setlength{\tabcolsep}{2pt}\noindent\begin{tabular*}{\linewidth}"
+    return "\n".join([f"{start}{{{columns}}}", *lines, r"\hline", r"\end{tabular*}}", ""])
+
+
+def _latex_cell(cell: str) -> str:
+    """A long word may be broken anywhere, and a minus is no hyphen."""
+    words = []
+    for word in cell.split():
+        letters = [_LATEX.get(letter, letter) for letter in word]
+        is_number = re.fullmatch(r"[-+][\d.]+", word)
+        gap = r"\allowbreak{}" if len(word) > 18 else ""
+        words.append(f"${word}$" if is_number else gap.join(letters))
+    return " ".join(words)
 
 
 def _one_line(cell: str) -> str:

@@ -3,7 +3,12 @@
 import csv
 import io
 import json
+import re
+import runpy
 import shutil
+import subprocess
+from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -14,8 +19,11 @@ from sklearn import metrics
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.trainer.data import loader
+from keras_capsnet.trainer.evaluation.predictions import read_outcomes
 from keras_capsnet.trainer.experiments import robustness
-from keras_capsnet.trainer.metrics.intervals import paired_difference
+from keras_capsnet.trainer.experiments.attacks import Attacker
 from keras_capsnet.utils.text import as_csv, as_latex, as_markdown
 
 SMALL = {"conv_filters": 4, "primary_types": 2, "epochs": 1, "epoch_steps": 25, "batch_size": 16}
@@ -65,35 +73,42 @@ def test_every_figure_follows_from_the_predictions(flags, data, tmp_path):
         assert run.metrics["calibration_error"] == pytest.approx(np.abs(gaps).sum() / len(rows))
 
 
-@pytest.mark.parametrize("groups", [None, 12, 40])
-@pytest.mark.parametrize("skill", [0.5, 2.5])
-def test_the_interval_of_equal_models_holds_zero_19_times_in_20(groups, skill, rng):
-    """Samples and groups are hard for both models, and each model has good and bad groups."""
-    held = []
-    for _ in range(1000):
-        group_of = np.arange(400) if groups is None else rng.integers(groups, size=400)
-        shared = skill + rng.normal(size=400) + rng.normal(size=400)[group_of]
-        right = (
-            shared + 0.7 * rng.normal(size=(2, 400))[:, group_of] + rng.logistic(size=(2, 400)) > 0
-        )
-        found = paired_difference(*right.astype(float), group_of)
-        held.append(found.low <= 0 <= found.high)
-    assert 0.93 <= np.mean(held) <= 0.97
-
-
-def test_a_real_difference_is_found_with_its_sign():
-    found = paired_difference(
-        1.0 * (np.arange(200) % 10 > 0), 1.0 * (np.arange(200) % 10 > 2), np.arange(200)
-    )
-    assert found.low < found.mean == pytest.approx(-0.2) and found.high < -0.1
-
-
 def test_tables_keep_names_as_text():
     rows = [["model", "a"], ["=x|$_\\input{a}&<b>", "-1.50"]]
     assert as_csv(rows).splitlines()[1] == "'=x|$_\\input{a}&<b>,-1.50"
     assert as_markdown(rows).splitlines()[2] == r"| =x\|\$\_\\input{a}\&\<b\> | -1.50 |"
-    expected = r"=x\textbar{}\$\_\textbackslash{}input\{a\}\&\textless{}b\textgreater{} & -1.50 \\"
-    assert expected in as_latex(rows).splitlines()
+    cell = r"=x\textbar{}\$\_\textbackslash{}input\{a\}\&\textless{}b\textgreater{}"
+    assert cell + r" & $-1.50$ \\" in as_latex(rows).splitlines()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_table_compiles_and_fits_a_column(tmp_path):
+    name = "router=Sharpened_with_a_long_name, routings=3 & <more> 50%"
+    result = [["model", "accuracy, %", "difference", "95% interval"]]
+    result += [[name, "100.00 ± 10.00", "-10.00", "-13.2 to +17.8"]]
+    cost = [["model", "turned 45°", "FGSM 8/255", "PGD 8/255"], [name, *["18,215,568"] * 3]]
+    start = r"\documentclass[twocolumn]{article}\begin{document}"
+    (tmp_path / "a.tex").write_text(start + as_latex(result, cost) + r"\end{document}")
+    command = ["pdflatex", "-halt-on-error", "a.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Overfull" not in done.stdout
+
+
+@pytest.mark.parametrize("steps", [1, 10])
+@pytest.mark.parametrize("scale", [1, 1e-4])
+def test_an_attack_breaks_just_the_answers_that_can_be_broken(steps, scale, rng):
+    """In a linear model, a change of ε lowers the lead by up to ε times the weights' norm."""
+    weights = rng.normal(size=(16, 2)).astype("float32")
+    layers = [keras.Input((4, 4, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
+    (linear := keras.Sequential(layers)).set_weights([weights, -weights.sum(axis=0) / 2])
+    short = keras.layers.Rescaling(scale)(keras.ops.softmax(linear.outputs[0]))
+    x = rng.uniform(0.2, 0.8, (100, 4, 4, 1)).astype("float32")
+    gap = weights[:, 1] - weights[:, 0]
+    lead = (x.reshape(100, 16) - 0.5) @ gap
+    attacker = Attacker(Classifier(linear.inputs[0], short))
+    stands = attacker.withstood(x, np.column_stack([lead < 0, lead > 0]), 0.03, steps)
+    assert stands.tolist() == np.flatnonzero(np.abs(lead) > 0.03 * np.abs(gap).sum()).tolist()
+    assert 20 < len(stands) < 80
 
 
 def test_the_changes_move_a_dot_as_they_say():
@@ -120,7 +135,7 @@ def test_comparing_trains_the_rivals_alike_and_takes_finished_runs(data, cli, tm
     with pytest.raises(ZeroDivisionError):  # As if the comparison had been stopped there.
         kc.train(path, out=out / "plain-cnn", baseline=True, callbacks=[Crash()], **SMALL)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
-    found = cli("compare", "--dataset", path, "--out", out, "--json", *flags).json()
+    found = cli("compare", "--dataset", path, "--out", out, "--json", "--seeds=1", *flags).json()
     capsules, cnn, once = models = found["models"]
     runs = [kc.open_run(out / each["name"]) for each in models]
     assert [each["accuracy"] for each in models] == [x.metrics["test_accuracy"] for x in runs]
@@ -131,6 +146,7 @@ def test_comparing_trains_the_rivals_alike_and_takes_finished_runs(data, cli, tm
     assert low < once["accuracy"] - capsules["accuracy"] < high
     unturned = found["robustness"]["changes"]["turned by degrees"]["accuracy"]
     assert [unturned[each["name"]][0] for each in models] == [each["accuracy"] for each in models]
+    assert once["winner"] is None and "No verdict" in once["conclusion"]
     assert json.loads((out / "comparison.json").read_text()) == found
 
     shutil.copytree(out / "plain-cnn", other := tmp_path / "<i>=&cnn")
@@ -177,12 +193,114 @@ def test_test_samples_are_known_by_their_content(data, tmp_path):
         kc.compare(runs=[tmp_path / "all", tmp_path / "other"], out=tmp_path / "out")
 
 
+ROUTER = """
+import keras_capsnet as kc
+
+class Even(kc.routers.Router):
+    def iterate(self, u_hat, rules):
+        yield rules.activate(rules.even * u_hat.total()), rules.even
+"""
+
+
+@pytest.mark.long
+def test_a_grid_with_a_router_of_ones_own_grows_and_is_pooled(rng, cli, tmp_path, monkeypatch):
+    np.savez(path := tmp_path / "data.npz", x=rng.normal(size=(40, 24)), y=np.arange(40) % 2)
+    (tmp_path / "mine.py").write_text(ROUTER)
+    own, out = f"{tmp_path / 'mine.py'}:Even", tmp_path / "out"
+    monkeypatch.setattr(loader, "load", load := mock.Mock(wraps=loader.load))
+    flags = ["--dataset", path, "--epochs=1", "--epoch-steps=3", "--conv-filters=2", "--seed=4"]
+    first = cli("compare", *flags, "--vary", f"router={own}", "--seeds=2", "--out", out, "--json")
+    mine, cnn = first.json()["models"]
+    assert load.call_count == 1
+    assert (mine["name"], mine["seeds"], cnn["name"]) == ("router=Even", [4, 5], "plain-cnn")
+    assert mine["accuracy"] == pytest.approx(np.mean(mine["accuracies"])) and mine["step_ms"] > 0
+    assert "±" in (out / "comparison.md").read_text("utf-8")
+
+    assert "--router" in cli("compare", "--out", out, status=2).err
+    both = f"router={own},self"
+    unlike = ("--vary", both, "--vary", "split-seed=1")
+    cli("compare", "--vary", f"router={own}", "--conv-filters=4", "--out", out, status=2)
+    assert "--router" in cli("compare", *unlike, "--out", out, status=2).err
+    more = cli("compare", "--vary", both, "--out", out, "--json").json()["models"]
+    assert [each["name"] for each in more] == ["router=Even", "router=self", "plain-cnn"]
+    assert more[0]["accuracies"] == mine["accuracies"]
+
+    keras.saving.get_custom_objects().pop("Even")
+    names = ("router=Even", "plain-cnn", "router=Even-seed-2", "plain-cnn-seed-2")
+    pooled = kc.compare(runs=[out / name for name in names], out=tmp_path / "pooled")["models"]
+    assert [each["accuracies"] for each in pooled] == [mine["accuracies"], cnn["accuracies"]]
+    assert pooled[1]["difference_interval"] == cnn["difference_interval"]
+    refusal = cli("evaluate", out / names[0], status=2).err
+    assert "your own Even. Give --router" in refusal and len(refusal) < 300
+    cli("evaluate", out / names[0], "--router", own)
+
+
+@pytest.mark.long
+def test_rows_may_be_objects_but_must_share_their_test(rng, tmp_path):
+    data = rng.normal(size=(40, 24)), np.arange(40) % 2
+    flags = {"epochs": 1, "epoch_steps": 2, "conv_filters": 2, "seeds": 1, "capsule_dim": 4}
+    vary = {"router": [kc.routers.Cosine(sharpness=3)], "split_seed": [0, 1]}
+    with pytest.raises(UserError, match="different samples"):
+        kc.compare(data, out=tmp_path, vary=vary, **flags)
+    row, _ = kc.compare(data, out=tmp_path, vary=vary | {"split_seed": [0]}, **flags)["models"]
+    assert re.fullmatch(r"router=Cosine\(sharpness=3.0\), split-seed=0", row["name"])
+    layer = kc.open_run(next(tmp_path.glob("router=*"))).model.class_capsules
+    assert (layer.router.sharpness, layer.dim_capsule) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        (["routings"], "FLAG=A,B"),
+        (["routing=1,2"], "routing"),
+        (["seed=1,2"], "`seeds`"),
+        (["routings=1,x"], "whole number"),
+        (["flip=maybe"], "True or False"),
+        (["shift=1", "shift=2"], "twice"),
+        ({"shift": 1}, "list of values"),
+    ],
+)
+def test_a_wrong_grid_is_refused_before_anything_is_written(vary, message, tmp_path):
+    with pytest.raises((UserError, TypeError), match=message):
+        kc.compare(out=tmp_path / "out", vary=vary)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_false_alarm_on_a_healthy_case_counts(tmp_path):
+    for name, healthy in (("calm", ""), ("alarmed", "0")):
+        rows = ["a,a,,1,1,1,0.8", f"b,b,,0,0,1,{healthy}"]
+        text = "\n".join(["file,group,fold,truth,label,dice_0,dice_1", *rows])
+        (tmp_path / name).write_text(text)
+    assert read_outcomes(tmp_path / "calm").values.tolist() == [0.8, 1]
+    assert read_outcomes(tmp_path / "alarmed").values.tolist() == [0.8, 0]
+
+
+@pytest.mark.long
+def test_a_run_can_stop_before_its_test_and_be_tested_later(data, cli, tmp_path):
+    run = kc.train(data, out=tmp_path, no_test=True, **SMALL)
+    assert run.metrics["validation_accuracy"] == run.history["val_accuracy"][-1]
+    assert not any("test" in name for name in run.metrics)
+    assert not any(map(Path.exists, (run.predictions_file, run.report_file, run.saved_models)))
+    with pytest.raises(UserError, match="not tested"):
+        kc.compare(runs=[run, run], out=tmp_path / "out")
+    tested = kc.train(data, out=tmp_path, resume=True, no_test=False, no_report=True)
+    assert tested.metrics["steps"] == 25 and tested.metrics["test"]["samples"] == 60
+
+
+@pytest.mark.slow
+def test_the_example_of_a_search_tests_only_its_winner(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "search.py"))
+    run = example["search"](trials=2, epochs=1, epoch_steps=3, conv_filters=2, no_report=True)
+    assert list(tmp_path.rglob("predictions.csv")) == [tmp_path / run.predictions_file]
+
+
 @pytest.mark.slow
 def test_on_a_backbone_the_features_are_computed_once(data, caplog, tmp_path):
     layers = [keras.Input((14, 14, 1)), keras.layers.Flatten(), keras.layers.Dense(32, "relu")]
     keras.Sequential(layers).save(backbone := tmp_path / "small.keras")
     caplog.set_level("INFO", "keras_capsnet")
-    found = kc.compare(data, out=tmp_path / "out", backbone=backbone, folds=2, epochs=2)
+    found = kc.compare(data, out=tmp_path / "out", backbone=backbone, folds=2, epochs=2, seeds=2)
     assert caplog.text.count("Computed the features") == 1
     probe = found["models"][-1]
     assert (probe["name"], probe["parameters"]) == ("linear-probe", 33 * 3) and probe[
@@ -194,7 +312,7 @@ def test_on_a_backbone_the_features_are_computed_once(data, caplog, tmp_path):
 @pytest.mark.slow
 def test_segmenters_are_compared_by_dice(rng, tmp_path):
     x = rng.integers(256, size=(20, 16, 16), dtype="uint8")
-    found = kc.compare((x, x > 127), out=tmp_path / "out", **{**SMALL, "epoch_steps": 3})
+    found = kc.compare((x, x > 127), out=tmp_path / "out", seeds=1, **{**SMALL, "epoch_steps": 3})
     dice = kc.open_run(tmp_path / "out" / "plain-cnn").metrics["test"]["dice"]
     assert found["models"][1]["dice"] == pytest.approx(dice)
 

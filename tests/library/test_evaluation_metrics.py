@@ -98,9 +98,10 @@ def test_dice_and_iou_are_those_of_scikit_learn(rng):
     assert figures["classes"][4]["dice"] is None
 
 
-def test_the_interval_is_students_and_counts_groups_once(rng):
-    values = rng.uniform(0.6, 0.9, 12)
-    expected = stats.t.interval(0.95, 11, values.mean(), stats.sem(values))
-    assert mean_interval(values[:, None], np.arange(12)) == pytest.approx(expected)
-    assert mean_interval(values.repeat(5)[:, None], np.arange(60) // 5) == pytest.approx(expected)
-    assert mean_interval(values[:, None], np.zeros(12)) is None
+def test_the_interval_of_a_mean_counts_groups_once(rng):
+    values = 1.0 * (np.arange(40) < 30)
+    half = 0.5 + 1 / 40  # Of values that are 0 or 1, it is Jeffreys's.
+    expected = pytest.approx(stats.beta(30 + half, 10 + half).interval(0.95), abs=0.005)
+    assert mean_interval(values[:, None], np.arange(40)) == expected
+    assert mean_interval(values.repeat(5)[:, None], np.arange(200) // 5) == expected
+    assert mean_interval(values[:, None], np.zeros(40)) is None

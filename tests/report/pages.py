@@ -35,4 +35,8 @@ def assert_fits_a_phone(browser, path):
     assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 0)")
     heights = "return [...document.querySelectorAll('tr')].map(row => row.offsetHeight)"
     assert max(browser.execute_script(heights)) < 60
+    cut_off = (
+        "return [...document.querySelectorAll('table')].filter(x => x.offsetWidth > 288).length"
+    )
+    assert browser.execute_script(cut_off) == 0
     assert browser.get_log("browser") == []

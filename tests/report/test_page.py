@@ -28,7 +28,7 @@ def run(digits, no_export, tmp_path_factory):
 
 def test_every_run_has_a_page_and_names_stay_text(run):
     texts = figure_texts(run / "report.html")
-    assert texts.keys() - {"mistakes"} == {
+    assert texts.keys() - {"mistakes", "maps"} == {
         *("reconstructions", "dimensions", "couplings", "confusion-matrix", "roc", "filters"),
         *("precision-recall", "margin_loss", "reconstruction_error", "accuracy"),
     }
@@ -44,6 +44,20 @@ def test_the_page_says_what_was_trained_and_how_it_went(run):
     assert f"reconstruction error is {metrics['reconstruction_error']:.1f}" in text
     assert "weight of 0.0005, as in the paper" in text
     assert "Routing did little here." in text
+    assert f"The mean AUC is {metrics['test']['auc']:.3f}" in text
+    assert "The loss was the margin loss, plus 0.0005 times" in text
+    assert "CapsuleLayer 3 capsules of 16 values, squash, router dynamic, 3 iteration(s)" in text
+    assert text.index("It gets") < text.index("It was trained on")
+
+
+@pytest.mark.long
+def test_the_pages_command_repeats_the_run(run, monkeypatch, tmp_path):
+    (command,) = re.findall(
+        r"<pre>keras-capsnet (.*)</pre>", (run / "report.html").read_text("utf-8")
+    )
+    monkeypatch.chdir(run.parent)
+    assert main([*command.split(), "--no-report", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "predictions.csv").read_bytes() == (run / "predictions.csv").read_bytes()
 
 
 @pytest.mark.skipif(not shutil.which("rsvg-convert"), reason="needs rsvg-convert")
@@ -96,6 +110,13 @@ def test_in_a_browser_the_sliders_change_the_image(run, browser):
     slider.send_keys("\ue010")
     buttons[1].click()
     assert len(set(images())) == 1 and images()[0] != before[0]  # No offset carries over.
+
+    sample = browser.find_element("css selector", ".sample button")
+    place = sample.rect
+    sample.click()
+    assert browser.find_element("css selector", "dialog img").size["width"] > 300
+    browser.find_element("css selector", "dialog").click()
+    assert sample.rect == place
 
     links = browser.find_elements("css selector", "a[download]")
     assert all(link.get_attribute("href").startswith("data:image/svg") for link in links)

@@ -55,8 +55,8 @@ _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.De
 def run_command(options: Namespace) -> None:
     """Run the command that `options` name, with the settings among them as its request."""
     request = Request(**{name: value for name, value in vars(options).items() if name in FLAGS})
-    if options.command not in ("train", "compare") and request.get("model"):
-        own_model.imported(request.get("model"))
+    if options.command not in ("train", "compare"):
+        own_model.import_code(request)
     try:
         globals()[options.command](options, request)
     except (MemoryError, tf.errors.ResourceExhaustedError):
@@ -129,7 +129,9 @@ def _require_apart(options: Namespace) -> None:
 
 def compare(options: Namespace, request: Request) -> None:
     with _resumable():
-        results, out = comparing.compare(request, options.runs, options.out)
+        results, out = comparing.compare(
+            request, options.runs, options.out, options.seeds, options.vary
+        )
     print(_json(results) if options.json else tables.describe_comparison(results, out))
 
 

@@ -13,7 +13,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.recipe import PRESETS, Recipe, kinds
 from keras_capsnet.recipe.parts import flags_of
 from keras_capsnet.trainer.experiments.table import EXPERIMENTS
-from keras_capsnet.trainer.request import DATA_FLAGS, FLAGS, TABLE_FLAGS
+from keras_capsnet.trainer.request import DATA_FLAGS, FLAGS, TABLE_FLAGS, opposite, spelt
 from keras_capsnet.version import __version__
 
 _RUN = "a run folder, a .keras file, or compact:mnist for the pretrained digit model"
@@ -29,6 +29,7 @@ _OTHER_FLAGS = (
     "sheet",
     "to",
     "value_range",
+    "vary",
 )
 
 # The flags of `train` that most people need. The others are in --help-all.
@@ -80,15 +81,6 @@ def build_parser() -> argparse.ArgumentParser:
     }.items():
         add_flags(commands.add_parser(name, help=add_flags.__doc__, description=add_flags.__doc__))
     return parser
-
-
-def spelt(name: str) -> str:
-    """Return the flag for the name of a setting."""
-    return "--" + name.replace("_", "-")
-
-
-def _opposite(name: str) -> str:
-    return spelt(name.removeprefix("no_") if name.startswith("no_") else f"no_{name}")
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -156,6 +148,10 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     _add_path(parser, "runs", "RUN", "the others are compared with the first", nargs="*")
     text = "the folder for the runs, the page and the tables; the same command continues there"
     _add_path(parser, "--out", "DIR", f"{text} (default: runs/NAME-compared)")
+    text = "how many runs each row gets, with the seeds from --seed on (default: 3)"
+    parser.add_argument("--seeds", help=text, **_typed(kinds.COUNT))
+    text = "a row for each value of a flag of train, such as router=dynamic,em; may be repeated"
+    parser.add_argument("--vary", action="append", default=[], metavar="FLAG=A,B", help=text)
     _add_json(parser)
     for name in FLAGS:
         _add_setting(parser, name, is_shown=name in _COMMON and name != "baseline")
@@ -218,6 +214,8 @@ def _add_run(
     _add_path(parser, name, "RUN", text, nargs=nargs)
     text = "as given to train, if that file registers classes that the model has"
     parser.add_argument("--model", help=text, **_typed(kinds.FUNCTION))
+    text = "as given to train, for a router of your own"
+    parser.add_argument("--router", help=text, type=_parsing(kinds.ROUTER), metavar="FILE.py:CLASS")
 
 
 def _add_path(
@@ -249,7 +247,7 @@ def _add_setting(parser: Any, name: str, default: str = "", is_shown: bool = Tru
     names = [spelt(name)]
     options: dict[str, Any]
     if flag.kind is kinds.SWITCH:
-        names.append(_opposite(name))
+        names.append(opposite(name))
         options = {"action": _Switch, "nargs": 0}
     elif flag.kind is kinds.NAMES:
         options = {"nargs": "+", "metavar": flag.kind.placeholder}
@@ -292,7 +290,7 @@ def in_flags(message: str) -> str:
         if name not in FLAGS and name not in _OTHER_FLAGS:
             return match[0]
         if value in (None, "True", "False"):
-            return _opposite(name) if value == "False" else spelt(name)
+            return opposite(name) if value == "False" else spelt(name)
         value = re.sub(r"^\[(\d+), (\d+)\]$", r"\1x\2", value)
         return f'{spelt(name)} "{value}"' if re.search("[*{]", value) else f"{spelt(name)} {value}"
 

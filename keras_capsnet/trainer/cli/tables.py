@@ -12,7 +12,7 @@ from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.trainer.cli import classification, segmentation
 from keras_capsnet.trainer.cli.columns import table
 from keras_capsnet.trainer.data.manifest import describe_left_out
-from keras_capsnet.trainer.report.comparison import table_of
+from keras_capsnet.trainer.report.comparison import tables_of
 from keras_capsnet.trainer.runs.folder import Run
 
 # The module with a test's `summary` and `details`, by the first of these metrics that it has.
@@ -58,6 +58,10 @@ def describe_data(found: Mapping[str, Any]) -> str:
 def describe_run(run: Run) -> str:
     """Give a finished run's test metrics, and where its files are."""
     metrics = run.metrics
+    if "test" not in metrics:
+        validated = {name: x for name, x in metrics.items() if name.startswith("validation_") and x}
+        lines = [f"{name.replace('_', ' ').capitalize()}: {x:.4f}" for name, x in validated.items()]
+        return "\n".join([*lines, f"Run folder: {run.path}", "To test it, resume it with --test."])
     headline = _headline(metrics["test"])
     lines = _BY_HEADLINE[headline].summary(metrics["test"])
     if metrics.get("folds"):
@@ -89,9 +93,9 @@ def _headline(test: Mapping[str, Any]) -> str:
 
 def describe_comparison(results: Mapping[str, Any], out: Path) -> str:
     """Lay out what `compare` returns."""
-    header, *rows = table_of(results)
+    tables = "\n\n".join(table(header, rows) for header, *rows in tables_of(results))
     conclusions = [each["conclusion"] for each in results["models"][1:]]
-    return "\n".join([table(header, rows), "", *conclusions, f"Report: {out / 'report.html'}"])
+    return "\n".join([tables, "", *conclusions, f"Report: {out / 'report.html'}"])
 
 
 def describe_experiment(results: Mapping[str, Any]) -> str:

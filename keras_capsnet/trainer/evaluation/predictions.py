@@ -22,7 +22,7 @@ class Outcomes(NamedTuple):
     #: Each sample's file and truth.
     samples: list[tuple[str, str]]
     groups: np.ndarray
-    #: Each sample's value of the metric `headline`, which may be NaN.
+    #: Each sample's value of the metric `headline`, from 0 to 1.
     values: np.ndarray
     headline: str
 

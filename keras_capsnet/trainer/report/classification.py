@@ -5,17 +5,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet import report
 from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.head import pretrained_in
+from keras_capsnet.preprocessing import viewer_for
 from keras_capsnet.recipe import PAPER_WEIGHT
 from keras_capsnet.report import capsules
 from keras_capsnet.report.answers import MISTAKES, worst_rows
 from keras_capsnet.report.drawing import NotApplicable, listed
+from keras_capsnet.report.samples import maps_figure, signal_figure
 from keras_capsnet.report.views import heated, viewed
-from keras_capsnet.saliency import explain
+from keras_capsnet.saliency import default_method, explain
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.metrics.classification import as_truth
 from keras_capsnet.trainer.report import findings
@@ -24,6 +27,12 @@ from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.rendering import write_page
 
 _EXAMPLES = 10
+
+# The most mistakes that get a plot of their own.
+_PLOTTED = 12
+
+#: Saliency maps, by the row of their sample.
+Maps = dict[int, np.ndarray]
 
 # The sliders get no further example if their images would then take up more than this.
 _SLIDER_BYTES = 1_400_000
@@ -43,8 +52,11 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
     rows, truth = _examples(evaluated)
     x = _inputs(evaluated, rows)
     wrong = worst_rows(model, scores, samples.labels)
-    worst = wrong[:MISTAKES] if len(wrong) else rows[:1]
+    shown = _shown_mistakes(evaluated, wrong)
+    worst = shown if len(shown) else rows[:1]
     x_worst = _inputs(evaluated, worst)
+    right = rows[~np.isin(rows, wrong)][: 2 if pretrained_in(model) else 4]
+    maps = _saliency_maps(evaluated, right, shown)
     write_page(
         path,
         "classification.html",
@@ -54,12 +66,12 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
         confusions=findings.commonest_confusions(evaluation),
         confusion=report.confusion_matrix(*findings.readable_matrix(evaluation)),
         mistakes=_part(report.worst_mistakes, model, x_worst, samples.labels[worst], scores[worst]),
-        shown_mistakes=_answered(evaluated, worst, x_worst),
+        shown_mistakes=_answered(evaluated, shown, maps),
         roc=_part(report.roc_curves, scores, samples.labels, names),
         precision=_part(report.precision_recall_curves, scores, samples.labels, names),
-        maps=_part(_saliency_maps, evaluated, rows, wrong),
+        maps=_part(_maps_section, evaluated, right, maps),
         filters=_Part() if pretrained_in(model) else _part(report.feature_maps, model, x[0]),
-        first=_answered(evaluated, rows[:1], x)[0],
+        first=_answered(evaluated, rows[:1], {})[0],
         highest=sorted(zip(scores[rows[0]], names, strict=True), reverse=True)[:5],
         overlap=overlapping and _overlap_section(overlapping),
         **_capsule_sections(model, x, truth),
@@ -94,42 +106,75 @@ def _inputs(evaluated: Evaluated, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([x for x, _ in batches.as_numpy_iterator()])
 
 
-def _answered(evaluated: Evaluated, rows: np.ndarray, x: np.ndarray) -> list[dict[str, Any]]:
-    """Return what traces some test samples: each one's view, name, truth, answer and score."""
+def _shown_mistakes(evaluated: Evaluated, wrong: np.ndarray) -> np.ndarray:
+    """Return the worst mistakes of each kind: the first of each, then the second, and so on."""
+    kinds = pd.Series(_truths_and_answers(evaluated, wrong), dtype=object)
+    commonest = kinds.map(kinds.value_counts())
+    order = np.lexsort((-commonest, kinds.groupby(kinds).cumcount()))
+    is_plotted = viewer_for(evaluated.model.contract).is_plotted
+    return wrong[np.sort(order[: _PLOTTED if is_plotted else MISTAKES])]
+
+
+def _truths_and_answers(evaluated: Evaluated, rows: np.ndarray) -> list[tuple[str, str]]:
     _, model, samples, scores, _, _ = evaluated
-    names = samples.names
     truth = as_truth(samples.labels[rows], model.num_classes)
-    answers = np.asarray(model.present(scores[rows]))
-    return [
-        {
-            "image": viewed(model.contract, x[i]),
-            "file": names[row],
-            "truth": listed(model, truth[i]),
-            "answer": listed(model, answers[i]),
-            "score": scores[row].max(),
-        }
-        for i, row in enumerate(rows)
-    ]
+    answers = np.asarray(model.present(scores))[rows]
+    return [(listed(model, a), listed(model, b)) for a, b in zip(truth, answers, strict=True)]
 
 
-def _saliency_maps(evaluated: Evaluated, examples: np.ndarray, wrong: np.ndarray) -> dict[str, Any]:
-    """Return a few right and wrong answers, each with its map."""
+def _answered(evaluated: Evaluated, rows: np.ndarray, maps: Maps) -> list[dict[str, Any]]:
+    """Return what traces some test samples: each one's view, map, name, truth, answer and score."""
+    _, model, samples, scores, _, _ = evaluated
+    contract = model.contract
+    names = samples.names
+    inputs = _inputs(evaluated, rows) if len(rows) else ()
+    found = []
+    for row, x, (truth, answer) in zip(
+        rows, inputs, _truths_and_answers(evaluated, rows), strict=True
+    ):
+        each = {"file": names[row], "truth": truth, "answer": answer, "score": scores[row].max()}
+        if viewer_for(contract).is_plotted:
+            each |= {"plot": signal_figure(contract, x, maps.get(row)), "map": row in maps}
+        else:
+            views = [
+                viewed(contract, x),
+                *([heated(contract, x, maps[row])] if row in maps else []),
+            ]
+            each |= {"views": views, "map": row in maps}
+        found.append(each)
+    return found
+
+
+def _saliency_maps(evaluated: Evaluated, right: np.ndarray, wrong: np.ndarray) -> Maps:
+    """Return the map of each of these rows that the model was tested on. A backbone gets a few."""
     model = evaluated.model
-    if model.contract.kind == "tokens":
-        raise NotApplicable("Token numbers cannot be faded, which a saliency map needs.")
-    count = 2 if pretrained_in(model) else 4
-    right = examples[~np.isin(examples, wrong)]
+    if model.contract.kind == "tokens":  # They cannot be faded.
+        return {}
     if evaluated.rows is not None:
         wrong = wrong[np.isin(wrong, evaluated.rows)]
-    found = {}
-    for title, rows in {"right": right[:count], "wrong": wrong[:count]}.items():
-        if len(rows):
-            x = _inputs(evaluated, rows)
-            maps = explain(model, x, evaluated.scores[rows].argmax(axis=1))
-            found[title] = _answered(evaluated, rows, x)
-            for i, answered in enumerate(found[title]):
-                answered["map"] = heated(model.contract, x[i], maps[i])
-    return found
+    rows = np.concatenate([right, wrong[:2] if default_method(model) == "occlusion" else wrong])
+    if not len(rows):
+        return {}
+    maps = explain(model, _inputs(evaluated, rows), evaluated.scores[rows].argmax(axis=1))
+    return dict(zip(rows.tolist(), maps, strict=True))
+
+
+def _maps_section(evaluated: Evaluated, right: np.ndarray, maps: Maps) -> dict[str, Any]:
+    if not maps:
+        raise NotApplicable("There are no maps.")
+    model = evaluated.model
+    figure = None
+    if not viewer_for(model.contract).is_plotted:  # Each plot can be saved by itself.
+        rows = np.array(list(maps)[:8])
+        titles = [f"{truth}\n→ {answer}" for truth, answer in _truths_and_answers(evaluated, rows)]
+        figure = maps_figure(
+            model.contract, _inputs(evaluated, rows), [maps[x] for x in rows], titles
+        )
+    return {
+        "method": default_method(model),
+        "right": _answered(evaluated, right, maps),
+        "figure": figure,
+    }
 
 
 def _capsule_sections(model: Classifier, x: np.ndarray, truth: np.ndarray) -> dict[str, Any]:

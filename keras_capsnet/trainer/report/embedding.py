@@ -38,11 +38,6 @@ def thumbnail_url(rgb: np.ndarray, side: int = LARGEST_SIDE) -> str:
     return _image_url(image, "png" if max(image.size) <= 40 else "jpeg")
 
 
-def png_url(rgb: np.ndarray) -> str:
-    """Return an image from 0 to 1 at its own size, without loss."""
-    return _image_url(as_image(rgb, max(rgb.shape)), "png")
-
-
 def _image_url(image: Image.Image, form: str) -> str:
     content = io.BytesIO()
     image.save(content, form, quality=90)

@@ -19,8 +19,14 @@ class Origin(NamedTuple):
     trained_on: str = ""
     #: The numbers of training and validation samples.
     sizes: tuple[int, int] = (0, 0)
+    #: With folds, those numbers for each fold's model.
+    fold_sizes: tuple[Sequence[int], Sequence[int]] = ((), ())
+    #: The share of the samples that were held out for the test.
+    test_share: float = 0.0
     #: The name of the test data, if that is not held out from `trained_on`.
     tested_on: str = ""
+    #: What else a reader must know about the test data.
+    about_test: str = ""
     folds: int = 0
     history: Mapping[str, Sequence[float]] = {}
     #: Whether the data came with its test split.
@@ -31,6 +37,8 @@ class Origin(NamedTuple):
     versions: Mapping[str, str] = {}
     #: What a user's function gave to `compile`.
     compiled: Mapping[str, Any] = {}
+    #: The command that repeats its run, if there is one.
+    command: str = ""
 
 
 class Evaluated(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from keras_capsnet.layers.routed import Routed
-from keras_capsnet.models.capsnet import CapsuleModel
+from keras_capsnet.models.capsnet import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.head import parameters_learned, pretrained_in
 from keras_capsnet.preprocessing import viewer_for
@@ -15,6 +15,8 @@ from keras_capsnet.report.drawing import mosaic_figure
 from keras_capsnet.trainer.report import embedding
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.findings import notes_on
+from keras_capsnet.trainer.report.method import layers_of
+from keras_capsnet.utils.arguments import ONE_PASS_ROUTERS
 from keras_capsnet.utils.atomic import replacing
 
 #: What a page is known by: a line of `frame.html`, or one of an earlier release's style sheet.
@@ -29,11 +31,11 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters.update(
     figure_url=embedding.figure_url,
     thumbnail_url=embedding.thumbnail_url,
-    png_url=embedding.png_url,
     mosaic=mosaic_figure,
     commas="{:,}".format,
     last_part=lambda name: Path(name).name,
 )
+TEMPLATES.globals.update(one_pass_routers=ONE_PASS_ROUTERS, is_on_patches=False)
 
 
 def write_page(path: Path, template: str, evaluated: Evaluated, **parts: Any) -> None:
@@ -45,7 +47,7 @@ def write_page(path: Path, template: str, evaluated: Evaluated, **parts: Any) ->
     for name in curve_names(origin.history):
         own = {key: x for key, x in origin.history.items() if key in (name, f"val_{name}")}
         curves[name] = learning_curves(own, frozen_epochs)
-    notes = notes_on(evaluated.evaluation)
+    notes = [*filter(None, [origin.about_test]), *notes_on(evaluated.evaluation)]
     if not origin.tested_on:
         notes += origin.metrics.get("notes", ())
     viewer = viewer_for(model.contract)
@@ -77,4 +79,8 @@ def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:
         "classes": model.num_classes,
         "objects": model.objects,
         "headline": model.task.headline,
+        "loss": "the margin loss" if isinstance(model, CapsuleModel) else model.task.loss_in_words,
+        "layers": layers_of(model),
+        "decoder": layers_of(model.decoder) if has_decoder(model) else [],
+        "reconstruction_weight": getattr(model, "reconstruction_weight", 0),
     }

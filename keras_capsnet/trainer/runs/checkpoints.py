@@ -34,6 +34,8 @@ class Progress:
     totals: dict[str, float] = field(default_factory=dict)
     #: Once fine-tuning has begun, the number of epochs before it.
     frozen_epochs: int = 0
+    #: The median time of the latest steps, in milliseconds.
+    step_ms: float | None = None
 
     def best_epoch(self) -> int:
         """Return the epoch with the best validation figure. The lower loss settles a tie."""

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsnet.errors import UserError
-from keras_capsnet.models.backbones import INSTALL_HUB, is_hub_missing
+from keras_capsnet.models.backbones import INSTALL_HUB, is_hub_missing, own_class_problem
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.classifier import Classifier
@@ -51,6 +51,8 @@ class RunConfig:
     versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     #: What a user's function gave to `compile`.
     compiled: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    #: The flags that were given, if one command with those repeats the run.
+    command: Mapping[str, Any] | None = None
 
     @property
     def contract(self) -> InputContract:
@@ -67,9 +69,9 @@ class RunConfig:
             if is_hub_missing(error):
                 raise UserError(f"This run has a KerasHub backbone. {INSTALL_HUB}") from None
             raise UserError(
-                f"Keras {keras.__version__} cannot build the model in config.json. Install the "
-                "versions that the file lists, or newer, and import any classes of your own. "
-                f"{str(error).splitlines()[-1]}"
+                own_class_problem(error)
+                or f"Keras {keras.__version__} cannot build the model in config.json. Install the "
+                f"versions that the file lists, or newer. {str(error).splitlines()[-1][:300]}"
             ) from None
 
     @classmethod
@@ -82,7 +84,7 @@ class RunConfig:
                 fields = {name: stored["settings"][name] for name in Recipe().fields()}
                 parts = {name: stored[name] for name in _PARTS}
                 parts |= {name: stored.get(name, {}) for name in ("versions", "compiled")}
-                return cls(Recipe().replace(**fields), **parts)
+                return cls(Recipe().replace(**fields), command=stored.get("command"), **parts)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged: {error!r}") from None
         raise UserError(
@@ -100,7 +102,7 @@ class RunConfig:
                 "python": platform.python_version(),
             },
             "settings": self.recipe.fields(),
-            **{name: getattr(self, name) for name in (*_PARTS, "compiled")},
+            **{name: getattr(self, name) for name in (*_PARTS, "compiled", "command")},
         }
         write_json(path, stored)
 

@@ -175,12 +175,12 @@ class Run:
         return legacy.with_contract(read_model(self.model_file), config.data, config.model)
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        test = dict(metrics["test"])
-        if len(test["classes"]) > _MAX_DENSE_CLASSES and not test["multi_label"]:
+        test = dict(metrics.get("test", {}))
+        if len(test.get("classes", ())) > _MAX_DENSE_CLASSES and not test["multi_label"]:
             matrix = np.array(test.pop("confusion_matrix"))
             cells = np.column_stack([np.argwhere(matrix), matrix[matrix > 0]])
             test["confusion_cells"] = cells.tolist()
-        write_json(self.metrics_file, {**metrics, "test": test})
+        write_json(self.metrics_file, {**metrics, "test": test} if test else metrics)
 
     def write_start(self, model: Classifier) -> None:
         with replacing(self.start_file) as draft, draft.open("wb") as file:

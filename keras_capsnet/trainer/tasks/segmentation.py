@@ -22,7 +22,7 @@ from keras_capsnet.preprocessing.formats.masks import mask_name, values_of, writ
 from keras_capsnet.preprocessing.resampling import resampled_classes
 from keras_capsnet.recipe.parts import AugmentRecipe, DataRecipe, Recipe
 from keras_capsnet.recipe.presets import RECIPES
-from keras_capsnet.report.masks import overlays
+from keras_capsnet.report.masks import overlay
 from keras_capsnet.trainer.data import loader
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
@@ -49,7 +49,7 @@ _BATCH_PIXELS = 100_000
 
 _UNUSED_FLAGS = (
     *("preset", "backbone", "init_from", "class_weights", "cut_out", "reflect"),
-    *("reconstruction_weight", "share_weights", "scale_primary", "class_bias"),
+    *("reconstruction_weight", "share_weights", "scale_primary", "class_bias", "capsule_dim"),
 )
 
 # What the capsule U-Net gets for the flags that were left open.
@@ -171,7 +171,8 @@ class Segmentation(Task):
         if dice.columns.empty:
             return None
         classes = [name.removeprefix("dice_") for name in dice]
-        return case_dice(dice.replace("", "nan").to_numpy(float), classes)
+        # A healthy case that is left clear is wholly right, so a false alarm there counts.
+        return np.nan_to_num(case_dice(dice.replace("", "nan").to_numpy(float), classes), nan=1)
 
     def test_selection(self, selection: DataRecipe, trained: DataRecipe) -> DataRecipe:
         masks = selection.masks or ANY_MASKS
@@ -190,7 +191,7 @@ class Segmentation(Task):
 
     def view(self, contract: InputContract, samples: Samples, rows: np.ndarray) -> np.ndarray:
         patches = zip(*samples.read(rows), strict=True)
-        return np.stack([overlays(x, [mask])[1] for x, mask in patches])
+        return np.stack([overlay(x, mask) for x, mask in patches])
 
     def predict(
         self, model: Any, files: Sequence[str], options: PredictOptions

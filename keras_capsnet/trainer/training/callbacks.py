@@ -2,7 +2,9 @@
 
 import logging
 import math
+import statistics
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,6 +35,7 @@ class ProgressTracker(keras.callbacks.Callback):
         self.progress, self.batches, self.epochs = progress, batches, epochs
         self._is_shared = replicas > 1
         self._clock = time.monotonic()
+        self._step_seconds: deque[float] = deque(maxlen=1000)
 
     def on_train_begin(self, logs: Any = None) -> None:
         progress = self.progress
@@ -55,12 +58,16 @@ class ProgressTracker(keras.callbacks.Callback):
         for name, value in as_numbers(logs).items():
             if name != "f1":  # It is no mean over samples, and would not add up across a stop.
                 progress.totals[name] = totals.get(name, 0) + value * samples
-        self._count_time()
+        seconds = self._count_time()
+        if batch >= self.model.steps_per_execution:  # An epoch's first call warms up.
+            self._step_seconds.append(seconds / taken)
         self._bar.set_postfix_str(_describe(self._with_errors(self._means())), refresh=False)
         self._bar.update(taken)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._bar.close()
+        if self._step_seconds:
+            self.progress.step_ms = round(1000 * statistics.median(self._step_seconds), 2)
 
     def close_epoch(self, validation: Mapping[str, float]) -> dict[str, float]:
         """Add a row to the history, and return it."""
@@ -77,9 +84,10 @@ class ProgressTracker(keras.callbacks.Callback):
         log.info(f"Epoch {epoch}/{self.epochs}, {progress.seconds:.0f} s: {_describe(values)}")
         return values
 
-    def _count_time(self) -> None:
+    def _count_time(self) -> float:
         then, self._clock = self._clock, time.monotonic()
         self.progress.seconds += self._clock - then
+        return self._clock - then
 
     def _samples_seen(self) -> int:
         return min(self.progress.step_in_epoch * self.batches.batch_size, self.batches.length)

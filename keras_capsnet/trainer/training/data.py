@@ -72,6 +72,10 @@ class Prepared:
             lines.append(f"Left out: {describe_left_out(manifest.left_out)}.")
         return "\n".join(lines + self.notes())
 
+    def test_content(self) -> list[int]:
+        """Two data sets may have the same test samples, or only the same names for them."""
+        return list(self.dataset.marks.digests[self.manifest.is_tested])
+
     def kept_together(self) -> str:
         """Say in one sentence which samples no split parts, if there are any."""
         manifest = self.manifest
@@ -106,9 +110,20 @@ def prepare(
     splitting = _splitting(request, manifest)
     selection = replace(request.recipe.data, **splitting)
     preset, contract = task.choose(request, manifest, base)
-    dataset = task.load(manifest, contract, selection.skip_unreadable)
-    dataset = dataset.following(split(dataset, selection, past or TrainedOn()))
+    origin = request.recipe.model.init_from
+    key = ("samples", repr(selection), contract, origin)
+    if key not in request.memo:
+        dataset = task.load(manifest, contract, selection.skip_unreadable)
+        request.memo[key] = dataset.following(split(dataset, selection, past or TrainedOn()))
+    dataset = request.memo[key]
     recipe = task.fit_recipe(preset, request, dataset, contract).replace(**splitting)
+    # A request that repeats this recipe states all that the data has decided here.
+    *size, channels = contract.shape
+    decided = replace(contract, shape=(*size, recipe.data.channels or channels))
+    request.memo["samples", repr(recipe.data), decided, origin] = dataset
+    request.memo["manifest", repr(recipe.data)] = request.memo.get(
+        ("manifest", repr(request.recipe.data))
+    )
     if recipe.schedule.patience:
         recipe = recipe.replace(keep_best=True)
     return Prepared(recipe, dataset, contract)
@@ -133,7 +148,7 @@ def _splitting(request: Request, manifest: Manifest) -> dict[str, Any]:
     # A handful of samples calibrates nothing. In a scene, a held-out block costs its surroundings.
     share = selection.validation_split
     is_given = "validation_split" in request.given or request.repeats
-    is_wanted = is_given or schedule.needs_validation or schedule.patience
+    is_wanted = is_given or schedule.needs_validation or schedule.patience or schedule.no_test
     count = np.sum(manifest["given"] == "train") * (1 - request.get("test_split", 0))
     is_few = share * count < FEWEST_SAMPLES and task_of(manifest).needs_many_to_validate(manifest)
     is_scene = len(manifest.shared("start")) > 1

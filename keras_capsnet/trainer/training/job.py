@@ -2,7 +2,7 @@
 
 import importlib.util
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,7 @@ from keras_capsnet.trainer.training.core import Context, Trained
 from keras_capsnet.trainer.training.features import frozen_features
 from keras_capsnet.trainer.training.folds import cross_validate
 from keras_capsnet.trainer.training.resolve import Job, resolve, resolve_again
-from keras_capsnet.trainer.training.results import Tested, write_results
+from keras_capsnet.trainer.training.results import Tested, decoder_size, write_results
 from keras_capsnet.utils.atomic import require_utf8
 from keras_capsnet.utils.outputs import require_outside
 from keras_capsnet.utils.recording import recorded_warnings
@@ -48,10 +48,11 @@ def train(
     callbacks: Sequence[Any] = (),
     features: Path | None = None,
     exports: bool = True,
+    check: Callable[[Job], None] | None = None,
 ) -> Job:
     """Train in the folder `run`. Of several workers, only the chief writes there.
 
-    Runs on one backbone may share a folder of `features`.
+    Runs on one backbone may share a folder of `features`. `check` may refuse the job.
     """
     run.features = features or run.features
     require_utf8(run.path)
@@ -65,6 +66,8 @@ def train(
     with recorded_warnings() as data_warnings:
         job = resolve(request) if is_new else resolve_again(request, run)
     _require_possible(job.recipe, cluster)  # The data may have folds of its own.
+    if check:
+        check(job)
     if is_new and cluster.is_chief:
         require_outside(run.path, data_folders(job.recipe.data, job.data.manifest))
     _announce(job)
@@ -76,7 +79,7 @@ def train(
             _require_resumable(run, job.recipe)
         if cluster.is_chief:
             _make_room(run, job.recipe, is_new)
-            _record(run, job)
+            _record(run, job, request)
         trained, tested = _train_all(job, Context(run, cluster, callbacks, job.compiled))
         if cluster.is_chief:
             write_results(run, job, trained, tested, data_warnings, exports)
@@ -155,12 +158,13 @@ def _announce(job: Job) -> None:
     shape = "×".join(str(taken or stored) for taken, stored in sides)
     epochs = "epoch" if schedule.epochs == 1 else "epochs"
     reach = "that starts at" if "optimizer" in job.compiled else "of up to"
+    decoder = f", of which the decoder has {decoder_size(model):,}" if has_decoder(model) else ""
     log.info(data.describe())
     log.info(
         f"Data: {sizes}; {shape}; "
         f"{model.num_classes} {kind}: {some(map(repr, data.manifest.classes))}\n"
         f"Model: {network}, "
-        f"{model.count_params():,} parameters; {schedule.epochs} {epochs} in batches of "
+        f"{model.count_params():,} parameters{decoder}; {schedule.epochs} {epochs} in batches of "
         f"{schedule.batch_size}, at a learning rate {reach} {schedule.learning_rate:.2g}, "
         f"in {recipe.model.precision}"
     )
@@ -174,11 +178,14 @@ def _announce(job: Job) -> None:
 
 
 def _may_go_further(run: Run, recipe: Recipe) -> bool:
-    before = run.recipe.schedule
     now = recipe.schedule
-    lengths = ("epochs", "stop_at", "fine_tune", "fine_tune_epochs")
     was_called_off = run.metrics["epochs"] < now.epochs and not (now.stop_at or now.patience)
-    return was_called_off or any(getattr(before, name) != getattr(now, name) for name in lengths)
+    return was_called_off or _lengths(run.recipe) != _lengths(recipe)
+
+
+def _lengths(recipe: Recipe) -> tuple[Any, ...]:
+    schedule = recipe.schedule
+    return schedule.epochs, schedule.stop_at, schedule.fine_tune, schedule.fine_tune_epochs
 
 
 def _require_resumable(run: Run, recipe: Recipe) -> None:
@@ -200,17 +207,21 @@ def _require_resumable(run: Run, recipe: Recipe) -> None:
             raise UserError(f"{each.path} has begun fine-tuning. Raise `fine_tune_epochs` instead.")
 
 
-def _record(run: Run, job: Job) -> None:
+def _record(run: Run, job: Job, request: Request) -> None:
     """Write all that resuming and evaluating need, apart from the data."""
     recipe = job.recipe
     manifest = job.data.manifest
     chosen = job.recipe.model
     if job.past is None:
-        config = replace(run.config, recipe=recipe, data=record_of(run).updated(manifest))
+        before = run.config
+        is_unbroken = _lengths(before.recipe) == _lengths(recipe)
+        config = replace(before, recipe=recipe, data=record_of(run).updated(manifest))
+        config = config if is_unbroken else replace(config, command=None)
     else:
         is_needed = chosen.baseline or chosen.backbone or chosen.model or manifest.folds
         keeps_start = bool(is_needed or job.data.task.keeps_start)
         config = RunConfig(recipe, job.fingerprint, Record.facts_of(manifest), {}, keeps_start)
+        config = replace(config, command=request.command())
     replace(config, model=job.model.get_config(), compiled=job.compiled).write(run.config_file)
     if config.keeps_start and not run.start_file.exists():
         run.write_start(job.model)

@@ -1,5 +1,6 @@
 """The model that a user's function builds, in the place of a preset's."""
 
+import inspect
 import json
 import runpy
 import sys
@@ -13,33 +14,77 @@ import keras
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.layers.normalization import ChannelScale
+from keras_capsnet.layers.routed import copy_router
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.recipe import Recipe
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.request import ARGUMENTS, Request
 from keras_capsnet.trainer.runs.checkpoints import set_last_weights
 from keras_capsnet.trainer.runs.config import MODEL_CLASSES, model_from
 from keras_capsnet.trainer.tasks import task_of
 from keras_capsnet.trainer.training.own_compile import REGISTER, Compiled, compiled_of
 from keras_capsnet.utils.aliases import Shape
+from keras_capsnet.utils.arguments import ROUTERS
 
 #: Returns a model, given `input_shape` and `num_classes`.
-Build = Callable[[Shape, int], Any]
+Build = Callable[..., Any]
 
 
-def imported(place: str) -> Build:
-    """Run the file of FILE.py:FUNCTION, and return that function."""
+def imported(flag: str, place: str) -> Any:
+    """Run the file of FILE.py:NAME, and return that function or class."""
     file, _, name = place.rpartition(":")
-    if not file:
-        raise UserError(f"The recipe names only the function {name}. Give it again, as `model`.")
+    if not file or not name.isidentifier():
+        raise UserError(f"The recipe only names {place}. Give it again, as `{flag}`.")
     if not Path(file).is_file():
-        raise UserError(f"`model`: {file} does not exist.")
+        raise UserError(f"`{flag}`: {file} does not exist.")
     if (folder := str(Path(file).parent)) not in sys.path:
         sys.path.append(folder)  # For the modules beside it.
-    if not callable(function := runpy.run_path(file, run_name=Path(file).stem).get(name)):
-        raise UserError(f"`model`: {file} has no function {name!r}.")
-    return function
+    if not callable(found := runpy.run_path(file, run_name=Path(file).stem).get(name)):
+        raise UserError(f"`{flag}`: {file} has no function or class {name!r}.")
+    return found
+
+
+def import_code(request: Request) -> None:
+    """Run the files that the user has named, which may register classes of a stored model."""
+    if request.get("model") and not request.build:
+        imported("model", request.get("model"))
+    if request.get("router"):
+        router_of(request, request.get("router"))
+
+
+def router_of(request: Request, name: str | None) -> Any:
+    """Return a new router for a recipe's `name` of one. Keras can then load its class."""
+    if not name or name in ROUTERS:
+        return name
+    router = request.router
+    if router is None:
+        kind = imported("router", name)
+        if not (isinstance(kind, type) and issubclass(kind, keras.Layer)):
+            raise UserError(f"`router`: {name} is no subclass of kc.routers.Router.")
+        try:
+            router = kind()
+        except TypeError as error:
+            raise UserError(f"`router`: each argument needs a default. {error}") from None
+    keras.saving.get_custom_objects()[keras.saving.get_registered_name(type(router))] = type(router)
+    return copy_router(router)
+
+
+def with_flags(build: Build, request: Request) -> Build:
+    """Return `build` with the flags of the network that its signature names. Refuse the others."""
+    named = inspect.signature(build).parameters
+    ours = ("no_decoder", *ARGUMENTS)
+    others = (name for name in ours if name not in named)
+    request.refuse("`model` builds the whole network. Give it such arguments, or drop", *others)
+    fields = request.recipe.fields()
+    values = {x: fields[x] for x in ours if x in named and (x in request.given or fields[x])}
+
+    def built(shape: Shape, classes: int) -> Any:
+        router = {"router": router_of(request, values["router"])} if "router" in values else {}
+        return build(shape, classes, **values | router)
+
+    return built
 
 
 def own_model(

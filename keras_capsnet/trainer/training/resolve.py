@@ -22,8 +22,16 @@ from keras_capsnet.trainer.runs.provenance import inherited, record_of
 from keras_capsnet.trainer.training.base_model import base_model
 from keras_capsnet.trainer.training.data import Prepared, prepare
 from keras_capsnet.trainer.training.own_compile import Compiled, optimizer_flags
-from keras_capsnet.trainer.training.own_model import Build, imported, own_model
+from keras_capsnet.trainer.training.own_model import (
+    Build,
+    import_code,
+    imported,
+    own_model,
+    router_of,
+    with_flags,
+)
 from keras_capsnet.trainer.training.tokens import takes_tokens
+from keras_capsnet.utils.arguments import ROUTERS
 
 _OF_CAPSULES = ("routings", "router", "reconstruction_weight")
 
@@ -51,17 +59,18 @@ def resolve(request: Request) -> Job:
     """Decide all that a new run's `request` leaves open."""
     request.require_consistent()
     chosen = request.recipe.model
-    build = request.build or (imported(chosen.model) if chosen.model else None)
+    build = request.build or (imported("model", chosen.model) if chosen.model else None)
+    build = with_flags(build, request) if build else None
     manifest = requested(request)
     if build and takes_tokens(build, manifest):
         if manifest.shared("kind") != "signal":  # Sixteen tokens would make a square.
             request = request.with_flags(kind="signal")
             manifest = requested(request)
         manifest = manifest.assign(kind="tokens")
-    base = base_model(request.recipe, manifest)
+    base = base_model(_with_router(request.recipe, request), manifest)
     past = inherited(request.recipe)
     data = prepare(request, manifest, base, past)
-    for name in ("stop_at", "patience", "keep_best"):
+    for name in ("stop_at", "patience", "keep_best", "no_test"):
         if getattr(data.recipe.schedule, name) and not data.has_validation:
             raise UserError(f"`{name}` needs validation samples: raise `validation_split`.")
     _require_flags_used(request, data)
@@ -70,10 +79,12 @@ def resolve(request: Request) -> Job:
     if flags := optimizer_flags(compiled):
         request.refuse("`model` compiles its own optimizer: drop", *flags, "decay_steps")
         data = replace(data, recipe=data.recipe.replace(**flags))
-    model, found = _new_model(data, base, own)
+    model, found = _new_model(data, request, base, own)
     off = {name: False if FLAGS[name].kind is SWITCH else 0 for name in ARGUMENTS}
     rate = highest_rate(model, data.recipe.schedule)
     found = {**off, **found, "no_decoder": not has_decoder(model), "learning_rate": rate}
+    if not isinstance(found["router"], str | int):  # The user's function chose this object.
+        found["router"] = 0
     fields = data.recipe.fields()
     recipe = data.recipe.replace(**{name: x for name, x in found.items() if fields[name] is None})
     _store_contract(model, data)
@@ -117,34 +128,44 @@ def resolve_again(request: Request, run: Run) -> Job:
         raise UserError(f"`fine_tune` needs a `backbone`, and {run.path} has none.")
     if not request.get("dataset"):
         require_at_hand(selection)
-    if request.get("model") and not request.build:  # It may register classes that the model has.
-        imported(chosen.model)
-    manifest = record.manifest(selection, request.arrays)
-    if manifest is None:
-        raise UserError(
-            f"Cannot resume: {selection.dataset} does not hold the samples that {run.path} was "
-            "trained on, with their labels. Restore them, or start a new run with `init_from` and "
-            "another `out`."
-        )
-    data = Prepared(recipe, record.load(manifest), run.config.contract)
+    import_code(request)
+    config = run.config
+    key = ("stored", repr((config.data, selection)), config.contract)
+    if key not in request.memo:
+        manifest = record.manifest(selection, request.arrays)
+        if manifest is None:
+            raise UserError(
+                f"Cannot resume: {selection.dataset} does not hold the samples that {run.path} was "
+                "trained on, with their labels. Restore them, or start a new run with `init_from` "
+                "and another `out`."
+            )
+        request.memo[key] = record.load(manifest)
+    data = Prepared(recipe, request.memo[key], config.contract)
     if recipe.schedule.stop_at and not data.has_validation:
         raise UserError(f"`stop_at` needs validation samples, and {run.path} has none.")
-    model = _first_model(run, data)
+    model = _first_model(run, request, data)
     _store_contract(model, data)
     return Job(data, model, compiled=run.config.compiled)
 
 
 def _new_model(
-    data: Prepared, base: CapsNet | None, own: Classifier | None
+    data: Prepared, request: Request, base: CapsNet | None, own: Classifier | None
 ) -> tuple[Classifier, dict[str, Any]]:
     """Return the run's untrained model, and the flags that it was built with."""
     recipe = data.recipe
     shape = data.splits()["train"].sample_shape
     keras.utils.set_random_seed(recipe.schedule.seed)
-    return data.task.build(recipe, data.manifest, shape, base, own)
+    return data.task.build(
+        recipe if own else _with_router(recipe, request), data.manifest, shape, base, own
+    )
 
 
-def _first_model(run: Run, data: Prepared) -> Classifier:
+def _with_router(recipe: Recipe, request: Request) -> Recipe:
+    """Return a recipe to build from, with the router itself in the place of its name."""
+    return recipe.replace(router=router_of(request, recipe.model.router))
+
+
+def _first_model(run: Run, request: Request, data: Prepared) -> Classifier:
     """Return a stored run's model, as it was before its first step."""
     config = run.config
     chosen = data.recipe.model
@@ -154,7 +175,10 @@ def _first_model(run: Run, data: Prepared) -> Classifier:
         return run.starting_model()
     # It was stopped before it had stored any weights. Pretrained ones must be fetched again.
     recipe = data.recipe.replace(no_decoder=not config.model.get("decoder"))
-    model, _ = _new_model(replace(data, recipe=recipe), base_model(recipe, data.manifest), None)
+    if chosen.router and chosen.router not in ROUTERS and not request.get("router"):
+        raise UserError(f"{run.path} has a router of your own. Give `router` again.")
+    base = base_model(_with_router(recipe, request), data.manifest)
+    model, _ = _new_model(replace(data, recipe=recipe), request, base, None)
     return model
 
 

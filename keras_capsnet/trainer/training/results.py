@@ -9,7 +9,10 @@ import numpy as np
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.export.saved_model import export_saved_model
+from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.head import parameters_learned
+from keras_capsnet.recipe import Recipe
 from keras_capsnet.trainer.evaluation.predictions import write_predictions
 from keras_capsnet.trainer.evaluation.reporting import report_run
 from keras_capsnet.trainer.evaluation.scoring import (
@@ -53,8 +56,13 @@ def write_results(
     progress = trained.progress
     probabilities = None
     done = {"steps": progress.step, **(tested.metrics if tested else {})}
-    if run.model_file.exists() and all(run.metrics.get(name) == done[name] for name in done):
+    no_test = job.recipe.schedule.no_test
+    is_whole = run.model_file.exists() and (no_test or "test" in run.metrics)
+    if is_whole and all(run.metrics.get(name) == done[name] for name in done):
         return  # It was resumed, and had nothing left to train.
+    if no_test:
+        _write_untested(run, job, trained)
+        return
     calibrated_on = job.data.task.calibrate(trained.model, trained.splits.get("validation"))
     if tested is None:
         test = trained.splits["test"]
@@ -89,20 +97,48 @@ def _metrics(
     # With folds, the model that is kept has been trained on every sample.
     facts |= {} if job.recipe.data.folds else reconstruction_metrics(model, tested.samples)
     evaluation = {**model_metrics(model, tested.scores, tested.samples), **facts}
-    kept = progress.best_epoch() if job.recipe.schedule.keep_best else len(progress.history)
     return {
         "test_accuracy": evaluation["accuracy"],
-        "validation_accuracy": progress.history[kept - 1].get("val_accuracy"),
+        **_of_training(run, job, model, progress),
         **facts,
+        **tested.metrics,
+        "test": evaluation,
+    }
+
+
+def _write_untested(run: Run, job: Job, trained: Trained) -> None:
+    model = whole(job.model, trained.model)
+    for outdated in (run.report_file, run.predictions_file):
+        outdated.unlink(missing_ok=True)
+    run.write_history(trained.progress.history)
+    run.write_model(model)
+    run.write_metrics(_of_training(run, job, model, trained.progress))
+
+
+def _of_training(run: Run, job: Job, model: Classifier, progress: Progress) -> dict[str, Any]:
+    kept = progress.best_epoch() if job.recipe.schedule.keep_best else len(progress.history)
+    validated = ("accuracy", job.data.task.headline)
+    return {
+        **{f"validation_{x}": progress.history[kept - 1].get(f"val_{x}") for x in validated},
+        **parameter_counts(model, job.recipe),
         "train_seconds": round(progress.seconds, 1),
         "total_seconds": round(run.training_seconds + seconds_spent(run.features), 1),
+        "step_ms": progress.step_ms,
         "epochs": len(progress.history),
         "frozen_epochs": progress.frozen_epochs,
         "kept_epoch": kept,
         "steps": progress.step,
-        **tested.metrics,
-        "test": evaluation,
     }
+
+
+def parameter_counts(model: Classifier, recipe: Recipe) -> dict[str, int]:
+    """Count the parameters that a run learns."""
+    learned = parameters_learned(model, recipe.schedule.fine_tune)
+    return {"parameters": learned - decoder_size(model), "parameters_with_decoder": learned}
+
+
+def decoder_size(model: Classifier) -> int:
+    return int(model.decoder.count_params()) if has_decoder(model) and model.decoder else 0
 
 
 def _export(model: Classifier, run: Run) -> Path | None:

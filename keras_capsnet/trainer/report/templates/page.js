@@ -1,7 +1,24 @@
 // A chart's save link gets the chart's own data, which would otherwise be in the file twice.
-for (const chart of document.querySelectorAll(".chart")) {
+for (const chart of document.querySelectorAll(".chart, .plot:has(a)")) {
   chart.querySelector("a").href = chart.querySelector("img").src;
 }
+
+// A sample is enlarged in a dialog, so that nothing on the page moves.
+for (const button of document.querySelectorAll(".sample button")) {
+  button.addEventListener("click", () => {
+    const dialog = document.body.appendChild(document.createElement("dialog"));
+    dialog.append(...[...button.children, button.nextElementSibling].map(x => x.cloneNode(true)));
+    dialog.addEventListener("click", () => dialog.close());
+    dialog.addEventListener("close", () => dialog.remove());
+    dialog.showModal();
+  });
+}
+
+document.getElementById("kind-of-mistake")?.addEventListener("change", ({ target }) => {
+  for (const sample of document.querySelectorAll("#mistakes .sample")) {
+    sample.hidden = Boolean(target.value) && sample.dataset.kind !== target.value;
+  }
+});
 
 // Print what is folded away too.
 addEventListener("beforeprint", () => {

@@ -24,7 +24,7 @@ _UNSTORED = {
     **dict.fromkeys(("warp", "contrast", "brightness", "stop_at"), 0.0),
     **dict.fromkeys(("decay_steps", "weight_decay"), 0.0),
     **dict.fromkeys(("ignore_groups", "flip", "reflect", "scale_primary", "class_bias"), False),
-    **dict.fromkeys(("keep_best", "fine_tune", "no_report"), False),
+    **dict.fromkeys(("keep_best", "fine_tune", "no_report", "no_test"), False),
     **{"classes": [], "test_pairs": 1, "router": "dynamic", "backbone_pixels": "auto"},
     **{"fine_tune_epochs": 3, "fine_tune_rate": 2e-5, "optimizer": "adam", "rate_factor": 1.0},
 }
@@ -43,6 +43,7 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
         "baseline": preset != settings["preset"],
         "crop": _CROPS.get(preset, 0),
     }
+    unstored["capsule_dim"] = config["model"].get("capsule_dim", 16 if unstored["baseline"] else 0)
     if version == 1:
         unstored["scene"] = _SCENES_OF_1.get(preset, "")
         unstored["decay"] = "cosine" if preset in _WARM_UPS_OF_COSINES_OF_1 else "paper"
