@@ -43,7 +43,7 @@ def main() -> None:
         flags = {"data_dir": options.eth80, "ignore_groups": not are_new, "validation_split": 0}
         print(
             describe_comparison(
-                kc.compare(table, out=options.out / name, **flags), options.out / name
+                kc.compare(table, out=options.out / name, seeds=1, **flags), options.out / name
             )
         )
 

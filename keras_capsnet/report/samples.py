@@ -13,7 +13,7 @@ from keras_capsnet.preprocessing import viewer_for
 from keras_capsnet.preprocessing.colours import GLOW, glowing
 from keras_capsnet.report.drawing import literal, new_figure
 
-_GLOWING = LinearSegmentedColormap.from_list("glow", [(*GLOW, 0), (*GLOW, 0.8)])
+_GLOWING = LinearSegmentedColormap.from_list("glow", ["white", tuple(GLOW)])
 
 # A signal's plot shows no more channels.
 _MOST_CHANNELS = 4

@@ -29,6 +29,9 @@ DATA_FLAGS = (
 #: The flags that are arguments of `CapsNet`, and its names for them.
 ARGUMENTS = {name: flag.argument for name, flag in FLAGS.items() if flag.argument}
 
+#: The flags that a plain CNN has no use for.
+OF_CAPSULES = ("routings", "router", "reconstruction_weight")
+
 # The flags that mean nothing without another.
 _NEEDS = {
     "freeze": "init_from",
@@ -84,7 +87,10 @@ class Request:
 
     def command(self) -> dict[str, Any] | None:
         """Return the flags with which `train` would do the same, unless a recipe adds to them."""
-        return None if self._has_recipe else self.given
+        unused = OF_CAPSULES if self.get("baseline") else ()
+        return (
+            None if self._has_recipe else {k: x for k, x in self.given.items() if k not in unused}
+        )
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return a flag's value if it was given."""

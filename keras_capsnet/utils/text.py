@@ -48,8 +48,9 @@ def as_latex(*tables: Rows) -> str:
     lines = []
     for header, *body in tables:
         rows = [" & ".join(map(_latex_cell, row)) + r" \\" for row in (header, *body)]
+        rows = [rf"\raggedright {row}" for row in rows]
         lines += [r"\hline", rows[0], r"\hline", *rows[1:]]
-    columns = r"@{}p{0.3\linewidth}@{\extracolsep{\fill}}" + "r" * (len(tables[0][0]) - 1) + "@{}"
+    columns = r"@{}p{0.26\linewidth}@{\extracolsep{\fill}}" + "r" * (len(tables[0][0]) - 1) + "@{}"
     start = r"{\footnotesize\setlength{\tabcolsep}{2pt}\noindent\begin{tabular*}{\linewidth}"
     return "\n".join([f"{start}{{{columns}}}", *lines, r"\hline", r"\end{tabular*}}", ""])
 
@@ -60,8 +61,10 @@ def _latex_cell(cell: str) -> str:
     for word in cell.split():
         letters = [_LATEX.get(letter, letter) for letter in word]
         is_number = re.fullmatch(r"[-+][\d.]+", word)
-        gap = r"\allowbreak{}" if len(word) > 18 else ""
-        words.append(f"${word}$" if is_number else gap.join(letters))
+        gap = r"\allowbreak{}" if len(word) > 16 else ""
+        words.append(
+            f"${word}$" if is_number else gap.join(letters).replace("=", r"=\allowbreak{}")
+        )
     return " ".join(words)
 
 

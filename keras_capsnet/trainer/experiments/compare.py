@@ -116,7 +116,7 @@ def _all_but_the_seed(run: Run) -> str:
     config = run.config
     fields = {name: x for name, x in config.recipe.fields().items() if name not in _NO_PART}
     layers = re.sub(
-        r'(_\d+)?"|(?<=shared_object_id": )\d+', "", json.dumps([config.model, config.compiled])
+        r'_\d+(?=\w*")|(?<=shared_object_id": )\d+', "", json.dumps([config.model, config.compiled])
     )
     return repr((fields, config.data_fingerprint, layers))
 

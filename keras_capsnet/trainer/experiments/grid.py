@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import kinds
 from keras_capsnet.schedules import highest_rate
-from keras_capsnet.trainer.request import FLAGS, Request
+from keras_capsnet.trainer.request import FLAGS, OF_CAPSULES, Request
 from keras_capsnet.trainer.runs.files import reading, write_json
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.training import job
@@ -88,6 +88,8 @@ class Grid:
                 raise UserError(f"No folder can hold {some(lacking)} of {name}. Give that again.")
             if own and flags.get("router") in ONE_PASS_ROUTERS:
                 flags.pop("routings", None)
+            for flag in OF_CAPSULES if own.get("baseline") else ():
+                flags.pop(flag, None)
             requests[name] = Request(**flags)
             requests[name].memo = request.memo
             if not self.run(name).config_file.exists():
@@ -146,9 +148,9 @@ def _like(first: Job, request: Request) -> Request:
     # A rate that was chosen to suit the capsules is chosen again, to suit a rival.
     unset = recipe.replace(learning_rate=None)
     is_automatic = highest_rate(first.model, unset.schedule) == recipe.schedule.learning_rate
-    return request.based_on(unset if is_automatic else recipe).with_flags(
-        epochs=recipe.schedule.epochs
-    )
+    lengths = {name: getattr(recipe.schedule, name) for name in ("epochs", "epoch_steps")}
+    request = request.with_flags(**{name: x for name, x in lengths.items() if x})
+    return request.based_on(unset if is_automatic else recipe)
 
 
 def _require_same_test(name: str, first: Job, other: Job) -> None:

@@ -16,7 +16,7 @@ from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.schedules import highest_rate
 from keras_capsnet.trainer.data.groups import TrainedOn
 from keras_capsnet.trainer.opening import fingerprint, requested, require_at_hand
-from keras_capsnet.trainer.request import ARGUMENTS, FLAGS, Request
+from keras_capsnet.trainer.request import ARGUMENTS, FLAGS, OF_CAPSULES, Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.provenance import inherited, record_of
 from keras_capsnet.trainer.training.base_model import base_model
@@ -32,8 +32,6 @@ from keras_capsnet.trainer.training.own_model import (
 )
 from keras_capsnet.trainer.training.tokens import takes_tokens
 from keras_capsnet.utils.arguments import ROUTERS
-
-_OF_CAPSULES = ("routings", "router", "reconstruction_weight")
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ def _require_flags_used(request: Request, data: Prepared) -> None:
     if data.recipe.data.scene != "pairs":
         request.refuse("Only the presets for pairs take", "test_pairs")
     if data.recipe.model.baseline and not request.repeats:  # `compare` repeats its first model's.
-        request.refuse("A plain CNN has no routing and no decoder: drop", *_OF_CAPSULES)
+        request.refuse("A plain CNN has no routing and no decoder: drop", *OF_CAPSULES)
 
 
 def _own_model(data: Prepared, build: Build) -> tuple[Classifier, Compiled]:
