@@ -7,7 +7,19 @@ import keras
 from keras import ops
 
 from keras_capsnet.ops.grids import as_channels, spread
+from keras_capsnet.ops.signals import changes, own_steps, step_numbers
+from keras_capsnet.ops.vectors import widen
 from keras_capsnet.utils.aliases import Shape, Tensor
+
+# A deviation under this share of the usual one is rounding error, and is not magnified.
+_FAINTEST = 1e-5
+
+# Changes of over a thirtieth of a signal's deviation count by their logarithm.
+_MAGNIFICATION = 30
+
+# So small a weight keeps batch normalisation, by its epsilon, from magnifying sizes that are all
+# alike, as those of standardised signals are.
+_SIZE_WEIGHT = 0.01
 
 
 def resizing_layers(small: Shape, large: Shape, dtype: Any) -> list[keras.Layer]:
@@ -63,19 +75,23 @@ class AsChannels(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class Slopes(keras.layers.Layer):
-    """Adds each channel's change since the step before as a channel, which shows fine detail.
+    """Adds each channel's change since the step before as a channel. Stored models begin with it.
 
     It then lays every `fold` steps side by side. The next convolution so gets a wide view, without
     the wide, strided kernel that is slow on a CPU.
     """
 
+    VIEWS = 2
+
     def __init__(self, fold: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.fold = fold
 
+    def views(self, signals: Tensor) -> list[Tensor]:
+        return [signals, changes(signals, 1)]
+
     def call(self, inputs: Tensor) -> Tensor:
-        before = ops.concatenate([inputs[:, :1], inputs[:, :-1]], axis=1)
-        x = ops.concatenate([inputs, inputs - before], axis=-1)
+        x = ops.concatenate(self.views(inputs), axis=-1)
         if self.fold == 1:
             return x
         x = ops.pad(x, ((0, 0), (0, -x.shape[1] % self.fold), (0, 0)))
@@ -83,7 +99,42 @@ class Slopes(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, steps, channels = input_shape
-        return (batch, steps and -(-steps // self.fold), 2 * channels * self.fold)
+        return (batch, steps and -(-steps // self.fold), self.VIEWS * channels * self.fold)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "fold": self.fold}
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class ShapeAndSize(Slopes):
+    """Shows a signal's shape apart from its size, so that a faint one loses neither.
+
+    Each channel becomes five: its values, compressed by asinh; its shape, which has a mean of 0 and
+    a variance of 1 without any padding; the shape's slope; its change over four steps, with small
+    changes magnified; and the logarithm of its deviation. They are folded as in `Slopes`.
+    """
+
+    VIEWS = 5
+
+    def views(self, signals: Tensor) -> list[Tensor]:
+        x = widen(signals)
+        lengths = own_steps(x)
+        is_own = ops.cast(step_numbers(x) < lengths, x.dtype)
+        from_last = x - x[:, -1:]  # Padding and flat channels are then 0, without rounding error.
+        centred = from_last - ops.sum(from_last, axis=1, keepdims=True) / lengths
+        variance = ops.sum(ops.square(centred) * is_own, axis=1, keepdims=True) / lengths
+        deviation = ops.sqrt(variance + _FAINTEST**2)
+        shape = centred / deviation
+        views = [
+            _asinh(x),
+            shape * is_own,
+            changes(shape, 1),
+            _asinh(_MAGNIFICATION * changes(shape, 4)),
+            _SIZE_WEIGHT * ops.log(deviation) + ops.zeros_like(x),
+        ]
+        return [ops.cast(view, self.compute_dtype) for view in views]
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """LiteRT has no op for it."""
+    return ops.sign(x) * ops.log(ops.abs(x) + ops.sqrt(ops.square(x) + 1))

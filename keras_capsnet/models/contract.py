@@ -22,7 +22,7 @@ _INK_SHARE = 20 / 28
 _FROM_ARGUMENTS = ("shape", "value_range", "crop_from")
 
 # These fields say what was found in the training data.
-_FROM_DATA = ("depth", "kind", "varies", "standardizes", "window", "hop", "encoding")
+_FROM_DATA = ("depth", "kind", "varies", "pads", "standardizes", "window", "hop", "encoding")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class InputContract:
     kind: str = "picture"
     #: Whether the arrays in training had several sizes. Exports then take any.
     varies: bool = False
+    #: Whether a short signal is padded with its last value. Otherwise it is repeated.
+    pads: bool = False
     #: Whether each sample's channels get a mean of 0 and a variance of 1, here and in exports.
     standardizes: bool = False
     #: The side of the windows into which a recording or a scene is cut, and their step. Or 0.

@@ -12,7 +12,7 @@ from typing import Any
 
 import keras
 
-from keras_capsnet.layers.reshaping import Slopes
+from keras_capsnet.layers.reshaping import ShapeAndSize
 from keras_capsnet.models.paper_variants import mnist, weight_for_size
 from keras_capsnet.models.stack import Stack
 from keras_capsnet.recipe import PAPER_WEIGHT
@@ -141,12 +141,12 @@ def photos(
 def signal(
     input_shape: Shape = (128, 1), conv_filters: int = 32, dtype: Any = None, **_: Any
 ) -> Arguments:
-    """Values and slopes, seen more widely the longer the signal is, and averaged over time."""
+    """Shape and size, seen more widely the longer the signal is, and averaged over time."""
     stem = Stack(_with_axes(input_shape, 1), dtype)
     steps = stem.shape[0] or 1
     fold = min(math.ceil(steps / 256), 8)
     pooling = max(round((steps / fold / 32) ** (1 / 3)), 2)  # Over 2 only beyond 4,000 steps.
-    stem.add(Slopes(fold, dtype=dtype)).norm()
+    stem.add(ShapeAndSize(fold, dtype=dtype)).norm()
     stem.block(conv_filters, kernel=5 if fold > 1 else 7)
     for level, width in enumerate((3 * conv_filters // 2, 2 * conv_filters, 2 * conv_filters)):
         if steps / fold / pooling**level > 23:

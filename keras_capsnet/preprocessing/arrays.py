@@ -106,10 +106,11 @@ class Signals(Arrays):
     view_style = "wide smooth"
 
     def _positions(self, own_size: Tensor, size: Any) -> Tensor:
-        """A signal that is too short is repeated, which keeps its frequencies."""
+        """A signal that is too short is padded or repeated, which keeps its frequencies."""
         steps = tf.range(size)
-        repeated = tf.cast(steps - steps // own_size * own_size, "float32")
-        return tf.where(own_size <= size, repeated, super()._positions(own_size, size))
+        repeated = steps - steps // own_size * own_size
+        filled = tf.cast(tf.minimum(steps, own_size - 1) if self.contract.pads else repeated, "float32")
+        return tf.where(own_size <= size, filled, super()._positions(own_size, size))
 
     def _view(self, x: np.ndarray) -> np.ndarray:
         image = Image.new("RGB", (_OVERSAMPLING * _WIDTH, _OVERSAMPLING * _HEIGHT), "#f4f4f4")

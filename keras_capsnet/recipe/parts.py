@@ -169,6 +169,10 @@ class AugmentRecipe:
         kinds.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
     )
     cut_out: int = _flag(NATURAL, "cover a random square with this side in each image", 0)
+    #: A signal gets noise of up to this multiple of its own deviation from step to step.
+    noise: float = 0.0
+    #: The share of signals, bands or volumes that are left as they are, like those of the test.
+    untouched: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,9 @@ _CIFAR10 = _PAPER.replace(dataset="cifar10", image_size=[32, 32], crop=8, shift=
 
 #: The preset for each kind of array.
 ARRAY_PRESETS = {
-    "signal": _ARRAYS.replace(shift=None, warp=0.08, contrast=0.1, min_steps=500),
+    "signal": _ARRAYS.replace(
+        shift=None, warp=0.08, reflect=True, contrast=0.1, noise=1.0, untouched=0.5, min_steps=500
+    ),
     "bands": _ARRAYS.replace(shift=0, flip=True, rate_factor=10, min_steps=600),
     "volume": _ARRAYS.replace(shift=2, min_steps=200),
 }

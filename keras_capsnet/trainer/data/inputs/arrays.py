@@ -45,7 +45,7 @@ _LARGEST_SIDE = 64
 # Volumes whose standard deviations differ by this factor are not on one scale.
 _UNRELATED = 5
 
-# A signal is shifted by up to this share of its length.
+# A signal is shifted by up to this share of the median length.
 _SIGNAL_SHIFT = 0.03
 
 _BLOCK_VALUES, _BATCH, _BATCH_VALUES = 2**20, 512, 2**22
@@ -132,11 +132,12 @@ class ArrayInputs(Inputs):
         if name == "own" and not request.base:
             preset = preset.replace(optimizer="adam", rate_factor=3, weight_decay=0.0)
         if preset.augment.shift is None:
-            preset = preset.replace(shift=int(_SIGNAL_SHIFT * size[0]))
+            preset = preset.replace(shift=int(_SIGNAL_SHIFT * np.median(self._sizes)))
         contract = replace(
             self.contract_at_own_size(request.recipe.data),
             shape=(*size.tolist(), self._channels),
             varies=bool((self._sizes != size).any()),
+            pads=name == "signal" if base is None else base.contract.pads,
             window=self.window,
             hop=self.manifest.shared("hop"),
             encoding=self._encoding,
