@@ -16,14 +16,17 @@ from keras_capsnet.export.preparing import TOLERANCE, require_same_scores, trial
 from keras_capsnet.export.publish import writing_to
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.device import tracing_for
+from keras_capsnet.tasks import OneNumber
 from keras_capsnet.utils.atomic import replacing
+from keras_capsnet.utils.outputs import require_replaceable
 
 
 def file_path(path: str | os.PathLike[str], suffix: str) -> Path:
-    """Return `path`, unless it is a folder."""
+    """Return `path`, unless it is a folder or someone else's file."""
     path = Path(path)
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as {path / f'model{suffix}'}.")
+    require_replaceable(path, "input_contract")  # Both formats hold that name of `metadata`.
     return path
 
 
@@ -44,7 +47,7 @@ def converter_input(model: Classifier) -> Iterator[tuple[str, Any]]:
 def metadata(model: Classifier) -> dict[str, str]:
     """Return what a client must know beside the graph, each as JSON."""
     facts = {
-        "class_names": class_names(model),
+        "class_names": [] if isinstance(model.task, OneNumber) else class_names(model),
         "value_range": model.value_range,
         "input_contract": dataclasses.asdict(model.contract),
     }

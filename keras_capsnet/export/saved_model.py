@@ -10,11 +10,13 @@ from pathlib import Path
 import keras
 
 from keras_capsnet.errors import UserError
+from keras_capsnet.export.converting import metadata
 from keras_capsnet.export.preparing import exportable, require_same_scores, trial
 from keras_capsnet.export.publish import publish_version
 from keras_capsnet.ops.device import tracing_for
 from keras_capsnet.ops.fast.derived import derived_from
 from keras_capsnet.utils.atomic import require_utf8
+from keras_capsnet.utils.outputs import require_no_data_set
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +55,7 @@ def export_saved_model(
     if "://" in str(base_dir):
         raise UserError(f"Cannot export to {base_dir}. Export to a local folder, and copy that.")
     require_utf8(Path(base_dir))
+    require_no_data_set(Path(base_dir))
     # Imported here, so that the package loads without TensorFlow on the other back ends.
     from keras_capsnet.export.plain_graph import require_server_ops, save_plain, scores_in_session
     from keras_capsnet.export.precomputed import PrecomputedStore
@@ -76,5 +79,7 @@ def export_saved_model(
         run = functools.partial(scores_in_session, folder)
         require_same_scores("a session on the CPU", run, inputs, expected)
         write_warmup(folder, signatures, inputs[:1])
+        for name, text in metadata(model).items():
+            (folder / "assets.extra" / f"{name}.json").write_text(text, "utf-8")
 
     return publish_version(Path(base_dir), write)

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsnet.losses import pixel_loss
 from keras_capsnet.models.baseline import as_probabilities
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.input_checks import InputChecks
@@ -71,7 +72,12 @@ class Segmenter(Classifier):
 
         A large input is taken a tile at a time. uint8 pixels are scaled to the `value_range`.
         """
+        return self.classes_and_leads(x)[0]
+
+    def classes_and_leads(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `segment` does, and by how much each class's probability leads the next."""
         classes = np.empty(x.shape[:-1], "int16")
+        leads = np.empty(x.shape[:-1], "float32")
         sizes = self.input_shape[1:-1]
         cuts = [self._cuts(x.shape[i], fixed, len(sizes)) for i, fixed in enumerate(sizes)]
         for each in itertools.product(*cuts):
@@ -82,8 +88,10 @@ class Segmenter(Classifier):
             lacking = [(0, (size or n) - n) for size, n in zip(sizes, tile.shape, strict=False)]
             tile = np.pad(tile, [*lacking, (0, 0)], "edge")
             tile = np.broadcast_to(tile, (1, *tile.shape[:-1], self.input_shape[-1]))
-            classes[kept] = self.predict_on_batch(tile)[0][within].argmax(axis=-1)
-        return classes
+            scores = self.predict_on_batch(tile)[0][within]
+            classes[kept] = scores.argmax(axis=-1)
+            leads[kept] = np.ptp(np.sort(scores)[..., -2:], axis=-1)
+        return classes, leads
 
     def _cuts(
         self, size: int, fixed: int | None, axes: int
@@ -97,6 +105,14 @@ class Segmenter(Classifier):
             yield slice(start, start + whole), slice(done, end), slice(done - start, end - start)
             start = end - margin
             done = end
+
+    def _for_training(self, x: Any, y: Any, by_class: Any, by_sample: Any) -> tuple[Any, Any, Any]:
+        if by_class or (by_sample is not None and self.loss is pixel_loss):
+            raise ValueError(
+                "A segmenter takes no `class_weight`, and its own loss no `sample_weight`: Dice "
+                "weighs the classes alike. Label a pixel −1 to ignore it."
+            )
+        return super()._for_training(x, y, by_class, by_sample)
 
     @property
     def _check_data(self) -> InputChecks:

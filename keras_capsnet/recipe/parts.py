@@ -100,6 +100,15 @@ class DataRecipe:
     ignore_value: str = _flag(
         kinds.MASK_VALUE, "a value in the masks that is no class, or none", ""
     )
+    mask_values: str = _flag(
+        kinds.choice(["classes", "objects"]),
+        "what the masks' values stand for; numbered objects become one class",
+        "",
+        rule="classes, or a question if they look like numbered objects",
+    )
+    task: str = _flag(
+        kinds.choice(["classification"]), "say that labels are classes, though many numbers", ""
+    )
     kind: str = _flag(
         kinds.choice(["image", "signal", "volume"], image="picture"),
         "the kind of sample, where an array or a table leaves that open",
@@ -111,6 +120,9 @@ class DataRecipe:
     )
     hop: int = _flag(
         COUNT, "the step from one window to the next", 0, rule="a whole window; in a scene, 1"
+    )
+    columns: Sequence[str] = _flag(
+        kinds.NAMES, "the columns or arrays of each recording that are its channels", ()
     )
     bit_depth: int = _flag(
         kinds.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"

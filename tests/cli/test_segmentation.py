@@ -63,6 +63,8 @@ def test_images_from_the_files_to_the_exports(images, cli, tmp_path, rng):
     for classes in exported_classes(cli, run, x[None, ..., None] / np.float32(255), tmp_path):
         np.testing.assert_array_equal(COLOURS[classes], found)
     again = cli("predict", run.path, images / "images", "--to", images / "masks", status=2)
+    assert "lies among the data" in again.err
+    again = cli("predict", run.path, tmp_path / "new.bmp", "--to", tmp_path / "found", status=2)
     assert "would be overwritten" in again.err
 
 
@@ -79,7 +81,7 @@ def test_a_predicted_volume_has_its_inputs_geometry(cli, tmp_path, rng):
     run = kc.train(tmp_path / "data", out=tmp_path / "run", learning_rate=0.03, **SMALL)
 
     x, mask = case(rng, (15, 19, 17))
-    affine = np.array([[0, 0, -2, 5], [0.5, 0, 0, 6], [0, -1, 0, 7], [0, 0, 0, 1]])
+    affine = np.array([[0, 0, -1, 5], [1, 0, 0, 6], [0, -1, 0, 7], [0, 0, 0, 1]])
     nibabel.save(image := nibabel.Nifti1Image(x, affine), tmp_path / "new.nii.gz")
     cli("predict", run.path, tmp_path / "new.nii.gz", "--to", tmp_path / "found")
     found = nibabel.load(tmp_path / "found" / "new.nii.gz")

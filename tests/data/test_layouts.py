@@ -722,7 +722,7 @@ REFUSED = {
     ),
     "MATLAB 7.3": (
         [lambda w: w.text("x.mat", "MATLAB 7.3 MAT-file".ljust(124) + "\0\2IM" + "\0" * 400)],
-        "with -v7",
+        "may be damaged",
     ),
     "an id that may be the label": (
         [table("t.csv", "image,species_id,source", lambda r: f"{r.id}.png,{r.c},s{r.i % 2}")],
@@ -773,6 +773,10 @@ REFUSED = {
     ),
     "ids as labels": (
         [table("t.csv", "file,price", lambda r: f"{r.id}.png,{r.id[1:]}")],
+        "classes, or a number to predict",
+    ),
+    "ids as class numbers": (
+        [table("t.csv", "file,label", lambda r: f"{r.id}.png,{r.id[1:]}")],
         "class of its own",
     ),
     "the same labels": (

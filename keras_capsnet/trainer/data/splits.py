@@ -11,12 +11,21 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data import sampling
 from keras_capsnet.trainer.data.checks import require_distinct, require_trainable
-from keras_capsnet.trainer.data.groups import TrainedOn, conflicting, find_clusters
+from keras_capsnet.trainer.data.groups import (
+    NO_PAIRS,
+    TrainedOn,
+    conflicting,
+    find_clusters,
+    in_blocks,
+    merged,
+    neighbours,
+)
 from keras_capsnet.trainer.data.inputs.windows import near
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest, describe_left_out
@@ -24,6 +33,8 @@ from keras_capsnet.utils.text import clean_name
 
 # A class only trains if a gap around the held-out windows would leave it less than this share.
 _FEWEST_KEPT, _DRAWS = 0.1, 10
+
+_MOST_LOST = 0.2
 
 # Each held-out split, and the splits that must give way to it.
 _GIVE_WAY = {"test": ("train", "validation"), "validation": ("train",)}
@@ -37,13 +48,16 @@ _ALL_SEEN = (
 def split(dataset: Dataset, selection: DataRecipe, past: TrainedOn) -> Manifest:
     """Split data for training a model that has learned from `past` already."""
     clusters = find_clusters(dataset)
-    is_seen = past.among(dataset, clusters)
-    manifest = replace(dataset.manifest.assign(cluster=clusters), overlap=past.overlap)
+    pairs = NO_PAIRS if selection.ignore_groups else neighbours(dataset)
+    is_seen = past.among(dataset, merged(clusters, pairs))
+    manifest = replace(dataset.manifest, overlap=past.overlap)
     if manifest.is_split:
-        manifest = _followed(manifest, selection, is_seen)
+        manifest = _followed(manifest.assign(cluster=merged(clusters, pairs)), selection, is_seen)
     else:
+        manifest, is_gap = _with_neighbours(dataset, manifest, clusters, pairs, selection)
         draft = _Draft(manifest, is_seen)
         draft.leave_out(_conflicts(dataset), "conflicting_labels")
+        draft.leave_out(is_gap, "too_near")
         keeps_apart = manifest.shared("window") and not selection.ignore_groups
         manifest = (_drawn_apart if keeps_apart else _drawn)(draft, selection).finish()
     for fold in range(manifest.folds + 1):
@@ -54,7 +68,8 @@ def split(dataset: Dataset, selection: DataRecipe, past: TrainedOn) -> Manifest:
 
 def for_testing(dataset: Dataset) -> Manifest:
     """Return a test on all of `dataset` that has a clear label."""
-    manifest = dataset.manifest.assign(cluster=find_clusters(dataset), split="test", fold=0)
+    clusters = merged(find_clusters(dataset), neighbours(dataset))
+    manifest = dataset.manifest.assign(cluster=clusters, split="test", fold=0)
     return manifest.leave_out(_conflicts(dataset), "conflicting_labels")
 
 
@@ -70,6 +85,23 @@ def without_seen(manifest: Manifest, is_seen: np.ndarray) -> Manifest:
     if not all("test" in remaining.splits(fold) for fold in range(1, manifest.folds + 1) or [0]):
         raise UserError(_ALL_SEEN)
     return remaining
+
+
+def _with_neighbours(
+    dataset: Dataset, manifest: Manifest, clusters: np.ndarray, pairs: np.ndarray, flags: DataRecipe
+) -> tuple[Manifest, np.ndarray]:
+    """Make groups of the samples that `pairs` link. Return also those that keep two apart."""
+    if not pairs.size:
+        return manifest.assign(cluster=clusters), np.zeros(len(manifest), bool)
+    given = np.full(len(manifest), "train") if flags.folds else manifest["given"]
+    pairs, is_gap = in_blocks(clusters, pairs, sampling.strata(manifest.labels), given)
+    clusters = merged(clusters, pairs)
+    # A group is named by its values, since new data often has the names of old data.
+    digests = pd.Series(dataset.marks.digests).groupby(clusters).transform("min")
+    is_new = np.isin(range(len(manifest)), pairs) & (manifest["group"] == "")
+    groups = np.where(is_new, digests.map("neighbours {:x}".format), manifest["group"])
+    grouped_by = " or ".join(filter(None, [manifest.grouped_by, "much of their content"]))
+    return replace(manifest.assign(cluster=clusters, group=groups), grouped_by=grouped_by), is_gap
 
 
 def _conflicts(dataset: Dataset) -> np.ndarray:
@@ -166,7 +198,10 @@ def _draw_one_split(draft: _Draft, selection: DataRecipe) -> None:
         raise UserError(
             f"The data has no training split, only: {some(np.unique(manifest['given']))}."
         )
-    _require_whole_groups(manifest, manifest["given"])
+    is_held_out = np.isin(clusters, clusters[manifest["given"] != "train"])
+    # A few training samples give way to a group that we found. A declared one must be corrected.
+    if not manifest.grouped_by or is_held_out[manifest["given"] == "train"].mean() > _MOST_LOST:
+        _require_whole_groups(manifest, manifest["given"])
     for held_out, others in _GIVE_WAY.items():
         is_duplicate = np.isin(clusters, clusters[draft.splits[0] == held_out])
         draft.leave_out(is_duplicate & np.isin(draft.splits[0], others), "copies_of_held_out")
@@ -189,8 +224,9 @@ def _why_no_test(draft: _Draft) -> str:
         return "No window lies far enough from the others to test on. Lower `window`."
     if any(draft.manifest["group"]):
         return (
-            "No group can be held out for testing, because each has the only samples of some "
-            "class. Add groups. If the column means something else, pass `ignore_groups=True`."
+            f"No group can be held out for testing: {some(np.unique(draft.manifest.groups), 6)}. "
+            "Each has all or most of the samples of some "
+            "class. Add groups. If these are no subjects or the like, pass `ignore_groups=True`."
         )
     return "Too few samples to hold some out for testing, apart from duplicates. Add more."
 

@@ -190,6 +190,7 @@ def _other_test(
     kind = inputs_for(contract.kind).kind_flag or contract.kind
     selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
     selection = replace(selection, window=contract.window, hop=contract.hop)
+    selection = replace(selection, task="classification", test_split=0)
     selection = task_of_model(model).test_selection(selection, stored)
     as_before = {
         name: request.get(name, getattr(stored, name)) for name in (*TABLE_FLAGS, "pattern")
@@ -197,9 +198,11 @@ def _other_test(
     if stored.pattern and not request.get("masks"):
         as_before["masks"] = stored.masks
     try:  # It may be laid out as the run's own data was.
-        manifest = open_dataset(replace(selection, **as_before))
+        manifest = open_dataset(replace(selection, **as_before), contract=contract)
     except UserError:
-        manifest = open_dataset(selection)
+        manifest = open_dataset(selection, contract=contract)
+    if contract.kind == "tokens":  # They are read as signals.
+        manifest = manifest.assign(kind=contract.kind)
     log.info(f"Layout: {manifest.layout}")
     if task_of(manifest) is not task_of_model(model):
         raise UserError("Of the data and the model, one has masks, and the other only labels.")

@@ -18,19 +18,23 @@ from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources import (
     arrays,
+    cases,
     class_folders,
     class_in_names,
     file_tables,
     mask_folders,
     pattern,
     scenes,
+    step_tables,
     ucr,
     value_tables,
 )
 from keras_capsnet.trainer.data.sources.arrays import is_affnist
+from keras_capsnet.trainer.data.sources.grouping import with_groups
 from keras_capsnet.trainer.data.sources.kinds import PLAIN_IMAGES, kind_of_files, sample_endings
 from keras_capsnet.trainer.data.sources.mask_values import stored_masks, with_mask_form
 from keras_capsnet.trainer.data.sources.masks import ANY_MASKS
+from keras_capsnet.trainer.data.sources.names import Unclear
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow, locate, walk
 from keras_capsnet.trainer.data.sources.stored import (
     import_catalog,
@@ -38,6 +42,7 @@ from keras_capsnet.trainer.data.sources.stored import (
     stored_arrays,
     stored_images,
 )
+from keras_capsnet.trainer.data.sources.subjects import subjects_of
 
 __all__ = [
     "ANY_MASKS",
@@ -52,6 +57,7 @@ __all__ = [
     "stored_arrays",
     "stored_images",
     "stored_masks",
+    "subjects_of",
     "walk",
 ]
 
@@ -61,6 +67,7 @@ Source = Callable[[Place], Manifest | None]
 SOURCES: tuple[Source, ...] = (
     ucr.read,
     scenes.read,
+    cases.read,
     mask_folders.read,
     arrays.read_idx,
     class_folders.read_if_clear,
@@ -81,7 +88,8 @@ def read_source(selection: DataRecipe) -> Manifest:
         )
     if place is None:
         return import_catalog().read(selection.dataset, selection.data_dir)
-    manifest = pattern.read(place) if selection.pattern else _of_any_kind(place)
+    manifest = pattern.read(place, _of_any_layout) if selection.pattern else _of_any_layout(place)
+    manifest = with_groups(manifest, selection)
     if manifest.shared("mask_form"):
         return with_mask_form(manifest, selection)
     is_scene = manifest.shared("window") > 0
@@ -103,12 +111,25 @@ def require_downloaded(name: str, data_dir: str) -> None:
     import_catalog().require_downloaded(name, data_dir)
 
 
+def _of_any_layout(place: Place) -> Manifest:
+    """A table that nothing else reads, or whose rows were taken for signals, may be a recording."""
+    try:
+        manifest = _of_any_kind(place)
+    except UserError as error:
+        steps = None if isinstance(error, WrongRow) else step_tables.read(place)
+        if steps is None:
+            raise
+        return steps
+    has_rows = manifest.shared("kind") == "signal" and "values" in manifest.table
+    return (step_tables.read(place) if has_rows else None) or manifest
+
+
 def _of_any_kind(place: Place) -> Manifest:
     """Look for images, tables and arrays. Failing that, each file may be a signal or a volume."""
     try:
         manifest = _first_found(place)
     except UserError as error:
-        if isinstance(error, WrongRow) or place.flags.kind == PLAIN_IMAGES:
+        if isinstance(error, WrongRow | Unclear) or place.flags.kind == PLAIN_IMAGES:
             raise
         short_signals = value_tables.read_short_signals(place)
         if short_signals is not None:
@@ -132,6 +153,6 @@ def _first_found(place: Place) -> Manifest:
             return manifest
     raise UserError(
         f"Cannot read {place.path}: a data set is a folder, a zip or tar archive, a CSV file, or "
-        'an .npz, .npy, .mat, .ts or .arff file. Save a spreadsheet as "CSV UTF-8", and arrays '
-        "with numpy.savez."
+        "an .xlsx, .parquet, .npz, .npy, .mat, .h5, .ts or .arff file. Save another spreadsheet as "
+        '"CSV UTF-8", and other arrays with numpy.savez.'
     )
