@@ -3,7 +3,7 @@
     python benchmarks/signals.py FOLDER... [--seeds 0 1 2] [--out runs/signals] [--varied]
 
 Each folder holds one set in its official split. Finished runs are kept, so it can be continued.
-With `--varied`, the rival is aeon's MiniRocket, and only the file NAME_TRAIN.ts is read. Its signals
+With `--varied`, the rival is aeon's MiniRocket, and only NAME_TRAIN.ts is read. Its signals
 are varied in length, amplitude, offset or noise, and each half of them tests the other.
 """
 
@@ -66,8 +66,12 @@ def varied(folder: Path, out: Path, seeds: list[int]) -> Iterator[str]:
         for seed in seeds:
             for half, (train, test) in enumerate(halves):
                 data = ((x[train], labels[train]), (x[test], labels[test]))
-                ours.append(accuracy(data, out / f"{folder.name}-{name}-{half}", seed, kind="signal"))
-                rival = MiniRocketClassifier(random_state=seed).fit(zero_padded[train], labels[train])
+                ours.append(
+                    accuracy(data, out / f"{folder.name}-{name}-{half}", seed, kind="signal")
+                )
+                rival = MiniRocketClassifier(random_state=seed).fit(
+                    zero_padded[train], labels[train]
+                )
                 theirs.append(100 * rival.score(zero_padded[test], labels[test]))
         yield f"{statistics.mean(ours):.1f} / {statistics.mean(theirs):.1f}"
 

@@ -16,7 +16,8 @@ def own_steps(signals: Tensor) -> Tensor:
     Those are padding, whether a run has added them or the data came with zeros at its end.
     """
     differs = ops.cast(signals != signals[:, -1:], signals.dtype)
-    return ops.max(differs * (step_numbers(signals) + 1), axis=(1, 2), keepdims=True) + 1
+    counts = differs * (step_numbers(signals) + 1)
+    return ops.max(counts, axis=(1, 2), keepdims=True, initial=0) + 1
 
 
 def changes(signals: Tensor, lag: int) -> Tensor:

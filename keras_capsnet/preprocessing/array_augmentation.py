@@ -64,7 +64,7 @@ def varied(augment: AugmentRecipe, x: Tensor, draws: Mapping[str, Tensor]) -> Te
 
 
 def _noise(signals: Tensor, seed: Tensor) -> Tensor:
-    """Return white noise as strong as each channel's changes from step to step. Padding has none."""
+    """Return white noise as strong as each channel's change in a step. Padding has none."""
     lengths = own_steps(signals)
     changes = signals[:, 1:] - signals[:, :-1]
     deviations = tf.sqrt(tf.reduce_sum(changes**2, axis=1, keepdims=True) / lengths)

@@ -138,7 +138,9 @@ class Signals(Arrays):
         """A signal that is too short is padded or repeated, which keeps its frequencies."""
         steps = tf.range(size)
         repeated = steps - steps // own_size * own_size
-        filled = tf.cast(tf.minimum(steps, own_size - 1) if self.contract.pads else repeated, "float32")
+        filled = tf.cast(
+            tf.minimum(steps, own_size - 1) if self.contract.pads else repeated, "float32"
+        )
         return tf.where(own_size <= size, filled, super()._positions(own_size, size))
 
     def _view(self, x: np.ndarray) -> np.ndarray:

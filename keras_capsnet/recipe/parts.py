@@ -181,8 +181,9 @@ class AugmentRecipe:
         kinds.SHARE_OR_ZERO, "change the brightness by up to this share of white", 0.0
     )
     cut_out: int = _flag(NATURAL, "cover a random square with this side in each image", 0)
-    #: A signal gets noise of up to this multiple of its own deviation from step to step.
-    noise: float = 0.0
+    noise: float = _flag(
+        kinds.NON_NEGATIVE, "add noise to signals, of up to X times their change in a step", 0.0
+    )
     #: The share of signals, bands or volumes that are left as they are, like those of the test.
     untouched: float = 0.0
 

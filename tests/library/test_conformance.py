@@ -15,7 +15,7 @@ from reference import relative_error
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, normalization
-from keras_capsnet.layers.reshaping import AsChannels, Join, Slopes
+from keras_capsnet.layers.reshaping import AsChannels, Join, ShapeAndSize, Slopes
 from keras_capsnet.models.capsnet import Readout
 
 WEIGHT_OPTIONS = {
@@ -86,6 +86,7 @@ CASES = {
     ),
     "as-channels": Case(AsChannels, (3, 2, 2, 4)),
     "slopes": Case(Slopes, (7, 2), {"fold": 2}),
+    "shape-and-size": Case(ShapeAndSize, (7, 2), {"fold": 2}),
     "standardize": Case(normalization.Standardize, (7, 6, 2), {"span": 255.0}),
 }
 

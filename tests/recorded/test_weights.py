@@ -18,7 +18,7 @@ import keras_capsnet as kc
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("exports_on_request")]
 
 STEPS = {"epochs": 2, "epoch_steps": 3, "batch_size": 4, "learning_rate": 0.01, "no_report": True}
-PLAIN = {"precision": "float32", "shift": 0, "warp": 0, "contrast": 0, "flip": False}
+PLAIN = {"precision": "float32", "shift": 0, "warp": 0, "contrast": 0, "noise": 0, "flip": False}
 TINY = {"conv_filters": 4, "primary_types": 2}
 PAPER = {"preset": "mnist", "no_decoder": True, **TINY}
 

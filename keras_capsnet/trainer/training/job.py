@@ -17,7 +17,7 @@ from keras_capsnet.recipe import PAPER_WEIGHT, Recipe
 from keras_capsnet.trainer.data.loader import split_samples
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.opening import data_folders
-from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.request import AUGMENTATIONS, Request
 from keras_capsnet.trainer.runs.config import RunConfig
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.provenance import record_of
@@ -169,8 +169,11 @@ def _announce(job: Job) -> None:
     if has_decoder(model) and (weight := model.reconstruction_weight) != PAPER_WEIGHT:
         log.info(f"The reconstruction weight is {weight:.2g}. The paper's is {PAPER_WEIGHT}.")
     if not recipe.data.scene and (schedule.fine_tune or not recipe.model.backbone):
-        shown = (f"`{name}={value}`" for name, value in vars(recipe.augment).items() if value)
-        log.info(f"Augmentation: {' '.join(shown) or 'none'}")
+        fields = recipe.fields()
+        shown = " ".join(f"`{name}={fields[name]}`" for name in AUGMENTATIONS if fields[name])
+        share = 1 - recipe.augment.untouched
+        reach = f", on {share:.0%} of the samples" if shown and share < 1 else ""
+        log.info(f"Augmentation: {shown or 'none'}{reach}")
 
 
 def _may_go_further(run: Run, recipe: Recipe) -> bool:

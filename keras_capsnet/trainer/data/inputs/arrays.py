@@ -187,8 +187,10 @@ class ArrayInputs(Inputs):
             raise UserError(
                 f"{chosen.source} does not suit this data, which needs `preset={kind}`."
             )
-        unused = ("channels", "bit_depth", "brightness", "reflect")
+        unused = ("channels", "bit_depth", "brightness")
         request.refuse(f"A {kind} keeps its values: drop", *unused)
+        if kind != "signal":
+            request.refuse(f"A {kind} does not take", "reflect", "noise")
         size = self._input_size(request.recipe.data.image_size)
         preset = request.base or RECIPES[kind]
         if name == "own" and not request.base:

@@ -79,6 +79,7 @@ class ImageInputs(Inputs):
                 f"{chosen.source} is not for plain images, and the data was read as those. If it "
                 "holds something else, pass `kind=signal` or `kind=volume`."
             )
+        request.refuse("Only signals take", "noise")
         preset = (request.base or RECIPES[name]).replace(preset=name)
         size = selection.image_size or (own_size if is_small else _PHOTO_SIZE)
         if len(size) != 2:

@@ -21,7 +21,7 @@ _UNSTORED = {
     "columns": [],
     **dict.fromkeys(("bit_depth", "folds", "cut_out", "epoch_steps", "patience", "min_steps"), 0),
     **dict.fromkeys(("routings", "reconstruction_weight", "conv_filters", "primary_types"), 0),
-    **dict.fromkeys(("warp", "contrast", "brightness", "stop_at"), 0.0),
+    **dict.fromkeys(("warp", "contrast", "brightness", "noise", "untouched", "stop_at"), 0.0),
     **dict.fromkeys(("decay_steps", "weight_decay"), 0.0),
     **dict.fromkeys(("ignore_groups", "flip", "reflect", "scale_primary", "class_bias"), False),
     **dict.fromkeys(("keep_best", "fine_tune", "no_report"), False),
