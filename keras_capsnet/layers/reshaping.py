@@ -18,7 +18,7 @@ _FAINTEST = 1e-5
 _MAGNIFICATION = 30
 
 # So small a weight keeps batch normalisation, by its epsilon, from magnifying sizes that are all
-# alike, as those of standardised signals are.
+# alike, as those of standardised signals are. It also lets a shape count for more than an offset.
 _SIZE_WEIGHT = 0.01
 
 
@@ -109,12 +109,13 @@ class Slopes(keras.layers.Layer):
 class ShapeAndSize(Slopes):
     """Shows a signal's shape apart from its size, so that a faint one loses neither.
 
-    Each channel becomes five: its values, compressed by asinh; its shape, which has a mean of 0 and
-    a variance of 1 without any padding; the shape's slope; its change over four steps, with small
-    changes magnified; and the logarithm of its deviation. They are folded as in `Slopes`.
+    Each channel becomes six: its values less their mean, compressed by asinh; its shape, which has
+    a mean of 0 and a variance of 1 without any padding; the shape's slope; its change over four
+    steps, with small changes magnified; the logarithm of its deviation; and its mean. They are
+    folded as in `Slopes`.
     """
 
-    VIEWS = 5
+    VIEWS = 6
 
     def views(self, signals: Tensor) -> list[Tensor]:
         x = widen(signals)
@@ -126,11 +127,12 @@ class ShapeAndSize(Slopes):
         deviation = ops.sqrt(variance + _FAINTEST**2)
         shape = centred / deviation
         views = [
-            _asinh(x),
+            _asinh(centred),
             shape * is_own,
             changes(shape, 1),
             _asinh(_MAGNIFICATION * changes(shape, 4)),
             _SIZE_WEIGHT * ops.log(deviation) + ops.zeros_like(x),
+            _SIZE_WEIGHT * _asinh(x - centred),
         ]
         return [ops.cast(view, self.compute_dtype) for view in views]
 

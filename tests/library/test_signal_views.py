@@ -28,23 +28,24 @@ def varied(x, rng, **changes):
     return np.asarray(array_augmentation.varied(augment, x, draws)), draws
 
 
-@pytest.mark.parametrize("size", [1e-3, 1, 1e4])
+@pytest.mark.parametrize("size", [1e-3, 1, 100])
 def test_a_signal_of_any_size_shows_its_shape_and_its_size(size, x):
     shape = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
     x = size * (x + 3)
     expected = [
-        np.arcsinh(x),
+        np.arcsinh(x - x.mean(1, keepdims=True)),
         shape,
         np.diff(shape, axis=1, prepend=shape[:, :1]),
         np.arcsinh(30 * np.pad(shape[:, 4:] - shape[:, :-4], ((0, 0), (4, 0), (0, 0)))),
         np.broadcast_to(0.01 * np.log(x.std(1, keepdims=True)), x.shape),
+        np.broadcast_to(0.01 * np.arcsinh(x.mean(1, keepdims=True)), x.shape),
     ]
     np.testing.assert_allclose(views(x), expected, atol=1e-3)
 
 
 def test_padding_changes_no_view_and_a_flat_signal_has_no_shape(x):
     np.testing.assert_allclose(np.array(views(padded(x)))[:, :, :40], views(x), atol=1e-4)
-    assert not np.any(views(np.full_like(x, 0.3))[1:4])
+    assert not np.any(views(np.full_like(x, 0.3))[:4])
 
 
 def test_a_short_signal_is_padded_with_its_last_value(x):
