@@ -54,7 +54,7 @@ _LARGEST_SIDE = 64
 # Volumes whose standard deviations differ by this factor are not on one scale.
 _UNRELATED = 5
 
-# A signal is shifted by up to this share of its length.
+# A signal is shifted by up to this share of the median length.
 _SIGNAL_SHIFT = 0.03
 
 _BLOCK_VALUES, _BATCH, _BATCH_VALUES = 2**20, 512, 2**22
@@ -189,18 +189,21 @@ class ArrayInputs(Inputs):
             raise UserError(
                 f"{chosen.source} does not suit this data, which needs `preset={kind}`."
             )
-        unused = ("channels", "bit_depth", "brightness", "reflect")
+        unused = ("channels", "bit_depth", "brightness")
         request.refuse(f"A {kind} keeps its values: drop", *unused)
+        if kind != "signal":
+            request.refuse(f"A {kind} does not take", "reflect", "noise")
         size = self._input_size(request.recipe.data.image_size)
         preset = request.base or RECIPES[kind]
         if name == "own" and not request.base:
             preset = preset.replace(optimizer="adam", rate_factor=3, weight_decay=0.0)
         if preset.augment.shift is None:
-            preset = preset.replace(shift=int(_SIGNAL_SHIFT * size[0]))
+            preset = preset.replace(shift=int(_SIGNAL_SHIFT * np.median(self._sizes)))
         contract = replace(
             self.contract_at_own_size(request.recipe.data),
             shape=(*size.tolist(), self._channels),
             varies=bool((self._sizes != size).any()),
+            pads=name == "signal" if base is None else base.contract.pads,
             window=self.window,
             hop=self.manifest.shared("hop"),
         )
