@@ -12,9 +12,11 @@ from keras_capsnet import routers
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Length, Mask
 from keras_capsnet.layers.conv_capsule import ConvCapsule, ConvCapsuleTranspose
 from keras_capsnet.layers.depthwise_cap import DepthwiseCap
+from keras_capsnet.layers.matrix_capsule import MatrixCapsule, PrimaryMatrixCap
 from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.layers.primary_cap import PrimaryCap
-from keras_capsnet.losses import MarginLoss, margin_loss
+from keras_capsnet.losses import MarginLoss, SpreadLoss, margin_loss
+from keras_capsnet.models import deepcaps as deepcaps  # It registers its cell.
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.segmenter import Segmenter
@@ -70,8 +72,11 @@ __all__ = [
     "Length",
     "MarginLoss",
     "Mask",
+    "MatrixCapsule",
     "PrimaryCap",
+    "PrimaryMatrixCap",
     "Segmenter",
+    "SpreadLoss",
     "compare",
     "dynamic_routing",
     "explain",

@@ -1,5 +1,6 @@
 """The paper's margin loss and reconstruction loss, and the losses of the plain networks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -80,6 +81,58 @@ class MarginLoss(keras.losses.Loss):
             "m_minus": self.m_minus,
             "down_weight": self.down_weight,
         }
+
+
+@keras.saving.register_keras_serializable(package="keras_capsnet")
+class SpreadLoss(keras.losses.Loss):
+    """The loss of matrix capsules: the true class's activation should lead each other by a margin.
+
+        L = Σ max(0, m − (a(true) − a(i)))², over the other classes i
+
+    Args:
+        margin: m, at the start of training.
+        final_margin: If given, m rises to this in a straight line. That needs a `CapsuleModel` that
+            ends in a `MatrixCapsule`, which counts the steps.
+        steps: How many training steps the rise takes.
+
+    Example:
+
+    >>> round(float(kc.SpreadLoss(0.5)(np.array([0]), np.array([[0.7, 0.4]], "float32"))), 3)
+    0.04
+    """
+
+    def __init__(
+        self,
+        margin: float = 0.2,
+        final_margin: float | None = None,
+        steps: int = 1000,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"name": "spread_loss", **kwargs})
+        if not 0 <= margin <= (margin if final_margin is None else final_margin) <= 1 or steps < 1:
+            raise ValueError(
+                "Expected 0 <= margin <= final_margin <= 1 and steps >= 1. Received: "
+                f"{margin=}, {final_margin=}, {steps=}"
+            )
+        self.margin, self.final_margin, self.steps = margin, final_margin, steps
+        #: Returns the number of training steps so far. The model sets it.
+        self.clock: Callable[[], Tensor] | None = None
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        margin = self.margin
+        if self.final_margin is not None:
+            if self.clock is None:
+                raise ValueError("`final_margin` needs a `CapsuleModel` of matrix capsules.")
+            margin += (self.final_margin - margin) * ops.minimum(self.clock() / self.steps, 1.0)
+        activations = widen(y_pred)
+        is_true = like_scores(y_true, activations)
+        leads = activations[..., :, None] - activations[..., None, :]
+        is_pair = is_true[..., :, None] * (1 - is_true[..., None, :])
+        return ops.sum(is_pair * ops.square(ops.relu(margin - leads)), axis=(-2, -1))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("margin", "final_margin", "steps")}
+        return {**super().get_config(), **own}
 
 
 class ReconstructionLoss(keras.losses.Loss):

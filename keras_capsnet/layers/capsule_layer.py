@@ -39,7 +39,8 @@ class CapsuleLayer(Routed):
         leaky: Let inputs couple to "none of the above", so that couplings sum to less than 1.
         router: `"dynamic"` for the paper's routing. `"cosine"` measures agreement by angle,
             `"self"` learns the couplings without iterating, `"em"` fits Gaussian clusters, and
-            `"attention"` is Efficient-CapsNet's.
+            `"attention"` is Efficient-CapsNet's. `"vb"` is variational Bayes routing, and
+            `"inverted"` is inverted dot-product attention.
             These are shortcuts for the objects in `kc.routers`, which may be given too.
             Or a plain layer of your own, which is called as `router(predictions, presence)` on û
             `(batch, n, num_capsule, dim_capsule)` and the inputs' lengths `(batch, n)`, and

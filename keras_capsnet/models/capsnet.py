@@ -30,11 +30,12 @@ from keras_capsnet.initializers import RoutingNormal, class_initializer
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Length, Mask
 from keras_capsnet.layers.depthwise_cap import DepthwiseCap
 from keras_capsnet.layers.feature_conv import feature_conv
+from keras_capsnet.layers.matrix_capsule import MatrixCapsule
 from keras_capsnet.layers.normalization import ChannelScale, Standardize, unit_scaling
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.reshaping import resizing_layers
 from keras_capsnet.layers.routed import copy_router, is_plain_layer
-from keras_capsnet.losses import MarginLoss, ReconstructionLoss
+from keras_capsnet.losses import MarginLoss, ReconstructionLoss, SpreadLoss
 from keras_capsnet.models import head, replicas, sizing
 from keras_capsnet.models.classifier import graph_of
 from keras_capsnet.models.design import CONV1_WINDOW, Design, checked_design
@@ -187,8 +188,8 @@ class Readout(Length):
 class CapsuleModel(Inspectable):
     """A capsule network of your own. Its output is the length of each class capsule.
 
-    It trains with `fit(x, y)` on the margin loss. With a decoder, it also learns to reconstruct
-    the input from the capsule of the true class.
+    It trains with `fit(x, y)` on the margin loss, or with matrix capsules on the spread loss. With
+    a decoder, it also learns to reconstruct the input from the capsule of the true class.
 
     Args:
         encoder: A Keras model from the input to the class capsules, `(batch, classes, dim)`.
@@ -202,6 +203,8 @@ class CapsuleModel(Inspectable):
         multi_label: Whether a sample has any number of classes. It selects thresholded metrics.
         objects: The number of classes in every sample, such as 2 for overlapping digits. The
             answer is that many of the longest capsules.
+        crop_from: `(height, width)`, for a model of patches. Image files are resized to this,
+            and their centre is the input.
         **kwargs: `name`, `trainable` and `dtype`, as for any Keras model.
 
     Example:
@@ -224,6 +227,7 @@ class CapsuleModel(Inspectable):
         class_names: Sequence[str] | None = None,
         multi_label: bool = False,
         objects: int = 1,
+        crop_from: Shape | None = None,
         **kwargs: Any,
     ) -> None:
         policy = keras.dtype_policies.get(kwargs.pop("dtype", None))
@@ -241,6 +245,7 @@ class CapsuleModel(Inspectable):
         length = Readout(dtype=policy, name="lengths")
         super().__init__(images, length(capsules), task, bounds, class_names, policy, **kwargs)
 
+        self.contract = dataclasses.replace(self.contract, crop_from=crop_from and tuple(crop_from))
         length.has_decoder = decoder is not None
         self.readout = length
         self.decoder = self._add_outside_graph("decoder", decoder, (math.prod(capsules.shape[1:]),))
@@ -263,7 +268,20 @@ class CapsuleModel(Inspectable):
         return super().call(inputs, training=training, mask=mask)
 
     def _default_loss(self) -> Any:
-        return MarginLoss()
+        # The spread loss only ranks classes, so it cannot teach a threshold.
+        is_ranked = self.objects > 1 or not self.multi_label
+        return SpreadLoss(0.2, 0.9) if is_ranked and self._matrix_classes() else MarginLoss()
+
+    @property
+    def loss_in_words(self) -> str:
+        if isinstance(self._default_loss(), SpreadLoss):
+            return "the spread loss, whose margin rose from 0.2 to 0.9 in 1,000 steps"
+        return "the margin loss"
+
+    def _matrix_classes(self) -> list[MatrixCapsule]:
+        return [
+            x for x in _compat.all_layers(self) if isinstance(x, MatrixCapsule) and x.share_weights
+        ]
 
     def compute_loss(
         self,
@@ -274,6 +292,8 @@ class CapsuleModel(Inspectable):
         training: bool = True,
     ) -> Tensor:
         """Return a batch's margin loss + `reconstruction_weight` × squared error, and log both."""
+        if isinstance(getattr(self, "loss", None), SpreadLoss) and self._matrix_classes():
+            self.loss.clock = lambda: ops.convert_to_tensor(self._matrix_classes()[-1].steps)
         loss = self._compiled_loss(x, y, y_pred, sample_weight, training)  # The margin loss.
         # Keras has divided it among the replicas, and added the regularizers' penalties.
         samples = ops.shape(y_pred)[0]
@@ -338,6 +358,7 @@ class CapsuleModel(Inspectable):
             "decoder": keras.saving.serialize_keras_object(self.decoder),
             "augmentation": keras.saving.serialize_keras_object(self.augmentation),
             "reconstruction_weight": self.reconstruction_weight,
+            "crop_from": self.contract.crop_from,
             **self._shared_config(),
         }
 
@@ -502,10 +523,10 @@ class CapsNet(CapsuleModel):
             class_names=class_names,
             multi_label=multi_label,
             objects=objects,
+            crop_from=design.crop_from,
             dtype=dtype,
             **kwargs,
         )
-        self.contract = dataclasses.replace(self.contract, crop_from=design.crop_from)
         self.design = design
         self.backbone = backbone
         self.primary_capsules = self.get_layer("primary_capsules")
@@ -515,13 +536,14 @@ class CapsNet(CapsuleModel):
     # That is all of the paper. The rest is other ways to make this model, options and saving.
 
     @classmethod
-    def from_preset(cls, name: str, *, weights: str | None = None, **overrides: Any) -> "CapsNet":
+    def from_preset(cls, name: str, *, weights: str | None = None, **overrides: Any) -> Any:
         """Return the network of a preset. `overrides` are arguments of `CapsNet`.
 
         `"mnist"`, `"multimnist"`, `"affnist"`, `"cifar10"`, `"smallnorb"` and `"svhn"` are the
         paper's networks. `"digits"` is the first of them with a decoder that learns sooner, and
         `"cifar10-authors"` is the larger network of the authors' code.
-        `"efficient"` is Efficient-CapsNet.
+        `"efficient"` is Efficient-CapsNet. `"matrix"` has matrix capsules, and `"deepcaps"` is
+        DeepCaps: those two are a `CapsuleModel`, with the arguments in their own files.
         The others are small ones behind a stem of convolutions: `"compact"` for small images,
         `"affine"` for digits in any place and pose, `"overlap"` for pairs, `"deep"` for CIFAR-10,
         `"toys"` for smallNORB, and `"photos"`. `"signal"`, `"bands"` and `"volume"` take raw
@@ -648,10 +670,12 @@ class CapsNet(CapsuleModel):
         return model
 
 
-def preset_network(name: str, **overrides: Any) -> CapsNet:
+def preset_network(name: str, **overrides: Any) -> Any:
     """Return a preset's network, without the preset's optimizer."""
-    from keras_capsnet.models.presets import preset_arguments
+    from keras_capsnet.models.presets import WHOLE_NETWORKS, preset_arguments, whole_network
 
+    if name in WHOLE_NETWORKS:
+        return whole_network(name, overrides)
     return CapsNet(**preset_arguments(name, overrides))
 
 

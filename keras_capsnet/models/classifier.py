@@ -158,6 +158,11 @@ class Classifier(_compat.ReplicaSafeModel):
     def _default_loss(self) -> Any:
         return self.task.plain_loss()
 
+    @property
+    def loss_in_words(self) -> str:
+        """What `compile()` trains on, for a report."""
+        return self.task.loss_in_words
+
     def _start_tracking(self) -> None:
         """Make the metrics that log the parts of the loss. An outer model would log them too."""
 

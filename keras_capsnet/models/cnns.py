@@ -7,14 +7,17 @@ from typing import Any
 import keras
 
 from keras_capsnet import _compat
-from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.depthwise_cap import DepthwiseCap
+from keras_capsnet.layers.matrix_capsule import MatrixCapsule, PrimaryMatrixCap
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models import sizing
 from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.classifier import copy_of
+from keras_capsnet.models.deepcaps import CapsuleCell
 from keras_capsnet.models.stack import Stack
+
+_CAPSULES = PrimaryCap | Routed | PrimaryMatrixCap | MatrixCapsule | CapsuleCell
 
 
 def without_capsules(model: CapsuleModel) -> keras.Model:
@@ -53,7 +56,7 @@ def without_capsules(model: CapsuleModel) -> keras.Model:
 def _capsule_layers(model: CapsuleModel) -> list[keras.Layer]:
     """Return a model's capsule layers, or raise unless they are one chain of its own layers."""
     capsules = [layer for layer in model.layers if _holds_capsules(layer)]
-    if not capsules or not all(isinstance(each, PrimaryCap | Routed) for each in capsules):
+    if not capsules or not all(isinstance(each, _CAPSULES) for each in capsules):
         raise ValueError(
             "A baseline replaces the capsule layers, so they must be the encoder's own layers, and "
             "not inside another model or layer."
@@ -66,7 +69,7 @@ def _capsule_layers(model: CapsuleModel) -> list[keras.Layer]:
 
 
 def _holds_capsules(layer: keras.Layer) -> bool:
-    return any(isinstance(each, PrimaryCap | Routed) for each in _compat.all_layers(layer))
+    return any(isinstance(each, _CAPSULES) for each in _compat.all_layers(layer))
 
 
 def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
@@ -76,8 +79,8 @@ def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
     if isinstance(lowest, DepthwiseCap) and capsules[1:]:
         stack.depthwise_block(lowest.kernel_size, lowest.strides, lowest.padding)
         capsules = capsules[1:]
-    sliding = [each for each in capsules if not isinstance(each, CapsuleLayer)]
-    listed = [each for each in capsules if isinstance(each, CapsuleLayer)]
+    sliding = [each for each in capsules if getattr(each, "kernel_size", None)]
+    listed = [each for each in capsules if each not in sliding]
     dense = listed[:-1] if sliding or listed[:-1] else listed
     first = _values([*sliding, *dense][0])
     for each in sliding:
@@ -86,6 +89,8 @@ def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
         stack.block(
             filters, each.kernel_size, each.strides, padding=each.padding, algorithm=algorithm
         )
+        for _ in range(1, getattr(each, "depth", 1)):  # A cell is several layers deep.
+            stack.block(filters, each.kernel_size)
     if not listed or listed[0].share_weights:  # Such capsules do not know their positions either.
         stack.average()
     stack.flatten()
@@ -96,7 +101,9 @@ def _in_place_of(capsules: Sequence[Any], stack: Stack, width: int) -> Stack:
 
 def _values(layer: Any) -> int:
     """Return how many numbers a capsule layer has at one position."""
-    types = layer.n_channels if isinstance(layer, PrimaryCap) else layer.num_capsule
+    types = (
+        layer.n_channels if isinstance(layer, PrimaryCap | PrimaryMatrixCap) else layer.num_capsule
+    )
     return int(types * layer.dim_capsule)
 
 

@@ -11,7 +11,9 @@ from keras import ops
 
 from keras_capsnet import _compat
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.matrix_capsule import MatrixCapsule
 from keras_capsnet.models.classifier import Classifier, has_no_rows, no_rows_of
+from keras_capsnet.ops.grids import count_of
 from keras_capsnet.ops.labels import as_multi_hot
 from keras_capsnet.utils.aliases import Shape, Tensor
 
@@ -44,7 +46,7 @@ class Inspectable(Classifier):
 
     def couplings(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
-        routed = [layer for layer in self.layers if isinstance(layer, CapsuleLayer)]
+        routed = [layer for layer in self.layers if isinstance(layer, CapsuleLayer | MatrixCapsule)]
         if not routed:
             raise ValueError("The encoder's own layers hold no `CapsuleLayer`.")
         below, *mask = keras.tree.flatten(routed[-1].input)  # A mask may have been passed by hand.
@@ -171,16 +173,19 @@ class Couplings(keras.layers.Layer):
     expects every symbolic call of a layer to return as many tensors as the first.
     """
 
-    def __init__(self, layer: CapsuleLayer, **kwargs: Any) -> None:
+    def __init__(self, layer: CapsuleLayer | MatrixCapsule, **kwargs: Any) -> None:
         super().__init__(**{"dtype": layer.dtype_policy, **kwargs})
         self.layer = layer
         self.supports_masking = True
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        if isinstance(self.layer, MatrixCapsule):
+            *_, (_, c) = self.layer.iterations(inputs)
+            return ops.transpose(c, (1, 2, 0))
         return self.layer(inputs, mask=mask, return_couplings=True)[1]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[:2], self.layer.num_capsule)
+        return (input_shape[0], count_of(input_shape), self.layer.num_capsule)
 
 
 def predicted(view: keras.Model, x: Any, batch_size: int | None) -> np.ndarray:

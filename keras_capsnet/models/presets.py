@@ -1,8 +1,13 @@
 """The network of each preset. `recipe/presets.py` has its data, augmentation and schedule."""
 
+import inspect
 from collections.abc import Callable
 
 from keras_capsnet.models import efficient_capsnet, paper_variants, small_networks
+from keras_capsnet.models.capsnet import CapsuleModel
+from keras_capsnet.models.deepcaps import deepcaps
+from keras_capsnet.models.matrix_capsnet import matrix
+from keras_capsnet.models.sizing import MAX_PARAMETERS
 from keras_capsnet.recipe import PRESETS
 from keras_capsnet.utils.aliases import Arguments
 from keras_capsnet.utils.arguments import image_shape, one_of, positive_int
@@ -29,10 +34,29 @@ NETWORKS: dict[str, Callable[..., Arguments]] = {
     "volume": small_networks.volume,
 }
 
+#: The networks that are no `CapsNet`. Each function builds the whole model.
+WHOLE_NETWORKS: dict[str, Callable[..., CapsuleModel]] = {"matrix": matrix, "deepcaps": deepcaps}
+
+# What `CapsNet` is told on every occasion, and does not concern those.
+_NEUTRAL = {"algorithm": "auto", "max_parameters": MAX_PARAMETERS}
+
+
+def whole_network(name: str, overrides: Arguments) -> CapsuleModel:
+    """Return one of the `WHOLE_NETWORKS`. A run gives 0 or False for an argument that it lacks."""
+    build = WHOLE_NETWORKS[name]
+    known = {*inspect.signature(build).parameters, *inspect.signature(CapsuleModel).parameters}
+    if "decoder" not in inspect.signature(build).parameters:
+        known -= {"decoder", "reconstruction_weight"}
+    given = {key: x for key, x in overrides.items() if key in {*known, "name"}}
+    for key, value in overrides.items():
+        if key not in given and value and value != _NEUTRAL.get(key):
+            raise ValueError(f"The preset {name} takes no `{key}`.")
+    return build(**given)
+
 
 def preset_arguments(name: str, overrides: Arguments) -> Arguments:
     """Return the arguments of `CapsNet` for a preset. The caller's `overrides` win."""
-    network = NETWORKS[one_of("name", name, list(NETWORKS))]
+    network = NETWORKS[one_of("name", name, [*NETWORKS, *WHOLE_NETWORKS])]
     if "conv_filters" in overrides:  # A stem needs it before `CapsNet` can check it.
         overrides["conv_filters"] = positive_int("conv_filters", overrides["conv_filters"])
     own = network(**overrides)

@@ -47,6 +47,13 @@ def length(v: Tensor, axis: int = -1) -> Tensor:
     return ops.squeeze(ops.minimum(scale * ops.sqrt(squared), largest), axis)
 
 
+def digamma(x: Tensor) -> Tensor:
+    """Return ψ(x) for x > 0, to six digits, by ops that every back end and export has."""
+    y = x + 4
+    series = ops.log(y) - 1 / (2 * y) - (1 - 0.1 / (y * y)) / (12 * y * y)
+    return series - add_all(1 / (x + n) for n in range(4))
+
+
 def direction(v: Tensor) -> Tensor:
     """Return the vectors on the last axis with a length of 1. Those near zero stay near it."""
     return v * ops.rsqrt(ops.sum(v * v, axis=-1, keepdims=True) + _NO_DIRECTION**2)

@@ -148,12 +148,13 @@ class DataRecipe:
         "resize images to this; with masks, train on patches of this size",
         rule="their own size up to 64 pixels, and else 48; with a backbone, its own or 224",
     )
+    crop: int = _flag(
+        NATURAL, "give the model a patch that is this much smaller: the centre, moved by `shift`", 0
+    )
     channels: int = _flag(kinds.choice([1, 3]), "grey or colour", rule="as in the data")
     test_pairs: int = _flag(COUNT, "for multimnist, the pairs made of each test digit", 1)
     #: "pairs" lays each image over another, and "placed" moves it about a larger canvas.
     scene: str = ""
-    #: How much smaller than an image the model's patch of it is.
-    crop: int = 0
 
     @property
     def title(self) -> str:

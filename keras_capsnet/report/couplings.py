@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
+from keras_capsnet.layers.matrix_capsule import MatrixCapsule
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models.classifier import Classifier, class_names
@@ -42,12 +43,16 @@ class Routing(NamedTuple):
 
 def routed(model: Classifier, x: np.ndarray) -> list[Routing]:
     """Route each input once more, and keep what every iteration gives."""
-    layers = [layer for layer in model.layers if isinstance(layer, CapsuleLayer)]
+    layers = [layer for layer in model.layers if isinstance(layer, CapsuleLayer | MatrixCapsule)]
     if not layers:
         raise NotApplicable("This model has no `CapsuleLayer`, so it does not route.")
     layer = layers[-1]
-    u = as_list(keras.Model(model.input, keras.tree.flatten(layer.input)[0])(x))
-    inputs = np.linalg.norm(as_floats(u), axis=-1)
+    u = keras.Model(model.input, keras.tree.flatten(layer.input)[0])(x)
+    if isinstance(layer, MatrixCapsule):
+        inputs = as_floats(as_list(u))[..., -1]
+    else:
+        u = as_list(u)
+        inputs = np.linalg.norm(as_floats(u), axis=-1)
     couplings, lengths = [], []
     for v, c in layer.iterations(u):  # Their first axis is the class, and their second the sample.
         couplings.append(np.broadcast_to(as_floats(c), (layer.num_capsule, *inputs.shape)))

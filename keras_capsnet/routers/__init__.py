@@ -5,19 +5,23 @@ from keras_capsnet.routers.attention import Attention
 from keras_capsnet.routers.cosine import Cosine
 from keras_capsnet.routers.dynamic import Dynamic
 from keras_capsnet.routers.em import EM
+from keras_capsnet.routers.inverted import InvertedAttention
 from keras_capsnet.routers.router import Router, Rules
 from keras_capsnet.routers.self_routing import SelfRouting
+from keras_capsnet.routers.vb import VariationalBayes
 
 __all__ = [
     "EM",
     "Attention",
     "Cosine",
     "Dynamic",
+    "InvertedAttention",
     "Predictions",
     "Router",
     "Rules",
     "SelfRouting",
     "Terms",
+    "VariationalBayes",
     "Votes",
 ]
 
@@ -28,4 +32,6 @@ BY_NAME: dict[str, type[Router]] = {
     "self": SelfRouting,
     "em": EM,
     "attention": Attention,
+    "vb": VariationalBayes,
+    "inverted": InvertedAttention,
 }

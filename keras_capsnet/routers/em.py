@@ -24,9 +24,9 @@ class EM(Router):
                 a(j) = sigmoid(βa(j) − parents · m(j) · (βu(j) + D log σ(j)))
         E-step  c(i) = softmax(log a(j) − D log σ(j) − D |t(ij) − μ(j)|² / 2σ²(j))
 
-    The parent has the direction μ and the length a(j). Matrix capsules differ: their pose is a 4×4
-    matrix with an activation beside it, each of its entries has a variance of its own, and their
-    sigmoid gets steeper with each iteration. The floor under the variance, and the mass that does
+    The parent has the direction μ and the length a(j). A `MatrixCapsule` has the paper's own form:
+    a pose with an activation beside it, and a variance for each of its entries.
+    The floor under the variance, and the mass that does
     not grow with the inputs, follow Gritzman (https://arxiv.org/abs/1907.00652).
     """
 
@@ -48,9 +48,7 @@ class EM(Router):
             variance = 1 - mean_squared + _LEAST_VARIANCE
             spread = u_hat.dim * ops.log(variance) / 2
             logit = self.beta_a - rules.parents * mass * (self.beta_u + spread)
-            # Squashing a length of exp(x / 2) gives sigmoid(x). Another activation bends that.
-            v = rules.activate(direction(mean) * ops.exp(ops.minimum(logit, 40.0) / 2))
-            yield v, votes.couplings
+            yield rules.with_activation(direction(mean), logit), votes.couplings
 
             # The E-step, with |t − μ|² = 1 − 2 t · μ + |μ|².
             precision = u_hat.dim / variance

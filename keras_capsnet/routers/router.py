@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
+from keras import ops
 
 from keras_capsnet.ops.fast.predictions import Predictions, Terms, Votes, softmax
 from keras_capsnet.utils.aliases import Shape, Tensor
@@ -35,6 +36,10 @@ class Rules(NamedTuple):
     def softmax(self, b: Tensor) -> Tensor:
         """Return the couplings for the logits b."""
         return softmax(b, self.leaky)
+
+    def with_activation(self, direction: Tensor, logit: Tensor) -> Tensor:
+        """Return parents whose length, under the paper's squash, is the sigmoid of `logit`."""
+        return self.activate(direction * ops.exp(ops.minimum(logit, 40.0) / 2))
 
     def attend(self, u_hat: Predictions, terms: Terms) -> Votes:
         """Take a whole pass: the logits, their softmax and the sum. On a CPU that is one kernel."""

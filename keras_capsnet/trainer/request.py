@@ -133,6 +133,8 @@ class Request:
             self.refuse("With `folds`, every sample is tested: drop", "no_test")
         if get("init_from"):
             self.refuse("`init_from` brings its own model: drop", "preset")
+        if get("init_from") or get("backbone") or data.scene:
+            self.refuse("This network takes its images whole: drop", "crop")
         self._require_one_network()
         if data.scene:
             unused = ["folds", *(each for each in AUGMENTATIONS if each != "shift")]

@@ -11,7 +11,7 @@ from typing import Any
 ALGORITHMS = ("auto", "direct", "fast")
 
 #: The routers that have a name. `CapsuleLayer` explains them.
-ROUTERS = ("dynamic", "cosine", "self", "em", "attention")
+ROUTERS = ("dynamic", "cosine", "self", "em", "attention", "vb", "inverted")
 ONE_PASS_ROUTERS = ("self", "attention")
 
 #: What a pretrained network may expect of its pixels. `CapsNet.from_backbone` explains them.

@@ -7,6 +7,7 @@ import re
 import runpy
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -225,6 +226,11 @@ def test_a_grid_with_a_router_of_ones_own_grows_and_is_pooled(rng, cli, tmp_path
     assert [each["name"] for each in more] == ["router=Even", "router=self", "plain-cnn"]
     assert more[0]["accuracies"] == mine["accuracies"]
 
+    (tmp_path / "other.py").write_text(ROUTER)
+    other = f"router={tmp_path / 'other.py'}:Even"
+    assert "another row" in cli("compare", "--vary", other, "--out", out, status=2).err
+    assert "--epochs" in cli("compare", "--vary", both, "--epochs=2", "--out", out, status=2).err
+
     keras.saving.get_custom_objects().pop("Even")
     names = ("router=Even", "plain-cnn", "router=Even-seed-2", "plain-cnn-seed-2")
     pooled = kc.compare(runs=[out / name for name in names], out=tmp_path / "pooled")["models"]
@@ -248,6 +254,25 @@ def test_rows_may_be_objects_but_must_share_their_test(rng, tmp_path):
     assert (layer.router.sharpness, layer.dim_capsule) == (3, 4)
 
 
+@pytest.mark.long
+def test_a_failed_row_can_be_given_up_and_a_changed_network_is_no_further_seed(rng, tmp_path):
+    def network(width):
+        def build(input_shape, num_classes):
+            layers = [keras.Input(input_shape), kc.PrimaryCap(2, width, 3)]
+            return keras.Sequential([*layers, kc.CapsuleLayer(num_classes, 2), kc.Length()])
+
+        return build
+
+    data = rng.normal(size=(40, 24)), np.arange(40) % 2
+    compare = partial(kc.compare, data, out=tmp_path, epochs=1, epoch_steps=4)
+    with pytest.raises(UserError, match="diverged"):
+        compare(model=network(1), seeds=1, vary={"learning_rate": [0.01, 1e38]})
+    assert len(compare(model=network(1), vary={"learning_rate": [0.01]})["models"]) == 2
+    with pytest.raises(UserError, match="has changed"):
+        compare(model=network(2), seeds=2)
+    assert json.loads((tmp_path / "grid.json").read_text())["seeds"] == 1
+
+
 @pytest.mark.parametrize(
     ("vary", "message"),
     [
@@ -255,6 +280,7 @@ def test_rows_may_be_objects_but_must_share_their_test(rng, tmp_path):
         (["routing=1,2"], "routing"),
         (["seed=1,2"], "`seeds`"),
         (["routings=1,x"], "whole number"),
+        (["test=yes,no"], "needs the test"),
         (["flip=maybe"], "True or False"),
         (["shift=1", "shift=2"], "twice"),
         ({"shift": 1}, "list of values"),

@@ -52,6 +52,7 @@ def report_run(
         origin = origin._replace(
             fold_sizes=(trained, validated),
             test_share=float(np.mean(manifest["split"] == "test")),
+            was_extended=run.config.was_extended,
             command=command_of(run.config.command),
             design=Path(recipe.model.source).name,
             trained_on=recipe.data.title,

@@ -1,7 +1,5 @@
 """Recipes against each other: on the same test samples, and over several seeds."""
 
-import json
-import re
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -20,12 +18,12 @@ from keras_capsnet.trainer.experiments.probe import Probe
 from keras_capsnet.trainer.metrics.intervals import FEWEST_GROUPS, Difference, difference
 from keras_capsnet.trainer.report.comparison import FILES, write_comparison
 from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.runs.config import architecture
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.provenance import data_folders_of
 from keras_capsnet.trainer.training.own_model import import_code
 from keras_capsnet.trainer.training.resolve import Job, resolve_again
 from keras_capsnet.trainer.training.results import parameter_counts
-from keras_capsnet.utils.arguments import positive_int
 from keras_capsnet.utils.outputs import RUNS, require_outside, require_replaceable
 
 _PROBE = "linear-probe"
@@ -68,13 +66,13 @@ def _trained_rows(
     request.refuse("`compare` needs the test: drop", "no_test")
     if not (out / Grid.FILE).exists():
         _require_own_folder(out, {*USUAL_ROWS, _PROBE, *FILES})
-    grid = Grid.in_folder(out)
-    grid.seeds = grid.seeds if seeds is None else positive_int("seeds", seeds)
-    done = grid.train(request, vary)
+    done = Grid.in_folder(out).train(request, seeds, vary)
     rows = {name: [_trial(*each) for each in runs] for name, runs in done.items()}
     run, first = next(iter(done.values()))[0]
     if first.recipe.model.backbone:  # It has no seed, so it does the same with each.
-        rows[_PROBE] = [_probe(first, run.features, Run(out / _PROBE))] * grid.seeds
+        rows[_PROBE] = [_probe(first, run.features, Run(out / _PROBE))] * len(
+            next(iter(done.values()))
+        )
     return rows
 
 
@@ -115,10 +113,8 @@ def _all_but_the_seed(run: Run) -> str:
     """A function's name does not tell what it built, so the model's config counts too."""
     config = run.config
     fields = {name: x for name, x in config.recipe.fields().items() if name not in _NO_PART}
-    layers = re.sub(
-        r'_\d+(?=\w*")|(?<=shared_object_id": )\d+', "", json.dumps([config.model, config.compiled])
-    )
-    return repr((fields, config.data_fingerprint, layers))
+    layers = architecture(config.model, config.compiled)
+    return repr((fields, config.data_fingerprint, config.was_extended, layers))
 
 
 def _tested_apart(first: object, other: object) -> UserError:

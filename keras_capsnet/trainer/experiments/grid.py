@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,11 +14,12 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.recipe import kinds
 from keras_capsnet.schedules import highest_rate
 from keras_capsnet.trainer.request import FLAGS, OF_CAPSULES, Request
+from keras_capsnet.trainer.runs.config import architecture
 from keras_capsnet.trainer.runs.files import reading, write_json
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.training import job
 from keras_capsnet.trainer.training.resolve import Job
-from keras_capsnet.utils.arguments import ONE_PASS_ROUTERS, ROUTERS, require_known
+from keras_capsnet.utils.arguments import ONE_PASS_ROUTERS, ROUTERS, positive_int, require_known
 from keras_capsnet.utils.outputs import make_output_folder
 
 log = logging.getLogger(__name__)
@@ -56,15 +57,20 @@ class Grid:
             return cls(folder, {"model": model} if model else {}, {CAPSULES: {}}, seeds=1)
         return cls(folder)
 
-    def train(self, request: Request, vary: Vary) -> dict[str, list[tuple[Run, Job]]]:
+    def train(
+        self, request: Request, seeds: int | None, vary: Vary
+    ) -> dict[str, list[tuple[Run, Job]]]:
         """Add the rows that `vary` makes, train what is unfinished, and return all runs."""
-        before = self.flags
+        before = replace(self)
+        self.seeds = self.seeds if seeds is None else positive_int("seeds", seeds)
         requests = self._extend(request, _rows_of(vary))
         self._write()
         try:
             return self._train(requests)
         except UserError:  # What was refused must not come back with the next command.
-            self.flags = before or self.flags
+            self.flags, self.seeds = (
+                (before.flags, before.seeds) if before.rows else (self.flags, self.seeds)
+            )
             self.rows = {name: x for name, x in self.rows.items() if self.run(name).is_occupied()}
             self._write() if self.rows else (self.folder / self.FILE).unlink()
             raise
@@ -76,7 +82,12 @@ class Grid:
 
     def _extend(self, request: Request, typed: dict[str, dict[str, Any]]) -> dict[str, Request]:
         """Take up new flags and rows. Return the request of each row."""
+        self._require_fitting(request, typed)
         self.flags = self.flags | request.given
+        if typed:  # An unfinished row that is not named again has been given up.
+            self.rows = {
+                x: own for x, own in self.rows.items() if x in typed or self.run(x).metrics
+            }
         self.rows = self.rows | {name: Request(**own).given for name, own in typed.items()}
         self.rows = self.rows or {CAPSULES: {}}
         requests = {}
@@ -96,6 +107,19 @@ class Grid:
                 requests[name].require_consistent()
         return requests
 
+    def _require_fitting(self, request: Request, typed: Mapping[str, Mapping[str, Any]]) -> None:
+        for name, own in typed.items():
+            given = Request(**own).given
+            if both := given.keys() & request.given.keys():
+                raise UserError(f"`{min(both)}` is both given and varied. Drop one of the two.")
+            if given.get("no_test"):
+                raise UserError("`compare` needs the test of every row.")
+            if self.rows.get(name, given) != given and self.run(name).metrics:
+                raise UserError(f"{self.folder} has another row {name}. Give another `out`.")
+        for run in (self.run(name) for name in self.rows if self.run(name).metrics):
+            if request.get("epochs", run.recipe.schedule.epochs) != run.recipe.schedule.epochs:
+                raise UserError(f"{run.path} had other `epochs`. Give another `out`.")
+
     def _train(self, requests: Mapping[str, Request]) -> dict[str, list[tuple[Run, Job]]]:
         """All rows get a seed before any gets the next, so a mistake shows early."""
         done: dict[str, list[tuple[Run, Job]]] = {}
@@ -106,7 +130,7 @@ class Grid:
         def add(name: str, request: Request) -> None:
             run = self.run(name, len(done.get(name, ())))
             log.info(f"The model {run.name}")
-            check = partial(_require_same_test, name, done[reference][0][1]) if done else None
+            check = partial(_require_alike, name, done)
             done.setdefault(name, []).append((run, train(request, run, check=check)))
 
         add(reference, requests[reference])
@@ -153,9 +177,19 @@ def _like(first: Job, request: Request) -> Request:
     return request.based_on(unset if is_automatic else recipe)
 
 
-def _require_same_test(name: str, first: Job, other: Job) -> None:
-    if first.data.test_content() != other.data.test_content():
-        raise UserError(f"{name} would be tested on different samples than the first row.")
+def _require_alike(name: str, done: Mapping[str, Sequence[tuple[Run, Job]]], new: Job) -> None:
+    """All runs share their test, and the seeds of one row their network."""
+    for row, ((_, first), *_) in done.items():
+        if first.data.test_content() != new.data.test_content():
+            raise UserError(f"{name} would be tested on different samples than {row}.")
+        if row == name and _layers(first) != _layers(new):
+            raise UserError(
+                f"The network of {name} has changed since its first seed. Give another `out`."
+            )
+
+
+def _layers(job: Job) -> str:
+    return architecture(job.model.get_config(), job.compiled)
 
 
 def _rows_of(vary: Vary) -> dict[str, dict[str, Any]]:
@@ -175,7 +209,7 @@ def _rows_of(vary: Vary) -> dict[str, dict[str, Any]]:
         flags = dict(zip(varied, values, strict=True))
         if flags.get("router") in ONE_PASS_ROUTERS:
             flags.pop("routings", None)
-        name = ", ".join(_named(*each) for each in Request(**flags).given.items())
+        name = ", ".join(_named(*each) for each in sorted(Request(**flags).given.items()))
         if rows.setdefault(name, flags) != flags or not name:
             raise UserError(f"`vary` needs values with different names. Two rows are {name!r}.")
     return rows

@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     compiled: Mapping[str, Any] = {}
     #: The command that repeats its run, if there is one.
     command: str = ""
+    was_extended: bool = False
 
 
 class Evaluated(NamedTuple):

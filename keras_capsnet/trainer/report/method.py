@@ -94,7 +94,11 @@ def command_of(flags: Mapping[str, Any] | None) -> str:
         if kind in (kinds.FUNCTION, kinds.ROUTER) and value not in ROUTERS and ".py:" not in value:
             return ""  # It was an object in Python.
         if kind is kinds.SWITCH:
-            words += [] if name == "no_report" else [spelt(name) if value else opposite(name)]
+            words += (
+                []
+                if name in ("no_report", "no_test")
+                else [spelt(name) if value else opposite(name)]
+            )
         elif kind is kinds.NAMES:
             words += [spelt(name), *value]
         elif kind is kinds.SIZE:

@@ -79,7 +79,7 @@ def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:
         "classes": model.num_classes,
         "objects": model.objects,
         "headline": model.task.headline,
-        "loss": "the margin loss" if isinstance(model, CapsuleModel) else model.task.loss_in_words,
+        "loss": model.loss_in_words,
         "layers": layers_of(model),
         "decoder": layers_of(model.decoder) if has_decoder(model) else [],
         "reconstruction_weight": getattr(model, "reconstruction_weight", 0),

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import platform
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,7 @@ MODEL_CLASSES: dict[str, Any] = {
 }
 
 _PARTS = ("data_fingerprint", "data", "model", "keeps_start")
+_LATER_PARTS = ("compiled", "command", "was_extended")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class RunConfig:
     compiled: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     #: The flags that were given, if one command with those repeats the run.
     command: Mapping[str, Any] | None = None
+    #: Whether it was resumed with another length, so that its learning rate changed course.
+    was_extended: bool = False
 
     @property
     def contract(self) -> InputContract:
@@ -83,8 +87,8 @@ class RunConfig:
             if not novelty:
                 fields = {name: stored["settings"][name] for name in Recipe().fields()}
                 parts = {name: stored[name] for name in _PARTS}
-                parts |= {name: stored.get(name, {}) for name in ("versions", "compiled")}
-                return cls(Recipe().replace(**fields), command=stored.get("command"), **parts)
+                parts |= {name: stored[name] for name in _LATER_PARTS if name in stored}
+                return cls(Recipe().replace(**fields), versions=stored.get("versions", {}), **parts)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged: {error!r}") from None
         raise UserError(
@@ -102,9 +106,18 @@ class RunConfig:
                 "python": platform.python_version(),
             },
             "settings": self.recipe.fields(),
-            **{name: getattr(self, name) for name in (*_PARTS, "compiled", "command")},
+            **{name: getattr(self, name) for name in (*_PARTS, *_LATER_PARTS)},
         }
         write_json(path, stored)
+
+
+def architecture(model: Mapping[str, Any], compiled: Mapping[str, Any]) -> str:
+    """Return a model's config and loss as text, without the numbers that Keras gives its layers."""
+    return re.sub(
+        r'_\d+(?=\w*")|(?<=shared_object_id": )\d+',
+        "",
+        json.dumps([model, compiled], sort_keys=True),
+    )
 
 
 def model_from(config: Mapping[str, Any]) -> Classifier:

@@ -41,6 +41,7 @@ def new_model(recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | 
             shared = ("algorithm", "class_names", "multi_label", "dtype")
             return Baseline(chosen.preset, shape, classes, **{n: options[n] for n in shared})
         patch = (*(side - recipe.data.crop for side in shape[:-1]), shape[-1])
+        options |= {"crop_from": shape[:-1]} if recipe.data.crop else {}
         return preset_network(chosen.preset, input_shape=patch, num_classes=classes, **options)
 
 

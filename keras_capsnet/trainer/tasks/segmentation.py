@@ -48,7 +48,7 @@ _PATCH_PIXELS, _STEPS = {2: 128**2, 3: 40**3}, {2: 3000, 3: 1500}
 _BATCH_PIXELS = 100_000
 
 _UNUSED_FLAGS = (
-    *("preset", "backbone", "init_from", "class_weights", "cut_out", "reflect", "noise"),
+    *("preset", "backbone", "init_from", "class_weights", "cut_out", "reflect", "noise", "crop"),
     *("reconstruction_weight", "share_weights", "scale_primary", "class_bias", "capsule_dim"),
 )
 

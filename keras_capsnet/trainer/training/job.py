@@ -219,7 +219,7 @@ def _record(run: Run, job: Job, request: Request) -> None:
         before = run.config
         is_unbroken = _lengths(before.recipe) == _lengths(recipe)
         config = replace(before, recipe=recipe, data=record_of(run).updated(manifest))
-        config = config if is_unbroken else replace(config, command=None)
+        config = config if is_unbroken else replace(config, command=None, was_extended=True)
     else:
         is_needed = chosen.baseline or chosen.backbone or chosen.model or manifest.folds
         keeps_start = bool(is_needed or job.data.task.keeps_start)

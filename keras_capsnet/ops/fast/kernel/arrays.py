@@ -79,13 +79,13 @@ class Kernel:
             count, inputs, dim, chunks, _ = problem.w.shape
             d_ws = space.empty(len(parts), inputs, chunks, -(-count * dim // LANES), CHUNK, LANES)
             d_query, d_prior = empty(*problem.query.shape), empty(*problem.prior.shape)
-            upstream = (_as_rows(d_parents), _plain(d_masses))
+            upstream = (as_rows(d_parents), plain(d_masses))
             calls, found = [], []
             for (part, own), d_w in zip(parts, d_ws, strict=True):
                 found.append(_gradients(space, part, d_w, d_query, d_prior))
                 scratch = self._scratch(space, part)
                 slopes = self._slopes(space, part)
-                calls.append((part, scratch, _plain(sums[own]), *upstream, slopes, found[-1]))
+                calls.append((part, scratch, plain(sums[own]), *upstream, slopes, found[-1]))
             in_parallel(routing.backward, calls)
 
             d_w = recycled(*problem.w.shape)
@@ -111,15 +111,15 @@ class Kernel:
         if d % CHUNK:
             w = np.pad(w, ((0, 0), (0, 0), (0, 0), (0, -d % CHUNK)))
         names = ("query", "prior", "offsets", "presence")
-        terms = {name: _as_rows(given.get(name, np.zeros((0, 0), "float32"))) for name in names}
+        terms = {name: as_rows(given.get(name, np.zeros((0, 0), "float32"))) for name in names}
         has_terms = not given.keys().isdisjoint(names) or w.shape[2] > bias.shape[1]
         order = _like_windows_together(places)
         return Problem(
-            capsules=_plain(capsules).reshape(count, blocks, LANES),
+            capsules=plain(capsules).reshape(count, blocks, LANES),
             places=_in_groups(places[order]),
             windows=_in_groups(order + 1),
-            w=_plain(w).reshape(*w.shape[:3], chunks, CHUNK),
-            bias=_plain(bias),
+            w=plain(w).reshape(*w.shape[:3], chunks, CHUNK),
+            bias=plain(bias),
             types=types,
             leak=float(self.leaky),
             unit_keys=self.unit_keys,
@@ -237,15 +237,15 @@ def _capsules_in(padded: np.ndarray, types: int, d: int) -> np.ndarray:
     return rows.reshape(len(padded), types, size)[:, :, :d]
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
+def plain(array: np.ndarray) -> np.ndarray:
     """Numba would compile again for an array that is writeable, or not contiguous."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 
 
-def _as_rows(array: np.ndarray) -> np.ndarray:
-    return _plain(array).reshape(len(array), np.prod(array.shape[1:]))
+def as_rows(array: np.ndarray) -> np.ndarray:
+    return plain(array).reshape(len(array), np.prod(array.shape[1:]))
 
 
 def _in_groups(rows: np.ndarray) -> np.ndarray:

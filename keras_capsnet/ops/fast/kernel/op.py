@@ -44,37 +44,61 @@ def route(
     def named(given: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(operands, given, strict=True))
 
-    def stock(*given: Tensor) -> Tensors:
-        return list(by_stock_ops(**named(given)))
+    def on_arrays(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda places, *arrays: method(places, named(arrays[:count]), *arrays[count:])
+
+    parents = (places.shape[0], *operands["bias"].shape)
+    masses = (places.shape[0], parents[1] if "presence" in operands else 0)
+    return differentiable(
+        on_arrays(kernel.forward),
+        on_arrays(kernel.backward),
+        lambda *given: list(by_stock_ops(**named(given))),
+        list(operands.values()),
+        [parents, masses],
+        constants=[places],
+    )
+
+
+def differentiable(
+    run: Callable[..., Any],
+    run_backward: Callable[..., Any],
+    stock: Callable[..., Tensors],
+    operands: Tensors,
+    shapes: Sequence[Any],
+    constants: Tensors = (),
+) -> Tensors:
+    """Return the results of a kernel, which have these `shapes`. `stock` must compute the same.
+
+    `run` takes the constants and the operands, and returns one more array than there are results.
+    `run_backward` takes the same, then the results' gradients, and then that array.
+    """
+    count = len(operands)
 
     def stock_gradients(*both: Tensor) -> Tensors:
         return _gradients(stock, both[:count], list(both[count:]))
 
-    def on_arrays(method: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda places, *arrays: method(places, named(arrays[:count]), *arrays[count:])
-
     @tf.custom_gradient
     def forward(*given: Tensor) -> Any:
-        parents, masses, sums = _unless_compiled(
-            lambda: _call(on_arrays(kernel.forward), [places, *given], results=3),
+        *results, kept = _unless_compiled(
+            lambda: _call(run, [*constants, *given], results=len(shapes) + 1),
             lambda: [*stock(*given), tf.zeros(())],
         )
-        parents.set_shape((places.shape[0], *operands["bias"].shape))
-        masses.set_shape((places.shape[0], parents.shape[1] if "presence" in operands else 0))
+        for result, shape in zip(results, shapes, strict=True):
+            result.set_shape(shape)
 
         @tf.custom_gradient
         def backward(*both: Tensor) -> Any:
             found = _unless_compiled(
-                lambda: _call(on_arrays(kernel.backward), [places, *both, sums], results=count),
+                lambda: _call(run_backward, [*constants, *both, kept], results=count),
                 lambda: stock_gradients(*both),
             )
             for gradient, tensor in zip(found, given, strict=True):
                 gradient.set_shape(tensor.shape)
             return found, lambda *upstream: _gradients(stock_gradients, both, list(upstream))
 
-        return [parents, masses], lambda *d: backward(*given, *map(tf.convert_to_tensor, d))
+        return results, lambda *d: backward(*given, *map(tf.convert_to_tensor, d))
 
-    tensors = [tf.convert_to_tensor(each) for each in operands.values()]
+    tensors = [tf.convert_to_tensor(each) for each in operands]
     return stock(*tensors) if _compat.has_tangents(tensors) else forward(*tensors)
 
 

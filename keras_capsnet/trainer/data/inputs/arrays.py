@@ -189,7 +189,7 @@ class ArrayInputs(Inputs):
             raise UserError(
                 f"{chosen.source} does not suit this data, which needs `preset={kind}`."
             )
-        unused = ("channels", "bit_depth", "brightness")
+        unused = ("channels", "bit_depth", "crop", "brightness")
         request.refuse(f"A {kind} keeps its values: drop", *unused)
         if kind != "signal":
             request.refuse(f"A {kind} does not take", "reflect", "noise")

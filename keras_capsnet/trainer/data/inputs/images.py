@@ -83,6 +83,7 @@ class ImageInputs(Inputs):
             )
         request.refuse("Only signals take", "noise")
         preset = (request.base or RECIPES[name]).replace(preset=name)
+        preset = preset.replace(crop=request.get("crop", preset.data.crop))
         size = selection.image_size or (own_size if is_small else _PHOTO_SIZE)
         if len(size) != 2:
             raise UserError("`image_size` has three sides, and the data is not volumes.")
