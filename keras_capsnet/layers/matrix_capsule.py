@@ -99,13 +99,16 @@ class MatrixCapsule(keras.layers.Layer):
         if kernel_size is None and (strides, padding) != (1, "valid"):
             raise ValueError("`strides` and `padding` need a `kernel_size`.")
         self.share_weights = kernel_size is None
-        self.procedure = MATRIX_ROUTERS[router](dtype=self.variable_dtype, name="router")
+        wide = "float64" if self.variable_dtype == "float64" else "float32"
+        self.procedure = MATRIX_ROUTERS[router](dtype=wide, name="router")
 
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
         taps = 1 if self.share_weights else self._windows(input_shape).places.shape[1]
         shape = (self.num_capsule, taps * input_shape[-2], SIDE, SIDE)
-        self.kernel = self.add_weight(shape, _near_identity, autocast=False, name="kernel")
+        self.kernel = self.add_weight(
+            shape, self.procedure.first_matrices, autocast=False, name="kernel"
+        )
         self.procedure.build(shape)
         if self.share_weights:  # The training steps so far, by which a `SpreadLoss` rises.
             options = {"trainable": False, "autocast": False, "aggregation": "only_first_replica"}
@@ -181,8 +184,3 @@ class MatrixCapsule(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("num_capsule", "kernel_size", "strides", "padding", "routings", "router")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
-
-def _near_identity(shape: Shape, dtype: Any = None) -> Tensor:
-    """Votes then begin near their child's pose, and so do not cancel out in their mean."""
-    return ops.eye(SIDE, dtype=dtype) * 0.5 + keras.random.normal(shape, stddev=0.5, dtype=dtype)

@@ -46,7 +46,7 @@ def whole_network(name: str, overrides: Arguments) -> CapsuleModel:
     build = WHOLE_NETWORKS[name]
     known = {*inspect.signature(build).parameters, *inspect.signature(CapsuleModel).parameters}
     if "decoder" not in inspect.signature(build).parameters:
-        known -= {"decoder", "reconstruction_weight"}
+        known -= {"decoder"}
     given = {key: x for key, x in overrides.items() if key in {*known, "name"}}
     for key, value in overrides.items():
         if key not in given and value and value != _NEUTRAL.get(key):

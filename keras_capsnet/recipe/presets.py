@@ -50,7 +50,7 @@ PRESETS = {
         epochs=15,
     ),
     "deepcaps": _MUON.replace(
-        routings=3, router="dynamic", rate_factor=3, batch_size=64, epochs=3, min_steps=0
+        routings=3, router="dynamic", rate_factor=3, batch_size=32, epochs=2, min_steps=0
     ),
     # Ours.
     "digits": _PAPER.replace(shift=1, decay="cosine", warm_up=0.1, rate_factor=2),

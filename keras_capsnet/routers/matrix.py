@@ -15,7 +15,7 @@ import keras
 from keras import ops
 
 from keras_capsnet.ops.vectors import digamma
-from keras_capsnet.ops.votes import POSE, Moments, Votes
+from keras_capsnet.ops.votes import POSE, SIDE, Moments, Votes
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 # Without these, a parent of one child would have no variance, and one of none would divide by 0.
@@ -35,6 +35,16 @@ class Gaussians(NamedTuple):
 
 class MatrixRouter(keras.layers.Layer):
     """What both share. Each parent learns a cost of being active, and one for each datum."""
+
+    #: The matrices start as this multiple of the identity, plus noise of this deviation.
+    start = (0.5, 0.5)
+
+    def first_matrices(self, shape: Shape, dtype: Any = None) -> Tensor:
+        """Votes begin near their child's pose, and so do not cancel out in their mean."""
+        diagonal, deviation = self.start
+        return diagonal * ops.eye(SIDE, dtype=dtype) + keras.random.normal(
+            shape, 0, deviation, dtype
+        )
 
     def build(self, kernel_shape: Shape) -> None:
         options: dict[str, Any] = {"initializer": "zeros", "autocast": False}
@@ -98,6 +108,8 @@ class MatrixVB(MatrixRouter):
 
     As in their code, the poses and the logits are then batch-normalised.
     """
+
+    start = (0.1, 0.03)  # With wider votes the entropy is positive, and mass lowers an activation.
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

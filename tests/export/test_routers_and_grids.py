@@ -28,6 +28,8 @@ def every_router():
             kc.ConvCapsule(2, 3, 2, 2, "same", 2, "cosine"),
             kc.ConvCapsule(2, 3, 2, router="self"),
             kc.ConvCapsule(2, 3, 1, router=Even()),
+            kc.ConvCapsule(2, 3, 1, routings=2, router="vb"),
+            kc.ConvCapsule(2, 3, 1, routings=2, router="inverted"),
             kc.CapsuleLayer(3, 4, 2, router="em"),
             kc.Length(),
         ]

@@ -1,6 +1,7 @@
 """The paper's equations in float64 NumPy. Nothing here imports Keras or the package."""
 
 import numpy as np
+from scipy import special
 
 
 def relative_error(actual, expected):
@@ -103,9 +104,40 @@ def em_routing(u, u_hat, bias, routings, leaky, beta_a, beta_u):
         cost = parents * mass * (beta_u.ravel() + dim * np.log(np.sqrt(variance)))
         a = 1 / (1 + np.exp(cost - beta_a.ravel()))
         logits = np.log(a * variance ** (-dim / 2)) - dim * distances / (2 * variance)
-    v = (a / length(mean))[:, None] * mean
-    unsquashed = v / np.sqrt(a * (1 - a))[:, None]
-    return squash(unsquashed + bias) if np.any(bias) else v, c
+    return with_length(mean, a, bias), c
+
+
+def with_length(pose, a, bias):
+    v = (a / length(pose))[:, None] * pose
+    return squash(v / np.sqrt(a * (1 - a))[:, None] + bias) if np.any(bias) else v
+
+
+def vb_routing(u, u_hat, bias, routings, leaky, beta_a, beta_u):
+    """With the scatter as the prior's, the votes' about their mean, and that mean's about 0."""
+    votes, (_, parents, dim) = u_hat / length(u_hat)[..., None], u_hat.shape
+    logits = np.zeros(u_hat.shape[:2])
+    for _ in range(routings):
+        c = softmax(logits, leaky)
+        r = c * length(u)[:, None]
+        n = r.sum(axis=0)
+        mean = (r[..., None] * votes).sum(axis=0) / n[:, None]
+        scatter = 1 + (r * length(votes - mean) ** 2).sum(axis=0) + n / (1 + n) * length(mean) ** 2
+        centre = mean * (n / (1 + n))[:, None]
+        log_share = special.digamma(1 + n) - special.digamma((1 + n).sum())
+        log_precision = dim * (special.digamma((1 + n) / 2) + np.log(2 / scatter))
+        cost = parents * np.exp(log_share) * (beta_u.ravel() - log_precision / 2)
+        distances = dim / (1 + n) + dim * (1 + n) / scatter * length(votes - centre) ** 2
+        logits = log_share + (log_precision - distances) / 2
+    return with_length(centre, special.expit(beta_a.ravel() - cost), bias), c
+
+
+def inverted_routing(u, u_hat, bias, routings, leaky, gamma, beta, readout):
+    pose = np.zeros(u_hat.shape[1:])
+    for _ in range(routings):
+        c = softmax((u_hat * pose).sum(axis=-1) / np.sqrt(pose.shape[1]), leaky)
+        s = (c[..., None] * u_hat).sum(axis=0)
+        pose = (s - s.mean(axis=1, keepdims=True)) / s.std(axis=1, keepdims=True) * gamma + beta
+    return with_length(pose, special.expit(pose @ readout), bias), c
 
 
 def route_by(router, u, w, bias=0.0, *own, routings=3, leaky=False):

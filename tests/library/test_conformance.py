@@ -17,6 +17,7 @@ from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, normalization
 from keras_capsnet.layers.reshaping import AsChannels, Join, ShapeAndSize, Slopes
 from keras_capsnet.models.capsnet import Readout
+from keras_capsnet.models.deepcaps import CapsuleCell
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -38,7 +39,8 @@ class Case:
         return self.layer(**self.arguments, **overrides)
 
     def inputs(self, samples=3):
-        return np.random.default_rng(0).normal(size=(samples, *self.shape)).astype("float32")
+        x = np.random.default_rng(0).normal(size=(samples, *self.shape)).astype("float32")
+        return np.abs(x) if self.layer is kc.MatrixCapsule else x  # No activation is negative.
 
 
 PRIMARY = {"dim_capsule": 3, "n_channels": 2, "kernel_size": 3}
@@ -65,6 +67,13 @@ CASES = {
     "routed-self": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "self"}),
     "routed-attention": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "attention"}),
     "routed-em": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "em", "routings": 2}),
+    "routed-vb": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "vb", "routings": 2}),
+    "routed-inverted": Case(kc.CapsuleLayer, (6, 2), {**ROUTED, "router": "inverted"}),
+    "primary-matrix": Case(kc.PrimaryMatrixCap, (3, 2, 4), {"n_channels": 2}),
+    "matrix": Case(
+        kc.MatrixCapsule, (3, 2, 2, 17), {"num_capsule": 2, "kernel_size": 2, "routings": 1}
+    ),
+    "cell": Case(CapsuleCell, (4, 3, 2), {"num_capsule": 2, "dim_capsule": 3}),
     "conv-capsule": Case(
         kc.ConvCapsule,
         (4, 3, 2, 3),
@@ -104,6 +113,9 @@ OTHERS = {
     kc.routers.SelfRouting: {},
     kc.routers.EM: {},
     kc.routers.Attention: {},
+    kc.routers.VariationalBayes: {},
+    kc.routers.InvertedAttention: {},
+    kc.SpreadLoss: {"final_margin": 0.8},
     kc.CapsuleModel: {"encoder": small(kc.CapsuleLayer(3, 4)), "value_range": None},
     schedules.PresetRates: {"rate": 0.1, "decay": "cosine", "warm_up": 0.2, "objects": 1},
     kc.MarginLoss: {"m_plus": 0.8},

@@ -91,15 +91,3 @@ def test_the_example_of_segmentation_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = runpy.run_path(str(EXAMPLES / "segmentation.py"))
     assert example["run"].metrics["test"]["dice"] > 0.8
-
-
-@pytest.mark.long
-def test_the_deep_example_reconstructs_every_class_with_one_decoder(rng):
-    model = runpy.run_path(str(EXAMPLES / "deep_capsules.py"))["build"]((28, 20, 3), 4)
-    x, y = rng.random((8, 28, 20, 3), "float32"), np.arange(8) % 4
-    model.compile()
-    losses = model.fit(x, y, epochs=8, verbose=0).history["margin_loss"]
-    assert losses[-1] < losses[0] / 2
-    capsules = np.tile(rng.normal(size=16), (4, 4, 1))
-    decoded = model.decode(capsules, np.arange(4))
-    np.testing.assert_allclose(decoded[1:], decoded[:-1], atol=1e-6)

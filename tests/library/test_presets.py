@@ -4,12 +4,12 @@ import pytest
 import tiny
 
 import keras_capsnet as kc
-from keras_capsnet.models.presets import NETWORKS
+from keras_capsnet.models.presets import NETWORKS, WHOLE_NETWORKS
 from keras_capsnet.recipe import PRESETS
 
 
 def test_every_preset_has_a_network():
-    assert set(NETWORKS) == set(PRESETS)
+    assert {*NETWORKS, *WHOLE_NETWORKS} == set(PRESETS)
 
 
 @pytest.mark.usefixtures("zero_weights")

@@ -13,6 +13,7 @@ import numpy as np
 import tiny
 
 import keras_capsnet as kc
+from keras_capsnet.models.deepcaps import CapsuleCell
 
 
 def layer_results():
@@ -31,6 +32,9 @@ def layer_results():
         "self": (kc.CapsuleLayer(3, 4, router="self", share_weights=True), masked),
         "attention": (kc.CapsuleLayer(3, 4, router="attention"), masked),
         "em": (kc.CapsuleLayer(3, 4, router="em"), masked),
+        "vb": (kc.CapsuleLayer(3, 4, router="vb"), masked),
+        "inverted": (kc.CapsuleLayer(3, 4, router="inverted"), masked),
+        "cell": (CapsuleCell(2, 2, 2, "dynamic"), inputs[0]),
         "grid": (kc.ConvCapsule(2, 3, 3, 2, "same"), keras.ops.expand_dims(inputs[0], 3)),
         "volume": (kc.PrimaryCap(2, 2, 3, flatten=False), keras.ops.expand_dims(inputs[0], 4)),
         "length": (kc.Length(), inputs[1]),
@@ -60,8 +64,20 @@ def model_results(folder):
     yield "scores", model.predict(x, verbose=0)
 
 
+def matrix_results():
+    x, y = tiny.data(8, shape=(3, 3, 1))
+    layers = [kc.PrimaryMatrixCap(2), kc.MatrixCapsule(2, 2, router="vb"), kc.MatrixCapsule(3)]
+    model = kc.CapsuleModel(keras.Sequential([keras.Input((3, 3, 1)), *layers]))
+    for weight in model.trainable_weights:
+        weight.assign(0.3 * np.random.default_rng(0).normal(size=weight.shape))
+    model.compile(keras.optimizers.SGD(0.1), kc.SpreadLoss(0.2, 0.9, steps=4))
+    history = model.fit(x, y, batch_size=4, epochs=2, shuffle=False, verbose=0).history
+    yield "spread_loss", history["loss"]
+    yield "matrix_scores", model.predict(x, verbose=0)
+
+
 def results(folder):
-    return dict([*layer_results(), *model_results(folder)])
+    return dict([*layer_results(), *matrix_results(), *model_results(folder)])
 
 
 if __name__ == "__main__":

@@ -7,9 +7,6 @@ import numpy as np
 
 from keras_capsnet.ops.fast.kernel.lanes import LANES, flat, inlined, spread, transpose, vectors
 
-# So many vectors stay in the fastest cache while each of their lanes is visited.
-_RUN = 256
-
 
 @inlined
 def is_empty(rows: np.ndarray) -> bool:
@@ -24,22 +21,20 @@ def is_empty(rows: np.ndarray) -> bool:
 def read_rows(source: np.ndarray, rows: np.ndarray, lanes: np.ndarray) -> None:
     """Copy from `source` (rows, columns) to the first vectors of `lanes`."""
     target = flat(lanes)
-    for start in range(0, source.shape[1], _RUN):
-        for lane in range(LANES):
-            row = rows[lane] - 1
-            for column in range(start, min(start + _RUN, source.shape[1])):
-                target[column * LANES + lane] = source[row, column] if row >= 0 else 0
+    for lane in range(LANES):
+        row = rows[lane] - 1
+        for column in range(source.shape[1]):
+            target[column * LANES + lane] = source[row, column] if row >= 0 else 0
 
 
 @inlined
 def write_rows(lanes: np.ndarray, rows: np.ndarray, target: np.ndarray) -> None:
     """Copy from the first vectors of `lanes` to `target` (rows, columns)."""
     source = flat(lanes)
-    for start in range(0, target.shape[1], _RUN):
-        for lane in range(LANES):
-            row = rows[lane] - 1
-            for column in range(start, min(start + _RUN, target.shape[1]) if row >= 0 else 0):
-                target[row, column] = source[column * LANES + lane]
+    for lane in range(LANES):
+        row = rows[lane] - 1
+        for column in range(target.shape[1] if row >= 0 else 0):
+            target[row, column] = source[column * LANES + lane]
 
 
 @inlined
