@@ -40,14 +40,8 @@ PRESETS = {
     # Efficient-CapsNet, on our schedule: its authors train for 150 epochs in batches of 16.
     "efficient": _MUON.replace(warp=0.25, cut_out=6, epochs=20),
     # The two networks of other layers. They state the flags that a `CapsNet` would report.
-    "matrix": _SMALL.replace(
-        routings=2,
-        router="em",
-        precision="float32",
-        warm_up=0.05,
-        rate_factor=10,
-        batch_size=64,
-        epochs=15,
+    "matrix": _MUON.replace(
+        routings=2, router="em", precision="float32", rate_factor=20, batch_size=64, epochs=10
     ),
     "deepcaps": _MUON.replace(
         routings=3, router="dynamic", rate_factor=3, batch_size=32, epochs=2, min_steps=0

@@ -37,7 +37,7 @@ class MatrixRouter(keras.layers.Layer):
     """What both share. Each parent learns a cost of being active, and one for each datum."""
 
     #: The matrices start as this multiple of the identity, plus noise of this deviation.
-    start = (0.5, 0.5)
+    start = (0.3, 0.2)
 
     def first_matrices(self, shape: Shape, dtype: Any = None) -> Tensor:
         """Votes begin near their child's pose, and so do not cancel out in their mean."""
@@ -109,7 +109,7 @@ class MatrixVB(MatrixRouter):
     As in their code, the poses and the logits are then batch-normalised.
     """
 
-    start = (0.1, 0.03)  # With wider votes the entropy is positive, and mass lowers an activation.
+    start = (0.1, 0.1)  # With wider votes the entropy is positive, and mass lowers an activation.
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
