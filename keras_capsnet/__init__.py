@@ -6,20 +6,19 @@ and the trainer are imported when they are first used.
 
 import importlib
 import importlib.util
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import keras
 
 from keras_capsnet import routers
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Length, Mask
 from keras_capsnet.layers.conv_capsule import ConvCapsule, ConvCapsuleTranspose
 from keras_capsnet.layers.depthwise_cap import DepthwiseCap
-from keras_capsnet.layers.matrix_capsule import MatrixCapsule, PrimaryMatrixCap
 from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.losses import MarginLoss, SpreadLoss, margin_loss
-from keras_capsnet.models import deepcaps as deepcaps  # It registers its cell.
 from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
-from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.ops.device import stock_ops
 from keras_capsnet.ops.routing import dynamic_routing
 from keras_capsnet.ops.vectors import exponential_squash, squash
@@ -29,6 +28,8 @@ if TYPE_CHECKING:  # For editors and the manual.
     from keras_capsnet.export.litert import export_litert
     from keras_capsnet.export.onnx import export_onnx
     from keras_capsnet.export.saved_model import export_saved_model
+    from keras_capsnet.layers.matrix_capsule import MatrixCapsule, PrimaryMatrixCap
+    from keras_capsnet.models.segmenter import Segmenter
     from keras_capsnet.ops.filters import feature_map
     from keras_capsnet.saliency import explain
     from keras_capsnet.trainer.api import (
@@ -42,8 +43,16 @@ if TYPE_CHECKING:  # For editors and the manual.
     )
     from keras_capsnet.trainer.estimator import CapsuleClassifier
 
+# The module of each class that a `.keras` file may hold, and that the paper's network lacks.
+_OF_OTHER_NETWORKS = {
+    "CapsuleCell": "models.deepcaps",
+    "MatrixCapsule": "layers.matrix_capsule",
+    "PrimaryMatrixCap": "layers.matrix_capsule",
+    "Segmenter": "models.segmenter",
+}
 # The module of each name that is imported on first use.
 _LAZY = {
+    **_OF_OTHER_NETWORKS,
     "export_litert": "export.litert",
     "export_onnx": "export.onnx",
     "export_saved_model": "export.saved_model",
@@ -109,3 +118,17 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*globals(), *_LAZY]
+
+
+class _Unloaded(NamedTuple):
+    """Stands for a class in Keras's registry, until its module is imported and takes the place."""
+
+    name: str
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return __getattr__(self.name).from_config(config)
+
+
+keras.saving.get_custom_objects().update(
+    {f"{__name__}>{name}": _Unloaded(name) for name in _OF_OTHER_NETWORKS}
+)

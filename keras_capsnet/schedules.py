@@ -13,7 +13,6 @@ from keras.optimizers.schedules import CosineDecay, ExponentialDecay, LearningRa
 from keras_capsnet import _compat
 from keras_capsnet.initializers import TYPICAL_INPUTS
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
-from keras_capsnet.layers.matrix_capsule import MatrixCapsule
 from keras_capsnet.layers.routed import Routed
 from keras_capsnet.optimizers import ConvMuon, FusedAdam
 from keras_capsnet.utils.aliases import Tensor
@@ -114,7 +113,7 @@ def _optimizer(model: keras.Model, schedule: ScheduleRecipe, rates: Any) -> kera
     routed = [
         layer.name
         for layer in _compat.all_layers(model)
-        if isinstance(layer, Routed | MatrixCapsule)
+        if isinstance(layer, Routed) or hasattr(layer, "procedure")
     ]
     return ConvMuon(rates, weight_decay=weight_decay, exclude_layers=routed)
 

@@ -98,7 +98,7 @@ class MatrixCapsule(keras.layers.Layer):
         self.router = one_of("router", router, list(MATRIX_ROUTERS))
         if kernel_size is None and (strides, padding) != (1, "valid"):
             raise ValueError("`strides` and `padding` need a `kernel_size`.")
-        self.share_weights = kernel_size is None
+        self.share_weights = self.takes_spread_loss = kernel_size is None
         wide = "float64" if self.variable_dtype == "float64" else "float32"
         self.procedure = MATRIX_ROUTERS[router](dtype=wide, name="router")
 

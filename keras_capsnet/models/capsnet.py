@@ -30,7 +30,6 @@ from keras_capsnet.initializers import RoutingNormal, class_initializer
 from keras_capsnet.layers.capsule_layer import CapsuleLayer, Length, Mask
 from keras_capsnet.layers.depthwise_cap import DepthwiseCap
 from keras_capsnet.layers.feature_conv import feature_conv
-from keras_capsnet.layers.matrix_capsule import MatrixCapsule
 from keras_capsnet.layers.normalization import ChannelScale, Standardize, unit_scaling
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.reshaping import resizing_layers
@@ -278,10 +277,8 @@ class CapsuleModel(Inspectable):
             return "the spread loss, whose margin rose from 0.2 to 0.9 in 1,000 steps"
         return "the margin loss"
 
-    def _matrix_classes(self) -> list[MatrixCapsule]:
-        return [
-            x for x in _compat.all_layers(self) if isinstance(x, MatrixCapsule) and x.share_weights
-        ]
+    def _matrix_classes(self) -> list[Any]:
+        return [x for x in _compat.all_layers(self) if getattr(x, "takes_spread_loss", False)]
 
     def compute_loss(
         self,

@@ -120,7 +120,7 @@ def test_callbacks_see_one_training_and_may_stop_it(arrays, tmp_path, cli):
         ({"model": linear, "routings": 1}, "drop `routings`"),
         ({"model": linear, "preset": "cifar10"}, "whole images"),
         ({"model": "nowhere.py:build"}, "does not exist"),
-        ({"model": f"{EXAMPLE}:make"}, "no function 'make'"),
+        ({"model": f"{EXAMPLE}:make"}, "no function or class 'make'"),
         ({"model": "build"}, "FILE.py:FUNCTION"),
     ],
 )

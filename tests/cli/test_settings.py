@@ -15,7 +15,7 @@ from keras_capsnet.recipe import PRESETS
 from keras_capsnet.trainer.cli.parser import in_flags
 
 #: The fields of a recipe that only presets set.
-NO_FLAGS = {"scene", "crop", "decay", "warm_up", "rate_factor", "min_steps"}
+NO_FLAGS = {"scene", "untouched", "decay", "warm_up", "rate_factor", "min_steps"}
 
 
 @pytest.fixture

@@ -59,7 +59,8 @@ def noise(rng):
     ids=str,
 )
 def test_pixels_equal_pillows(noise, kind, mode, options):
-    assert_decodes_like_pillow(file_of(noise.convert(mode), kind, **options))
+    image = noise.convert("RGB") if (kind, mode) == ("BMP", "P") else noise  # It has no alpha.
+    assert_decodes_like_pillow(file_of(image.convert(mode), kind, **options))
 
 
 def test_cmyk_jpeg(noise):

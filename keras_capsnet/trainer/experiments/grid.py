@@ -64,7 +64,6 @@ class Grid:
         before = replace(self)
         self.seeds = self.seeds if seeds is None else positive_int("seeds", seeds)
         requests = self._extend(request, _rows_of(vary))
-        self._write()
         try:
             return self._train(requests)
         except UserError:  # What was refused must not come back with the next command.
@@ -72,7 +71,7 @@ class Grid:
                 (before.flags, before.seeds) if before.rows else (self.flags, self.seeds)
             )
             self.rows = {name: x for name, x in self.rows.items() if self.run(name).is_occupied()}
-            self._write() if self.rows else (self.folder / self.FILE).unlink()
+            self._write() if self.rows else (self.folder / self.FILE).unlink(True)
             raise
 
     def run(self, row: str, number: int = 0) -> Run:
@@ -127,11 +126,15 @@ class Grid:
         features = self.run(reference).features
         train = partial(job.train, resume=True, features=features, exports=False)
 
+        def accept(name: str, new: Job) -> None:
+            _require_alike(name, done, new)
+            self._write()  # By now the folder is known to lie outside the data.
+
         def add(name: str, request: Request) -> None:
             run = self.run(name, len(done.get(name, ())))
             log.info(f"The model {run.name}")
-            check = partial(_require_alike, name, done)
-            done.setdefault(name, []).append((run, train(request, run, check=check)))
+            trained = train(request, run, check=partial(accept, name))
+            done.setdefault(name, []).append((run, trained))
 
         add(reference, requests[reference])
         first = done[reference][0][1]

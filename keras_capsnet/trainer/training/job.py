@@ -66,10 +66,10 @@ def train(
     with recorded_warnings() as data_warnings:
         job = resolve(request) if is_new else resolve_again(request, run)
     _require_possible(job.recipe, cluster)  # The data may have folds of its own.
-    if check:
-        check(job)
     if is_new and cluster.is_chief:
         require_outside(run.path, data_folders(job.recipe.data, job.data.manifest))
+    if check:
+        check(job)
     _announce(job)
     log.info(cluster.describe())
     memory.require_enough(job)
