@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # For editors and the manual.
     from keras_capsnet.export.onnx import export_onnx
     from keras_capsnet.export.saved_model import export_saved_model
     from keras_capsnet.layers.matrix_capsule import MatrixCapsule, PrimaryMatrixCap
+    from keras_capsnet.models.regressor import Regressor
     from keras_capsnet.models.segmenter import Segmenter
     from keras_capsnet.ops.filters import feature_map
     from keras_capsnet.saliency import explain
@@ -46,9 +47,12 @@ if TYPE_CHECKING:  # For editors and the manual.
 # The module of each class that a `.keras` file may hold, and that the paper's network lacks.
 _OF_OTHER_NETWORKS = {
     "CapsuleCell": "models.deepcaps",
+    "KnownTokens": "layers.known_tokens",
     "MatrixCapsule": "layers.matrix_capsule",
     "PrimaryMatrixCap": "layers.matrix_capsule",
+    "Regressor": "models.regressor",
     "Segmenter": "models.segmenter",
+    "TargetScale": "models.regressor",
 }
 # The module of each name that is imported on first use.
 _LAZY = {
@@ -84,6 +88,7 @@ __all__ = [
     "MatrixCapsule",
     "PrimaryCap",
     "PrimaryMatrixCap",
+    "Regressor",
     "Segmenter",
     "SpreadLoss",
     "compare",

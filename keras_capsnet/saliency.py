@@ -16,6 +16,7 @@ from keras_capsnet.models.baseline import last_activation
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow
 from keras_capsnet.routers import Router
+from keras_capsnet.tasks import Numbers
 from keras_capsnet.utils.aliases import Tensor
 from keras_capsnet.utils.arguments import one_of
 
@@ -35,12 +36,14 @@ def explain(
     """Return a saliency map for each sample: which parts of it count most for the answer.
 
     Args:
-        model: Any Keras classifier of signals, images or volumes. Unless its last layer is a
-            softmax, a sigmoid or a `Length`, it is taken to return logits.
+        model: Any Keras classifier of signals, images, volumes or token numbers. Unless its last
+            layer is a softmax, a sigmoid or a `Length`, it is taken to return logits. Or a
+            `Regressor`, whose map shows what moves a number either way.
         x: Inputs, as for `model.predict`.
         labels: The number of the class to explain in each sample. By default, the highest score's.
         method: By default `"integrated_gradients"`. Pretrained backbones and transformers, whose
             gradients are noisy, get `"occlusion"`, as do other back ends than TensorFlow.
+            Token numbers get `"masking"`.
 
     Returns:
         Maps in the inputs' size without channels, from 0 to 1. One of zeros found nothing.
@@ -60,7 +63,10 @@ def explain(
         raise UserError("Only a model with one score for each class can be explained.")
     are_logits = _gives_logits(model)
     is_single = scores.shape[1] == 1
-    if labels is None and is_single:
+    are_numbers = getattr(model, "task", None) == Numbers()
+    if labels is None and are_numbers:
+        labels = np.zeros(len(x), int)
+    elif labels is None and is_single:
         labels = scores[:, 0] > (0 if are_logits else 0.5)
     elif labels is None:
         labels = scores.argmax(axis=1)
@@ -68,6 +74,8 @@ def explain(
 
     def log_odds(label: int, found: Tensor) -> Tensor:
         found = ops.cast(found, "float32")
+        if are_numbers:
+            return found[:, label]
         if is_single or getattr(model, "multi_label", False):  # The class stands by itself.
             own = found[:, 0 if is_single else label]
             odds = own if are_logits else ops.log((own + 1e-7) / (1 - own + 1e-7))
@@ -80,6 +88,7 @@ def explain(
     maps = []
     for sample, label in zip(x, labels, strict=True):
         credit = attribute(model, sample, partial(log_odds, label))
+        credit = np.abs(credit) if are_numbers else credit
         maps.append(credit.clip(0) / max(credit.max(), 1e-30))
     return np.array(maps, "float32")
 
@@ -90,7 +99,7 @@ def _checked_inputs(model: keras.Model, x: Any) -> np.ndarray:
     shape = getattr(model, "input_shape", [None])
     if x.ndim == len(shape) - 1 and shape[-1] == 1:
         x = x[..., None]
-    if x.ndim - 2 not in _CELLS or not x.size:
+    if (x.ndim - 2 not in _CELLS and not _takes_tokens(model)) or not x.size:
         raise UserError(f"Expected a batch of signals, images or volumes. Received: {x.shape}")
     if not np.isfinite(x).all():
         raise UserError("The inputs hold NaN or infinity.")
@@ -112,9 +121,17 @@ def _gives_logits(model: keras.Model) -> bool:
 
 def default_method(model: keras.Model) -> str:
     """Return the name of the method that suits a model."""
+    if _takes_tokens(model):
+        return "masking"
     layers = _compat.all_layers(model)
     is_noisy = any(x.name == backbones.NAME or _is_transformers(x) for x in layers)
     return "integrated_gradients" if on_tensorflow() and not is_noisy else "occlusion"
+
+
+def _takes_tokens(model: keras.Model) -> bool:
+    has_one_axis = len(getattr(model, "input_shape", ())) == 2
+    layers = _compat.all_layers(model)
+    return has_one_axis and any(isinstance(x, keras.layers.Embedding) for x in layers)
 
 
 def _is_transformers(layer: keras.Layer) -> bool:
@@ -169,5 +186,22 @@ def _spans(size: int, cells: int) -> Iterator[slice]:
     return (slice(edges[max(n - 1, 0)], edges[min(n + 1, cells)]) for n in range(cells + 1))
 
 
+def masking(model: keras.Model, x: np.ndarray, log_odds: LogOdds) -> np.ndarray:
+    """Make one token after another unknown, and credit each with the log odds that are lost."""
+    vocabulary = model.contract.vocabulary if isinstance(model, Classifier) else ()
+    places = np.flatnonzero(x)
+    batch = np.repeat(x[None], 1 + len(places), axis=0)
+    batch[1 + np.arange(len(places)), places] = vocabulary.index("[UNK]") if vocabulary else 0
+    parts = np.array_split(batch, -(-len(batch) // (4 * _BATCH)))
+    odds = ops.convert_to_numpy(log_odds(np.concatenate(list(map(model.predict_on_batch, parts)))))
+    credit = np.zeros(len(x))
+    credit[places] = odds[0] - odds[1:]
+    return credit
+
+
 #: The ways to make a map.
-METHODS: dict[str, Method] = {"integrated_gradients": integrated_gradients, "occlusion": occlusion}
+METHODS: dict[str, Method] = {
+    "integrated_gradients": integrated_gradients,
+    "occlusion": occlusion,
+    "masking": masking,
+}

@@ -1,4 +1,4 @@
-"""What a model is asked: one label, several labels, several objects, or a label for each pixel.
+"""What a model is asked: one label or several, several objects, each pixel's label, or numbers.
 
 A task has the loss of a network without capsules, what training logs, and the answer to scores.
 """
@@ -60,8 +60,23 @@ class OneLabel(ModelTask):
         return _highest(scores, 1) if np.shape(scores)[-1] > 1 else ops.greater(scores, THRESHOLD)
 
 
-class OneNumber(OneLabel):
-    """A lone output that is no probability. An export returns it, and names no classes."""
+@dataclass(frozen=True)
+class Numbers(ModelTask):
+    """The scores are numbers of any size, and are the answer themselves."""
+
+    multi_label = False
+    activation = "linear"
+    headline = "r2"
+    loss_in_words = "the mean squared error of the standardised numbers"
+
+    def plain_loss(self) -> Any:
+        return "mean_squared_error"
+
+    def metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.MeanAbsoluteError("mae")]
+
+    def present(self, scores: Tensor) -> Tensor:
+        return ops.ones_like(scores, "bool")
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ class Samples:
     Args:
         inputs: uint8 pixels as (n, height, width, channels), in an array or a `Store`.
             Or float32: signals, bands, volumes, or a frozen backbone's features.
-        labels: Class numbers as (n,), or multi-hot rows as (n, classes).
+        labels: Class numbers as (n,), or rows as (n, classes): multi-hot, or numbers to predict.
         groups: A number for each sample, which it shares with those that are not independent of it.
             By default, each has its own.
-        origins: Each sample's name and the name of its group, as (n, 2).
+        origins: Each sample's name, the name of its group, and any text that it is, as (n, 2 or 3).
     """
 
     def __init__(
@@ -57,9 +57,12 @@ class Samples:
     @property
     def group_names(self) -> Sequence[str]:
         """A sample without a named group stands for itself."""
-        return (
-            self.names if self.origins is None else [group or name for name, group in self.origins]
-        )
+        origins = self.origins
+        return self.names if origins is None else [group or name for name, group, *_ in origins]
+
+    def text(self, row: int) -> str:
+        """Return a sample as it was written, or nothing if it is no text."""
+        return "" if self.origins is None else "".join(self.origins[row, 2:])
 
     @property
     def sample_shape(self) -> Shape:

@@ -16,7 +16,7 @@ from keras_capsnet.export.preparing import TOLERANCE, require_same_scores, trial
 from keras_capsnet.export.publish import writing_to
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.ops.device import tracing_for
-from keras_capsnet.tasks import OneNumber
+from keras_capsnet.tasks import Numbers
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.outputs import require_replaceable
 
@@ -47,7 +47,7 @@ def converter_input(model: Classifier) -> Iterator[tuple[str, Any]]:
 def metadata(model: Classifier) -> dict[str, str]:
     """Return what a client must know beside the graph, each as JSON."""
     facts = {
-        "class_names": [] if isinstance(model.task, OneNumber) else class_names(model),
+        "class_names": model.class_names or ([] if model.task == Numbers() else class_names(model)),
         "value_range": model.value_range,
         "input_contract": dataclasses.asdict(model.contract),
     }
@@ -63,7 +63,9 @@ def write_checked(
     tolerance: float = TOLERANCE,
 ) -> Path:
     """Write `content`, once `run` has given the model's scores for one sample and for several."""
-    inputs, expected = trial(model, 3)
+    from keras_capsnet.preprocessing import preprocessor_for
+
+    inputs, expected = trial(model, 3, preprocessor_for(model.contract))
     for count in (1, 3):
         require_same_scores(runtime, run, inputs[:count], expected[:count], tolerance)
     with replacing(path) as draft:

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.preprocessing.formats.masks import values_of
-from keras_capsnet.tasks import OneNumber, PixelLabels
+from keras_capsnet.tasks import Numbers, PixelLabels
 from keras_capsnet.utils.aliases import Tensor
 
 
@@ -18,8 +18,6 @@ class LabelOutputs:
 
     def served(self, model: Classifier, scores: Tensor) -> dict[str, Tensor]:
         """Return the outputs of a SavedModel."""
-        if isinstance(model.task, OneNumber):
-            return {"scores": scores}
         names = tf.constant(class_names(model))
         if scores.shape[1] < model.num_classes:  # A lone probability, of the second class.
             class_id = tf.cast(scores[:, 0] > 0.5, tf.int64)
@@ -30,6 +28,11 @@ class LabelOutputs:
             outputs["present"] = model.present(scores)
             outputs["labels"] = tf.where(outputs["present"], names, "")
         return outputs
+
+
+class NumberOutputs(LabelOutputs):
+    def served(self, model: Classifier, scores: Tensor) -> dict[str, Tensor]:
+        return {"scores": scores}
 
 
 class MaskOutputs(LabelOutputs):
@@ -45,7 +48,7 @@ class MaskOutputs(LabelOutputs):
 
 
 # By the model's task. All others have labels.
-_OUTPUTS: dict[type, LabelOutputs] = {PixelLabels: MaskOutputs()}
+_OUTPUTS: dict[type, LabelOutputs] = {PixelLabels: MaskOutputs(), Numbers: NumberOutputs()}
 
 
 def outputs_of(model: Classifier) -> LabelOutputs:

@@ -73,11 +73,11 @@ def _attribute(item: Any, name: str) -> Any:
     return item.attr.get(name, tf.compat.v1.AttrValue())  # Indexing would add an empty one.
 
 
-def scores_in_session(folder: Path, images: np.ndarray) -> np.ndarray:
+def scores_in_session(folder: Path, request: np.ndarray) -> np.ndarray:
     """Load an export as a server does, into a session on the CPU, and return its scores."""
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
         graph = _compat.load_into_session(session, str(folder))
         signature = graph.signature_def["serving_default"]
-        fed = {signature.inputs["images"].name: images}
+        fed = {each.name: request for each in signature.inputs.values()}
         return np.asarray(session.run(signature.outputs["scores"].name, fed))

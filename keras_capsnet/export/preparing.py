@@ -12,7 +12,7 @@ from keras_capsnet.errors import NotExportable, UserError
 from keras_capsnet.models.baseline import last_activation
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.device import on_tensorflow, tracing_for
-from keras_capsnet.tasks import OneNumber
+from keras_capsnet.tasks import Numbers
 from keras_capsnet.utils import arguments
 from keras_capsnet.utils.aliases import Shape
 
@@ -39,7 +39,7 @@ def exportable(
         copy = _as_classifier(copy, bounds)
         is_bounded = last_activation(model) in ("sigmoid", "length")
         if copy.output_shape[1] == 1 and not (is_bounded or class_names is not None):
-            copy.task = OneNumber()
+            copy.task = Numbers()
     elif copy.value_range is None:
         copy.contract = dataclasses.replace(copy.contract, value_range=bounds)
     elif bounds not in (None, copy.value_range):
@@ -101,13 +101,10 @@ def _sample_shape(model: keras.Model) -> Shape:
     return tuple(shape[1:])
 
 
-def trial(model: Classifier, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return `count` random inputs that the model accepts, and its scores for them on a CPU."""
+def trial(model: Classifier, count: int, preprocessor: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return a random request of `count` samples, and the model's scores for it on a CPU."""
     import tensorflow as tf
 
-    from keras_capsnet.preprocessing import preprocessor_for
-
-    preprocessor = preprocessor_for(model.contract)
     for open_size in _OPEN_SIZES:
         request = preprocessor.random_request(count, open_size)
         try:

@@ -67,7 +67,7 @@ def export_saved_model(
     with derived_from(store), tracing_for("cpu"):
         signatures = trace_signatures(model)
     require_server_ops(signatures)
-    inputs, expected = trial(model, 2)
+    inputs, expected = trial(model, 2, preprocessor_for(model.contract).served())
     with_range = preprocessor_for(dataclasses.replace(model.contract, value_range=(0, 1)))
     if with_range.file_decoder() and not model.value_range and not model.channel_scale:
         log.warning(

@@ -20,7 +20,7 @@ _traced = functools.partial(tf.function, jit_compile=False, autograph=False)
 
 def trace_signatures(model: Classifier) -> dict[str, Any]:
     """Return a concrete function for each signature of a SavedModel that suits the model."""
-    preprocessor = preprocessor_for(model.contract)
+    preprocessor = preprocessor_for(model.contract).served()
     decode_files = preprocessor.file_decoder()
     calibration: Any = model.calibration
     has_capsules = isinstance(model, CapsuleModel)

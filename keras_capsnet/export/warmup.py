@@ -36,21 +36,18 @@ def prediction_log_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("PredictionLog"))
 
 
-def write_warmup(version_dir: Path, signatures: dict[str, Any], images: np.ndarray) -> None:
-    """Write one request for each signature, with the single sample in `images`.
+def write_warmup(version_dir: Path, signatures: dict[str, Any], sample: np.ndarray) -> None:
+    """Write one request for each signature, with a batch of one `sample`.
 
     A larger batch would fail the load on a server with a smaller `max_batch_size`.
     """
-    inputs = {
-        "images": images,
-        "image_bytes": [tf.io.encode_png(np.zeros((8, 8, 3), "u1")).numpy()],
-    }
+    files = {"image_bytes": [tf.io.encode_png(np.zeros((8, 8, 3), "u1")).numpy()]}
     path = version_dir / "assets.extra" / "tf_serving_warmup_requests"
     path.parent.mkdir()
     with tf.io.TFRecordWriter(str(path)) as writer:
         for name, function in signatures.items():
             (spec,) = tf.nest.flatten(function.structured_input_signature)
-            tensor = tf.make_tensor_proto(inputs[spec.name], spec.dtype)
+            tensor = tf.make_tensor_proto(files.get(spec.name, sample), spec.dtype)
             request = {
                 "model_spec": {"signature_name": name},
                 "inputs": [{"key": spec.name, "value": tensor.SerializeToString()}],

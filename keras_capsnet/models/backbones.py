@@ -81,11 +81,15 @@ def load_backbone(source: str, size: Shape | None = None, pixels: str = "auto") 
             f"{source} cannot be called on images of {images.shape[1]}×{images.shape[2]}. Try "
             f"another `image_size`. {error}"
         ) from None
-    features = _pooled(source, output, images.shape[1:3])
+    return frozen(images, _pooled(source, output, images.shape[1:3]))
+
+
+def frozen(inputs: Tensor, features: Tensor) -> keras.Model:
+    """Return the backbone that ends in these features, their standardisation and dropout."""
     standard = keras.layers.BatchNormalization(center=False, scale=False, epsilon=1e-12)
     rate = np.clip(1 - _KEPT_FEATURES / features.shape[-1], 0, _DROPOUT)
     dropout = keras.layers.Dropout(float(rate))
-    backbone = keras.Model(images, dropout(standard(features)), name=NAME)
+    backbone = keras.Model(inputs, dropout(standard(features)), name=NAME)
     backbone.trainable = False
     return backbone
 
@@ -94,10 +98,7 @@ def _own_shape(source: str, network: keras.Model) -> Shape:
     inputs = getattr(network, "inputs", None) or ()
     shapes = [tuple(each.shape[1:]) for each in inputs]
     if any("token_ids" in each.name for each in inputs):
-        raise UserError(
-            f"{source} takes text, and this backbone must take images alone. For text, build an "
-            "encoder on it in Python, and give that to kc.CapsuleModel."
-        )
+        raise UserError(f"{source} takes text, and the data is images.")
     if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][-1] not in (1, 3):
         raise UserError(
             f"{source} takes inputs of the shape {shapes or 'unknown'}. A backbone must take one "
@@ -259,7 +260,7 @@ def _from_applications(name: str, size: Shape | None) -> tuple[keras.Model, Norm
     return network, of_application(build)
 
 
-def _hub_loader(preset: str) -> Callable[..., keras.Model]:
+def hub_loader(preset: str) -> Callable[..., keras.Model]:
     """Return KerasHub's `from_preset`, or raise if it cannot know `preset`."""
     close = difflib.get_close_matches(preset.lower(), _applications(), 1, cutoff=0.8)
     hint = f"Did you mean {_applications()[close[0]].__name__}? " if close else ""
@@ -278,12 +279,12 @@ def _hub_loader(preset: str) -> Callable[..., keras.Model]:
 
 
 def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model, Normalisation]:
-    load = _hub_loader(preset)
+    load = hub_loader(preset)
     try:
         with keras.StatelessScope(initialize_variables=False):
             outline = load(preset, load_weights=False)
     except Exception as error:  # Each hub, and each converter of weights, has its own errors.
-        raise UserError(f"Cannot load {preset}: {_reason(error)}\n{_CHECK_SOURCE}") from None
+        raise not_loaded(preset, error) from None
     *fixed, channels = _own_shape(preset, outline)
     try:
         stated, normalisation = _preprocessing(preset)
@@ -318,6 +319,10 @@ def _from_hub(preset: str, size: Shape | None, pixels: str) -> tuple[keras.Model
         ) from None
     _require_storable(preset, network)
     return network, normalisation
+
+
+def not_loaded(preset: str, error: Exception) -> UserError:
+    return UserError(f"Cannot load {preset}: {_reason(error)}\n{_CHECK_SOURCE}")
 
 
 def _preprocessing(preset: str) -> tuple[Shape | None, Normalisation | None]:

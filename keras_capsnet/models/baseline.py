@@ -111,9 +111,7 @@ class Baseline(Classifier):
 
     def on_features(self, first: keras.Layer, shape: Shape) -> "Baseline":
         """Return a copy of all that follows the backbone, behind the layer `first`."""
-        after = self.layers[self.layers.index(self.backbone) + 1 :]
-        copies = [type(layer).from_config(layer.get_config()) for layer in after]
-        network = keras.Sequential([keras.Input(shape), first, *copies])
+        network = head.after_backbone(self, first, shape)
         return self.from_config({**self._shared_config(), "network": network, "value_range": None})
 
     def get_config(self) -> dict[str, Any]:

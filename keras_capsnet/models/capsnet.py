@@ -15,6 +15,7 @@ the two losses, to these layers or to your own. `CapsNet` gives it the paper's, 
 """
 
 import dataclasses
+import inspect
 import math
 import os
 import warnings
@@ -544,7 +545,8 @@ class CapsNet(CapsuleModel):
         The others are small ones behind a stem of convolutions: `"compact"` for small images,
         `"affine"` for digits in any place and pose, `"overlap"` for pairs, `"deep"` for CIFAR-10,
         `"toys"` for smallNORB, and `"photos"`. `"signal"`, `"bands"` and `"volume"` take raw
-        signals, bands and volumes.
+        signals, bands and volumes. `"text"` and `"sequence"` take token numbers, up to the end
+        of their `value_range`.
 
         `compile()` gives the model that preset's optimizer and schedule.
 
@@ -672,7 +674,8 @@ def preset_network(name: str, **overrides: Any) -> Any:
     from keras_capsnet.models.presets import WHOLE_NETWORKS, preset_arguments, whole_network
 
     if name in WHOLE_NETWORKS:
-        return whole_network(name, overrides)
+        shared = {*inspect.signature(CapsuleModel).parameters, "name", "dtype"} - {"decoder"}
+        return CapsuleModel(**whole_network(name, overrides, shared))
     return CapsNet(**preset_arguments(name, overrides))
 
 

@@ -20,7 +20,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.execution import AutomaticSteps, steps_a_call, steps_per_call
 from keras_capsnet.models.input_checks import InputChecks, first_batches
 from keras_capsnet.ops.labels import label_rows, labels_of
-from keras_capsnet.tasks import ModelTask, OneLabel
+from keras_capsnet.tasks import ModelTask, Numbers, OneLabel
 from keras_capsnet.utils.aliases import Shape, Tensor
 from keras_capsnet.version import MODEL_FORMAT
 
@@ -242,7 +242,7 @@ class Classifier(_compat.ReplicaSafeModel):
         if self.compiled:
             callbacks = schedules.callbacks_for(self.optimizer, callbacks)
             if not ops.convert_to_numpy(self.optimizer.iterations):
-                x = self._adapted_to(x)
+                x = self._adapted_to(x, y)
         with self._taking(steps_per_call(self, callbacks, (steps_per_epoch, validation_steps))):
             return super().fit(
                 x,
@@ -273,12 +273,21 @@ class Classifier(_compat.ReplicaSafeModel):
         is_rounded = self._automatic_steps and steps and steps % self.steps_per_execution
         return steps_a_call(self, 1) if is_rounded else nullcontext()
 
-    def _adapted_to(self, x: Any) -> Any:
-        """Take the statistics that an untrained model lacks from `fit`'s x, and return that x."""
-        scale = self.channel_scale
-        if scale is not None and not scale.is_adapted:
+    def unadapted_layers(self) -> list[Any]:
+        """Return the layers that have yet to `adapt` to the training inputs."""
+        return [x for x in _compat.all_layers(self) if not getattr(x, "is_adapted", True)]
+
+    def adapt_to_targets(self, y: np.ndarray) -> None:
+        """Take what the model needs to know of the training targets, unless it knows that."""
+
+    def _adapted_to(self, x: Any, y: Any) -> Any:
+        """Take the statistics that an untrained model lacks from `fit`'s data, and return its x."""
+        for layer in self.unadapted_layers():
             x, batches = first_batches(x)
-            scale.adapt(batches)
+            layer.adapt(batches)
+        if self.task == Numbers():
+            x, targets = first_batches(x, part=1) if y is None else (x, [np.asarray(y)])
+            self.adapt_to_targets(np.concatenate(targets))
         if head.lacks_statistics(self):
             x, batches = first_batches(x)
             head.standardize_on(self, batches)

@@ -25,6 +25,7 @@ _FROM_ARGUMENTS = ("shape", "value_range", "crop_from")
 _FROM_DATA = (
     *("depth", "kind", "varies", "standardizes", "window", "hop", "sampling_rate", "spacing"),
     *("orientation", "channel_names", "channels_in_files", "reads_as_0_3", "pads"),
+    "vocabulary",
 )
 
 
@@ -85,7 +86,8 @@ class InputContract:
     #: If given, ink is lifted off its paper, and fitted white on black to a square of this side.
     ink_side: int | None = None
     depth: Depth = Depth()
-    #: "picture", for a grey or RGB image. Or an array: "signal", "bands" or "volume".
+    #: "picture", for a grey or RGB image. An array: "signal", "bands" or "volume". Or else
+    #: "text", a "sequence" of DNA or protein, or "tokens" that the user has numbered.
     kind: str = "picture"
     #: Whether the arrays in training had several sizes. Exports then take any.
     varies: bool = False
@@ -108,6 +110,8 @@ class InputContract:
     channels_in_files: bool = False
     #: Whether files are read and shrunk as release 0.3 did, which trained the model.
     reads_as_0_3: bool = False
+    #: The tokens of a text or a sequence, by their numbers.
+    vocabulary: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def grid(self) -> tuple[float, ...]:

@@ -20,10 +20,9 @@ from keras import layers, ops
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
 from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.layers.routed import copy_router
-from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.stack import Stack
 from keras_capsnet.ops.grids import Window, as_channels
-from keras_capsnet.utils.aliases import Shape, Tensor
+from keras_capsnet.utils.aliases import Arguments, Shape, Tensor
 from keras_capsnet.utils.arguments import image_shape
 
 
@@ -38,9 +37,8 @@ def deepcaps(
     decoder: bool = True,
     reconstruction_weight: float | None = None,
     dtype: Any = None,
-    **options: Any,
-) -> CapsuleModel:
-    """Return the network. `options` are arguments of `CapsuleModel`."""
+) -> Arguments:
+    """Return the arguments of a `CapsuleModel`."""
     stem = Stack(image_shape(input_shape), dtype).conv(conv_filters, 3, activation="relu").norm()
     images = keras.Input(input_shape, name="images")
     x = stem(images)
@@ -54,9 +52,7 @@ def deepcaps(
     if reconstruction_weight is None:  # Theirs is 0.4 of the mean squared error.
         reconstruction_weight = 0.4 / math.prod(input_shape)
     shared = shared_decoder(input_shape, num_classes, capsule_dim, dtype) if decoder else None
-    return CapsuleModel(
-        encoder, shared, reconstruction_weight=reconstruction_weight, dtype=dtype, **options
-    )
+    return {"encoder": encoder, "decoder": shared, "reconstruction_weight": reconstruction_weight}
 
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")

@@ -88,6 +88,13 @@ def head_of(model: Any, *statistics: np.ndarray) -> Any:
     return head
 
 
+def after_backbone(model: keras.Model, first: keras.Layer, shape: Shape) -> keras.Model:
+    """Return an untrained copy of the chain of layers that follows a backbone, behind `first`."""
+    after = model.layers[model.layers.index(pretrained_in(model)) + 1 :]
+    copies = [type(layer).from_config(layer.get_config()) for layer in after]
+    return keras.Sequential([keras.Input(shape), first, *copies])
+
+
 def parameters_learned(model: Any, is_fine_tuned: bool) -> int:
     """Return a model's parameters, without those of a pretrained backbone that stayed frozen."""
     frozen = None if is_fine_tuned else pretrained_in(model)

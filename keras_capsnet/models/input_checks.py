@@ -41,6 +41,8 @@ class InputChecks:
     num_classes: int
     #: −1 if that stands for a pixel without a label.
     lowest_label: int = 0
+    #: Whether the targets are classes, and no numbers.
+    has_classes: bool = True
 
     def __call__(self, x: Any, y: Any = None) -> Any:
         """Check anything that `fit` accepts, and return what to use in the place of `x`.
@@ -67,7 +69,7 @@ class InputChecks:
         if pixels is not None:
             self._check_pixels(pixels)
         if labels is not None:
-            self._check_labels(labels)
+            (self._check_labels if self.has_classes else self._check_numbers)(labels)
         return batch
 
     def _check_pixels(self, pixels: np.ndarray) -> None:
@@ -80,6 +82,12 @@ class InputChecks:
             raise ValueError(f"The input has values from {lowest:g} to {highest:g}. {remedy}")
         if self._expects_bytes() and pixels.dtype.kind == "f" and _is_unit(lowest, highest):
             raise UserError(self._unit_remedy())
+
+    def _check_numbers(self, y: np.ndarray) -> None:
+        if y.dtype.kind not in "biuf" or y[:1].size != self.num_classes or not np.isfinite(y).all():
+            raise ValueError(
+                f"The model takes {self.num_classes} finite number(s) for each sample."
+            )
 
     def _check_labels(self, labels: np.ndarray) -> None:
         remedy = self._label_remedy(labels.dtype.kind == "f")
@@ -115,7 +123,7 @@ class InputChecks:
             require(tf.reduce_all(self._within(x32, x32, SLACK)), lowest, highest, remedy)
             if self._expects_bytes() and x.dtype.is_floating:
                 require(~_is_unit(lowest, highest), lowest, highest, self._unit_remedy())
-        if tf.is_tensor(y) and y.shape.rank is not None:
+        if tf.is_tensor(y) and y.shape.rank is not None and self.has_classes:
             labels = tf.cast(y, "float32")
             fit = (labels >= self.lowest_label) & (labels <= self._highest_label(y.shape))
             if not self._are_rows(y.shape):
@@ -141,12 +149,7 @@ class InputChecks:
             f"A model with num_classes={self.num_classes} takes class numbers from 0 to "
             f"{self.num_classes - 1}, or one-hot or multi-hot rows of 0 and 1."
         )
-        if are_real:
-            remedy += (
-                " To predict real values, put a Dense head on `model.encoder()`: see "
-                '"Predicting numbers" in docs/guides/python.md.'
-            )
-        return remedy
+        return remedy + (" For real values, use `kc.Regressor`." if are_real else "")
 
     def _within(self, lowest: Any, highest: Any, slack: float) -> Any:
         low, high = self.value_range or (0, 1)
@@ -168,7 +171,9 @@ class InputChecks:
         )
 
     def _expects_bytes(self) -> bool:
-        return self.value_range is not None and self.value_range[1] >= _WIDE_RANGE
+        """Inputs of one axis whose range is wider still are token numbers."""
+        _, high = self.value_range or (0, 0)
+        return high >= _WIDE_RANGE and (len(self.shape) > 1 or high == 255)
 
     def _unit_remedy(self) -> str:
         return (
@@ -201,8 +206,11 @@ def _as_array(value: Any) -> np.ndarray | None:
     return array if array.size else None
 
 
-def first_batches(x: Any) -> tuple[Any, list[np.ndarray]]:
-    """Return what to use in the place of `fit`'s x, and all its inputs, or a stream's first."""
+def first_batches(x: Any, part: int = 0) -> tuple[Any, list[np.ndarray]]:
+    """Return what to use in the place of `fit`'s x, and all its inputs, or a stream's first.
+
+    A stream's `part` 1 is its targets.
+    """
     if hasattr(x, "shape"):
         return x, [np.asarray(x[start : start + 32]) for start in range(0, len(x), 32)]
     ahead = x
@@ -210,4 +218,4 @@ def first_batches(x: Any) -> tuple[Any, list[np.ndarray]]:
         whole, ahead = itertools.tee(x)
         x = (batch for batch in whole)
     batches = itertools.islice(ahead, _FIRST_BATCHES)
-    return x, [np.asarray(keras.utils.unpack_x_y_sample_weight(each)[0]) for each in batches]
+    return x, [np.asarray(keras.utils.unpack_x_y_sample_weight(each)[part]) for each in batches]

@@ -11,7 +11,6 @@ from keras import ops
 
 from keras_capsnet import _compat
 from keras_capsnet.layers.capsule_layer import CapsuleLayer
-from keras_capsnet.layers.matrix_capsule import MatrixCapsule
 from keras_capsnet.models.classifier import Classifier, has_no_rows, no_rows_of
 from keras_capsnet.ops.grids import count_of
 from keras_capsnet.ops.labels import as_multi_hot
@@ -46,7 +45,11 @@ class Inspectable(Classifier):
 
     def couplings(self, x: Any, batch_size: int | None = None) -> np.ndarray:
         """Return the couplings to the class capsules, as `(samples, inputs, num_classes)`."""
-        routed = [layer for layer in self.layers if isinstance(layer, CapsuleLayer | MatrixCapsule)]
+        routed = [
+            layer
+            for layer in self.layers
+            if isinstance(layer, CapsuleLayer) or hasattr(layer, "procedure")
+        ]
         if not routed:
             raise ValueError("The encoder's own layers hold no `CapsuleLayer`.")
         below, *mask = keras.tree.flatten(routed[-1].input)  # A mask may have been passed by hand.
@@ -173,13 +176,13 @@ class Couplings(keras.layers.Layer):
     expects every symbolic call of a layer to return as many tensors as the first.
     """
 
-    def __init__(self, layer: CapsuleLayer | MatrixCapsule, **kwargs: Any) -> None:
+    def __init__(self, layer: Any, **kwargs: Any) -> None:
         super().__init__(**{"dtype": layer.dtype_policy, **kwargs})
         self.layer = layer
         self.supports_masking = True
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        if isinstance(self.layer, MatrixCapsule):
+        if not isinstance(self.layer, CapsuleLayer):  # It has matrix capsules.
             *_, (_, c) = self.layer.iterations(inputs)
             return ops.transpose(c, (1, 2, 0))
         return self.layer(inputs, mask=mask, return_couplings=True)[1]

@@ -16,9 +16,8 @@ import keras
 
 from keras_capsnet.layers.matrix_capsule import MatrixCapsule, PrimaryMatrixCap
 from keras_capsnet.layers.normalization import Standardize
-from keras_capsnet.models.capsnet import CapsuleModel
 from keras_capsnet.models.stack import Stack
-from keras_capsnet.utils.aliases import Shape
+from keras_capsnet.utils.aliases import Arguments, Shape
 from keras_capsnet.utils.arguments import bounds, image_shape
 
 
@@ -30,10 +29,10 @@ def matrix(
     conv_filters: int = 64,
     primary_types: int = 8,
     dtype: Any = None,
-    **options: Any,
-) -> CapsuleModel:
-    """Return the network. `options` are arguments of `CapsuleModel`."""
-    low, high = bounds(options.get("value_range")) or (0, 1)
+    value_range: Any = None,
+) -> Arguments:
+    """Return the arguments of a `CapsuleModel`."""
+    low, high = bounds(value_range) or (0, 1)
     routing = {"routings": routings, "router": router, "dtype": dtype}
     stack = Stack(image_shape(input_shape), dtype)
     stack.add(Standardize(high - low, dtype=dtype))
@@ -45,4 +44,4 @@ def matrix(
         MatrixCapsule(num_classes, name="class_capsules", **routing),
     )
     images = keras.Input(input_shape, name="images")
-    return CapsuleModel(keras.Model(images, stack(images)), dtype=dtype, **options)
+    return {"encoder": keras.Model(images, stack(images))}

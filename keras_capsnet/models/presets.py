@@ -1,10 +1,9 @@
 """The network of each preset. `recipe/presets.py` has its data, augmentation and schedule."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
-from keras_capsnet.models import efficient_capsnet, paper_variants, small_networks
-from keras_capsnet.models.capsnet import CapsuleModel
+from keras_capsnet.models import efficient_capsnet, paper_variants, small_networks, text_networks
 from keras_capsnet.models.deepcaps import deepcaps
 from keras_capsnet.models.matrix_capsnet import matrix
 from keras_capsnet.models.sizing import MAX_PARAMETERS
@@ -32,26 +31,29 @@ NETWORKS: dict[str, Callable[..., Arguments]] = {
     "signal": small_networks.signal,
     "bands": small_networks.bands,
     "volume": small_networks.volume,
+    "text": text_networks.text,
+    "sequence": text_networks.sequence,
 }
 
-#: The networks that are no `CapsNet`. Each function builds the whole model.
-WHOLE_NETWORKS: dict[str, Callable[..., CapsuleModel]] = {"matrix": matrix, "deepcaps": deepcaps}
+#: The networks that are no `CapsNet`. Each function returns the arguments of a `CapsuleModel`.
+WHOLE_NETWORKS: dict[str, Callable[..., Arguments]] = {"matrix": matrix, "deepcaps": deepcaps}
 
 # What `CapsNet` is told on every occasion, and does not concern those.
 _NEUTRAL = {"algorithm": "auto", "max_parameters": MAX_PARAMETERS}
 
 
-def whole_network(name: str, overrides: Arguments) -> CapsuleModel:
-    """Return one of the `WHOLE_NETWORKS`. A run gives 0 or False for an argument that it lacks."""
+def whole_network(name: str, overrides: Arguments, shared: Collection[str]) -> Arguments:
+    """Return the arguments of one of the `WHOLE_NETWORKS`. All of those take the `shared` ones.
+
+    A run gives 0 or False for an argument that the network lacks.
+    """
     build = WHOLE_NETWORKS[name]
-    known = {*inspect.signature(build).parameters, *inspect.signature(CapsuleModel).parameters}
-    if "decoder" not in inspect.signature(build).parameters:
-        known -= {"decoder"}
-    given = {key: x for key, x in overrides.items() if key in {*known, "name"}}
+    own = inspect.signature(build).parameters
     for key, value in overrides.items():
-        if key not in given and value and value != _NEUTRAL.get(key):
+        if key not in (*own, *shared) and value and value != _NEUTRAL.get(key):
             raise ValueError(f"The preset {name} takes no `{key}`.")
-    return build(**given)
+    network = build(**{key: x for key, x in overrides.items() if key in own})
+    return {**{key: x for key, x in overrides.items() if key in shared}, **network}
 
 
 def preset_arguments(name: str, overrides: Arguments) -> Arguments:

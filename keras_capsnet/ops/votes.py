@@ -71,7 +71,8 @@ class Votes:
         c = self._softmax(logits)
         r = ops.expand_dims(c * self._in_windows(self.children[..., POSE:]), -1)
         weighted = r * votes
-        return Moments(*(ops.sum(x, axis=2) for x in (r, weighted, weighted * votes)), lambda: c)
+        mass, first, second = (ops.sum(x, axis=2) for x in (r, weighted, weighted * votes))
+        return Moments(mass, first, second, lambda: c)
 
     @cached_property
     def _formed(self) -> Tensor:

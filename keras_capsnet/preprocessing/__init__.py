@@ -9,6 +9,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing.arrays import Bands, Signals, Volumes
 from keras_capsnet.preprocessing.images import Images
 from keras_capsnet.preprocessing.preprocessor import Preprocessor
+from keras_capsnet.preprocessing.text import TEXT_KINDS
 from keras_capsnet.preprocessing.tokens import Tokens
 
 #: By the `kind` that a model's contract stores.
@@ -18,6 +19,7 @@ PREPROCESSORS: dict[str, type[Preprocessor]] = {
     "bands": Bands,
     "volume": Volumes,
     "tokens": Tokens,
+    **TEXT_KINDS,
 }
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -65,7 +65,15 @@ class Preprocessor(ABC):
     ) -> Tensor:
         """Return a batch of stored samples as the model takes them."""
 
+    def model_input(self, stored: Shape) -> dict[str, Any]:
+        """Return the arguments of a model for stored samples of that shape."""
+        return {"input_shape": stored}
+
     # Exports. A *request* is the batch that a client sends.
+
+    def served(self) -> "Preprocessor":
+        """Return what takes the requests of a SavedModel, which has more ops than other formats."""
+        return self
 
     def request_spec(self) -> tf.TensorSpec:
         """Return the shape, the type and the name of a request."""
@@ -109,6 +117,15 @@ class Preprocessor(ABC):
     view_style: ClassVar[str] = ""
     #: Whether a sample needs a plot with axes, since its view tells too little.
     is_plotted: ClassVar[bool] = False
+
+    @property
+    def has_tiles(self) -> bool:
+        """Whether a page shows samples by their views."""
+        return not self.is_plotted
+
+    def written(self, x: np.ndarray, text: str = "") -> list[str]:
+        """Return the tokens of an input that is shown in writing, as its own `text` has them."""
+        return []
 
     @abstractmethod
     def view(self, inputs: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,14 +13,16 @@ from keras_capsnet.preprocessing.depth import Block
 from keras_capsnet.preprocessing.formats.arrays import ENDINGS
 from keras_capsnet.preprocessing.formats.images import has_ending
 from keras_capsnet.recipe.parts import AugmentRecipe
-from keras_capsnet.utils.aliases import Tensor
+from keras_capsnet.utils.aliases import Shape, Tensor
 
 
 class Tokens(Signals):
-    """They are stored and shown as signals of one channel. The model takes (samples, tokens)."""
+    """They are stored as signals of one channel. The model takes (samples, tokens)."""
 
     noun = "sequence"
     unit = "token"
+    view_style = ""
+    is_plotted = has_tiles = False
 
     def is_sample(self, path: Path) -> bool:
         return has_ending(path, ENDINGS["signal"])
@@ -34,6 +37,10 @@ class Tokens(Signals):
     ) -> Tensor:
         return stored[..., 0]
 
+    def model_input(self, stored: Shape) -> dict[str, Any]:
+        tokens = len(self.contract.vocabulary)
+        return {"input_shape": stored[:1], **({"value_range": (0, tokens - 1)} if tokens else {})}
+
     def request_spec(self) -> tf.TensorSpec:
         return tf.TensorSpec((None, *self.contract.shape), name="images")
 
@@ -42,3 +49,13 @@ class Tokens(Signals):
 
     def view(self, inputs: np.ndarray) -> np.ndarray:
         return super().view(inputs[..., None])
+
+    def view_saliency(self, x: np.ndarray, saliency: np.ndarray) -> np.ndarray:
+        return super().view_saliency(x.reshape(-1, 1), saliency)
+
+    def written(self, x: np.ndarray, text: str = "") -> list[str]:
+        return [f"{number:.0f}" for number in np.trim_zeros(x, "b")]
+
+    @classmethod
+    def describe_shape(cls, shape: Shape) -> str:
+        return f"up to {cls.describe_size(shape[:1])}"

@@ -107,10 +107,13 @@ class DataRecipe:
         rule="classes, or a question if they look like numbered objects",
     )
     task: str = _flag(
-        kinds.choice(["classification"]), "say that labels are classes, though many numbers", ""
+        kinds.choice(["classification", "regression"]),
+        "whether labels that are numbers name classes, or are to be predicted as numbers",
+        "",
+        rule="regression for many numbers that are not whole",
     )
     kind: str = _flag(
-        kinds.choice(["image", "signal", "volume"], image="picture"),
+        kinds.choice(["image", "signal", "volume", "text", "sequence"], image="picture"),
         "the kind of sample, where an array or a table leaves that open",
         "",
         rule="found in the data",
@@ -122,7 +125,7 @@ class DataRecipe:
         COUNT, "the step from one window to the next", 0, rule="a whole window; in a scene, 1"
     )
     columns: Sequence[str] = _flag(
-        kinds.NAMES, "the columns or arrays of each recording that are its channels", ()
+        kinds.NAMES, "the columns or arrays that are a recording's channels, or a table's text", ()
     )
     bit_depth: int = _flag(
         kinds.BITS, "the bits in use in 16-bit files and arrays", 0, rule="found in the data"
@@ -197,7 +200,8 @@ class ModelRecipe:
         kinds.TEXT,
         "a network with its data preparation and schedule",
         rule="compact for images of up to 64 pixels, photos for larger ones, mnist for the "
-        "data set mnist, digits for mnist-sample, and signal, bands or volume for those",
+        "data set mnist, digits for mnist-sample, and signal, bands, volume, text or "
+        "sequence for those",
     )
     model: str = _flag(
         kinds.FUNCTION,

@@ -13,6 +13,7 @@ _PHOTOS = _SMALL.replace(shift=None, epochs=20)
 
 _ARRAYS = _MUON.replace(precision="float32", rate_factor=5, epochs=10)
 
+_WRITING = _QUICK.replace(shift=0, precision="float32", batch_size=32)
 _PAIRS = {"image_size": [28, 28], "scene": "pairs", "shift": 4}
 _PLACED = {"image_size": [28, 28], "scene": "placed", "shift": 0}
 
@@ -26,6 +27,12 @@ ARRAY_PRESETS = {
     ),
     "bands": _ARRAYS.replace(shift=0, flip=True, rate_factor=10, min_steps=600),
     "volume": _ARRAYS.replace(shift=2, min_steps=200),
+}
+
+#: The preset for each kind of writing.
+TEXT_PRESETS = {
+    "text": _WRITING.replace(rate_factor=1.5, weight_decay=0.3, epochs=12),
+    "sequence": _WRITING.replace(optimizer="muon", rate_factor=10, weight_decay=0.5, epochs=20),
 }
 
 PRESETS = {
@@ -60,6 +67,7 @@ PRESETS = {
     ),
     "photos": _PHOTOS,
     **ARRAY_PRESETS,
+    **TEXT_PRESETS,
 }
 
 #: The presets, and the recipes for a network that comes from `backbone` or `model`, or for masks.
@@ -67,6 +75,7 @@ RECIPES = {
     **PRESETS,
     # Tuned on ResNet-18's features of CIFAR-10.
     "backbone": _PHOTOS.replace(rate_factor=10, weight_decay=0.5, precision="float32"),
+    "encoder": _WRITING.replace(weight_decay=0.1, epochs=5, fine_tune_rate=1e-4),
     "masks": _ARRAYS.replace(shift=4, warp=0.1, contrast=0.2),
     "own": _QUICK.replace(rate_factor=3, weight_decay=0.0, epochs=13),
 }

@@ -21,7 +21,6 @@ _MOST_CHANNELS = 4
 
 def signal_figure(contract: InputContract, x: np.ndarray, saliency: np.ndarray | None) -> Figure:
     """Plot a signal's first channels against time, on a ground that glows with its saliency."""
-    x = x.reshape(len(x), -1)
     channels = x.T[:_MOST_CHANNELS]
     rate = contract.sampling_rate
     times = np.arange(len(x)) / (rate or 1)

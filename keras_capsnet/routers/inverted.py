@@ -1,6 +1,7 @@
 """Routing in which the parents compete for each input's attention."""
 
 import math
+from typing import Any
 
 import keras
 from keras import ops
@@ -31,7 +32,8 @@ class InvertedAttention(Router):
         self.readout = self.add_weight((dim,), start, name="readout")
 
     def iterate(self, u_hat: Predictions, rules: Rules) -> Iterations:
-        s, c = rules.even * u_hat.total(), rules.even
+        s = rules.even * u_hat.total()
+        c: Any = rules.even
         for iteration in range(rules.routings):
             centred = s - ops.mean(s, axis=2, keepdims=True)
             pose = direction(centred) * math.sqrt(u_hat.dim) * self.gamma + self.beta

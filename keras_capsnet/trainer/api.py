@@ -166,6 +166,7 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
     *size, channels = samples["train"].sample_shape
     size = [side - recipe.data.crop for side in size]
     contract = replace(data.contract, shape=(*size, channels))
+    shape = preprocessor_for(contract).model_input(contract.shape)["input_shape"]
     batches = {
         split: Batches(each, recipe.schedule.batch_size, contract, recipe.schedule.epoch_steps)
         for split, each in samples.items()
@@ -175,8 +176,10 @@ def load_dataset(path: Any, **flags: Any) -> LoadedData:
         validation=batches["validation"].in_order() if "validation" in batches else None,
         test=batches["test"].in_order() if data.task.has_labels else _whole(batches["test"]),
         class_names=manifest.classes,
-        input_shape=(*size, channels),
-        multi_label=data.task.has_labels and samples["train"].labels.ndim == 2,
+        input_shape=shape,
+        multi_label=data.task.has_labels
+        and samples["train"].labels.ndim == 2
+        and not manifest.has_values,
         left_out=data.manifest.left_out,
     )
 

@@ -48,7 +48,7 @@ def listed(selection: DataRecipe, arrays: tuple[Any, ...] | None = None) -> Mani
     if arrays is not None:
         return sources.read_arrays(arrays, selection)
     if is_manifest(Path(selection.dataset)):
-        return users_manifest(Path(selection.dataset), selection)
+        return sources.with_values(users_manifest(Path(selection.dataset), selection), selection)
     path = Path(selection.dataset)
     try:
         manifest = sources.read_source(selection)

@@ -40,6 +40,7 @@ IMAGE_ENDINGS = {
 
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 
+_COMPRESSED = re.compile(r"(\.nii|\.f[afn][a-z]*)\.gz$")
 _NOTES = re.compile(r"(?i)read.?me|licen[cs]e")
 
 _grey_levels = lru_cache(Depth.grey_levels)
@@ -50,8 +51,8 @@ class Unreadable(UserError):
 
 
 def ending_of(path: Path | str) -> str:
-    """Return a file's ending in lower case. That of a compressed NIfTI file is ".nii" too."""
-    return Path(str(path).lower().replace(".nii.gz", ".nii")).suffix
+    """Return a file's ending in lower case. A NIfTI or FASTA file may have .gz after it."""
+    return Path(_COMPRESSED.sub(r"\1", str(path).lower())).suffix
 
 
 def has_ending(path: Path | str, endings: Collection[str]) -> bool:

@@ -13,6 +13,7 @@ _MAX_MATRIX_CLASSES = 30
 _METRICS = {
     "macro_f1": "macro-F1 {:.4f}",
     "balanced_accuracy": "balanced accuracy {:.4f}",
+    "mcc": "MCC {:.4f}",
     "auc": "AUC {:.4f}",
     "reconstruction_error": "reconstruction error {:.1f}",
 }

@@ -9,14 +9,14 @@ from tqdm import tqdm
 
 from keras_capsnet.errors import some
 from keras_capsnet.preprocessing import PREPROCESSORS
-from keras_capsnet.trainer.cli import classification, segmentation
+from keras_capsnet.trainer.cli import classification, regression, segmentation
 from keras_capsnet.trainer.cli.columns import table
 from keras_capsnet.trainer.data.manifest import describe_left_out
 from keras_capsnet.trainer.report.comparison import tables_of
 from keras_capsnet.trainer.runs.folder import Run
 
 # The module with a test's `summary` and `details`, by the first of these metrics that it has.
-_BY_HEADLINE: dict[str, Any] = {"dice": segmentation, "accuracy": classification}
+_BY_HEADLINE: dict[str, Any] = {"dice": segmentation, "r2": regression, "accuracy": classification}
 
 # The columns that only some experiments have.
 _ACCURACIES = {
@@ -38,11 +38,13 @@ def describe_data(found: Mapping[str, Any]) -> str:
     size = kind.describe_size(found["usual_size"]) if found["usual_size"] else "unknown"
     if 8 < found["bit_depth"] <= 16:
         size += f" in {found['bit_depth']} bits"
+    ranges = zip(found["classes"], found["ranges"], strict=False)
+    numbers = some(f"{name}, from {low:g} to {high:g}" for name, (low, high) in ranges)
     lines = [
-        table(["class", *counts], rows),
+        table(["number" if numbers else "class", *counts], rows),
         "",
         f"Layout: {found['layout']}",
-        f"Classes: {len(found['classes']):,}{several}",
+        f"To predict: {numbers}" if numbers else f"Classes: {len(found['classes']):,}{several}",
         found["kept_together"] or "Groups and duplicates: none",
         f"Median size: {size}",
         f"Model input: {kind.describe_shape(found['input_shape'])}, for the preset "
@@ -66,7 +68,7 @@ def describe_run(run: Run) -> str:
     lines = _BY_HEADLINE[headline].summary(metrics["test"])
     if metrics.get("folds"):
         values = [
-            fold.get(headline) or fold.get(f"test_{headline}", 0) for fold in metrics["folds"]
+            fold.get(headline) or fold.get(f"test_{headline}") or 0 for fold in metrics["folds"]
         ]
         each = ", ".join(f"{value:.2%}" for value in values)
         spread = f"{metrics['fold_mean']:.2%} ± {metrics['fold_std']:.2%}"

@@ -85,7 +85,8 @@ def require_trainable(
             f"These classes have no training samples: {empty}.{cause} Add some, correct the "
             "labels, or list the classes that you want with `classes`."
         )
-    if len(class_names) < 2:
+    are_numbers = labels.ndim == 2 and labels.all()
+    if len(class_names) < 2 and not are_numbers:
         raise UserError(
             f"The data has a single class, {some(map(repr, class_names))}. A classifier needs at "
             "least two. For a folder, give the one that holds the class folders."

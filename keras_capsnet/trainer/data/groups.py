@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from keras_capsnet.data.samples import digests_of
-from keras_capsnet.trainer.data.duplicates import Marks, near_duplicates, originals, source_stem
+from keras_capsnet.trainer.data.duplicates import Marks, originals, source_stem
+from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import (
     SPLITS,
     Manifest,
-    class_counts,
     group_key,
     plain_group,
 )
@@ -28,19 +28,14 @@ _MOST_OF_A_CLASS = 0.6
 
 
 def find_clusters(dataset: Dataset) -> np.ndarray:
-    """Return a number for each sample, which it shares with its group and all its duplicates.
-
-    Images that are not equal are duplicates only if their labels agree. Otherwise the difference
-    between them, however small, may be just what the labels are about.
-    """
+    """Return a number for each sample, which it shares with its group and all its duplicates."""
     manifest = dataset.manifest
     marks = dataset.marks
     labels, _ = pd.factorize(manifest["label"])
-    similar = near_duplicates(marks, np.median(class_counts(manifest.labels, 1)))
     links = [
         _links(manifest.groups, manifest.groups != ""),
         _links(marks.digests),
-        similar[:, labels[similar[0]] == labels[similar[1]]],
+        inputs_of(manifest).near_duplicates(marks, labels),
     ]
     if _has_file_names(manifest):
         named = zip(labels, originals(manifest["name"].tolist()), strict=True)
@@ -148,7 +143,8 @@ class TrainedOn:
             seen |= np.isin(np.where(is_duplicate, as_any, as_duplicate), self.groups)
         if stored := len(self.marks.digests):
             marks = Marks.joined([self.marks, dataset.marks])
-            links = np.concatenate([near_duplicates(marks), _links(marks.digests)], axis=1)
+            similar = inputs_of(manifest).near_duplicates(marks)
+            links = np.concatenate([similar, _links(marks.digests)], axis=1)
             duplicates = _components(links, len(marks.digests))
             seen |= np.isin(duplicates[stored:], duplicates[:stored])
         return np.isin(clusters, clusters[seen])
@@ -179,7 +175,7 @@ def _stem_digests(manifest: Manifest) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Return a digest of each file's stem and labels, one for it as a duplicate, and if it is."""
     stems, is_duplicate = zip(*map(source_stem, manifest["name"]), strict=True)
     classes = np.array(manifest.classes)
-    labels = (classes[y > 0 if manifest.multi_label else [y]].tolist() for y in manifest.labels)
+    labels = (classes[y > 0 if y.ndim else [y]].tolist() for y in manifest.labels)
     keys = [ascii(key).encode() for key in zip(stems, labels, strict=True)]
     return digests_of(keys), digests_of([b"copy " + key for key in keys]), np.array(is_duplicate)
 

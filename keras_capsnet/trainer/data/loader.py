@@ -15,7 +15,7 @@ from keras_capsnet.trainer.data.duplicates import Marks
 from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.inputs.base import in_threads
 from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
-from keras_capsnet.trainer.data.overlaps import Trace, traces_of
+from keras_capsnet.trainer.data.overlaps import Trace
 from keras_capsnet.trainer.data.store import Store
 from keras_capsnet.utils.progress import progress_bar
 
@@ -58,7 +58,7 @@ def load(manifest: Manifest, contract: InputContract, skip_unreadable: bool = Fa
 
     def fit_and_mark(blocks: list[Block]) -> list[tuple[np.ndarray, Marks, list[Trace]]]:
         marks = list(map(inputs.marks, blocks))
-        traces = map(traces_of, (block.pixels for block in blocks), marks)
+        traces = map(inputs.traces, blocks, marks)
         return list(zip(preprocessor.fit(blocks), marks, traces, strict=True))
 
     store = Store()
@@ -80,6 +80,6 @@ def load(manifest: Manifest, contract: InputContract, skip_unreadable: bool = Fa
                 bar.update(len(result[0]))
     refuse_unless_skipped(problems, skip_unreadable and len(store) > 0)
     manifest = manifest.leave_out(is_unreadable, "unreadable")
-    origins = np.column_stack([manifest["name"], manifest.groups])
+    origins = np.column_stack([manifest["name"], manifest.groups, inputs_of(manifest).texts])
     samples = Samples(store, manifest.labels, manifest.clusters, origins)
     return Dataset(manifest, samples, Marks.joined(marks), traces)

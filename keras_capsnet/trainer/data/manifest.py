@@ -24,6 +24,7 @@ SPLITS = ("train", "validation", "test")
 COLUMNS: dict[str, Any] = {
     "file": "",  # Relative to the manifest's `root`.
     "label": (),  # The names of the sample's classes.
+    "value": (),  # Its numbers to predict. The label then names those.
     "mask": "",
     "group": "",  # A patient, a video or the like.
     "split": "",  # Empty until it has been decided.
@@ -126,7 +127,8 @@ class Manifest:
         stand_ins = set().union(*(found.pop(split) for split in unlabelled))
         names = (set(classes) - stand_ins).union(*found.values())
         manifest = manifest.leave_out(np.isin(given, unlabelled), "unlabelled")
-        multi_label = any(len(label) != 1 for label in set(manifest["label"]))
+        are_several = any(len(label) != 1 for label in set(manifest["label"]))
+        multi_label = are_several and not manifest.has_values
         return replace(manifest, classes=sorted(names, key=_class_order), multi_label=multi_label)
 
     @cached_property
@@ -153,7 +155,9 @@ class Manifest:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """Class numbers as (n,), or rows of 0 and 1 as (n, classes)."""
+        """Class numbers as (n,), or rows of 0 and 1 as (n, classes). A sample has all numbers."""
+        if self.has_values:
+            return np.ones((len(self), len(self.classes)), "uint8")
         kind_of, kinds = pd.factorize(self["label"])
         number = {name: i for i, name in enumerate(self.classes)}
         if not self.multi_label:
@@ -162,6 +166,17 @@ class Manifest:
         for row, names in zip(rows, kinds, strict=True):
             row[[number[name] for name in names if name in number]] = 1
         return np.asarray(rows[kind_of])
+
+    @property
+    def has_values(self) -> bool:
+        """Whether the targets are numbers."""
+        return any(self["value"])
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The numbers to predict, as (n, classes)."""
+        named = map(dict, map(zip, self["label"], self["value"]))
+        return np.array([[own[name] for name in self.classes] for own in named], float)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -256,6 +271,8 @@ class Manifest:
 
     def with_classes(self, names: Sequence[str]) -> "Manifest":
         """Number the classes as in `names`. A sample whose one class is another is left out."""
+        if self.has_values:
+            return replace(self, classes=list(names))
         if self.multi_label:
             labels = [tuple(name for name in label if name in names) for label in self["label"]]
             return replace(self.assign(label=labels), classes=list(names))

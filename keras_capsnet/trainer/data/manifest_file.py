@@ -7,6 +7,7 @@ set, so that another folder can take its place.
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -17,14 +18,14 @@ from typing import Any
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing import PREPROCESSORS
-from keras_capsnet.preprocessing.formats.text import SHEETS, text_of
+from keras_capsnet.preprocessing.formats.text import SHEETS, as_number, text_of
 from keras_capsnet.recipe.kinds import POSITIVE
 from keras_capsnet.trainer.data.manifest import COLUMNS, PATH_COLUMNS, SPLITS, Manifest
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.text import as_text, clean_name
 
 _ALWAYS_WRITTEN = ("file", "group", "split", "fold", "left_out")
-_MAIN = (*_ALWAYS_WRITTEN, "label", "mask")
+_MAIN = (*_ALWAYS_WRITTEN, "label", "value", "mask")
 
 # These reasons follow from a split, and go when that is cleared.
 _OF_A_SPLIT = ("copies_of_held_out", "too_near", "trained_on")
@@ -97,12 +98,28 @@ def read_manifest(path: Path) -> Manifest:
         columns[name] = min(stated, default=COLUMNS[name])
     if any(columns.get("mask", ())):
         columns |= {"label": ("any",), "mask_form": columns.get("mask_form") or "values"}
+    if any(columns.get("value", ())):
+        _require_numbers(path, lines, columns)
     manifest = Manifest.of(root, columns)
     if not len(manifest):
         raise UserError(f"{path} has no row whose left_out is empty.")
     return replace(
         manifest, table=manifest.table.set_axis(lines), layout=f"the manifest {path.name}"
     )
+
+
+def _require_numbers(path: Path, lines: list[int], columns: dict[str, Any]) -> None:
+    """All rows have the same numbers. A lone one needs no name."""
+    columns["label"] = [label or ("value",) for label in columns.get("label", [()] * len(lines))]
+    used = [row for row, reason in enumerate(columns["left_out"]) if not reason]
+    for row in used:
+        label, value = columns["label"][row], columns["value"][row]
+        is_named = sorted(label) == sorted(columns["label"][used[0]])
+        if not (is_named and len(label) == len(value) and all(map(math.isfinite, value))):
+            raise UserError(
+                f"{path}, line {lines[row]}: the column value holds the numbers to predict, and "
+                "label their names, which are the same in every row."
+            )
 
 
 def _names(columns: Mapping[str, list[Any]]) -> list[str]:
@@ -130,7 +147,9 @@ def _cells(path: Path) -> tuple[list[int], dict[str, list[str]]]:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
     rows = dict(numbered)
     names = [heading.lower() if heading.lower() in _MAIN else heading for heading in headings]
-    if not ({"file", "left_out"} <= set(names) and {"label", "mask"} & set(names) and rows):
+    if not (
+        {"file", "left_out"} <= set(names) and {"label", "value", "mask"} & set(names) and rows
+    ):
         raise UserError(
             f"{path} is a manifest, so it needs rows with a file, and a label or a mask."
         )
@@ -159,6 +178,8 @@ def _as_cell(name: str, value: Any) -> str:
         return ""
     if name == "label":
         value = ";".join(re.sub(r"([;\\])", r"\\\1", each) for each in value)
+    if name == "value":
+        return ";".join(map(repr, value))
     text = str(list(value) if name == "start" else value)
     return f"'{text}" if _is_formula(text) else text
 
@@ -193,6 +214,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "kind": _one_of(PREPROCESSORS),
     "mask_form": _one_of(("values", "colours", "objects", "blurred")),
     "label": _label,
+    "value": lambda cell: tuple(map(as_number, cell.split(";"))),
     "window_rate": lambda cell: str(POSITIVE(cell.replace(",", "."))),
     "left_out": clean_name,
     "start": lambda cell: tuple(map(int, json.loads(cell))),

@@ -195,6 +195,8 @@ def _other_test(
     as_before = {
         name: request.get(name, getattr(stored, name)) for name in (*TABLE_FLAGS, "pattern")
     }
+    if contract.vocabulary:
+        as_before["columns"] = stored.columns
     if stored.pattern and not request.get("masks"):
         as_before["masks"] = stored.masks
     try:  # It may be laid out as the run's own data was.
@@ -205,7 +207,7 @@ def _other_test(
         manifest = manifest.assign(kind=contract.kind)
     log.info(f"Layout: {manifest.layout}")
     if task_of(manifest) is not task_of_model(model):
-        raise UserError("Of the data and the model, one has masks, and the other only labels.")
+        raise UserError("The data and the model differ in their targets: labels, masks or numbers.")
     manifest = test_split(manifest, class_names(model))
     return _Test(manifest, _scene_for(path, model, manifest, distort))
 

@@ -15,7 +15,12 @@ from keras_capsnet.trainer.evaluation.reporting import with_predictions
 from keras_capsnet.trainer.experiments import robustness
 from keras_capsnet.trainer.experiments.grid import USUAL_ROWS, Grid, Vary
 from keras_capsnet.trainer.experiments.probe import Probe
-from keras_capsnet.trainer.metrics.intervals import FEWEST_GROUPS, Difference, difference
+from keras_capsnet.trainer.metrics.intervals import (
+    FEWEST_GROUPS,
+    Difference,
+    difference,
+    mean_or_none,
+)
 from keras_capsnet.trainer.report.comparison import FILES, write_comparison
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.runs.config import architecture
@@ -156,10 +161,10 @@ def _probe(first: Job, features: Path, run: Run) -> Trial:
         "parameters": probe.parameters,
         "parameters_with_decoder": probe.parameters,
         "seconds": round(time.monotonic() - start, 1),
-        "test_accuracy": outcomes.values.mean(),
+        f"test_{outcomes.headline}": outcomes.values.mean(),
     }
-    backbone = first.recipe.model.backbone
-    return Trial(metrics, outcomes, robustness.Scorer(first, probe.scores, backbone))
+    scorer = robustness.Scorer(first, probe.scores, first.recipe.model.backbone)
+    return Trial(metrics, outcomes, scorer if robustness.applies_to(first) else None)
 
 
 def _compared(rows: Mapping[str, Sequence[Trial]], out: Path) -> dict[str, Any]:
@@ -216,7 +221,8 @@ def _summary(name: str, trials: Sequence[Trial]) -> dict[str, Any]:
         "step_ms": statistics.median(each("step_ms")) if each("step_ms") else None,
         "seeds": [trial.run.recipe.schedule.seed for trial in trials if trial.run],
         "accuracies": each("test_accuracy"),
-        "accuracy": statistics.mean(each("test_accuracy")),
+        "accuracy": mean_or_none(each("test_accuracy")),
+        "runs": len(trials),
         headline: statistics.mean(values),
         "deviation": statistics.stdev(values) if len(values) > 1 else None,
     }

@@ -58,9 +58,14 @@ CHANGES = {
 }
 
 
+def applies_to(job: Job) -> bool:
+    """Return whether a run classifies images."""
+    return bool(inputs_of(job.data.manifest).value_range) and job.data.task.headline == "accuracy"
+
+
 def scorer_of(job: Job, run: Run) -> Scorer | None:
     """Return a finished run's tested model, if it classifies images and its weights are kept."""
-    if not (inputs_of(job.data.manifest).value_range and job.data.task.has_labels):
+    if not applies_to(job):
         return None
     backbone = job.recipe.model.backbone
     features = "" if job.recipe.schedule.fine_tune else backbone

@@ -69,7 +69,15 @@ def _one_label(truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
         "confusion_matrix": matrix.tolist(),
         "macro_f1": _mean_ratio(2 * found, real + claimed),
         "balanced_accuracy": _mean_ratio(found, real),
+        "mcc": _matthews(found, real, claimed),
     }
+
+
+def _matthews(found: np.ndarray, real: np.ndarray, claimed: np.ndarray) -> float | None:
+    """Return Matthews's correlation, from each class's counts."""
+    found, real, claimed = (counts / real.sum() for counts in (found, real, claimed))
+    spread = np.sqrt((1 - real @ real) * (1 - claimed @ claimed))
+    return float((found.sum() - real @ claimed) / spread) if spread > 1e-12 else None
 
 
 def _several_labels(truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:

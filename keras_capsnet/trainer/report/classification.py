@@ -50,11 +50,11 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
     _, model, samples, scores, evaluation, _ = evaluated
     names = class_names(model)
     rows, truth = _examples(evaluated)
-    x = _inputs(evaluated, rows)
+    x = inputs_at(evaluated, rows)
     wrong = worst_rows(model, scores, samples.labels)
     shown = _shown_mistakes(evaluated, wrong)
     worst = shown if len(shown) else rows[:1]
-    x_worst = _inputs(evaluated, worst)
+    x_worst = inputs_at(evaluated, worst)
     right = rows[~np.isin(rows, wrong)][: 2 if pretrained_in(model) else 4]
     maps = _saliency_maps(evaluated, right, shown)
     write_page(
@@ -101,7 +101,7 @@ def _examples(evaluated: Evaluated) -> tuple[np.ndarray, np.ndarray]:
     return rows[chosen], truth[chosen]
 
 
-def _inputs(evaluated: Evaluated, rows: np.ndarray) -> np.ndarray:
+def inputs_at(evaluated: Evaluated, rows: np.ndarray) -> np.ndarray:
     batches = Batches.for_model(evaluated.model, evaluated.samples).in_order(rows)
     return np.concatenate([x for x, _ in batches.as_numpy_iterator()])
 
@@ -124,38 +124,40 @@ def _truths_and_answers(evaluated: Evaluated, rows: np.ndarray) -> list[tuple[st
 
 def _answered(evaluated: Evaluated, rows: np.ndarray, maps: Maps) -> list[dict[str, Any]]:
     """Return what traces some test samples: each one's view, map, name, truth, answer and score."""
-    _, model, samples, scores, _, _ = evaluated
-    contract = model.contract
-    names = samples.names
-    inputs = _inputs(evaluated, rows) if len(rows) else ()
-    found = []
-    for row, x, (truth, answer) in zip(
-        rows, inputs, _truths_and_answers(evaluated, rows), strict=True
-    ):
-        each = {"file": names[row], "truth": truth, "answer": answer, "score": scores[row].max()}
-        if viewer_for(contract).is_plotted:
-            each |= {"plot": signal_figure(contract, x, maps.get(row)), "map": row in maps}
-        else:
-            views = [
-                viewed(contract, x),
-                *([heated(contract, x, maps[row])] if row in maps else []),
-            ]
-            each |= {"views": views, "map": row in maps}
-        found.append(each)
-    return found
+    inputs = inputs_at(evaluated, rows) if len(rows) else ()
+    return [
+        shown_sample(evaluated, row, x, maps.get(row))
+        | {"truth": truth, "answer": answer, "score": evaluated.scores[row].max()}
+        for row, x, (truth, answer) in zip(
+            rows, inputs, _truths_and_answers(evaluated, rows), strict=True
+        )
+    ]
+
+
+def shown_sample(
+    evaluated: Evaluated, row: int, x: np.ndarray, heat: np.ndarray | None
+) -> dict[str, Any]:
+    """Return a test sample's name, and its tokens, its plot or its views, under any map."""
+    contract = evaluated.model.contract
+    viewer = viewer_for(contract)
+    each = {"file": evaluated.samples.names[row], "map": heat is not None}
+    if tokens := viewer.written(x, evaluated.samples.text(row)):
+        return each | {"tokens": list(zip(tokens, 0 * x if heat is None else heat, strict=False))}
+    if viewer.is_plotted:
+        return each | {"plot": signal_figure(contract, x, heat)}
+    maps = [] if heat is None else [heated(contract, x, heat)]
+    return each | {"views": [viewed(contract, x), *maps]}
 
 
 def _saliency_maps(evaluated: Evaluated, right: np.ndarray, wrong: np.ndarray) -> Maps:
     """Return the map of each of these rows that the model was tested on. A backbone gets a few."""
     model = evaluated.model
-    if model.contract.kind == "tokens":  # They cannot be faded.
-        return {}
     if evaluated.rows is not None:
         wrong = wrong[np.isin(wrong, evaluated.rows)]
     rows = np.concatenate([right, wrong[:2] if default_method(model) == "occlusion" else wrong])
     if not len(rows):
         return {}
-    maps = explain(model, _inputs(evaluated, rows), evaluated.scores[rows].argmax(axis=1))
+    maps = explain(model, inputs_at(evaluated, rows), evaluated.scores[rows].argmax(axis=1))
     return dict(zip(rows.tolist(), maps, strict=True))
 
 
@@ -164,11 +166,11 @@ def _maps_section(evaluated: Evaluated, right: np.ndarray, maps: Maps) -> dict[s
         raise NotApplicable("There are no maps.")
     model = evaluated.model
     figure = None
-    if not viewer_for(model.contract).is_plotted:  # Each plot can be saved by itself.
+    if viewer_for(model.contract).has_tiles:  # A plot can be saved by itself.
         rows = np.array(list(maps)[:8])
         titles = [f"{truth}\n→ {answer}" for truth, answer in _truths_and_answers(evaluated, rows)]
         figure = maps_figure(
-            model.contract, _inputs(evaluated, rows), [maps[x] for x in rows], titles
+            model.contract, inputs_at(evaluated, rows), [maps[x] for x in rows], titles
         )
     return {
         "method": default_method(model),
@@ -201,7 +203,7 @@ def _capsule_sections(model: Classifier, x: np.ndarray, truth: np.ndarray) -> di
 def _overlap_section(evaluated: Evaluated) -> dict[str, Any]:
     model = evaluated.model
     rows, truth = _examples(evaluated)
-    x = _inputs(evaluated, rows)
+    x = inputs_at(evaluated, rows)
     return {
         "evaluation": evaluated.evaluation,
         "separations": capsules.separation_tiles(model, x, truth),

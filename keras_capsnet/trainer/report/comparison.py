@@ -46,7 +46,7 @@ def _numbers(results: Results, model: Mapping[str, Any]) -> dict[str, float | No
         "parameters": model["parameters"],
         "seconds": round(model["seconds"]),
         **{name: None if x is None else round(100 * x, 2) for name, x in shares.items()},
-        "seeds": len(model["accuracies"]),
+        "seeds": model["runs"],
         "with decoder": model["parameters_with_decoder"],
         "ms a step": model["step_ms"],
     }

@@ -19,6 +19,7 @@ from keras_capsnet.models.baseline import Baseline
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.models.regressor import Regressor
 from keras_capsnet.models.segmenter import Segmenter
 from keras_capsnet.recipe import RECIPES, Recipe
 from keras_capsnet.trainer.runs.files import write_json
@@ -31,6 +32,7 @@ MODEL_CLASSES: dict[str, Any] = {
     "experiment": Baseline,
     "encoder": CapsuleModel,
     "labeller": Segmenter,
+    "estimator": Regressor,
 }
 
 _PARTS = ("data_fingerprint", "data", "model", "keeps_start")

@@ -113,6 +113,10 @@ class Record:
             return manifest if before <= after else None
         if not task_of(manifest).has_labels or manifest.shared("start")[1:]:
             return manifest  # Masks are in the checksum, and a scene has many labels.
+        if manifest.has_values:
+            values = dict(zip(addresses(today.samples), today["value"], strict=True))
+            then = dict(zip(own, manifest["value"], strict=True))
+            return manifest if all(values.get(at, then[at]) == then[at] for at in own) else None
         classes = set(manifest.classes)
         pairs = (
             (labels.get(at, label), label) for at, label in zip(own, manifest["label"], strict=True)

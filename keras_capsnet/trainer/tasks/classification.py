@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -33,8 +33,14 @@ from keras_capsnet.trainer.report.classification import write_report
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.request import ARGUMENTS, Request
 from keras_capsnet.trainer.tasks import classifiers, labelling
-from keras_capsnet.trainer.tasks.task import Answers, PredictOptions, Task, scene_seed
-from keras_capsnet.utils.aliases import Shape
+from keras_capsnet.trainer.tasks.task import (
+    Columns,
+    PredictOptions,
+    Task,
+    by_class,
+    class_columns,
+    scene_seed,
+)
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +49,7 @@ _SMALL_DATA, _MOST_EPOCHS = 2000, 100
 
 
 class Classification(Task):
-    model_class = Classifier
+    model_class: ClassVar[type[Classifier]] = Classifier
     headline = "accuracy"
     has_labels = True
     keeps_start = False
@@ -101,9 +107,10 @@ class Classification(Task):
             raise UserError(f"The {split} split does not suit {preset}. {error}") from None
 
     def build(
-        self, recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | None, own: Any
+        self, recipe: Recipe, manifest: Manifest, inputs: dict[str, Any], base: Any, own: Any
     ) -> tuple[Classifier, dict[str, Any]]:
-        model = own or classifiers.new_model(recipe, manifest, shape, base)
+        options = classifiers.model_options(recipe, manifest) | self.outputs(manifest) | inputs
+        model = own or classifiers.new_model(recipe, base, **options)
         config = model.get_config()
         flags = {
             name: config[argument] for name, argument in ARGUMENTS.items() if argument in config
@@ -139,9 +146,10 @@ class Classification(Task):
     def metrics(self, model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
         return label_metrics(model.task, scores, samples.labels, class_names(model), samples.groups)
 
-    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Answers:
+    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Columns:
         truth = as_truth(samples.labels, model.num_classes)
-        return Answers(truth, np.asarray(model.present(scores)), {"score": scores})
+        classes = class_columns(model, truth, np.asarray(model.present(scores)))
+        return classes | by_class(model, score=scores)
 
     def outcomes(self, predictions: pd.DataFrame) -> np.ndarray | None:
         return np.asarray(predictions["truth"] == predictions["label"], float)
@@ -164,6 +172,8 @@ class Classification(Task):
         write_report(path, evaluated)
 
     def view(self, contract: InputContract, samples: Samples, rows: np.ndarray) -> np.ndarray:
+        if contract.vocabulary:
+            raise UserError("A `sheet` shows images, and this data is written. Drop it.")
         x, _ = samples.read(rows)
         return viewed(replace(contract, shape=x.shape[1:], value_range=(0, 255)), x)
 

@@ -18,7 +18,6 @@ from keras_capsnet.models.paper_cnns import PAPER_CNNS
 from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.request import ARGUMENTS
-from keras_capsnet.utils.aliases import Shape
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +25,10 @@ log = logging.getLogger(__name__)
 _SIZES = ("conv_filters", "primary_types", "share_weights")
 
 
-def new_model(recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | None) -> Classifier:
-    """Build a recipe's preset for images of `shape`, or else a model on the layers of `base`."""
+def new_model(recipe: Recipe, base: CapsNet | None, **options: Any) -> Classifier:
+    """Build a recipe's preset, or else a model on the layers of `base`."""
     chosen = recipe.model
-    classes = len(manifest.classes)
-    options = model_options(recipe, manifest)
+    shape, classes = options.pop("input_shape"), options.pop("num_classes")
     if chosen.backbone and base is not None:
         return base
     with as_mistakes():
@@ -75,7 +73,6 @@ def model_options(recipe: Recipe, manifest: Manifest) -> dict[str, Any]:
         options["decoder"] = False
     return {
         **{name: value for name, value in options.items() if value is not None},
-        "class_names": manifest.classes,
         "multi_label": manifest.multi_label,
         "dtype": chosen.precision,
     }
@@ -85,7 +82,7 @@ def _with_new_classes(
     base: CapsNet, classes: int, freeze: bool, options: Mapping[str, Any]
 ) -> CapsNet:
     bounds = base.value_range or (None if base.channel_scale else (0, 1))
-    model = base.with_new_classes(classes, freeze=freeze, value_range=bounds, **options)
+    model = base.with_new_classes(classes, freeze=freeze, **{**options, "value_range": bounds})
     if backbone := pretrained_in(model):
         log.info("The pretrained backbone stays frozen: a head's rate would ruin it.")
         for layer in _compat.all_layers(backbone):

@@ -11,10 +11,13 @@ import numpy as np
 
 from keras_capsnet.errors import some
 from keras_capsnet.models.classifier import Classifier, class_names
+from keras_capsnet.preprocessing import viewer_for
 from keras_capsnet.report.drawing import as_image
 from keras_capsnet.report.views import heated
 from keras_capsnet.saliency import explain
-from keras_capsnet.trainer.data.inputs import batches_of_files
+from keras_capsnet.tasks import Numbers, OneLabel
+from keras_capsnet.trainer.data.inputs import batches_of_files, inputs_for
+from keras_capsnet.trainer.report.rendering import TEMPLATES, write_text
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.outputs import make_output_folder
 
@@ -62,21 +65,37 @@ def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Ite
 def write_maps(model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
     """Write a map for each sample in `files`. Yield a header, and each answer with its map."""
     make_output_folder(folder)
+    contract = model.contract
+    viewer = viewer_for(contract)
+    texts = dict(inputs_for(contract.kind).texts_in_files(files, contract))
     yield ["file", "label", "map"]
-    for names, inputs in batches_of_files(files, model.contract):
-        answers = model.predict(inputs, verbose=0).argmax(axis=1)
-        for name, x, answer in zip(names, inputs, answers, strict=True):
-            (heat,) = explain(model, x[None], [answer])
+    for names, inputs in batches_of_files(files, contract):
+        scores = model.predict(inputs, verbose=0)
+        explained = np.asarray(
+            (Numbers() if model.task == Numbers() else OneLabel()).present(scores)
+        )
+        for row, number in np.argwhere(explained):
+            name, x, answer = names[row], inputs[row], class_names(model)[number]
+            (heat,) = explain(model, x[None], [number])
             stem = _free_stem(name, folder)
             with replacing(folder / f"{stem}.npy") as draft:
                 np.save(draft, heat)
-            with replacing(folder / f"{stem}.png") as draft:
-                as_image(heated(model.contract, x, heat), side=4096).save(draft, "PNG")
-            yield [name, class_names(model)[answer], str(folder / f"{stem}.png")]
+            if tokens := viewer.written(x, texts.get(name, "")):
+                parts = {"file": name, "answer": answer, "tokens": zip(tokens, heat, strict=False)}
+                path = folder / f"{stem}.html"
+                write_text(
+                    path, TEMPLATES.get_template("marked.html").render(viewer=viewer, **parts)
+                )
+            else:
+                with replacing(path := folder / f"{stem}.png") as draft:
+                    as_image(heated(contract, x, heat), side=4096).save(draft, "PNG")
+            yield [name, answer, str(path)]
 
 
 def _free_stem(name: str, folder: Path) -> str:
     """Files in different folders may share a name, and no map is overwritten."""
     plain = re.sub(r"[^\w.-]+", "_", Path(name).name).rstrip("_")
     stems = (f"{plain}.map{n if n > 1 else ''}" for n in itertools.count(1))
-    return next(s for s in stems if not any((folder / f"{s}.{e}").exists() for e in ("png", "npy")))
+    return next(
+        s for s in stems if not any((folder / f"{s}.{e}").exists() for e in ("png", "html", "npy"))
+    )

@@ -39,7 +39,14 @@ from keras_capsnet.trainer.metrics.segmentation import (
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.segmentation import write_mask_report
 from keras_capsnet.trainer.request import Request
-from keras_capsnet.trainer.tasks.task import Answers, PredictOptions, Task, scene_seed
+from keras_capsnet.trainer.tasks.task import (
+    Columns,
+    PredictOptions,
+    Task,
+    by_class,
+    class_columns,
+    scene_seed,
+)
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.progress import progress_bar
 
@@ -122,8 +129,9 @@ class Segmentation(Task):
         return Patches(samples, shape, moves, scene_seed(split, recipe))
 
     def build(
-        self, recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | None, own: Any
+        self, recipe: Recipe, manifest: Manifest, inputs: dict[str, Any], base: Any, own: Any
     ) -> tuple[Classifier, dict[str, Any]]:
+        shape = inputs["input_shape"]
         sizes = {name: getattr(recipe.model, name) or usual for name, usual in _U_NET.items()}
         classes = len(manifest.classes)
         options: dict[str, Any] = {
@@ -163,8 +171,9 @@ class Segmentation(Task):
     def metrics(self, model: Classifier, scores: np.ndarray, samples: Samples) -> dict[str, Any]:
         return pixel_metrics(scores, class_names(model), samples.groups)
 
-    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Answers:
-        return Answers(scores[..., 2] > 0, scores[..., 1] > 0, overlaps(scores))
+    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Columns:
+        classes = class_columns(model, scores[..., 2] > 0, scores[..., 1] > 0)
+        return classes | by_class(model, **overlaps(scores))
 
     def outcomes(self, predictions: pd.DataFrame) -> np.ndarray | None:
         dice = predictions.filter(regex="^dice_")

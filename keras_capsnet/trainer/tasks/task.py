@@ -1,5 +1,6 @@
 """What the trainer asks of a task, in the order of a run."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,14 +11,13 @@ import pandas as pd
 
 from keras_capsnet.data.samples import Samples
 from keras_capsnet.models.capsnet import CapsNet
-from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.request import Request
-from keras_capsnet.utils.aliases import Shape
 
 
 class PredictOptions(NamedTuple):
@@ -29,13 +29,8 @@ class PredictOptions(NamedTuple):
     all_scores: bool = False
 
 
-class Answers(NamedTuple):
-    """What a test found for each sample. All arrays are (samples, classes)."""
-
-    truth: np.ndarray
-    given: np.ndarray
-    #: The numbers behind the answers, by name.
-    values: dict[str, np.ndarray]
+#: The cells of each sample, by their headings.
+Columns = dict[str, list[str]]
 
 
 class Task(ABC):
@@ -89,9 +84,13 @@ class Task(ABC):
     def stage(self, split: str, samples: Samples, recipe: Recipe, classes: int) -> Samples:
         """Return a split as the model sees it, such as in pairs or in patches."""
 
+    def outputs(self, manifest: Manifest) -> dict[str, Any]:
+        """Return the arguments of a `CapsNet` that say what it ends in."""
+        return {"num_classes": len(manifest.classes), "class_names": manifest.classes}
+
     @abstractmethod
     def build(
-        self, recipe: Recipe, manifest: Manifest, shape: Shape, base: CapsNet | None, own: Any
+        self, recipe: Recipe, manifest: Manifest, inputs: dict[str, Any], base: Any, own: Any
     ) -> tuple[Classifier, dict[str, Any]]:
         """Return the untrained model, which may be the user's `own`, and the flags that it has."""
 
@@ -114,7 +113,7 @@ class Task(ABC):
         """Return the metrics of a test's `scores`, with their intervals."""
 
     @abstractmethod
-    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Answers:
+    def answers(self, model: Classifier, scores: np.ndarray, samples: Samples) -> Columns:
         """Return what predictions.csv says of each sample."""
 
     @abstractmethod
@@ -147,6 +146,26 @@ class Task(ABC):
     @abstractmethod
     def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
         """Write a saliency map for each sample. Yield a header, and a row for each."""
+
+
+def class_columns(model: Classifier, truth: np.ndarray, given: np.ndarray) -> Columns:
+    """Return the true and the given classes of samples, from a boolean for each class."""
+    names = class_names(model)
+    # Only where a cell may list several classes does a semicolon divide them.
+    cells = [re.sub(r"([;\\])", r"\\\1", name) for name in names] if model.multi_label else names
+    return {
+        heading: [";".join(cells[i] for i in np.flatnonzero(row)) for row in rows]
+        for heading, rows in (("truth", truth), ("label", given))
+    }
+
+
+def by_class(model: Classifier, **numbers: np.ndarray) -> Columns:
+    """Return a column for each class, of each of some numbers as (samples, classes)."""
+    return {
+        f"{heading}_{name}": ["" if np.isnan(x) else f"{x:.9g}" for x in column]
+        for heading, own in numbers.items()
+        for name, column in zip(class_names(model), own.T, strict=True)
+    }
 
 
 def scene_seed(split: str, recipe: Recipe) -> tuple[int, int, int]:

@@ -8,8 +8,10 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.recipe import Recipe
+from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.runs.loading import load_model
+from keras_capsnet.trainer.tasks import task_of
 from keras_capsnet.trainer.tasks.classifiers import as_mistakes, model_options
 
 
@@ -21,15 +23,10 @@ def base_model(recipe: Recipe, manifest: Manifest) -> CapsNet | None:
 
 
 def _on_backbone(recipe: Recipe, manifest: Manifest) -> CapsNet:
-    source = recipe.model.backbone
-    pixels = recipe.model.backbone_pixels
-    classes = len(manifest.classes)
-    options = model_options(recipe, manifest)
+    options = model_options(recipe, manifest) | task_of(manifest).outputs(manifest)
     keras.utils.set_random_seed(recipe.schedule.seed)
     with as_mistakes():
-        model = CapsNet.from_backbone(source, classes, recipe.data.image_size, pixels, **options)
-    if recipe.data.channels not in (None, channels := model.input_shape[-1]):
-        raise UserError(f"{source} takes {channels} channel(s): drop `channels`.")
+        model = inputs_of(manifest).on_backbone(recipe, options.pop("num_classes"), **options)
     model.preset = None  # The run standardises the features itself, and has its own schedule.
     return model
 
@@ -39,8 +36,11 @@ def _stored_model(recipe: Recipe) -> CapsNet:
     base = load_model(Path(path := recipe.model.init_from))
     if not isinstance(base, CapsNet):
         raise UserError(
-            f"{path} is a plain CNN or a model of your own. `init_from` takes a CapsNet."
+            f"{path} is a plain CNN, a regression or a model of your own. "
+            "`init_from` takes a CapsNet."
         )
+    if base.contract.vocabulary:
+        return base
     *size, channels = base.image_shape
     if None in size or len(size) != preprocessor_for(base.contract).axes:
         raise UserError(f"{path} does not take images of one size.")

@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 _OURS = ("loss", "margin_loss", "reconstruction_loss", "accuracy", "object_accuracy", "dice")
 
 _SHOWN = (
-    *("loss", "margin_loss", "reconstruction_error", "accuracy", "dice"),
-    *("val_accuracy", "val_dice", "val_f1"),
+    *("loss", "margin_loss", "reconstruction_error", "accuracy", "dice", "mae"),
+    *("val_accuracy", "val_dice", "val_f1", "val_mae"),
 )
 
 

@@ -90,9 +90,9 @@ def train(
     with context.cluster.strategy.scope():
         learner = copy_of(model)
         adapt(learner)
-        scale = learner.channel_scale
-        if scale is not None and not scale.is_adapted:
-            scale.adapt(splits["train"].chunks())
+        for layer in learner.unadapted_layers():
+            layer.adapt(splits["train"].chunks())
+        learner.adapt_to_targets(splits["train"].labels)
         batches = compile_for(
             learner, splits["train"], schedule, context.callbacks, context.compiled
         )

@@ -11,6 +11,7 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.models.calibration import FEWEST_SAMPLES
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.trainer.data.groups import TrainedOn
 from keras_capsnet.trainer.data.inputs import inputs_of
@@ -45,6 +46,10 @@ class Prepared:
     def stage(self, name: str, samples: Samples) -> Samples:
         """Return samples as the model would see them in the split of that `name`."""
         return self.task.stage(name, samples, self.recipe, len(self.manifest.classes))
+
+    def model_input(self) -> dict[str, Any]:
+        """Return the arguments of a model that say what it takes, such as `input_shape`."""
+        return preprocessor_for(self.contract).model_input(self.splits()["train"].sample_shape)
 
     def sizes(self, fold: int = 0) -> str:
         """Return the number of samples in each split, in words."""
@@ -114,19 +119,23 @@ def prepare(
     key = ("samples", repr(selection), contract, origin)
     if key not in request.memo:
         dataset = task.load(manifest, contract, selection.skip_unreadable)
-        request.memo[key] = dataset.following(split(dataset, selection, past or TrainedOn()))
-    dataset = request.memo[key]
+        manifest = split(dataset, selection, past or TrainedOn())
+        learned = inputs_of(manifest).learned(contract)
+        if learned != contract:
+            dataset = task.load(manifest, learned, selection.skip_unreadable)
+        request.memo[key] = dataset.following(manifest), learned
+    dataset, learned = request.memo[key]
     recipe = task.fit_recipe(preset, request, dataset, contract).replace(**splitting)
     # A request that repeats this recipe states all that the data has decided here.
     *size, channels = contract.shape
     decided = replace(contract, shape=(*size, recipe.data.channels or channels))
-    request.memo["samples", repr(recipe.data), decided, origin] = dataset
+    request.memo["samples", repr(recipe.data), decided, origin] = dataset, learned
     request.memo["manifest", repr(recipe.data)] = request.memo.get(
         ("manifest", repr(request.recipe.data))
     )
     if recipe.schedule.patience:
         recipe = recipe.replace(keep_best=True)
-    return Prepared(recipe, dataset, contract)
+    return Prepared(recipe, dataset, learned)
 
 
 def _splitting(request: Request, manifest: Manifest) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.head import feature_extractor
+from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.utils.progress import progress_bar
 
@@ -52,7 +53,7 @@ def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
         output.truncate(done * row_bytes)
         sums.truncate(done * 4)
         start = time.monotonic()
-        with progress_bar("Computing features", count, "image", done) as bar:
+        with progress_bar("Computing features", count, "sample", done) as bar:
             for images, _ in batches.in_order(np.arange(done, count)):
                 vectors = np.asarray(extractor.predict_on_batch(images), "<f4")
                 if not np.isfinite(vectors).all():
@@ -66,7 +67,7 @@ def _complete(path: Path, extractor: keras.Model, batches: Batches) -> None:
     path.with_name("seconds.txt").write_text(
         f"{seconds_spent(path.parent) + time.monotonic() - start:.1f}"
     )
-    log.info(f"Computed the features of {count:,} images.")
+    log.info(f"Computed the features of {count:,} {preprocessor_for(batches.contract).noun}s.")
 
 
 def seconds_spent(folder: Path) -> float:

@@ -29,7 +29,7 @@ def cross_validate(train: Callable[[int, Run], Trained], data: Prepared, run: Ru
         headline = model.task.headline
         metrics = {name: x for name, x in evaluation.items() if _is_number(name, x)}
         headlines.append(evaluation[headline] or 0.0)
-        metrics["test_accuracy"] = metrics.pop("accuracy")
+        metrics["test_accuracy"] = metrics.pop("accuracy", None)
         folds.append(
             {"fold": number, "epochs": len(progress.history), "steps": progress.step, **metrics}
         )

@@ -11,7 +11,7 @@ from keras_capsnet.data.samples import Samples
 from keras_capsnet.errors import UserError
 from keras_capsnet.report.drawing import Tiles, literal, mosaic_figure
 from keras_capsnet.trainer.data.inputs import inputs_of
-from keras_capsnet.trainer.data.manifest import SPLITS, class_counts
+from keras_capsnet.trainer.data.manifest import SPLITS, Manifest, class_counts
 from keras_capsnet.trainer.data.manifest_file import write_manifest
 from keras_capsnet.trainer.opening import data_folders, requested
 from keras_capsnet.trainer.request import Request
@@ -55,12 +55,13 @@ def inspect(
         write_manifest(manifest_file, manifest)
     return {
         "classes": names,
+        "ranges": np.percentile(manifest.values, [0, 100], axis=0).T.tolist()
+        if manifest.has_values
+        else [],
         "multi_label": manifest.multi_label and data.task.has_labels,
         "splits": {split: len(samples.get(split, ())) for split in SPLITS},
         "counts": {
-            split: class_counts(samples[split].labels, len(names)).tolist()
-            for split in SPLITS
-            if split in samples
+            split: _counts(samples[split], manifest) for split in SPLITS if split in samples
         },
         "usual_size": list(inputs.usual_size(data.contract)),
         "input_shape": list(samples["train"].sample_shape),
@@ -75,6 +76,12 @@ def inspect(
         "ignored": list(manifest.unused),
         "warnings": messages,
     }
+
+
+def _counts(samples: Samples, manifest: Manifest) -> list[int]:
+    """Return the samples of each class, or those that have each number."""
+    labels = np.ones_like(samples.labels, int) if manifest.has_values else samples.labels
+    return list(class_counts(labels, len(manifest.classes)).tolist())
 
 
 def _require_free(path: Path) -> None:

@@ -151,6 +151,7 @@ def _announce(job: Job) -> None:
     sizes = f"{data.manifest.is_tested.sum():,} in {folds} folds" if folds else data.sizes()
     noun = preprocessor_for(model.contract).noun
     kind = f"classes, several for each {noun}" if model.multi_label else "classes"
+    kind = "number(s) to predict" if data.manifest.has_values else kind
     network = (
         f"the plain CNN of {recipe.model.source}" if recipe.model.baseline else recipe.model.source
     )

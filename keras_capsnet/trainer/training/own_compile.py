@@ -14,6 +14,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.metrics import OnLabelRows
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.ops.labels import label_rows
+from keras_capsnet.tasks import Numbers
 from keras_capsnet.utils.aliases import Tensor
 
 #: The serialized arguments of `compile`, and what the loss takes: `on_logits` and `on_rows`.
@@ -48,7 +49,9 @@ def compiled_of(built: keras.Model, model: Classifier) -> Compiled:
         last = model.layers[-1]
         own = _compat.all_layers(built)
         compiled["on_logits"] = isinstance(last, keras.layers.Activation) and last not in own
-        compiled["on_rows"] = _takes_rows(built.loss, arguments["loss"], model)
+        compiled["on_rows"] = model.task != Numbers() and _takes_rows(
+            built.loss, arguments["loss"], model
+        )
     return dict(compiled)
 
 

@@ -13,6 +13,7 @@ import keras
 
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
+from keras_capsnet.layers.known_tokens import KnownTokens
 from keras_capsnet.layers.normalization import ChannelScale
 from keras_capsnet.layers.routed import copy_router
 from keras_capsnet.models.capsnet import CapsNet, CapsuleModel
@@ -92,8 +93,7 @@ def own_model(
 ) -> tuple[Classifier, Compiled]:
     """Return what `build` makes for the data, in a form that a run can store and open again."""
     precision = recipe.model.precision
-    are_tokens = manifest.shared("kind") == "tokens"
-    shape = shape[:1] if are_tokens else shape
+    are_tokens = len(shape) == 1
     are_pairs = recipe.data.scene == "pairs"
     manifest = replace(manifest, multi_label=manifest.multi_label or are_pairs)
     before = keras.config.dtype_policy()
@@ -106,7 +106,12 @@ def own_model(
     try:
         model, more = task_of(manifest).adopt(built, manifest, precision)
     except ValueError as error:
-        reason = str(error).replace("`network`", "It").replace("`labeller`", "It")
+        reason = (
+            str(error)
+            .replace("`network`", "It")
+            .replace("`labeller`", "It")
+            .replace("`estimator`", "It")
+        )
         raise UserError(
             f"`model` must build a CapsuleModel or a Keras classifier. {reason}"
         ) from None
@@ -126,6 +131,8 @@ def own_model(
     embedding = embedding_of(model)
     if embedding and are_tokens:
         config.update(value_range=(0, embedding.input_dim - 1))
+    elif are_tokens:
+        raise UserError("`model` gets token numbers, so it must begin with an `Embedding`.")
     elif embedding in model.layers:
         raise UserError(
             "`model` begins with an `Embedding`, so the data must be an array or a table with a "
@@ -146,8 +153,12 @@ def own_model(
 
 def embedding_of(model: keras.Model) -> keras.layers.Embedding | None:
     """Return a model's first layer with weights, if that is an `Embedding`."""
-    first = next((layer for layer in _compat.leaves(model) if layer.weights), None)
+    first = next((layer for layer in _compat.leaves(model) if _learns(layer)), None)
     return first if isinstance(first, keras.layers.Embedding) else None
+
+
+def _learns(layer: keras.Layer) -> bool:
+    return bool(layer.weights) and not isinstance(layer, KnownTokens)
 
 
 def _with_channel_scale(model: Classifier) -> dict[str, Any]:

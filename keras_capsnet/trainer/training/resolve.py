@@ -24,6 +24,7 @@ from keras_capsnet.trainer.training.data import Prepared, prepare
 from keras_capsnet.trainer.training.own_compile import Compiled, optimizer_flags
 from keras_capsnet.trainer.training.own_model import (
     Build,
+    embedding_of,
     import_code,
     imported,
     own_model,
@@ -104,8 +105,8 @@ def _require_flags_used(request: Request, data: Prepared) -> None:
 def _own_model(data: Prepared, build: Build) -> tuple[Classifier, Compiled]:
     recipe = data.recipe
     keras.utils.set_random_seed(recipe.schedule.seed)
-    model, compiled = own_model(build, data.manifest, data.splits()["train"].sample_shape, recipe)
-    if data.contract.kind == "tokens" and model.value_range:
+    model, compiled = own_model(build, data.manifest, data.model_input()["input_shape"], recipe)
+    if embedding_of(model) and len(model.input_shape) == 2 and model.value_range:
         highest = max(chunk.max() for chunk in data.dataset.samples.chunks())
         if highest > model.value_range[1]:
             raise UserError(f"The `Embedding` needs an `input_dim` of over {highest:.0f}.")
@@ -151,10 +152,10 @@ def _new_model(
 ) -> tuple[Classifier, dict[str, Any]]:
     """Return the run's untrained model, and the flags that it was built with."""
     recipe = data.recipe
-    shape = data.splits()["train"].sample_shape
+    inputs = data.model_input()
     keras.utils.set_random_seed(recipe.schedule.seed)
     return data.task.build(
-        recipe if own else _with_router(recipe, request), data.manifest, shape, base, own
+        recipe if own else _with_router(recipe, request), data.manifest, inputs, base, own
     )
 
 

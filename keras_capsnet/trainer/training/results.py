@@ -98,7 +98,7 @@ def _metrics(
     facts |= {} if job.recipe.data.folds else reconstruction_metrics(model, tested.samples)
     evaluation = {**model_metrics(model, tested.scores, tested.samples), **facts}
     return {
-        "test_accuracy": evaluation["accuracy"],
+        "test_accuracy": evaluation.get("accuracy"),
         **_of_training(run, job, model, progress),
         **facts,
         **tested.metrics,

@@ -8,11 +8,17 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.trainer.data.inputs.arrays import ArrayInputs
 from keras_capsnet.trainer.data.inputs.base import Inputs
 from keras_capsnet.trainer.data.inputs.images import ImageInputs
+from keras_capsnet.trainer.data.inputs.text import SequenceInputs, TextInputs
 from keras_capsnet.trainer.data.inputs.tokens import TokenInputs
 from keras_capsnet.trainer.data.manifest import Manifest
 
 #: By the `kind` of a manifest or a contract. Any other kind is one of arrays.
-INPUTS: dict[str, type[Inputs]] = {"picture": ImageInputs, "tokens": TokenInputs}
+INPUTS: dict[str, type[Inputs]] = {
+    "picture": ImageInputs,
+    "tokens": TokenInputs,
+    "text": TextInputs,
+    "sequence": SequenceInputs,
+}
 
 
 def inputs_for(kind: str) -> type[Inputs]:

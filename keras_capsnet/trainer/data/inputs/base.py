@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.preprocessing import PREPROCESSORS
 from keras_capsnet.preprocessing.depth import Block
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
-from keras_capsnet.trainer.data.duplicates import Marks
-from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.duplicates import Marks, near_duplicates
+from keras_capsnet.trainer.data.manifest import Manifest, class_counts
+from keras_capsnet.trainer.data.overlaps import Trace, traces_of
 from keras_capsnet.trainer.request import Request
 from keras_capsnet.utils.aliases import Shape
 from keras_capsnet.utils.cores import single_threaded_blas, usable_cores
@@ -65,6 +66,22 @@ class Inputs(ABC):
     def usual_size(self, contract: InputContract) -> Shape:
         """Return the median size of some samples, or nothing if they are unreadable."""
 
+    @property
+    def texts(self) -> np.ndarray:
+        """Each sample as it was written, if it was."""
+        return np.full(len(self.manifest), "", object)
+
+    def on_backbone(self, recipe: Recipe, classes: int, **options: Any) -> CapsNet:
+        """Return capsules on the recipe's pretrained network."""
+        chosen = recipe.model
+        size = recipe.data.image_size
+        model = CapsNet.from_backbone(
+            chosen.backbone, classes, size, chosen.backbone_pixels, **options
+        )
+        if recipe.data.channels not in (None, channels := model.input_shape[-1]):
+            raise UserError(f"{chosen.backbone} takes {channels} channel(s): drop `channels`.")
+        return model
+
     @abstractmethod
     def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
         """Return a classifier's preset, and its input. `base` is a model that it starts from."""
@@ -72,6 +89,10 @@ class Inputs(ABC):
     @abstractmethod
     def contract_at_own_size(self, selection: DataRecipe) -> InputContract:
         """Return the input of a model that takes samples of any size."""
+
+    def learned(self, contract: InputContract) -> InputContract:
+        """Return the contract with what it takes from the training split, such as a vocabulary."""
+        return contract
 
     def own_sizes(self) -> list[Shape]:
         """Return each sample's size in its file, if it may be resampled to a model's spacing."""
@@ -97,12 +118,31 @@ class Inputs(ABC):
     def marks(self, block: Block) -> Marks:
         """Return what the samples of a block are recognised by."""
 
+    def traces(self, block: Block, marks: Marks) -> list[Trace]:
+        """Return what tells whether they were cut from one recording or image."""
+        return traces_of(block.pixels, marks)
+
+    def near_duplicates(self, marks: Marks, labels: np.ndarray | None = None) -> np.ndarray:
+        """Return pairs of rows, as (2, pairs), whose samples are nearly equal.
+
+        If their `labels` differ, what parts them, however little, may be what the labels are about.
+        """
+        if labels is None:
+            return near_duplicates(marks)
+        pairs = near_duplicates(marks, np.median(class_counts(self.manifest.labels, 1)))
+        return pairs[:, labels[pairs[0]] == labels[pairs[1]]]
+
     def finish(self, samples: Samples, request: Request) -> None:  # noqa: B027
         """Settle what only the decoded samples tell, and warn of any that teach little."""
 
     @abstractmethod
     def notes(self, contract: InputContract) -> list[str]:
         """Say what was done to the samples."""
+
+    @staticmethod
+    def texts_in_files(files: Sequence[str], contract: InputContract) -> list[tuple[str, str]]:
+        """Return the names of new files' samples, and their texts, if they are written."""
+        return []
 
     @staticmethod
     @abstractmethod

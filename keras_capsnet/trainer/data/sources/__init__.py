@@ -26,6 +26,7 @@ from keras_capsnet.trainer.data.sources import (
     pattern,
     scenes,
     step_tables,
+    texts,
     ucr,
     value_tables,
 )
@@ -35,6 +36,7 @@ from keras_capsnet.trainer.data.sources.kinds import PLAIN_IMAGES, kind_of_files
 from keras_capsnet.trainer.data.sources.mask_values import stored_masks, with_mask_form
 from keras_capsnet.trainer.data.sources.masks import ANY_MASKS
 from keras_capsnet.trainer.data.sources.names import Unclear
+from keras_capsnet.trainer.data.sources.numbers import with_values
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow, locate, walk
 from keras_capsnet.trainer.data.sources.stored import (
     import_catalog,
@@ -59,12 +61,14 @@ __all__ = [
     "stored_masks",
     "subjects_of",
     "walk",
+    "with_values",
 ]
 
 Source = Callable[[Place], Manifest | None]
 
 #: Without a `pattern`, the first of these that recognises the data reads it.
 SOURCES: tuple[Source, ...] = (
+    texts.read,
     ucr.read,
     scenes.read,
     cases.read,
@@ -87,9 +91,9 @@ def read_source(selection: DataRecipe) -> Manifest:
             f"`pattern` describes the paths in a folder, and {selection.dataset} is none."
         )
     if place is None:
-        return import_catalog().read(selection.dataset, selection.data_dir)
+        return with_values(import_catalog().read(selection.dataset, selection.data_dir), selection)
     manifest = pattern.read(place, _of_any_layout) if selection.pattern else _of_any_layout(place)
-    manifest = with_groups(manifest, selection)
+    manifest = with_groups(with_values(manifest, selection), selection)
     if manifest.shared("mask_form"):
         return with_mask_form(manifest, selection)
     is_scene = manifest.shared("window") > 0
@@ -102,7 +106,7 @@ def read_source(selection: DataRecipe) -> Manifest:
 
 def read_arrays(data: tuple[Any, ...], selection: DataRecipe) -> Manifest:
     """Return the samples of `(x, y)`, or of `((x_train, y_train), (x_test, y_test))`."""
-    manifest = arrays.read_memory(data, selection)
+    manifest = with_values(arrays.read_memory(data, selection), selection)
     return with_mask_form(manifest, selection) if manifest.shared("mask_form") else manifest
 
 

@@ -24,7 +24,7 @@ from keras_capsnet.trainer.data.sources.kinds import (
     with_channels,
 )
 from keras_capsnet.trainer.data.sources.masks import ANY_LABEL
-from keras_capsnet.trainer.data.sources.names import require_classes
+from keras_capsnet.trainer.data.sources.numbers import are_values, as_label
 from keras_capsnet.trainer.data.sources.place import Place, files_in, visible
 from keras_capsnet.trainer.data.sources.rows import (
     Array,
@@ -114,6 +114,7 @@ def manifest_of(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
 def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
     blocks = []
     widths = set()
+    has_values = any(_has_values(place, part) for part in parts if part.split == "train")
     for part in parts:
         x = part.samples
         y = part.targets
@@ -135,10 +136,12 @@ def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
         if part.has_masks:
             block.update(label=ANY_LABEL, mask=part.y.file, mask_form="values")
             block["mask_array"] = part.y.key
+        elif has_values:
+            y = y.T if y.ndim == 2 and len(y) != len(x) else y
+            rows = y.reshape(len(y), -1).astype(str).tolist()
+            names = list(map(str, range(len(rows[0])))) if rows[0][1:] else [""]
+            block["label"] = [as_label(names, row) for row in rows]
         else:
-            if y.size == len(x) and y.dtype.kind in "iuf" and part.split == "train":
-                numbers = list(map(str, np.unique(y)))
-                require_classes(f"{place.path}: {part.y}", numbers, place.flags, is_named=False)
             y = _labels(f"{place.path}: the {part.split}", y, len(x))
             block["label"] = _class_names(y % 10 if part.has_ten_for_zero else y)
             widths.add(y.shape[1:])
@@ -154,6 +157,13 @@ def _samples(place: Place, parts: Sequence[Part], kind: str) -> Manifest:
         raise UserError(f"{place.path}: the labels of the splits differ in shape.")
     classes = [str(number) for width in widths if width for number in range(*width)]
     return manifest_of_rows(place, blocks, classes)
+
+
+def _has_values(place: Place, part: Part) -> bool:
+    y = part.targets
+    if not part.y or part.has_masks or y.dtype.kind not in "iuf":
+        return False
+    return are_values(f"{place.path}: {part.y}", np.unique(y).astype(str), place.flags, False)
 
 
 def _class_names(y: np.ndarray) -> list[tuple[str, ...]]:
@@ -177,7 +187,8 @@ def _labels(where: str, y: np.ndarray, count: int) -> np.ndarray:
     if is_wrong.any():
         raise UserError(
             f"{where} labels must be names, class numbers from 0 up, or rows of 0 and 1. "
-            f"Sample {np.argwhere(is_wrong)[0, 0]} has {y[is_wrong][0]}, which is out of range."
+            f"Sample {np.argwhere(is_wrong)[0, 0]} has {y[is_wrong][0]}, which is out of range. "
+            "If they are numbers to predict, pass `task=regression`."
         )
     return y.astype("int32")
 

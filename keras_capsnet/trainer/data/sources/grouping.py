@@ -170,9 +170,10 @@ class _Candidate:
 
     def _is_label(self) -> bool:
         """Return whether it is the class again, as where a model is to tell people apart."""
-        pairs = zip(
-            self.identifier.values[self.rows], self.manifest["label"][self.rows], strict=True
-        )
+        labels = self.manifest["label"]
+        if self.manifest.has_values:
+            labels = np.fromiter(((f"{own[0]:g}",) for own in self.manifest["value"]), object)
+        pairs = zip(self.identifier.values[self.rows], labels[self.rows], strict=True)
         return all(
             group_key(" ".join(label)).split()[-1:] == group_key(value).split()[-1:]
             for value, label in set(pairs)

@@ -21,9 +21,11 @@ from keras_capsnet.preprocessing.formats.arrays import (
     has_channels_first,
     read_values,
 )
+from keras_capsnet.preprocessing.formats.fasta import is_sequence
 from keras_capsnet.preprocessing.formats.images import IMAGE_ENDINGS, ending_of
 from keras_capsnet.preprocessing.formats.text import text_of
 from keras_capsnet.preprocessing.formats.tiff import Stack
+from keras_capsnet.preprocessing.text import TEXT_KINDS
 from keras_capsnet.trainer.data.sources.place import Place, walk
 from keras_capsnet.trainer.data.sources.rows import folded
 
@@ -41,10 +43,12 @@ _KIND_OF_ENDING = {".nii": "volume", ".wav": "signal", **dict.fromkeys(TIFF, "ba
 
 def kind_of_files(paths: Iterable[Path], given: str) -> str:
     """Return what the first readable files hold. `given` is the flag `kind`."""
-    if given in AXES:
+    if given in (*AXES, *TEXT_KINDS):
         return given
     files = list(paths)
     tried = files[:: len(files) // 8 + 1]
+    if not given and (written := _kind_of_writing(tried)):
+        return written
     if given == PLAIN_IMAGES or all(map(_is_plain_image, tried)):
         return "picture"
     shapes = []
@@ -60,6 +64,20 @@ def kind_of_files(paths: Iterable[Path], given: str) -> str:
     if len(shapes[0]) == 3 and len({shape[2] for shape in shapes}) > 1:
         return "volume"  # The number of bands would not vary.
     return _kind_by_shape(files[0].parent, max(shapes, key=max))
+
+
+def _kind_of_writing(paths: Sequence[Path]) -> str:
+    """Return the kind of .txt files whose lines are letters, where a recording's are numbers."""
+    found = []
+    for path in paths if all(ending_of(path) == ".txt" for path in paths) else ():
+        with suppress(UserError, OSError):
+            found.append(text_of(path))
+    lines = [line for text in found for line in text.splitlines() if line.strip()]
+    written = sum(sum(map(str.isalpha, line)) > sum(map(str.isdigit, line)) for line in lines)
+    has_header_only = written <= len(found) < len(lines) / 2
+    if written <= len(lines) / 2 or has_header_only:
+        return ""
+    return "sequence" if all(map(is_sequence, found)) else "text"
 
 
 def _are_stacks(paths: Sequence[Path]) -> bool:
@@ -129,6 +147,8 @@ def kind_of_array(where: object, x: np.ndarray, given: str) -> str:
     """Return what each of the samples `x` is. Where they may well be plain images, they are."""
     if given in AXES:
         return given
+    if given in TEXT_KINDS:
+        raise UserError(f"`kind` is {given}, but {where} holds numbers.")
     if given == PLAIN_IMAGES or x.dtype.kind not in "biuf" or not x.size or x.ndim < 2:
         return "picture"
     shape = x.shape[1:]

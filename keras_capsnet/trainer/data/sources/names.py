@@ -5,8 +5,6 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.preprocessing.formats.text import NUMBER, as_number
-from keras_capsnet.recipe import DataRecipe
 
 #: The names under which users keep each split.
 SPLIT_NAMES = {
@@ -22,7 +20,6 @@ _DOWNLOAD_PARTS = re.compile(
 )
 _NUMBERED_CLASS = re.compile(r"(?i)(c|class|label|grade|stage|type)?[_ -]?\d\d?([_ .-]\D+)?")
 
-_MOST_CLASS_NUMBERS = 20
 
 # FER-2013's two held-out parts, and a training split that is yet to be divided.
 _OTHER_NAMES = {"publictest": "validation", "privatetest": "test", "trainval": "train"}
@@ -88,19 +85,6 @@ def splits_of_cells(where: object, cells: Collection[str], test_set: str) -> dic
 def are_numbered_subjects(names: Collection[str]) -> bool:
     """Return whether folders are named like mouse03 or TCGA_CS_4941, and not like 3 or class3."""
     return all(re.search(r"\d", x) and not _NUMBERED_CLASS.fullmatch(x) for x in names)
-
-
-def require_classes(where: str, labels: Collection[str], flags: DataRecipe, is_named: bool) -> None:
-    """Raise for labels that are many numbers, as ages are. Class numbers count from 0 or 1."""
-    numbers = {as_number(label) for label in labels if NUMBER.fullmatch(label)}
-    if flags.task or len(numbers) <= _MOST_CLASS_NUMBERS or len(numbers) < len(labels) - 1:
-        return
-    if is_named or min(numbers) > 1:
-        raise Unclear(
-            f"{where} holds {len(numbers):,} different numbers, from {min(numbers):g} to "
-            f"{max(numbers):g}. Are they classes, or a number to predict? If they are classes, "
-            "pass `task=classification`. For a number, see Predicting numbers in the manual."
-        )
 
 
 def with_split(part: str, split: str) -> str:

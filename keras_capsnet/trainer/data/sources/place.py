@@ -165,5 +165,6 @@ def located(start: Path, way: str) -> Path:
 
 
 def stem_of(path: Path) -> str:
-    """Return a file's name without its ending, which may be .nii.gz."""
-    return path.stem.removesuffix(".nii")
+    """Return a file's name without its ending, which may be like .nii.gz."""
+    is_compressed = path.suffix.lower() != ending_of(path)
+    return Path(path.stem).stem if is_compressed else path.stem.removesuffix(".nii")

@@ -57,12 +57,15 @@ def arrays_in(place: Place, paths: Collection[Path]) -> list[Array]:
 def manifest_of_rows(
     place: Place, blocks: Iterable[Mapping[str, Any]], classes: Iterable[str] = ()
 ) -> Manifest:
-    """Return the manifest of blocks of columns, split by split. Its samples are numbered."""
+    """Return the manifest of blocks of columns, split by split. Unnamed samples are numbered."""
     table = joined([table_of(block) for block in blocks]).sort_values("given", kind="stable")
     columns = {name: table[name].to_numpy() for name in table}
-    columns["name"] = place_names(columns["given"])
+    is_named = any(columns["name"])
+    columns["name"] = columns["name"] if is_named else place_names(columns["given"])
     manifest = Manifest.of(place.root, columns, classes)
-    if len(manifest) < len(table):  # The names mention splits only if several are in use.
+    if (
+        len(manifest) < len(table) and not is_named
+    ):  # The names mention splits only if several are in use.
         manifest = manifest.assign(name=place_names(manifest["given"].tolist()))
     return replace(manifest, arrays=place.arrays, cache=place.cache)
 

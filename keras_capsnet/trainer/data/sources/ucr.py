@@ -12,6 +12,7 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, delimiter_of, text_of
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.names import split_within, with_split
+from keras_capsnet.trainer.data.sources.numbers import as_label
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow, files_in
 from keras_capsnet.trainer.data.sources.rows import Cells, manifest_of_rows
 from keras_capsnet.trainer.data.sources.tables.table import plain_label
@@ -23,6 +24,7 @@ OWN_ENDINGS = (".ts", ".arff")
 # If a data set comes in several formats, the first of these is read.
 _ENDINGS = (*OWN_ENDINGS, ".tsv", ".txt")
 
+_TARGETS = re.compile(r"(?im)^@targetLabel\s+true")
 #: A signal as (steps, channels), and its label.
 Labelled = tuple[np.ndarray, str]
 
@@ -47,10 +49,12 @@ def manifest_of(place: Place, splits: Mapping[str, Path]) -> Manifest:
     blocks, parts = [], []
     for split, path in splits.items():
         place.cache[path] = signals_in(path)
-        labels = [(plain_label(label),) for _, label in place.cache[path]]
+        labels: list[tuple[str, ...]] = [(plain_label(label),) for _, label in place.cache[path]]
         if ("",) in labels:
             raise WrongRow(f"{path}: signal {labels.index(('',)) + 1} has no label.")
         _require_declared(path, [label for (label,) in labels])
+        if _TARGETS.search(text_of(path)):
+            labels = [as_label([""], label) for label in labels]
         file = place.name_of(path)
         rows = np.arange(len(labels))
         block = {"file": file, "row": rows, "label": labels, "given": split}
@@ -114,12 +118,11 @@ def signals_in(path: Path) -> list[Labelled]:
 
 
 def _lines(path: Path, text: str) -> Iterator[Labelled]:
-    if re.search(r"(?im)^@(timeStamps|targetLabel)\s+true", text):
-        raise WrongRow(
-            f"{path} has time stamps or real targets. Only classes of even signals are read."
-        )
+    if re.search(r"(?im)^@timeStamps\s+true", text):
+        raise WrongRow(f"{path} has time stamps. Only signals with even steps are read.")
     read = _ts_line if path.suffix.lower() == ".ts" else _plain_line
-    blank_label = ":" if re.search(r"(?im)^@classLabel\s+false", text) else ""
+    is_unlabelled = re.search(r"(?im)^@classLabel\s+false", text) and not _TARGETS.search(text)
+    blank_label = ":" if is_unlabelled else ""
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         try:
             if line.strip(",;") and line[0] not in "#@%":

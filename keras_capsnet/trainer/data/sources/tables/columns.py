@@ -12,10 +12,10 @@ from keras_capsnet.trainer.data.sources.finder import Finder, best
 from keras_capsnet.trainer.data.sources.masks import is_mask_file, may_hold_masks, the_only_masks
 from keras_capsnet.trainer.data.sources.names import (
     Unclear,
-    require_classes,
     split_within,
     splits_of_cells,
 )
+from keras_capsnet.trainer.data.sources.numbers import are_values
 from keras_capsnet.trainer.data.sources.tables.labels import require_clear_labels
 from keras_capsnet.trainer.data.sources.tables.table import NO, YES, Table
 
@@ -123,15 +123,19 @@ class Sheet:
         table.separator = self.flags.label_separator
         if masks:
             table.label_form = "masks"
+        elif any(map(self._holds_values, labels)):
+            table.label_form = "numbers"
         elif len(labels) > 1 and all(each.is_binary or not any(each.counts) for each in labels):
             table.label_form = "yes or no"
         else:
             if all(x[0] + x[-1] == "[]" for each in labels for x in each.counts if x):
                 table.label_form = "lists"
             require_clear_labels(table)
-            first = labels[0]
-            if not (first.is_named_label or first.word.endswith("id")):
-                require_classes(f"{self.path}: {first}", first.counts, self.flags, bool(first.word))
+
+    def _holds_values(self, column: Column) -> bool:
+        names_classes = column.is_named_label or column.word.endswith("id")
+        is_named = None if names_classes else bool(column.word)
+        return are_values(f"{self.path}: {column}", column.counts, self.flags, is_named)
 
     def _refuse_runs(self) -> None:
         runs = [each for each in self.columns if not each.is_named_label and each.holds_runs()]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -38,6 +39,7 @@ _HELD_OUT = re.compile(r"(?i)eval|h[eo]ld.?out")
 
 #: A table's headings, if it has any, and its first line of data.
 _Start = tuple[list[str], int]
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def main_tables(place: Place) -> tuple[list[Table], Finder]:
@@ -68,7 +70,7 @@ def finder_in(place: Place, folder: Path) -> Finder:
     return Finder(place, located(Path.cwd(), data_dir) if data_dir else folder)
 
 
-def labelled_by_split(tables: list[Table], finder: Finder) -> list[Table]:
+def labelled_by_split(tables: list[AnyTable], finder: Finder) -> list[AnyTable]:
     """Return the table of each split, or the only one, with the roles of its columns."""
     if len(tables) > 1 and not any(split_within(table.split) for table in tables):
         tables = best(tables, lambda table: has_labels(table, finder))
@@ -76,12 +78,16 @@ def labelled_by_split(tables: list[Table], finder: Finder) -> list[Table]:
         tables = _by_split(finder.place, tables)
     else:
         tables[0].split = "train"
-    for table in tables:
-        Sheet(table, finder, finder.place.flags.file_column).find_all_roles()
+    flags = finder.place.flags
+    for table in sorted(tables, key=lambda table: table.split != "train"):
+        table.place = replace(table.place, flags=flags)
+        Sheet(table, finder, flags.file_column).find_all_roles()
+        if table.label_form == "numbers":  # A small test may not show that by itself.
+            flags = replace(flags, task="regression")
     return tables
 
 
-def _by_split(place: Place, tables: list[Table]) -> list[Table]:
+def _by_split(place: Place, tables: list[AnyTable]) -> list[AnyTable]:
     names = [table.split for table in tables]
     # Beside the splits' tables, one that names no split lists all their samples again.
     parts = [name for name in names if split_within(name) or _HELD_OUT.search(name)]

@@ -15,6 +15,7 @@ from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.text import NUMBER, as_number
 from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest
 from keras_capsnet.trainer.data.sources.names import with_split
+from keras_capsnet.trainer.data.sources.numbers import as_label
 from keras_capsnet.trainer.data.sources.place import Place, WrongRow
 from keras_capsnet.utils.text import clean_name
 
@@ -48,8 +49,8 @@ class Table:
     shape: Sequence[int] = ()
     axes: Sequence[int] = ()
     labels: Sequence[int] = ()
-    #: "cells" that `separator` divides, "lists" such as [0, 3], a "yes or no" for each class, or
-    #: the files of "masks".
+    #: "cells" that `separator` divides, "lists" such as [0, 3], a "yes or no" for each class,
+    #: "numbers" to predict, or the files of "masks".
     label_form: str = "cells"
     separator: str = ""
     #: The split of all rows, or else their column of splits and what its cells mean.
@@ -140,6 +141,9 @@ class Table:
 
     def _labels_in(self, cells: Sequence[str]) -> tuple[str, ...]:
         """Return the classes in a row's cells of labels. By default, ";" and "|" divide one."""
+        if self.label_form == "numbers":
+            are_named = len(cells) > 1 or any(self.headings)
+            return as_label(map(self.name_of, self.labels) if are_named else [""], cells)
         found = []
         for column, cell in zip(self.labels, cells, strict=True):
             if "\n" in cell:
