@@ -95,7 +95,8 @@ def _pieces_of(words: Tensor, vocabulary: tuple[str, ...]) -> Tensor:
 
     def step(starts: Tensor, pieces: Tensor, is_lost: Tensor) -> Sequence[Tensor]:
         rest = tf.strings.substr(words, starts, lengths - starts, "UTF8_CHAR")
-        rests, ends = tf.meshgrid(rest, sizes, indexing="ij")[0], sizes + 0 * starts[:, None]
+        rests = tf.tile(rest[:, None], (1, _LONGEST_PIECE))
+        ends = tf.broadcast_to(sizes, tf.shape(rests))
         candidates = tf.strings.substr(rests, 0 * ends, ends, "UTF8_CHAR")
         found = lookup(tf.where(starts > 0, "##", "")[:, None] + candidates)
         fits = (found >= 0) & (ends <= (lengths - starts)[:, None])

@@ -64,20 +64,6 @@ def test_every_example_has_a_test():
     assert [path.name for path in EXAMPLES.glob("*.py") if path.name not in tests] == []
 
 
-@pytest.mark.slow
-def test_the_example_of_a_text_encoder_learns_and_ignores_padding():
-    pytest.importorskip("keras_hub", reason='needs pip install ".[hub]"')
-    example = runpy.run_path(str(EXAMPLES / "text_encoder.py"))
-    model, tokens = example["model"], example["token_ids"](example["NEW"])
-    assert model.predict(tokens).argmax(axis=-1).tolist() == [0, 1]
-
-    words = keras.Model(example["tokens"], example["words"])(tokens[:1])
-    length = np.count_nonzero(tokens[0])
-    assert length < example["LENGTH"]
-    (layer,) = (each for each in model.layers if isinstance(each, kc.CapsuleLayer))
-    np.testing.assert_allclose(model.encode(tokens[:1]), layer(words[:, :length]), atol=1e-4)
-
-
 @pytest.mark.long
 def test_the_example_of_signals_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

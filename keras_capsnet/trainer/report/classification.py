@@ -70,7 +70,9 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
         roc=_part(report.roc_curves, scores, samples.labels, names),
         precision=_part(report.precision_recall_curves, scores, samples.labels, names),
         maps=_part(_maps_section, evaluated, right, maps),
-        filters=_Part() if pretrained_in(model) else _part(report.feature_maps, model, x[0]),
+        filters=_Part()
+        if pretrained_in(model) or model.contract.vocabulary
+        else _part(report.feature_maps, model, x[0]),
         first=_answered(evaluated, rows[:1], {})[0],
         highest=sorted(zip(scores[rows[0]], names, strict=True), reverse=True)[:5],
         overlap=overlapping and _overlap_section(overlapping),
@@ -196,7 +198,9 @@ def _capsule_sections(model: Classifier, x: np.ndarray, truth: np.ndarray) -> di
         "examples": len(x),
         "routing": _part(findings.routing_effect, model, x),
         "one_routing": _part(findings.one_routing, model, x[0]),
-        "couplings": _part(report.coupling_maps, model, x[0], model.objects + 1),
+        "couplings": _Part(reason="Its capsules do not stand for single tokens.")
+        if model.contract.vocabulary
+        else _part(report.coupling_maps, model, x[0], model.objects + 1),
     }
 
 
