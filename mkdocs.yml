@@ -17,6 +17,7 @@ nav:
       - guides/data.md
       - guides/photos.md
       - guides/signals.md
+      - guides/text.md
       - guides/segmentation.md
       - guides/python.md
       - guides/own-network.md

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 #: The name of the models that `backbones.load_backbone` makes.
@@ -82,6 +83,7 @@ def head_of(model: Any, *statistics: np.ndarray) -> Any:
     """
     standard, dropout = (type(x).from_config(x.get_config()) for x in model.backbone.layers[-2:])
     head = model.on_features(keras.Sequential([standard, dropout]), model.backbone.output_shape[1:])
+    head.contract = InputContract(head.contract.shape, None)  # Features are no text or image.
     head.set_weights(model.get_weights()[-len(head.weights) :])
     if statistics:
         _set_statistics(head.weights[:2], *statistics)
