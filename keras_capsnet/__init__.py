@@ -39,7 +39,9 @@ if TYPE_CHECKING:  # For editors and the manual.
         load_dataset,
         load_images,
         open_run,
+        predict,
         preset_optimizer,
+        serve,
         train,
     )
     from keras_capsnet.trainer.estimator import CapsuleClassifier
@@ -67,7 +69,9 @@ _LAZY = {
     "load_dataset": "trainer.api",
     "load_images": "trainer.api",
     "open_run": "trainer.api",
+    "predict": "trainer.api",
     "preset_optimizer": "trainer.api",
+    "serve": "trainer.api",
     "train": "trainer.api",
     "CapsuleClassifier": "trainer.estimator",
 }
@@ -104,8 +108,10 @@ __all__ = [
     "load_images",
     "margin_loss",
     "open_run",
+    "predict",
     "preset_optimizer",
     "routers",
+    "serve",
     "squash",
     "stock_ops",
     "train",

@@ -82,6 +82,13 @@ def is_called_by_another(layer: keras.Layer) -> bool:
     return layer._get_call_context().entry_layer not in (None, layer)
 
 
+def is_inside_a_call() -> bool:
+    """Return whether a layer is being called, or weights are swapped. Nothing public tells."""
+    from keras.src.backend.common.global_state import get_global_attribute
+
+    return any(map(get_global_attribute, ("current_call_ctx", "stateless_scope")))
+
+
 def excludes(optimizer: keras.Optimizer) -> bool:
     """Return whether `exclude_from_weight_decay` was called. An optimizer's config omits that."""
     return hasattr(optimizer, "_exclude_from_weight_decay")

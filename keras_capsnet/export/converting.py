@@ -46,28 +46,32 @@ def converter_input(model: Classifier) -> Iterator[tuple[str, Any]]:
 
 def metadata(model: Classifier) -> dict[str, str]:
     """Return what a client must know beside the graph, each as JSON."""
+    from keras_capsnet.export.outputs import outputs_of
+
     facts = {
         "class_names": model.class_names or ([] if model.task == Numbers() else class_names(model)),
         "value_range": model.value_range,
         "input_contract": dataclasses.asdict(model.contract),
+        "task": {"scores": model.output_shape[1:], **outputs_of(model).facts(model)},
     }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
 
 
-def write_checked(
-    path: Path,
-    content: bytes,
+def require_same_on_trial(
     model: Classifier,
     runtime: str,
     run: Callable[[np.ndarray], np.ndarray],
     tolerance: float = TOLERANCE,
-) -> Path:
-    """Write `content`, once `run` has given the model's scores for one sample and for several."""
+) -> None:
+    """Raise unless `run` gives the model's scores, for one sample and for several."""
     from keras_capsnet.preprocessing import preprocessor_for
 
     inputs, expected = trial(model, 3, preprocessor_for(model.contract))
     for count in (1, 3):
         require_same_scores(runtime, run, inputs[:count], expected[:count], tolerance)
+
+
+def written(path: Path, content: bytes) -> Path:
     with replacing(path) as draft:
         draft.write_bytes(content)
     return path

@@ -4,19 +4,30 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_capsnet.errors import NotExportable, UserError
-from keras_capsnet.export.converting import converter_input, file_path, metadata, write_checked
+from keras_capsnet.export.converting import (
+    converter_input,
+    file_path,
+    metadata,
+    require_same_on_trial,
+    written,
+)
 from keras_capsnet.export.preparing import TOLERANCE, exportable
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.tasks import Numbers
+from keras_capsnet.utils.cores import usable_cores
 
 # How far 8-bit weights may move a score. The trial's inputs are noise, on which it moves most.
 _QUANTIZED_TOLERANCE = 0.1
+# The share of the training samples whose answer whole numbers may change.
+_MOST_CHANGED = 0.05
 
 
 def export_litert(
@@ -24,6 +35,7 @@ def export_litert(
     path: str | os.PathLike[str],
     quantize: bool = False,
     *,
+    int8: np.ndarray | None = None,
     class_names: Sequence[str] | None = None,
     value_range: Sequence[float] | None = None,
 ) -> Path:
@@ -37,6 +49,8 @@ def export_litert(
         model, class_names, value_range: As in `export_saved_model`.
         path: The file to write, such as `"digits.tflite"`.
         quantize: Whether to store the weights in 8 bits, at about a quarter of the size.
+        int8: A few hundred training inputs. If given, the file computes in whole numbers alone,
+            from an int8 input to int8 scores, on scales that are fitted to these.
 
     Example:
 
@@ -48,31 +62,70 @@ def export_litert(
     """
     path = file_path(path, ".tflite")
     model = exportable(model, class_names, value_range)
+    _interpreter()
+    if int8 is not None:
+        if model.contract.vocabulary or len(model.input_shape) == 2:
+            raise NotExportable("Token numbers do not fit in an int8 input. Quantize the weights.")
+        int8 = np.asarray(model._check_data(int8), "float32")
+    content = _with_metadata(_convert(model, quantize, int8), model)
+    if int8 is None:
+        tolerance = _QUANTIZED_TOLERANCE if quantize else TOLERANCE
+        require_same_on_trial(model, "LiteRT", lambda x: litert_runner(content)(x), tolerance)
+    else:
+        _require_same_answers(model, litert_runner(content)(int8), model.predict(int8, verbose=0))
+    return written(path, content)
+
+
+def _interpreter() -> Any:
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
-        raise UserError(
-            'The LiteRT export needs the litert extra: pip install ".[litert]"'
-        ) from error
-
-    content = _with_metadata(_convert(model, quantize), model)
-
-    def run(images: np.ndarray) -> np.ndarray:
-        classify = Interpreter(model_content=content).get_signature_runner()
-        return np.asarray(classify(images=images)["scores"])
-
-    tolerance = _QUANTIZED_TOLERANCE if quantize else TOLERANCE
-    return write_checked(path, content, model, "LiteRT", run, tolerance)
+        raise UserError('LiteRT needs the litert extra: pip install ".[litert]"') from error
+    return Interpreter
 
 
-def _convert(model: Classifier, quantize: bool = False) -> bytes:
+def litert_runner(content: bytes) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function from float32 inputs to float32 scores, whatever the file computes in."""
+    interpreter = _interpreter()(model_content=content, num_threads=usable_cores())
+    classify = interpreter.get_signature_runner()
+    step, zero = classify.get_input_details()["images"]["quantization"]
+    score_step, score_zero = classify.get_output_details()["scores"]["quantization"]
+
+    def run(x: np.ndarray) -> np.ndarray:
+        if not step:
+            return np.asarray(classify(images=x)["scores"])
+        scores = classify(images=np.rint(x / step + zero).clip(-128, 127).astype("int8"))["scores"]
+        return np.asarray(score_step * (scores.astype("float32") - score_zero), "float32")
+
+    return run
+
+
+def _require_same_answers(model: Classifier, scores: np.ndarray, expected: np.ndarray) -> None:
+    """Rounding may move a score far, so what counts is how many answers it changes."""
+    if model.task == Numbers():
+        is_same = np.abs(scores - expected) <= 0.25 * expected.std(axis=0)
+    else:
+        is_same = np.asarray(model.present(scores)) == np.asarray(model.present(expected))
+    if (changed := 1 - is_same.all(axis=-1).mean()) > _MOST_CHANGED:
+        raise NotExportable(
+            f"In whole numbers, {changed:.0%} of the answers change. Nothing was written. Quantize "
+            "only the weights instead."
+        )
+
+
+def _convert(model: Classifier, quantize: bool = False, typical: np.ndarray | None = None) -> bytes:
     import tensorflow as tf
     from tensorflow.lite.python.convert_phase import ConverterError
 
     with converter_input(model) as (folder, _):
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
+        is_rounded = quantize or typical is not None
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if is_rounded else []
+        if typical is not None:
+            converter.representative_dataset = lambda: ([x[None]] for x in typical)
+            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+            converter.inference_input_type = converter.inference_output_type = tf.int8
         try:
             return bytes(converter.convert())
         except ConverterError as error:

@@ -15,12 +15,14 @@ from keras_capsnet.export.converting import (
     converter_input,
     file_path,
     metadata,
-    write_checked,
+    require_same_on_trial,
+    written,
 )
 from keras_capsnet.export.preparing import exportable
 from keras_capsnet.models.classifier import Classifier
 
 _OPSET = 17
+_INSTALL = 'ONNX needs the onnx extra: pip install ".[onnx]"'
 
 
 def export_onnx(
@@ -52,20 +54,27 @@ def export_onnx(
     model = exportable(model, class_names, value_range)
     try:
         import onnx
-        import onnxruntime
         import tf2onnx  # noqa: F401
     except ImportError as error:
-        raise UserError('The ONNX export needs the onnx extra: pip install ".[onnx]"') from error
+        raise UserError(_INSTALL) from error
 
     converted = _convert(model)
     onnx.helper.set_model_props(converted, metadata(model))
     content = converted.SerializeToString()
 
     def run(images: np.ndarray) -> np.ndarray:
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        return np.asarray(session.run(["scores"], {"images": images})[0])
+        return np.asarray(onnx_session(content).run(["scores"], {"images": images})[0])
 
-    return write_checked(path, content, model, "ONNX Runtime", run)
+    require_same_on_trial(model, "ONNX Runtime", run)
+    return written(path, content)
+
+
+def onnx_session(content: bytes) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise UserError(_INSTALL) from error
+    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
 def _convert(model: Classifier) -> Any:

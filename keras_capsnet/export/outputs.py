@@ -1,5 +1,7 @@
 """What an export returns, which depends on the model's task."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from keras_capsnet.models.classifier import Classifier, class_names
@@ -29,8 +31,15 @@ class LabelOutputs:
             outputs["labels"] = tf.where(outputs["present"], names, "")
         return outputs
 
+    def facts(self, model: Any) -> dict[str, Any]:
+        """Return what a reader of the scores must know."""
+        return {"multi_label": model.multi_label, "objects": model.objects}
+
 
 class NumberOutputs(LabelOutputs):
+    def facts(self, model: Any) -> dict[str, Any]:
+        return {"mean": model.scale.mean.numpy().tolist() if hasattr(model, "scale") else [0.0]}
+
     def served(self, model: Classifier, scores: Tensor) -> dict[str, Tensor]:
         return {"scores": scores}
 
@@ -40,6 +49,9 @@ class MaskOutputs(LabelOutputs):
 
     converted = ("class_id", "scores")
     chunk_size = None
+
+    def facts(self, model: Any) -> dict[str, Any]:
+        return {"margin": model.margin, "palette": model.palette}
 
     def served(self, model: Classifier, scores: Tensor) -> dict[str, Tensor]:
         class_id = tf.argmax(scores, axis=-1)

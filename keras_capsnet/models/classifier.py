@@ -17,7 +17,12 @@ from keras_capsnet.metrics import for_any_labels
 from keras_capsnet.models import head, replicas
 from keras_capsnet.models.calibration import Calibration
 from keras_capsnet.models.contract import InputContract
-from keras_capsnet.models.execution import AutomaticSteps, steps_a_call, steps_per_call
+from keras_capsnet.models.execution import (
+    AutomaticSteps,
+    RepeatedCalls,
+    steps_a_call,
+    steps_per_call,
+)
 from keras_capsnet.models.input_checks import InputChecks, first_batches
 from keras_capsnet.ops.labels import label_rows, labels_of
 from keras_capsnet.tasks import ModelTask, Numbers, OneLabel
@@ -61,6 +66,7 @@ class Classifier(_compat.ReplicaSafeModel):
         self.has_label_rows = False
         self._calibration: Calibration | None = None
         self._automatic_steps: AutomaticSteps | None = None
+        self._repeated_calls = RepeatedCalls()
 
     @property
     def multi_label(self) -> bool:
@@ -104,6 +110,12 @@ class Classifier(_compat.ReplicaSafeModel):
     def present(self, scores: Tensor) -> Tensor:
         """Return the model's answer to `scores`, as a boolean for each sample and class."""
         return self.task.present(scores)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_inference = len(args) == 1 and kwargs in ({}, {"training": False})
+        if is_inference and self._repeated_calls.may_use_graph(self, args[0]):
+            return ops.convert_to_tensor(super().predict_on_batch(args[0]))
+        return super().__call__(*args, **kwargs)
 
     # Training.
 

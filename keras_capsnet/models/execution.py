@@ -1,15 +1,18 @@
-"""How many training steps Keras takes in each call from Python.
+"""How much Keras does in each call from Python.
 
-A GPU finishes a small network's step sooner than Python can start the next one.
+A GPU finishes a small network's step sooner than Python can start the next one. And for a few
+samples, starting each op from Python takes longer than computing it.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import keras
 
+from keras_capsnet import _compat
 from keras_capsnet.models import replicas
 from keras_capsnet.ops import device
 from keras_capsnet.schedules import callback_list
@@ -19,6 +22,8 @@ _MOST_STEPS = 32
 # JAX holds a call's batches all at once. Together they get this many values for each sample.
 _MOST_VALUES = 2**19
 
+_FEW, _CALLS_TO_TRACE = 8, 4
+_PLAIN = (int, float, str, FunctionType)
 _BATCH_HOOKS = [
     f"on_{kind}batch_{moment}" for kind in ("", "train_", "test_") for moment in ("begin", "end")
 ]
@@ -47,6 +52,39 @@ def _follows_each_step(callback: keras.callbacks.Callback) -> bool:
         return True
     modules = (getattr(getattr(callback, hook), "__module__", None) for hook in _BATCH_HOOKS)
     return not all(str(module).startswith("keras.") for module in modules)
+
+
+class RepeatedCalls:
+    """Notices when a model is called on a few samples again and again, so that a graph pays."""
+
+    def __init__(self) -> None:
+        self._state: Any = None
+        self._count = 0
+
+    def may_use_graph(self, model: keras.Model, x: Any) -> bool:
+        """Return whether `predict_on_batch` would give just what a direct call on `x` does."""
+        if not (device.is_plain_eager_call(model, x) and x.ndim > 1 and 0 < len(x) <= _FEW):
+            return False
+        layers = _compat.all_layers(model)
+        # A user's own code must run at each call, and a setting may have been changed by hand.
+        state = [(x.shape, x.dtype), *map(_settings, layers)]
+        if state != self._state:
+            self._state, self._count = state, 0
+        self._count += 1
+        if self._count == _CALLS_TO_TRACE:
+            model.predict_function = None
+        return self._count >= _CALLS_TO_TRACE and all(map(_is_stock, layers))
+
+
+def _settings(layer: keras.Layer) -> list[Any]:
+    public = (value for name, value in vars(layer).items() if not name.startswith("_"))
+    return [layer.compute_dtype, *(x for x in public if isinstance(x, _PLAIN))]
+
+
+def _is_stock(layer: keras.Layer) -> bool:
+    package = type(layer).__module__.partition(".")[0]
+    has_code = isinstance(layer, keras.layers.Lambda) or layer.activity_regularizer is not None
+    return package in ("keras", "keras_capsnet") and not has_code
 
 
 class AutomaticSteps:

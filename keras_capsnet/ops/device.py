@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, Literal
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_capsnet import _compat
@@ -71,6 +72,19 @@ def may_call_python() -> bool:
 def in_keras_step_on_cpu() -> bool:
     """Return whether this is a step of `fit`, `evaluate` or `predict` that may use the kernels."""
     return may_call_python() and _compat.is_tracing_a_keras_step()
+
+
+def is_plain_eager_call(model: keras.Model, x: Any) -> bool:
+    """Return whether `model` is called on an array, on a CPU, with nothing recording the ops."""
+    if not on_tensorflow():
+        return False
+    import tensorflow as tf
+
+    if not (isinstance(x, np.ndarray | tf.Tensor) and tf.executing_eagerly() and may_call_python()):
+        return False
+    is_debugged = model.run_eagerly or tf.config.functions_run_eagerly()
+    is_watched = _compat.is_taping() or _compat.is_inside_a_call()
+    return not (is_debugged or is_watched or tf.distribute.has_strategy())
 
 
 def has_bfloat16_gpu() -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from keras_capsnet.errors import UserError
@@ -18,12 +19,15 @@ from keras_capsnet.recipe import RECIPES, Recipe
 from keras_capsnet.schedules import scheduled_optimizer
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.inputs import batches_of_files
+from keras_capsnet.trainer.evaluation.new_answers import as_frame, predicted_rows
 from keras_capsnet.trainer.evaluation.new_files import find_samples
 from keras_capsnet.trainer.experiments import compare as comparing
 from keras_capsnet.trainer.experiments.grid import Vary
 from keras_capsnet.trainer.opening import requested
 from keras_capsnet.trainer.request import DATA_FLAGS, Request
+from keras_capsnet.trainer.runs import hub
 from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.runs.loading import load_model, load_predictor
 from keras_capsnet.trainer.tasks import task_of_model
 from keras_capsnet.trainer.training import inspection, job
 from keras_capsnet.trainer.training.data import prepare
@@ -91,7 +95,7 @@ def compare(
         `difference_interval`, a `conclusion` and a `winner`, which may be `None`.
     """
 
-    paths = [Path(x).expanduser() if isinstance(x, str | os.PathLike) else x.path for x in runs]
+    paths = list(map(_path_of, runs))
     request = Request(dataset=dataset, **flags)
     results, _ = comparing.compare(request, paths, Path(out) if out else None, seeds, vary)
     return results
@@ -100,9 +104,64 @@ def compare(
 def open_run(path: AnyPath) -> Run:
     """Return a stored run, with its `model`, `metrics` and `history`."""
 
-    run = Run(Path(path).expanduser())
+    run = Run(_path_of(path))
     _ = run.config  # Raises if this is no run.
     return run
+
+
+def _path_of(run: AnyPath | Run) -> Path:
+    return run.path if isinstance(run, Run) else hub.local(Path(run))
+
+
+def predict(
+    run: AnyPath | Run | Classifier,
+    inputs: Any,
+    *,
+    all_scores: bool = False,
+    to: AnyPath | None = None,
+    bit_depth: int | None = None,
+) -> pd.DataFrame:
+    """Return what `keras-capsnet predict` prints.
+
+    Args:
+        run: As for that command. A model, or what `open_run` returns, is not read again each time.
+        inputs: A file or a folder, or a list of those. Or an array of samples, as a data set would
+            hold them. For a model of text or DNA, also a list of strings.
+        all_scores: Whether to add each class's score, and any probabilities.
+        to: The folder that gets a segmenter's masks.
+        bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
+
+    Example:
+    >>> kc.predict("compact:mnist", np.zeros((2, 28, 28), "uint8")).columns.tolist()
+    ['file', 'label', 'score']
+    """
+    if isinstance(run, Classifier):
+        origin, model = None, run
+    else:
+        origin = _path_of(run)
+        model = run.model if isinstance(run, Run) else load_predictor(origin)
+    own = model.contract
+    model.contract = own.with_bit_depth(Request(bit_depth=bit_depth).get("bit_depth"))
+    try:
+        return as_frame(predicted_rows(model, origin, inputs, Path(to) if to else None, all_scores))
+    finally:
+        model.contract = own
+
+
+def serve(run: AnyPath | Run, *, port: int = 8501, host: str = "127.0.0.1") -> None:
+    """Answer over HTTP until interrupted, as `keras-capsnet serve` does. It needs that extra."""
+    try:
+        from keras_capsnet.trainer.serving import app
+    except ImportError:
+        raise UserError(
+            'The server needs its extra. In a checkout: pip install ".[serve]"'
+        ) from None
+    path = _path_of(run)
+    model = load_model(path)
+    if not path.is_dir():
+        return app.serve(path.stem.replace(":", "-"), model, None, host, port)
+    stored = Run(path)
+    return app.serve(stored.name, model, stored.saved_model, host, port)
 
 
 def inspect_dataset(

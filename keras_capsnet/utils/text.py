@@ -33,9 +33,13 @@ def as_csv(rows: Rows) -> str:
     return "".join(f"{csv_line(row)}\n" for row in rows)
 
 
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~!#])", r"\\\1", _one_line(text))
+
+
 def as_markdown(rows: Rows) -> str:
     """Return a table whose first row is its header."""
-    plain = ([re.sub(r"([\\`*_\[\]<>|&$~!#])", r"\\\1", _one_line(x)) for x in row] for row in rows)
+    plain = (map(markdown_text, row) for row in rows)
     header, *body = (f"| {' | '.join(row)} |\n" for row in plain)
     return header + "|---" * len(rows[0]) + "|\n" + "".join(body)
 

@@ -244,3 +244,23 @@ def test_a_baseline_has_the_same_limit_and_counts_exactly():
         kc.Baseline("mnist", (224, 224, 3))
     with pytest.raises(ValueError, match="have 35,445,522 parameters"):
         kc.Baseline("mnist", max_parameters=1)
+
+
+def test_repeated_direct_calls_take_a_graph_and_still_follow_every_change(rng):
+    model = kc.CapsNet((20, 20, 1), 3, conv_filters=4, primary_types=2, decoder=False)
+    x = rng.random((1, 20, 20, 1), "float32")
+
+    def assert_as_its_layers():
+        expected = kc.Length()(model.encoder()(x))
+        for _ in range(5):
+            np.testing.assert_allclose(model(x), expected, atol=1e-6)
+
+    assert_as_its_layers()
+    assert model.predict_function is not None
+    model.set_weights([3 * weight for weight in model.get_weights()])
+    assert_as_its_layers()
+    model.class_capsules.routings = 1
+    assert_as_its_layers()
+    with tf.GradientTape() as tape:
+        scores = model(x)
+    assert tape.gradient(scores, model.trainable_weights)[0] is not None

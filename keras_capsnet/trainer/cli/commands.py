@@ -24,9 +24,11 @@ from keras_capsnet.layers.primary_cap import PrimaryCap
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier, class_names, copy_of
 from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.trainer import api
 from keras_capsnet.trainer.cli import tables
 from keras_capsnet.trainer.cli.parser import in_flags
-from keras_capsnet.trainer.evaluation.held_out import held_out_results
+from keras_capsnet.trainer.evaluation.held_out import held_out_results, training_inputs
+from keras_capsnet.trainer.evaluation.new_answers import predicted_rows, require_apart
 from keras_capsnet.trainer.evaluation.new_files import find_samples
 from keras_capsnet.trainer.evaluation.reporting import report_run, write_demo
 from keras_capsnet.trainer.experiments import compare as comparing
@@ -35,11 +37,11 @@ from keras_capsnet.trainer.experiments.reproduce import open_affnist, reproduce_
 from keras_capsnet.trainer.opening import data_folders
 from keras_capsnet.trainer.report.rendering import PAGE_SIGNATURES
 from keras_capsnet.trainer.request import FLAGS, Request
+from keras_capsnet.trainer.runs import hub
 from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.runs.loading import load_any_model, load_model
+from keras_capsnet.trainer.runs.loading import load_any_model, load_model, load_predictor
 from keras_capsnet.trainer.runs.provenance import data_folders_of
 from keras_capsnet.trainer.tasks import task_of_model
-from keras_capsnet.trainer.tasks.task import PredictOptions
 from keras_capsnet.trainer.training import inspection, job, memory, own_model
 from keras_capsnet.trainer.training.cluster import is_chief, worker_count
 from keras_capsnet.trainer.training.interruption import stopping_on_sigterm
@@ -57,6 +59,10 @@ def run_command(options: Namespace) -> None:
     request = Request(**{name: value for name, value in vars(options).items() if name in FLAGS})
     if options.command not in ("train", "compare"):
         own_model.import_code(request)
+    if "run" in options:
+        options.run = hub.local(options.run)
+    if "runs" in options:
+        options.runs = list(map(hub.local, options.runs))
     try:
         globals()[options.command](options, request)
     except (MemoryError, tf.errors.ResourceExhaustedError):
@@ -91,7 +97,7 @@ def train(options: Namespace, request: Request) -> None:
 
 
 def evaluate(options: Namespace, request: Request) -> None:
-    models = [load_model(path) for path in options.runs]
+    models = [load_predictor(path) for path in options.runs]
     if len({tuple(class_names(model)) for model in models}) > 1:
         raise UserError("The runs of an ensemble must have the same classes, in the same order.")
     if len({model.task for model in models}) > 1:
@@ -101,30 +107,22 @@ def evaluate(options: Namespace, request: Request) -> None:
 
 
 def predict(options: Namespace, request: Request) -> None:
-    model = load_model(options.run)
-    files = find_samples(options.inputs, model.contract)
+    model = load_predictor(options.run)
     model.contract = model.contract.with_bit_depth(request.get("bit_depth"))
-    if options.to:
-        _require_apart(options)
-    given = PredictOptions(options.inputs, options.to, options.all_scores)
-    for row in task_of_model(model).predict(model, files, given):
+    for row in predicted_rows(model, options.run, options.inputs, options.to, options.all_scores):
         print(csv_line(row))
 
 
 def explain(options: Namespace, request: Request) -> None:
     model = load_model(options.run)
     files = find_samples(options.inputs, model.contract)
-    _require_apart(options)
+    require_apart(options.to, options.inputs, options.run)
     for row in task_of_model(model).explain(model, files, options.to):
         print(csv_line(row))
 
 
-def _require_apart(options: Namespace) -> None:
-    """Keep masks and maps out of the model's data, and from the side of their inputs."""
-    folders = set(filter(Path.is_dir, options.inputs))
-    beside = {each.parent.resolve() for each in options.inputs if each.is_file()}
-    folders |= beside & {options.to.resolve()}
-    require_outside(options.to, folders | data_folders_of(options.run))
+def serve(options: Namespace, request: Request) -> None:
+    api.serve(options.run, port=options.port, host=options.host)
 
 
 def compare(options: Namespace, request: Request) -> None:
@@ -151,11 +149,14 @@ def _json(results: Mapping[str, Any]) -> str:
 
 def export(options: Namespace, request: Request) -> None:
     named = None if options.to.is_dir() else _FILE_FORMATS.get(options.to.suffix.lower())
-    form = options.format or named or ("litert" if options.quantize else "saved_model")
+    is_rounded = options.quantize or options.int8
+    form = options.format or named or ("litert" if is_rounded else "saved_model")
     if named not in (None, form):
         raise UserError(f"--to names a file for {named}, but --format is {form}.")
-    if options.quantize and form != "litert":
-        raise UserError("--quantize belongs to --format litert.")
+    if is_rounded and form != "litert":
+        raise UserError(f"{'--int8' if options.int8 else '--quantize'} belongs to --format litert.")
+    if not options.int8:
+        request.refuse("Only --int8 reads data: drop", "dataset")
     if options.algorithm == "fast" and form != "saved_model":
         raise UserError(f"{form} is always direct: drop --algorithm.")
     require_outside(options.to, data_folders_of(options.run))
@@ -174,7 +175,12 @@ def export(options: Namespace, request: Request) -> None:
     to = options.to
     if form == "litert":
         file = to if named else to / "model.tflite"
-        print(export_litert(model, file, options.quantize, value_range=ends))
+        typical = (
+            training_inputs(options.run, exportable(model, None, ends), request)
+            if options.int8
+            else None
+        )
+        print(export_litert(model, file, options.quantize, int8=typical, value_range=ends))
     elif form == "onnx":
         print(export_onnx(model, to if named else to / "model.onnx", value_range=ends))
     else:

@@ -16,7 +16,8 @@ from keras_capsnet.trainer.experiments.table import EXPERIMENTS
 from keras_capsnet.trainer.request import DATA_FLAGS, FLAGS, TABLE_FLAGS, opposite, spelt
 from keras_capsnet.version import __version__
 
-_RUN = "a run folder, a .keras file, or compact:mnist for the pretrained digit model"
+_RUN = "a run folder, hf://USER/NAME, a .keras file, or compact:mnist for the bundled digit model"
+_OR_EXPORT = f"{_RUN}; or an .onnx or .tflite export"
 # The flags that messages name, beside the settings.
 _OTHER_FLAGS = (
     "all_scores",
@@ -76,6 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
         "explain": _explain,
         "compare": _compare,
         "export": _export,
+        "serve": _serve,
         "report": _report,
         "reproduce": _reproduce,
     }.items():
@@ -117,7 +119,7 @@ def _train(parser: argparse.ArgumentParser, shown: Collection[str] = _COMMON) ->
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     """Test a model, and show its metrics for each class."""
-    _add_run(parser, "runs", f"{_RUN}; several form an ensemble", nargs="+")
+    _add_run(parser, "runs", f"{_OR_EXPORT}; several form an ensemble", nargs="+")
     _add_test_data(parser)
     text = "for a run of affine or affnist: rotate, shear and scale the digits, as in affNIST"
     parser.add_argument("--distort", action="store_true", help=text)
@@ -126,7 +128,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     """Classify files, and print CSV: file,label,score. Or segment them."""
-    _add_run(parser)
+    _add_run(parser, text=_OR_EXPORT)
     _add_inputs(parser)
     text = "add each class's score and, if calibrated, the probability and whether it is unfamiliar"
     parser.add_argument("--all-scores", action="store_true", help=text)
@@ -138,7 +140,7 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     """Write a saliency map for each file."""
     _add_run(parser)
     _add_inputs(parser)
-    text = "the folder that gets each map, as a .png over its input and as an .npy"
+    text = "the folder that gets each map, as an .npy, and as a .png or a page of text"
     _add_path(parser, "--to", "FOLDER", text, required=True)
 
 
@@ -166,12 +168,26 @@ def _export(parser: argparse.ArgumentParser) -> None:
     text = "saved_model for TF Serving, onnx, or litert for phones (default: saved_model)"
     add("--format", choices=("saved_model", "litert", "onnx"), help=text)
     text = "write litert with 8-bit weights, at about a quarter of the size"
-    add("--quantize", action="store_true", help=text)
+    rounding = parser.add_mutually_exclusive_group()
+    rounding.add_argument("--quantize", action="store_true", help=text)
+    text = "write litert that computes in whole numbers alone, fitted to training samples"
+    rounding.add_argument("--int8", action="store_true", help=text)
+    text = "for --int8: the data whose training samples to use (default: the run's own)"
+    add("--dataset", help=text, **_typed(kinds.NAME_OR_PATH))
     text = "the lowest and highest input value, for a model of your own that does not store them"
     add("--value-range", nargs=2, type=float, metavar=("LOW", "HIGH"), help=text)
     _add_setting(parser, "bit_depth", default="as in training")
     text = "as in training; direct is the faster on a GPU; onnx and litert are always direct"
     _add_setting(parser, "algorithm", default=text)
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    """Answer over HTTP as TF Serving does, with a page to try the model on."""
+    _add_run(parser)
+    text = "the port, or 0 for any free one (default: 8501)"
+    parser.add_argument("--port", default=8501, help=text, **_typed(kinds.NATURAL))
+    text = "the address to listen on. There is no authentication (default: 127.0.0.1)"
+    parser.add_argument("--host", default="127.0.0.1", help=text, metavar="HOST")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

@@ -20,6 +20,8 @@ from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe import DataRecipe, Recipe
+from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.inputs import inputs_for, inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
@@ -32,6 +34,7 @@ from keras_capsnet.trainer.evaluation.scoring import (
 from keras_capsnet.trainer.opening import LAYOUT_FLAGS, open_dataset, require_at_hand
 from keras_capsnet.trainer.request import TABLE_FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
+from keras_capsnet.trainer.runs.loading import is_export
 from keras_capsnet.trainer.runs.provenance import record_of, trained_on
 from keras_capsnet.trainer.tasks import task_of, task_of_model
 
@@ -77,6 +80,10 @@ def held_out(
     """Return what to test the models at `paths` on. `request` may name other data."""
     runs = [Run.holding(path) for path in paths]
     test = _own_test(runs, request) or _other_test(paths[0], runs, models[0], request, distort)
+    if test.fold_scores is not None and any(map(is_export, paths)):
+        raise UserError(
+            "After `folds`, the model has trained on all its data. Give a new `dataset`."
+        )
     recipe = test.recipe
     task = task_of_model(models[0])
     if recipe and recipe.data.scene and len({model.image_shape[:2] for model in models}) > 1:
@@ -104,6 +111,34 @@ def held_out(
     task.require_testable(models[0], samples[0])
     facts = split_facts(manifest, (recipe if test.owners and recipe else request.recipe).data)
     return HeldOut(list(map(distorted, samples)) if distort else samples, facts, test.fold_scores)
+
+
+def training_inputs(
+    path: Path, model: Classifier, request: Request, count: int = 500
+) -> np.ndarray:
+    """Return some inputs from the training split of the model's run, or of the requested data."""
+    run = Run.holding(path)
+    if str(path) in PRETRAINED and not request.get("dataset"):
+        request = request.with_flags(dataset=SAMPLE)
+    if request.get("dataset"):
+        manifest = _as_models(model, request, run.recipe.data if run else DataRecipe())
+        is_trained = manifest["given"] == "train"
+        recipe = _scene_for(path, model, manifest, distort=False)
+    elif run and (own := _own_manifest(run, request, [run])):
+        manifest, is_trained, recipe = own, own["split"] == "train", run.recipe
+    else:
+        raise UserError("Whole numbers are fitted to training samples. Give those as `dataset`.")
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(is_trained))[:count]
+    if not len(rows):
+        raise UserError("Whole numbers are fitted to training samples, and the data has none.")
+    contract = model.contract
+    if recipe and recipe.data.scene:
+        contract = contract.for_objects(tuple(recipe.data.image_size))
+    task, manifest = task_of_model(model), manifest.only(np.sort(rows))
+    samples = task.load(manifest, inputs_of(manifest).contract_for(contract, None), True).samples
+    samples = task.stage("train", samples, recipe, model.num_classes) if recipe else samples
+    batches = Batches.for_model(model, samples).in_order(np.arange(min(count, len(samples))))
+    return np.concatenate([x for x, _ in batches.as_numpy_iterator()])
 
 
 def distorted(samples: Samples) -> Samples:
@@ -186,6 +221,12 @@ def _other_test(
 ) -> _Test:
     """Return the test split of new data, or its only split, numbered like a model's classes."""
     stored = next((run.recipe.data for run in runs if run), DataRecipe())
+    manifest = test_split(_as_models(model, request, stored), class_names(model))
+    return _Test(manifest, _scene_for(path, model, manifest, distort))
+
+
+def _as_models(model: Classifier, request: Request, stored: DataRecipe) -> Manifest:
+    """Return the requested data as a model takes it, whose own was read as `stored` says."""
     contract = model.contract
     kind = inputs_for(contract.kind).kind_flag or contract.kind
     selection = replace(request.recipe.data, **_place(request, stored), kind=kind)
@@ -208,8 +249,7 @@ def _other_test(
     log.info(f"Layout: {manifest.layout}")
     if task_of(manifest) is not task_of_model(model):
         raise UserError("The data and the model differ in their targets: labels, masks or numbers.")
-    manifest = test_split(manifest, class_names(model))
-    return _Test(manifest, _scene_for(path, model, manifest, distort))
+    return manifest
 
 
 def test_split(manifest: Manifest, names: Sequence[str]) -> Manifest:

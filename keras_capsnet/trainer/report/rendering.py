@@ -5,7 +5,6 @@ from typing import Any
 
 import jinja2
 
-from keras_capsnet.layers.routed import Routed
 from keras_capsnet.models.capsnet import CapsuleModel, has_decoder
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.head import parameters_learned, pretrained_in
@@ -69,10 +68,13 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="replace")
 
 
+def has_capsules(model: Classifier) -> bool:
+    return isinstance(model, CapsuleModel) or any(hasattr(x, "procedure") for x in model.layers)
+
+
 def _facts(model: Classifier, is_fine_tuned: bool) -> dict[str, Any]:
-    routes = isinstance(model, CapsuleModel) or any(isinstance(x, Routed) for x in model.layers)
     return {
-        "design": "capsule network" if routes else "plain convolutional network",
+        "design": "capsule network" if has_capsules(model) else "plain convolutional network",
         "parameters": model.count_params(),
         "learned": parameters_learned(model, is_fine_tuned),
         "is_pretrained": bool(pretrained_in(model)),

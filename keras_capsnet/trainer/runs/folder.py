@@ -47,6 +47,7 @@ class Run:
         self.metrics_file = path / "metrics.json"
         self.model_file = path / "model.keras"
         self.report_file = path / "report.html"
+        self.card_file = path / "README.md"
         self.predictions_file = path / "predictions.csv"
         self.start_file = path / "start.npz"
         self.fold_scores_file = path / "fold_scores.npy"
@@ -208,6 +209,14 @@ class Run:
             return dict(json.loads(self.metrics_file.read_bytes()))
         except (FileNotFoundError, ValueError):
             return {}
+
+    @property
+    def saved_model(self) -> Path | None:
+        """The export of the run's `model`, if it has one."""
+        metrics = self.metrics
+        version = self.saved_models / Path(metrics.get("saved_model") or "none").name
+        is_current = self.checkpoints.last_step() <= metrics.get("steps", 0)
+        return version if is_current and (version / "saved_model.pb").exists() else None
 
     @property
     def training_seconds(self) -> float:

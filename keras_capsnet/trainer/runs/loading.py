@@ -5,9 +5,11 @@ from pathlib import Path
 import keras
 
 from keras_capsnet.errors import UserError
+from keras_capsnet.export.reading import READERS, read_export
 from keras_capsnet.models.capsnet import CapsNet
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.pretrained import PRETRAINED
+from keras_capsnet.trainer.runs import hub
 from keras_capsnet.trainer.runs.files import read_model
 from keras_capsnet.trainer.runs.folder import Run
 
@@ -20,8 +22,18 @@ def load_model(path: Path) -> Classifier:
     return model
 
 
+def load_predictor(path: Path) -> Classifier:
+    """As `load_model`, but the file may be an export for ONNX or LiteRT, which can only answer."""
+    return read_export(path) if is_export(path) else load_model(path)
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() in READERS and path.is_file()
+
+
 def load_any_model(path: Path) -> keras.Model:
     """As `load_model`, but a `.keras` file may hold any Keras model."""
+    path = hub.local(path)
     if not path.exists():
         if str(path) in PRETRAINED:
             preset, weights = PRETRAINED[str(path)]
@@ -31,6 +43,8 @@ def load_any_model(path: Path) -> keras.Model:
     is_unzipped = (path / "model.weights.h5").is_file()
     if path.is_dir() and not is_unzipped:
         return Run(path).model
+    if is_export(path):
+        raise UserError(f"{path} is an export, which only evaluate and predict take. Give its run.")
     if path.suffix != ".keras" and not is_unzipped:
         raise UserError(f"{path} is neither a run folder nor a .keras file.")
     run = Run.holding(path)

@@ -7,7 +7,7 @@ from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.trainer.data.groups import TrainedOn
 from keras_capsnet.trainer.opening import data_folders
-from keras_capsnet.trainer.runs import legacy
+from keras_capsnet.trainer.runs import hub, legacy
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.record import Record
 
@@ -43,5 +43,5 @@ def trained_on(path: Path) -> TrainedOn:
     """Return what the model at `path` has learned from, as far as that is recorded."""
     if not path.exists() and str(path) in PRETRAINED:
         return TrainedOn(PRETRAINED[str(path)].digests)
-    run = Run.holding(path)
+    run = Run.holding(hub.local(path))
     return record_of(run).trained_on() if run else TrainedOn(is_complete=False)

@@ -28,6 +28,7 @@ from keras_capsnet.trainer.data.checks import check_classes
 from keras_capsnet.trainer.data.inputs import Inputs, inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.new_samples import NewSamples
 from keras_capsnet.trainer.metrics.classification import as_truth, label_metrics
 from keras_capsnet.trainer.report.classification import write_report
 from keras_capsnet.trainer.report.evaluated import Evaluated
@@ -36,6 +37,7 @@ from keras_capsnet.trainer.tasks import classifiers, labelling
 from keras_capsnet.trainer.tasks.task import (
     Columns,
     PredictOptions,
+    Shown,
     Task,
     by_class,
     class_columns,
@@ -177,12 +179,21 @@ class Classification(Task):
         x, _ = samples.read(rows)
         return viewed(replace(contract, shape=x.shape[1:], value_range=(0, 255)), x)
 
-    def predict(
-        self, model: Any, files: Sequence[str], options: PredictOptions
-    ) -> Iterator[list[str]]:
+    def predict(self, model: Any, new: NewSamples, options: PredictOptions) -> Iterator[list[str]]:
         if options.to:
             raise UserError("Only a segmenter takes `to`.")
-        return labelling.label_rows(model, files, options.all_scores)
+        return labelling.label_rows(model, new, options.all_scores)
+
+    def shown(self, model: Any, file: str) -> list[Shown]:
+        classes = np.array(class_names(model))
+        shown = []
+        for name, x, views in labelling.first_samples(model, file):
+            found = model.assess(x)
+            (scores,), (is_present,) = found["scores"], np.asarray(model.present(found["scores"]))
+            answer = ", ".join(classes[is_present]) or "no label"
+            each = Shown(name, answer, views, dict(zip(classes, scores, strict=True)))
+            shown.append(each._replace(is_unfamiliar=any(found.get("unfamiliar", ()))))
+        return shown
 
     def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
         return labelling.write_maps(model, files, folder)

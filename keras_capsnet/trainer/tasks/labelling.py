@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keras_capsnet.errors import some
+from keras_capsnet.models.capsnet import has_decoder
 from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.preprocessing import viewer_for
 from keras_capsnet.report.drawing import as_image
@@ -17,14 +18,17 @@ from keras_capsnet.report.views import heated
 from keras_capsnet.saliency import explain
 from keras_capsnet.tasks import Numbers, OneLabel
 from keras_capsnet.trainer.data.inputs import batches_of_files, inputs_for
+from keras_capsnet.trainer.data.new_samples import NewSamples, batches_of
 from keras_capsnet.trainer.report.rendering import TEMPLATES, write_text
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.outputs import make_output_folder
 
 log = logging.getLogger(__name__)
 
+_SHOWN = 20
 
-def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Iterator[list[str]]:
+
+def label_rows(model: Classifier, new: NewSamples, all_scores: bool) -> Iterator[list[str]]:
     """Yield a header, and a row for each label of each sample, the highest score first."""
     classes = class_names(model)
     shows_probabilities = all_scores and model.calibration is not None
@@ -47,7 +51,7 @@ def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Ite
         return answer
 
     unfamiliar: list[str] = []
-    for names, inputs in batches_of_files(files, model.contract):
+    for names, inputs in batches_of(new, model.contract):
         found = model.assess(inputs)
         unfamiliar += itertools.compress(names, found.get("unfamiliar", ()))
         is_present = np.asarray(model.present(found["scores"]))
@@ -60,6 +64,17 @@ def label_rows(model: Classifier, files: Sequence[str], all_scores: bool) -> Ite
             "These inputs are unfamiliar, so their labels may mean nothing. About 5% of ordinary "
             f"ones are flagged too: {some(unfamiliar)}"
         )
+
+
+def first_samples(model: Classifier, file: str) -> Iterator[tuple[str, np.ndarray, dict[str, Any]]]:
+    """Yield each of a file's first samples: its name, it as a batch, and its views by title."""
+    viewer = viewer_for(model.contract)
+    names, inputs = next(batches_of_files([file], model.contract))
+    for name, x in zip(names[:_SHOWN], inputs[:, None], strict=False):
+        views = {} if viewer.written(x[0]) else {"what the model sees": viewer.view(x[0])}
+        if has_decoder(model):
+            views["its reconstruction"] = viewer.view(model.reconstruct(x)[0])
+        yield name, x, views
 
 
 def write_maps(model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:

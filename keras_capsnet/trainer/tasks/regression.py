@@ -1,6 +1,6 @@
 """One or several numbers for each sample. Its inputs are read and prepared as a classifier's."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,16 @@ from keras_capsnet.models.classifier import Classifier, class_names
 from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.regressor import Regressor
 from keras_capsnet.recipe.parts import AugmentRecipe, DataRecipe, Recipe
-from keras_capsnet.trainer.data.inputs import batches_of_files
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest
+from keras_capsnet.trainer.data.new_samples import NewSamples, batches_of
 from keras_capsnet.trainer.metrics.regression import number_metrics, shares_of_r2
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.report.regression import write_number_report
 from keras_capsnet.trainer.request import Request
+from keras_capsnet.trainer.tasks import labelling
 from keras_capsnet.trainer.tasks.classification import Classification
-from keras_capsnet.trainer.tasks.task import Columns, PredictOptions
+from keras_capsnet.trainer.tasks.task import Columns, PredictOptions, Shown
 
 # The last capsules, which a dense layer reads.
 _CAPSULES = 4
@@ -128,15 +129,20 @@ class Regression(Classification):
     ) -> None:
         write_number_report(path, evaluated)
 
-    def predict(
-        self, model: Any, files: Sequence[str], options: PredictOptions
-    ) -> Iterator[list[str]]:
+    def predict(self, model: Any, new: NewSamples, options: PredictOptions) -> Iterator[list[str]]:
         if options.to:
             raise UserError("Only a segmenter takes `to`.")
         yield ["file", *_columns("value", model, np.zeros((0, model.num_classes)))]
-        for names, x in batches_of_files(files, model.contract):
+        for names, x in batches_of(new, model.contract):
             values = _columns("value", model, model.predict(x, verbose=0))
             yield from map(list, zip(names, *values.values(), strict=True))
+
+    def shown(self, model: Any, file: str) -> list[Shown]:
+        shown = []
+        for name, x, views in labelling.first_samples(model, file):
+            values = zip(class_names(model), model.predict_on_batch(x)[0], strict=True)
+            shown.append(Shown(name, ", ".join(f"{k}: {value:.6g}" for k, value in values), views))
+        return shown
 
 
 def _columns(heading: str, model: Classifier, values: np.ndarray) -> Columns:

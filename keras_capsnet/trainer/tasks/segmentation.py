@@ -28,6 +28,7 @@ from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.masks import labelled_by_masks, lies_to_one_side, with_masks
+from keras_capsnet.trainer.data.new_samples import NewSamples
 from keras_capsnet.trainer.data.patches import Patches
 from keras_capsnet.trainer.data.sources import ANY_MASKS
 from keras_capsnet.trainer.metrics.segmentation import (
@@ -42,6 +43,7 @@ from keras_capsnet.trainer.request import Request
 from keras_capsnet.trainer.tasks.task import (
     Columns,
     PredictOptions,
+    Shown,
     Task,
     by_class,
     class_columns,
@@ -202,17 +204,17 @@ class Segmentation(Task):
         patches = zip(*samples.read(rows), strict=True)
         return np.stack([overlay(x, mask) for x, mask in patches])
 
-    def predict(
-        self, model: Any, files: Sequence[str], options: PredictOptions
-    ) -> Iterator[list[str]]:
+    def predict(self, model: Any, new: NewSamples, options: PredictOptions) -> Iterator[list[str]]:
         """Write each file's mask, below any subfolders of the folders that were given."""
+        if isinstance(new, np.ndarray):
+            raise UserError("A segmenter takes files here. For an array, call `model.segment`.")
         if not options.to:
             raise UserError("Give a folder for the masks, as `to`.")
         if options.all_scores:
             raise UserError("A segmenter writes masks, and prints no scores: drop `all_scores`.")
         preprocessor = preprocessor_for(_of_any_size(model.contract))
         values = values_of(class_names(model))
-        targets = _mask_paths(files, options.inputs, options.to, model.contract)
+        targets = _mask_paths(new, options.inputs, options.to, model.contract)
         yield ["file", "mask"]
         problems = []
         for target, file in targets.items():
@@ -225,6 +227,13 @@ class Segmentation(Task):
             write_mask(target, values[classes], file, model.palette)
             yield [str(file), str(target)]
         refuse_unusable(problems)
+
+    def shown(self, model: Any, file: str) -> list[Shown]:
+        x, _ = preprocessor_for(_of_any_size(model.contract)).read_whole(Path(file))
+        mask = model.segment(x)
+        shares = np.bincount(mask.ravel(), minlength=model.num_classes) / mask.size
+        scores = dict(zip(class_names(model), shares, strict=True))
+        return [Shown(file, "The mask", {"over the input": overlay(x, mask)}, scores, "share")]
 
     def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:
         raise UserError("A segmenter's answer is a map already. `predict` writes it.")

@@ -16,6 +16,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import SPLITS, Manifest
+from keras_capsnet.trainer.data.new_samples import NewSamples
 from keras_capsnet.trainer.report.evaluated import Evaluated
 from keras_capsnet.trainer.request import Request
 
@@ -27,6 +28,19 @@ class PredictOptions(NamedTuple):
     inputs: Sequence[Path]
     to: Path | None = None
     all_scores: bool = False
+
+
+class Shown(NamedTuple):
+    """An answer for one new sample, as a page shows it."""
+
+    name: str
+    answer: str
+    #: Images by their titles.
+    views: dict[str, np.ndarray]
+    #: A number from 0 to 1 for each class, and what it is.
+    scores: dict[str, float] = {}
+    heading: str = "score"
+    is_unfamiliar: bool = False
 
 
 #: The cells of each sample, by their headings.
@@ -138,10 +152,12 @@ class Task(ABC):
         """Return some training samples as RGB images."""
 
     @abstractmethod
-    def predict(
-        self, model: Any, files: Sequence[str], options: PredictOptions
-    ) -> Iterator[list[str]]:
-        """Yield a header, and then the rows of the files."""
+    def predict(self, model: Any, new: NewSamples, options: PredictOptions) -> Iterator[list[str]]:
+        """Yield a header, and then the rows of the samples."""
+
+    @abstractmethod
+    def shown(self, model: Any, file: str) -> list[Shown]:
+        """Return the answers for the first few samples in a file."""
 
     @abstractmethod
     def explain(self, model: Classifier, files: Sequence[str], folder: Path) -> Iterator[list[str]]:

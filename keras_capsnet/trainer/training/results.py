@@ -22,6 +22,7 @@ from keras_capsnet.trainer.evaluation.scoring import (
     split_facts,
 )
 from keras_capsnet.trainer.metrics.classification import calibration_error
+from keras_capsnet.trainer.report.card import write_card
 from keras_capsnet.trainer.runs.checkpoints import Progress
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.training.core import Trained
@@ -84,6 +85,7 @@ def write_results(
         metrics |= {"calibrated_on": calibrated_on, "notes": [*job.data.notes(), *data_warnings]}
         if not job.recipe.schedule.no_report:
             report_run(run.report_file, run, model, *tested[:2], metrics["test"], metrics=metrics)
+    write_card(run, model, job.data.manifest, metrics["test"])
     version = export and export.result()
     run.write_metrics(
         metrics | {"saved_model": version and version.relative_to(run.path).as_posix()}

@@ -184,11 +184,7 @@ class TextInputs(Inputs):
                 named += texts.new_texts(Path(file), contract)
             except UserError as error:
                 problems.append(str(error))
-        problems += filter(None, (_problem(*each) for each in named))
-        usable = np.array([each for each in named if not _problem(*each)], object)
-        for block in _in_blocks(usable):
-            yield list(block[:, 0]), encoded(block[:, 0], block[:, 1], contract)
-        refuse_unusable(problems)
+        return batches_of_texts(named, contract, problems)
 
 
 class SequenceInputs(TextInputs):
@@ -213,15 +209,19 @@ class SequenceInputs(TextInputs):
         return found
 
 
-def encoded(names: Any, found: Any, contract: InputContract) -> np.ndarray:
-    """Return new texts as a model's inputs, and warn of those that it reads only a part of."""
+def batches_of_texts(
+    named: Sequence[tuple[str, str]], contract: InputContract, problems: Sequence[str] = ()
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Yield the names and the inputs of new texts. Then raise for any that cannot be used."""
     reader = _reader(contract)
     limit = contract.shape[0] or 0
-    if len(cut := np.array(names)[_lengths(np.array(found, object), reader) > limit]):
-        log.warning(
-            f"The model reads only the first {reader.describe_size([limit])} of {some(cut)}"
-        )
-    return np.asarray(reader.encoded(list(found)))
+    for block in _in_blocks(np.array([each for each in named if not _problem(*each)], object)):
+        names, found = block.T
+        if len(cut := names[_lengths(found, reader) > limit]):
+            size = reader.describe_size([limit])
+            log.warning(f"The model reads only the first {size} of {some(cut)}.")
+        yield list(names), np.asarray(reader.encoded(found))
+    refuse_unusable([*problems, *filter(None, (_problem(*each) for each in named))])
 
 
 def _is_dna(letters: bytes) -> bool:
