@@ -72,6 +72,7 @@ def export_litert(
         tolerance = _QUANTIZED_TOLERANCE if quantize else TOLERANCE
         require_same_on_trial(model, "LiteRT", lambda x: litert_runner(content)(x), tolerance)
     else:
+        _require_whole_numbers(content)
         _require_same_answers(model, litert_runner(content)(int8), model.predict(int8, verbose=0))
     return written(path, content)
 
@@ -98,6 +99,16 @@ def litert_runner(content: bytes) -> Callable[[np.ndarray], np.ndarray]:
         return np.asarray(score_step * (scores.astype("float32") - score_zero), "float32")
 
     return run
+
+
+def _require_whole_numbers(content: bytes) -> None:
+    """The converter leaves an op in float32 if it has no other form, and says nothing."""
+    tensors = _interpreter()(model_content=content).get_tensor_details()
+    if floats := [each["name"] for each in tensors if np.dtype(each["dtype"]).kind == "f"]:
+        raise NotExportable(
+            f"LiteRT cannot compute all of the model in whole numbers, such as {floats[-1][-60:]}. "
+            "Nothing was written. Quantize only the weights instead."
+        )
 
 
 def _require_same_answers(model: Classifier, scores: np.ndarray, expected: np.ndarray) -> None:

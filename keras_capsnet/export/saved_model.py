@@ -77,7 +77,8 @@ def export_saved_model(
     def write(folder: Path) -> None:
         save_plain(signatures, folder, for_server=True, precomputed=list(store.resources.values()))
         run = functools.partial(scores_in_session, folder)
-        require_same_scores("a session on the CPU", run, inputs, expected)
+        for count in (1, 2):  # Each has a branch of its own.
+            require_same_scores("a session on the CPU", run, inputs[:count], expected[:count])
         write_warmup(folder, signatures, inputs[:1])
         for name, text in metadata(model).items():
             (folder / "assets.extra" / f"{name}.json").write_text(text, "utf-8")

@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
+from keras_capsnet import _compat
 from keras_capsnet.export.outputs import outputs_of
 from keras_capsnet.export.preparing import for_any_cpu
 from keras_capsnet.models.capsnet import CapsuleModel
@@ -83,9 +85,18 @@ def _shared_encoder(model: Classifier) -> Callable[[Tensor], Tensor]:
     """Return the function to the class capsules, or else the scores. It is traced only once."""
     network = for_any_cpu(model.encoder()) if isinstance(model, CapsuleModel) else model
     chunk_size = outputs_of(model).chunk_size
+    norms = [
+        x for x in _compat.all_layers(network) if isinstance(x, keras.layers.BatchNormalization)
+    ]
 
     def whole(batch: Tensor) -> Tensor:
-        return tf.cast(network(batch, training=False), tf.float32)
+        # As constants, a normalisation's four vectors fold into two. A constant bias is not fused
+        # into its product, which is faster for a lone sample, and slower for many.
+        layers = [network] if batch.shape[0] == 1 else norms
+        with tf.init_scope():
+            fixed = [(x, x.numpy()) for layer in layers for x in layer.weights if x.ndim == 1]
+        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in fixed]):
+            return tf.cast(network(batch, training=False), tf.float32)
 
     def in_chunks(batch: Tensor) -> Tensor:
         """Memory then hardly grows with the batch, and the allocator reuses its blocks."""
@@ -103,7 +114,12 @@ def _shared_encoder(model: Classifier) -> Callable[[Tensor], Tensor]:
         )
         return done
 
-    return _traced(in_chunks if chunk_size else whole, [tf.TensorSpec(network.input_shape)])
+    def one_or_many(batch: Tensor) -> Tensor:
+        """With its shape known, a lone sample needs a third of the ops."""
+        is_one = tf.shape(batch)[0] == 1
+        return tf.cond(is_one, lambda: whole(batch[0][None]), lambda: in_chunks(batch))
+
+    return _traced(one_or_many if chunk_size else whole, [tf.TensorSpec(network.input_shape)])
 
 
 def _explained(model: Any, x: Tensor, capsules: Tensor) -> dict[str, Tensor]:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_capsnet.ops.device import on_two_or_more
+from keras_capsnet.ops.device import on_two_or_more, serves_one
 from keras_capsnet.ops.fast.convolution import convolve
 from keras_capsnet.utils.aliases import Tensor
 
@@ -59,7 +60,17 @@ class FeaturePool(keras.layers.MaxPooling2D):
     """A `MaxPooling2D` that is safe on a batch of no samples."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        return on_two_or_more(super().call, inputs)
+        _, height, width, channels = inputs.shape
+        is_usual = (self.pool_size, self.strides, self.padding) == ((2, 2), (2, 2), "same")
+        if not (serves_one(inputs) and is_usual and height and width):
+            return on_two_or_more(super().call, inputs)
+        # oneDNN's pooling takes longer to start than this takes to finish.
+        rows, columns = (
+            np.minimum(np.arange(n + n % 2), n - 1).reshape(-1, 2) for n in (height, width)
+        )
+        corners = rows.T[:, None, :, None] * width + columns.T[None, :, None, :]
+        pixels = ops.take(ops.reshape(inputs, (-1, channels)), corners.ravel(), axis=0)
+        return ops.max(ops.reshape(pixels, (4, 1, len(rows), len(columns), channels)), axis=0)
 
 
 def feature_conv(rank: int, *args: Any, algorithm: str = "auto", **kwargs: Any) -> keras.Layer:

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsnet.ops.device import on_tensorflow
-from keras_capsnet.ops.vectors import widen
+from keras_capsnet.ops.vectors import square, widen
 from keras_capsnet.utils.aliases import Shape, Tensor
 
 
@@ -99,7 +99,7 @@ class Standardize(keras.layers.Layer):
         x = widen(inputs)
         axes = tuple(range(1, len(inputs.shape)))
         x = x - ops.mean(x, axes, keepdims=True)
-        variance = ops.mean(ops.square(x), axes, keepdims=True)
+        variance = ops.mean(square(x), axes, keepdims=True)
         x = x * ops.rsqrt(ops.maximum(variance, (self.span / 255) ** 2))
         return ops.cast(x, self.compute_dtype)
 

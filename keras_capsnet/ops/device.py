@@ -119,6 +119,11 @@ def advise_on_onednn() -> None:
         )
 
 
+def serves_one(x: Tensor) -> bool:
+    """Return whether `x` is the lone sample of a request to a SavedModel."""
+    return _target.get() == "cpu" and x.shape[0] == 1
+
+
 def for_converter() -> bool:
     """Return whether the graph will leave TensorFlow, and so must hold the plainest ops."""
     return _target.get() == "converter"

@@ -33,6 +33,11 @@ def add_all(terms: Iterable[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
+def square(x: Tensor) -> Tensor:
+    """Return x². LiteRT can multiply whole numbers, but has no op that squares them."""
+    return x * x
+
+
 def _rescale(s: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     """Write `s` as `scale * t` so that squaring cannot overflow. Return scale, t and |t|²."""
     scale = ops.max(ops.abs(ops.stop_gradient(s)), axis, keepdims=True, initial=1.0)
@@ -82,7 +87,7 @@ def squash(v: Tensor, axis: int = -1) -> Tensor:
         return keras.layers.Lambda(squash, v.shape[1:], arguments={"axis": axis}, dtype=dtype)(v)
     v = ops.convert_to_tensor(v)
     scale, t, squared = _rescale(widen(v), axis)
-    y = t * (ops.sqrt(squared) / (ops.square(1.0 / scale) + squared))
+    y = t * (ops.sqrt(squared) / (square(1.0 / scale) + squared))
     return ops.cast(y, dtype_of(v)) if keras.backend.is_float_dtype(v.dtype) else y
 
 

@@ -63,7 +63,12 @@ PRESETS = {
     ),
     # smallNORB tests on other toys than it trains on, and warps did harm there.
     "toys": _MUON.replace(
-        dataset="smallnorb", image_size=[48, 48], shift=3, reflect=True, weight_decay=0.2
+        dataset="smallnorb",
+        image_size=[48, 48],
+        shift=3,
+        reflect=True,
+        cut_out=12,
+        weight_decay=1.0,
     ),
     "photos": _PHOTOS,
     **ARRAY_PRESETS,

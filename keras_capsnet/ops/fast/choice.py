@@ -3,9 +3,16 @@
 import math
 from typing import NamedTuple
 
-from keras_capsnet.ops.device import for_converter, on_cpu, on_gpu_with_xla, on_tensorflow
+from keras_capsnet.ops.device import (
+    for_converter,
+    on_cpu,
+    on_gpu_with_xla,
+    on_tensorflow,
+    serves_one,
+)
 from keras_capsnet.ops.fast.predictions import (
     FormedPredictions,
+    LonePredictions,
     MatrixPredictions,
     PairPredictions,
     Predictions,
@@ -33,6 +40,7 @@ _PHASES_TAPS = 7
 
 # A GPU is faster with û formed, up to this many numbers a sample. The paper's has 184,320.
 _MAX_FORMED_VALUES = 2**20
+_MAX_LONE_VALUES = 2**15
 
 
 class ConvolutionChoice(NamedTuple):
@@ -47,7 +55,11 @@ def choose_convolution(
 ) -> ConvolutionChoice:
     """Turn a layer's `algorithm` into a method for x, which is (B, H, W, C)."""
     batch, height, width, channels = x.shape
-    if algorithm == "direct" or for_converter() or height is None or width is None:
+    if for_converter() or height is None or width is None:
+        return ConvolutionChoice("stock")
+    if serves_one(x) and _patch_values(axes, channels) <= _MAX_PATCH_VALUES:
+        return ConvolutionChoice("patches")  # oneDNN's convolution takes longer to start.
+    if algorithm == "direct":
         return ConvolutionChoice("stock")
     if algorithm == "fast":
         return ConvolutionChoice("toom-cook")
@@ -86,8 +98,11 @@ def _patches_pay(axes: tuple[Axis, Axis], channels: int, filters: int) -> bool:
     """
     if channels > 4 and break_even_batch(axes, channels, filters) == math.inf:
         return False
-    values = math.prod(axis.outputs * axis.taps for axis in axes) * channels
-    return values <= _MAX_PATCH_VALUES and filters >= 128
+    return _patch_values(axes, channels) <= _MAX_PATCH_VALUES and filters >= 128
+
+
+def _patch_values(axes: tuple[Axis, Axis], channels: int) -> int:
+    return math.prod(axis.outputs * axis.taps for axis in axes) * channels
 
 
 def choose_predictions(u: Tensor, w: Tensor) -> Predictions:
@@ -95,7 +110,9 @@ def choose_predictions(u: Tensor, w: Tensor) -> Predictions:
     parents, inputs, dim, _ = w.shape
     if inputs == 1:
         return SharedPredictions(u, w)
-    if for_converter():
+    if serves_one(u) and parents * inputs * dim <= _MAX_LONE_VALUES:
+        return LonePredictions(u, w)
+    if for_converter() or serves_one(u):
         return MatrixPredictions(u, w)
     if on_gpu_with_xla() and parents * inputs * dim <= _MAX_FORMED_VALUES:
         return FormedPredictions(u, w)

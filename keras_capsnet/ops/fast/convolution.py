@@ -42,7 +42,7 @@ def convolve(
     if choice.method == "stock" and not choice.toom_cook_from:
         return finish(_stock(x, kernel, (rows, columns)))
 
-    x = ops.transpose(x, (1, 2, 0, 3))
+    x = _transposed(x, (1, 2, 0, 3))
 
     def by(method: str) -> Callable[[], Tensor]:
         return lambda: _METHODS[method](x, kernel, (rows, columns))
@@ -52,7 +52,15 @@ def convolve(
     else:
         y = by(choice.method)()
     y = ops.reshape(finish(y), (rows.outputs, columns.outputs, -1, filters))
-    return ops.transpose(y, (2, 0, 1, 3))
+    return _transposed(y, (2, 0, 1, 3))
+
+
+def _transposed(x: Tensor, order: Sequence[int]) -> Tensor:
+    """Moving only axes of size 1, such as a lone sample's, moves no data."""
+    moved = [axis for axis in order if x.shape[axis] != 1]
+    if moved == sorted(moved) and None not in x.shape:
+        return ops.reshape(x, [x.shape[axis] for axis in order])
+    return ops.transpose(x, order)
 
 
 def _of_volumes(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
@@ -113,7 +121,7 @@ def _by_patches(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     taps = axes[0].taps * axes[1].taps
     numbers = pixel_numbers(rows[:, None, :, None], columns[None, :, None, :], x.shape)
     (patches,) = gather_groups(x, [numbers])
-    patches = ops.transpose(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
+    patches = _transposed(ops.reshape(patches, (positions, taps, -1, channels)), (0, 2, 1, 3))
     patches = ops.reshape(patches, (-1, taps * channels))
     return ops.matmul(patches, ops.reshape(kernel, (-1, filters)))
 

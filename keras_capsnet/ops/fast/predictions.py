@@ -193,16 +193,23 @@ class WindowPredictions(Predictions):
         return ops.transpose(ops.sum(ops.swapaxes(v, 1, 2) * self.u_hat, axis=2), (1, 2, 0))
 
 
+def _by_input(w: Tensor) -> list[Tensor]:
+    """Lay (j, i, D, d) out as (i, d, j·D)."""
+    _, inputs, _, input_dim = w.shape
+    return [ops.reshape(ops.transpose(widen(w), (1, 3, 0, 2)), (inputs, input_dim, -1))]
+
+
 class MatrixPredictions(Predictions):
     """û itself, by matrix products alone.
 
     The converters to ONNX and LiteRT store w once, and can quantize it, only in this form.
+    For one sample, it takes the fewest ops.
     """
 
     def __init__(self, u: Tensor, w: Tensor) -> None:
         super().__init__(u, w)
-        _, inputs, dim, input_dim = w.shape
-        w = ops.reshape(ops.transpose(widen(w), (1, 3, 0, 2)), (inputs, input_dim, -1))
+        _, inputs, dim, _ = w.shape
+        (w,) = derive(_by_input, w)
         u_hat = ops.reshape(ops.matmul(ops.swapaxes(u, 0, 1), w), (inputs, -1, self.parents, dim))
         self.u_hat = ops.transpose(u_hat, (2, 1, 0, 3))  # (j, b, i, D)
 
@@ -220,6 +227,16 @@ class MatrixPredictions(Predictions):
 
     def lengths(self) -> Tensor:
         return length(self.u_hat) + _LEAST_LENGTH
+
+
+class LonePredictions(MatrixPredictions):
+    """The few predictions of one sample. A matrix product would take longer to start than these."""
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return ops.sum(ops.expand_dims(c, 3) * self.u_hat, axis=2)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.sum(self.u_hat * ops.expand_dims(v, 2), axis=3)
 
 
 def _by_component(w: Tensor) -> list[Tensor]:
