@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -74,9 +75,20 @@ def test_evaluate_leaves_out_what_was_trained_on(cli, run, tmp_path):
     assert found["left_out"] == {"trained_on": 70 - found["samples"]}
 
 
-def test_a_text_that_is_cut_is_named(cli, run, tmp_path):
-    (tmp_path / "long.txt").write_text("word1 " * 99)
-    assert "reads only the first" in cli("predict", run.path, tmp_path / "long.txt").err
+def test_a_text_that_is_cut_or_foreign_is_named(cli, run, tmp_path):
+    (tmp_path / "new.txt").write_text(f"{'word1 ' * 99}\nganz andere Wörter", "utf-8")
+    messages = cli("predict", run.path, tmp_path / "new.txt").err
+    assert re.search(r"only the first .*new.txt:1\.\n.*knows few .*new.txt:2", messages)
+
+
+def test_python_takes_strings(run):
+    assert kc.predict(run, NEW)["label"].tolist() == ["good", "bad"]
+
+
+def test_the_page_shows_the_mistakes(cli, run, tmp_path):
+    sentences(20).assign(label="good").to_csv(tmp_path / "t.csv", index=False)
+    cli("report", run.path, "--dataset", tmp_path / "t.csv", "--to", tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text("utf-8").count('data-kind="good → bad"') == 10
 
 
 def test_what_suits_only_images_is_refused(run, tmp_path):

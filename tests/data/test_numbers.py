@@ -45,6 +45,15 @@ def test_many_whole_numbers_are_a_question(table):
     assert opened(folder, task="regression").values.max() == 42
 
 
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [([f"{x:,.0f}" for x in 30 * REAL], "may mark thousands"), (1.7e9 + REAL, "float32")],
+)
+def test_numbers_that_would_be_misread_are_refused(table, cells, message):
+    with pytest.raises(UserError, match=message):
+        opened(table(price=cells))
+
+
 def test_a_few_numbers_stay_classes(table):
     assert opened(table(dose=[0.5, 1.5] * 20)).classes == ["0.5", "1.5"]
 

@@ -58,6 +58,13 @@ SAVED = {
     "bare.csv": lambda path: TABLE.to_csv(path, index=False, header=False),
     "unquoted.tsv": lambda path: unquoted(path, header=True),
     "bare.txt": lambda path: unquoted(path, header=False),
+    "titled.csv": lambda path: path.write_text(
+        f"My survey,\n,\n{TABLE.to_csv(index=False)}", "utf-8"
+    ),
+    "marked.csv": lambda path: path.write_text(f"sep=,\n{TABLE.to_csv(index=False)}", "utf-8"),
+    "asked.csv": lambda path: TABLE.to_csv(
+        path, index=False, header=["How did you like it?", "ok"]
+    ),
     "book.xlsx": lambda path: TABLE.to_excel(path, index=False),
     "lines.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
     "frame.parquet": lambda path: TABLE.to_parquet(path),
@@ -90,6 +97,7 @@ def test_two_columns_of_writing_are_a_question(tmp_path):
         ('"never closed,yes', "quote left open"),
         (",yes", "t.csv:42 is empty"),
         ("a b c,", "line 42"),
+        ("one, two,yes", "line 42 has more cells"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, row, message):
@@ -187,6 +195,22 @@ def test_relatives_share_a_cluster_and_strangers_with_one_primer_do_not(tmp_path
     assert manifest.shared("kind") == "sequence"
     families = manifest.clusters.reshape(30, 4)
     assert (families == families[:, :1]).all() and len(set(families[:, 0])) == 30
+
+
+def test_variants_of_one_sequence_are_parted_only_on_request(tmp_path):
+    wild = dna(400)
+    mutants = [f"{wild[:i]}N{wild[i + 1 :]}" for i in range(0, 400, 5)]
+    table = pd.DataFrame({"target_sequence": mutants, "activity": RNG.random(80)})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(UserError, match="variants of one"):
+        prepared(tmp_path)
+    assert prepared(tmp_path, ignore_groups=True).manifest.is_tested.sum() == 16
+
+
+def test_codes_beside_prose_are_a_question(tmp_path):
+    TABLE.assign(code=[dna(10) for _ in TEXTS]).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(UserError, match="writing in the columns 'text', 'code'"):
+        read(tmp_path)
 
 
 def test_proteins_have_their_own_letters(tmp_path):

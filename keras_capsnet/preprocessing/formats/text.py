@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import charset_normalizer
@@ -39,6 +40,13 @@ def delimiter_of(line: str) -> str | None:
 def as_number(cell: str) -> float:
     """Return a cell's number, which may have a decimal comma. A missing one is NaN."""
     return math.nan if is_missing(cell) else float(cell.replace(",", ".").replace("−", "-"))
+
+
+def thousands_in(cells: Iterable[str]) -> str:
+    """Return a cell such as 1,250, if no comma among them is clearly a decimal one."""
+    marked = [cell.strip() for cell in cells if "," in cell]
+    may_be = all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", cell) for cell in marked)
+    return marked[0] if marked and may_be else ""
 
 
 def is_missing(cell: str) -> bool:

@@ -27,7 +27,7 @@ NO_PAIRS = np.zeros((2, 0), int)
 _MOST_OF_A_CLASS = 0.6
 
 
-def find_clusters(dataset: Dataset) -> np.ndarray:
+def find_clusters(dataset: Dataset, ignore_groups: bool = False) -> np.ndarray:
     """Return a number for each sample, which it shares with its group and all its duplicates."""
     manifest = dataset.manifest
     marks = dataset.marks
@@ -35,8 +35,10 @@ def find_clusters(dataset: Dataset) -> np.ndarray:
     links = [
         _links(manifest.groups, manifest.groups != ""),
         _links(marks.digests),
-        inputs_of(manifest).near_duplicates(marks, labels),
     ]
+    inputs = inputs_of(manifest)
+    if not (ignore_groups and inputs.has_relatives):
+        links.append(inputs.near_duplicates(marks, labels))
     if _has_file_names(manifest):
         named = zip(labels, originals(manifest["name"].tolist()), strict=True)
         links.append(_links(np.array([f"{label} {original}" for label, original in named])))

@@ -16,6 +16,8 @@ _HASHES = 64
 _FACTORS = np.random.RandomState(0).randint(2**62, size=_HASHES + 1, dtype="uint64") * 2 + 1
 # With fewer samples than this, what most of them share may still be a copy.
 _MANY = 20
+# Samples that differ in no more than this share of their hashes are variants of one.
+_VARIANTS = 0.2
 
 
 def shingles(tokens: np.ndarray, length: int) -> np.ndarray:
@@ -39,7 +41,8 @@ def marks_of(contents: Sequence[bytes], sets: Sequence[np.ndarray]) -> Marks:
 def near_pairs(marks: Marks, overlap: float) -> np.ndarray:
     """Return pairs of rows, as (2, pairs), whose sets share at least that much of their union.
 
-    What most samples have, such as a primer or a letterhead, does not count.
+    What most samples have, such as a primer or a letterhead, does not count, unless it is
+    nearly all that they have.
     """
     least = np.ascontiguousarray(marks.sketches).reshape(-1, 4 * _HASHES).view("<u4")
     is_own = np.ones(least.shape, bool)
@@ -58,5 +61,5 @@ def near_pairs(marks: Marks, overlap: float) -> np.ndarray:
         differs = least[a] != least[b]
         counted = is_own[a] | is_own[b]
         is_near = (differs & counted).sum(axis=1) <= (1 - overlap) * counted.sum(axis=1)
-        found.append(np.stack([a, b])[:, is_near])
+        found.append(np.stack([a, b])[:, is_near | (differs.mean(axis=1) <= _VARIANTS)])
     return np.concatenate(found, axis=1)

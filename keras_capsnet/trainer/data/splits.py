@@ -26,6 +26,7 @@ from keras_capsnet.trainer.data.groups import (
     merged,
     neighbours,
 )
+from keras_capsnet.trainer.data.inputs import inputs_of
 from keras_capsnet.trainer.data.inputs.windows import near
 from keras_capsnet.trainer.data.loader import Dataset
 from keras_capsnet.trainer.data.manifest import Manifest, describe_left_out
@@ -47,7 +48,7 @@ _ALL_SEEN = (
 
 def split(dataset: Dataset, selection: DataRecipe, past: TrainedOn) -> Manifest:
     """Split data for training a model that has learned from `past` already."""
-    clusters = find_clusters(dataset)
+    clusters = find_clusters(dataset, selection.ignore_groups)
     pairs = NO_PAIRS if selection.ignore_groups else neighbours(dataset)
     is_seen = past.among(dataset, merged(clusters, pairs))
     manifest = replace(dataset.manifest, overlap=past.overlap)
@@ -227,6 +228,11 @@ def _why_no_test(draft: _Draft) -> str:
             f"No group can be held out for testing: {some(np.unique(draft.manifest.groups), 6)}. "
             "Each has all or most of the samples of some "
             "class. Add groups. If these are no subjects or the like, pass `ignore_groups=True`."
+        )
+    if inputs_of(draft.manifest).has_relatives:
+        return (
+            "Too few samples are unrelated to hold some out for testing. Add more. If they are "
+            "variants of one, and the test is to be on other variants, pass `ignore_groups=True`."
         )
     return "Too few samples to hold some out for testing, apart from duplicates. Add more."
 

@@ -255,8 +255,9 @@ def _as_models(model: Classifier, request: Request, stored: DataRecipe) -> Manif
 def test_split(manifest: Manifest, names: Sequence[str]) -> Manifest:
     """Return the last of a data set's splits, with the classes `names`."""
     if unknown := [repr(name) for name in manifest.classes if name not in names]:
+        kind = "numbers" if manifest.has_values else "classes"
         raise UserError(
-            f"The data has classes that the model does not know: {some(unknown)}. "
+            f"The data has {kind} that the model does not know: {some(unknown)}. "
             f"The model's are: {some(map(repr, names))}."
         )
     splits = [split for split in SPLITS if split in manifest["given"]]

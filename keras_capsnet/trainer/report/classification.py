@@ -53,8 +53,6 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
     x = inputs_at(evaluated, rows)
     wrong = worst_rows(model, scores, samples.labels)
     shown = _shown_mistakes(evaluated, wrong)
-    worst = shown if len(shown) else rows[:1]
-    x_worst = inputs_at(evaluated, worst)
     right = rows[~np.isin(rows, wrong)][: 2 if pretrained_in(model) else 4]
     maps = _saliency_maps(evaluated, right, shown)
     write_page(
@@ -65,7 +63,7 @@ def write_report(path: Path, evaluated: Evaluated, overlapping: Evaluated | None
         classes=findings.weakest_first(evaluation),
         confusions=findings.commonest_confusions(evaluation),
         confusion=report.confusion_matrix(*findings.readable_matrix(evaluation)),
-        mistakes=_part(report.worst_mistakes, model, x_worst, samples.labels[worst], scores[worst]),
+        mistakes=_part(_mistakes_figure, evaluated, shown),
         shown_mistakes=_answered(evaluated, shown, maps),
         roc=_part(report.roc_curves, scores, samples.labels, names),
         precision=_part(report.precision_recall_curves, scores, samples.labels, names),
@@ -115,6 +113,18 @@ def _shown_mistakes(evaluated: Evaluated, wrong: np.ndarray) -> np.ndarray:
     order = np.lexsort((-commonest, kinds.groupby(kinds).cumcount()))
     is_plotted = viewer_for(evaluated.model.contract).is_plotted
     return wrong[np.sort(order[: _PLOTTED if is_plotted else MISTAKES])]
+
+
+def _mistakes_figure(evaluated: Evaluated, rows: np.ndarray) -> Any:
+    """Return the tiles of these mistakes, if they have any."""
+    _, model, samples, scores, _, _ = evaluated
+    if not len(rows):
+        raise NotApplicable("The model makes no mistake on these samples.")
+    if not viewer_for(model.contract).has_tiles:
+        return True
+    return report.worst_mistakes(
+        model, inputs_at(evaluated, rows), samples.labels[rows], scores[rows]
+    )
 
 
 def _truths_and_answers(evaluated: Evaluated, rows: np.ndarray) -> list[tuple[str, str]]:

@@ -49,8 +49,15 @@ class Regression(Classification):
             raise UserError("The manifest has numbers to predict in its column value: drop `task`.")
         if request.recipe.data.scene or request.get("no_decoder") is False:
             raise UserError("A regression takes each sample as it is, and has no decoder.")
-        if not np.ptp(manifest.values, axis=0).all():
-            raise UserError("A number to predict is the same for every sample.")
+        for name, values in zip(manifest.classes, manifest.values.T, strict=True):
+            if not np.ptp(values):
+                raise UserError(f"The number to predict, {name}, is the same for every sample.")
+            largest = np.abs(values).max()
+            if largest > min(1e5 * values.std(), 1e18):
+                raise UserError(
+                    f"{name} runs from {values.min():.12g} to {values.max():.12g}, which float32 "
+                    "cannot tell apart or square. Subtract an offset, or choose another unit."
+                )
 
     def outputs(self, manifest: Manifest) -> dict[str, Any]:
         return {"num_classes": _CAPSULES, "class_names": None, "decoder": False}
@@ -81,9 +88,8 @@ class Regression(Classification):
         if isinstance(model, CapsuleModel):
             last = model.readout.input
         else:  # A plain CNN ends in a dense layer with an activation.
-            last = keras.layers.Dense(len(manifest.classes), dtype="float32")(
-                model.layers[-1].input
-            )
+            options = {"kernel_initializer": "zeros", "dtype": "float32"}  # It starts at the mean.
+            last = keras.layers.Dense(len(manifest.classes), **options)(model.layers[-1].input)
         regressor = Regressor(
             keras.Model(model.input, last),
             len(manifest.classes),

@@ -46,6 +46,8 @@ class Inputs(ABC):
     fit_in_bfloat16: ClassVar[bool]
     #: Whether data sets of this kind often have only a few dozen samples.
     are_often_few: ClassVar[bool]
+    #: Whether samples that are nearly equal count as a group, which a user may have parted.
+    has_relatives: ClassVar[bool] = False
     #: The `kind` with which to read more data for a model of this kind, if not the model's own.
     kind_flag: ClassVar[str] = ""
 

@@ -41,6 +41,7 @@ _MOST_WORDS, _BLOCK = 30_000, 2048
 class TextInputs(Inputs):
     reads_ahead = fit_in_bfloat16 = are_often_few = False
     value_range = None
+    has_relatives = True
     #: The most tokens of a sample that a model reads.
     longest: ClassVar[int] = 512
     #: Samples are nearly equal if they share this much of their shingles.
@@ -198,6 +199,11 @@ class SequenceInputs(TextInputs):
     def _vocabulary(self, trained_on: np.ndarray) -> list[str]:
         return list(BASES if _is_dna("".join(trained_on[:1000]).encode()) else AMINO_ACIDS)
 
+    def require_suited(self, contract: InputContract) -> None:
+        super().require_suited(contract)
+        if contract.vocabulary[2:] not in ((), tuple(self._vocabulary(self.texts))):
+            raise UserError("Of the model and the data, one has DNA, and the other proteins.")
+
     def _shingles(self, tokens: Any, contents: Sequence[bytes]) -> list[np.ndarray]:
         """A run of DNA and its reverse complement are one shingle."""
         found = []
@@ -215,12 +221,16 @@ def batches_of_texts(
     """Yield the names and the inputs of new texts. Then raise for any that cannot be used."""
     reader = _reader(contract)
     limit = contract.shape[0] or 0
+    unknown = contract.vocabulary.index(UNKNOWN)
     for block in _in_blocks(np.array([each for each in named if not _problem(*each)], object)):
         names, found = block.T
         if len(cut := names[_lengths(found, reader) > limit]):
             size = reader.describe_size([limit])
             log.warning(f"The model reads only the first {size} of {some(cut)}.")
-        yield list(names), np.asarray(reader.encoded(found))
+        x = np.asarray(reader.encoded(found))
+        if len(strange := names[2 * np.sum(x == unknown, axis=1) > np.count_nonzero(x, axis=1)]):
+            log.warning(f"The model knows few of the {reader.unit}s in {some(strange)}.")
+        yield list(names), x
     refuse_unusable([*problems, *filter(None, (_problem(*each) for each in named))])
 
 

@@ -37,13 +37,16 @@ def _heading(name: str) -> str:
 
 def _add_table(place: Place, parts: Sequence[Part], path: Path) -> None:
     """A table without a header has one column, which its file names."""
+    is_its_own = place.path.is_dir() or set(words(place.path.stem)) & set(words(path.stem))
     try:
         text = text_of(path)
         delimiter = delimiter_of(text.lstrip().partition("\n")[0]) or ","
         rows = [cells for _, cells in Table(place, path, text, delimiter).lines()]
     except UserError:
-        if path.suffix.lower() == ".txt":
-            return  # It may be prose.
+        lines = path.read_bytes().strip().count(b"\n")
+        has_their_rows = any(len(part.samples) - lines in (0, 1) for part in parts)
+        if path.suffix.lower() == ".txt" or not (is_its_own or has_their_rows):
+            return  # It may be prose, or about other data.
         raise
     part = _part_of(parts, path.stem)
     if not (part and rows):
@@ -55,7 +58,6 @@ def _add_table(place: Place, parts: Sequence[Part], path: Path) -> None:
             part.columns[heading.strip()] = ["".join(x[column : column + 1]).strip() for x in rows]
         part.tables.append(path)
         return
-    is_its_own = place.path.is_dir() or set(words(place.path.stem)) & set(words(path.stem))
     names_groups = any(GROUP.fullmatch(role_of(each)) for each in headings)
     has_groups = any(each.groups for each in parts) or place.flags.ignore_groups
     if is_its_own and names_groups and not has_groups:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, is_missing
+from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, is_missing, thousands_in
 from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.names import Unclear
@@ -57,6 +57,9 @@ def with_values(manifest: Manifest, flags: DataRecipe) -> Manifest:
     if not is_marked and not are_values("", manifest.classes, flags, None):
         return manifest
     rows = [[label.rpartition(_MARK)[::2] for label in own] for own in manifest["label"]]
+    for name in {name for row in rows for name, _ in row}:
+        if cell := thousands_in(dict(row).get(name, "") for row in rows):
+            raise Unclear(f"The comma in {cell} may mark thousands. Save plain numbers.")
     names = Manifest.of(
         manifest.root, {"label": [(name,) for row in rows for name, _ in row]}
     ).classes

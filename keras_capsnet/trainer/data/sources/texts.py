@@ -15,7 +15,7 @@ from keras_capsnet.preprocessing.formats.text import text_of
 from keras_capsnet.recipe.parts import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.sources.names import SPLIT_NAMES, Unclear, split_named, split_within
-from keras_capsnet.trainer.data.sources.place import Place, stem_of, walk
+from keras_capsnet.trainer.data.sources.place import Place, WrongRow, stem_of, walk
 from keras_capsnet.trainer.data.sources.rows import manifest_of_rows
 from keras_capsnet.trainer.data.sources.tables.search import (
     ENDINGS,
@@ -78,7 +78,13 @@ def _of_tables(place: Place) -> Manifest | None:
     tables = _tables(place)
     if not tables or (not place.flags.kind and _lists_samples(tables[0])):
         return None
-    tables = labelled_by_split(tables, finder_in(place, place.root))
+    try:
+        return _manifest_of(place, labelled_by_split(tables, finder_in(place, place.root)))
+    except UserError as error:
+        raise WrongRow(str(error)) from None
+
+
+def _manifest_of(place: Place, tables: list[TextTable]) -> Manifest:
     blocks = []
     for table in tables:
         table.require_one_text()
@@ -130,7 +136,7 @@ def stored_texts(manifest: Manifest) -> list[str | UserError]:
         key = (paths[file], numbers)
         try:
             if key not in manifest.cache:
-                manifest.cache[key] = _texts_by_row(*key, is_whole=row < 0)
+                manifest.cache[key] = _texts_by_row(*key, manifest.shared("kind"), row < 0)
             found.append(manifest.cache[key][row])
         except KeyError:
             found.append(UserError(f"{paths[file]} has no sample on line {row}"))
@@ -139,12 +145,12 @@ def stored_texts(manifest: Manifest) -> list[str | UserError]:
     return found
 
 
-def _texts_by_row(path: Path, numbers: str, is_whole: bool) -> Mapping[int, str]:
+def _texts_by_row(path: Path, numbers: str, kind: str, is_whole: bool) -> Mapping[int, str]:
     if is_whole:
         return {-1: text_of(path)}
     if not numbers:
         return {line: letters for line, (_, letters) in records_in(path).items()}
-    table = text_table(Place(path, DataRecipe(columns=numbers.split())), path)
+    table = text_table(Place(path, DataRecipe(kind=kind, columns=numbers.split())), path)
     return table.texts(table.values) if table else {}
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from keras_capsnet.errors import UserError, some
-from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, is_missing
+from keras_capsnet.preprocessing.formats.text import NUMBER, as_number, is_missing, thousands_in
 from keras_capsnet.trainer.data.sources.kinds import are_flat_images, folding_of, square_of
 from keras_capsnet.trainer.data.sources.place import WrongRow
 from keras_capsnet.trainer.data.sources.tables.search import (
@@ -154,9 +154,8 @@ def _require_order(path: Path, headings: list[str]) -> None:
 
 
 def _require_clear_commas(path: Path, cells: list[str]) -> None:
-    marked = [cell for cell in cells if "," in cell]
-    if marked and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}(\.\d+)?", cell) for cell in marked):
-        raise WrongRow(f"{path}: the comma in {marked[0]} may mark thousands. Save plain numbers.")
+    if cell := thousands_in(cells):
+        raise WrongRow(f"{path}: the comma in {cell} may mark thousands. Save plain numbers.")
 
 
 def _lacks_label(table: Table, taken: set[int]) -> bool:

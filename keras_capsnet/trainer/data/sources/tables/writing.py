@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 from keras_capsnet.errors import UserError, some
 from keras_capsnet.preprocessing.formats.fasta import is_sequence
@@ -21,7 +22,7 @@ from keras_capsnet.utils.text import spelling
 _PROSE = re.compile(
     r"[^\W\d_]{2}\S*\s+\S*[^\W\d_]|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{3}"
 )
-_OF_LABELS = re.compile(r"(label|class|categor|tag|target).*")
+_OF_LABELS = re.compile(r"(label|class|classe|category|categorie|tag|target)s?([ _]?names?)?")
 _TOP_ROWS = 200
 
 
@@ -82,10 +83,11 @@ def text_table(place: Place, path: Path, fewest_columns: int = 2) -> TextTable |
     for delimiter in marks if fewest_columns > 1 else f"{marks}\0":
         table = TextTable(place, path, text, delimiter)
         top = _top_rows(table)
-        widths = [len(cells) for _, cells in top]
         least = 1 if delimiter == "\0" else 2
-        if top and widths[0] >= least and widths.count(widths[0]) > 0.6 * len(widths):
-            return _with_writing(table, [(n, cells) for n, cells in top if len(cells) == widths[0]])
+        width = mode([len(cells) for _, cells in top] or [0])
+        rows = [(line, cells) for line, cells in top if len(cells) == width]
+        if width >= least and len(rows) > 0.6 * len(top):
+            return _with_writing(table, _below_title(rows))
     return None
 
 
@@ -96,41 +98,62 @@ def _top_rows(table: Table) -> list[Record]:
     return rows
 
 
+def _below_title(rows: list[Record]) -> list[Record]:
+    """A title, or Excel's line "sep=,", fills one cell, and a header follows it."""
+    for number, (_, cells) in enumerate(rows[:5]):
+        if number and all(cells) and _has_header(rows[number:]):
+            return rows[number:]
+        if not cells[0] or any(cells[1:]) or len(cells) == 1:
+            break
+    return rows
+
+
+def _columns_of(rows: list[Record]) -> list[Sequence[str]]:
+    return list(zip(*(cells for _, cells in rows), strict=True))
+
+
+def _has_header(rows: list[Record]) -> bool:
+    """A heading is not a number, and does not recur. Failing such columns, it is short."""
+    columns = [(cells[0], cells[1:]) for cells in _columns_of(rows) if cells[0].strip()]
+    if any(first in below or NUMBER.fullmatch(first) for first, below in columns):
+        return False
+    if any(_is_plain(below) for _, below in columns):
+        return True
+    return all(len(x.split()) <= 3 and not (is_sequence(x) and len(x) > 12) for x, _ in columns)
+
+
+def _is_plain(cells: Sequence[str]) -> bool:
+    """Return whether a column has numbers or a few classes, among which a heading stands out."""
+    are_numbers = bool(cells) and all(map(NUMBER.fullmatch, cells))
+    return are_numbers or 0 < len(set(cells)) <= len(cells) / 10
+
+
 def _with_writing(table: TextTable, top: list[Record]) -> TextTable | None:
-    (line, first), *below = top
-    columns = list(zip(*(cells for _, cells in below), strict=True)) or [()] * len(first)
-    has_header = all(map(_is_heading, first, columns))
+    line, first = top[0]
+    has_header = _has_header(top)
     table.headings = [cell.strip() if has_header else "" for cell in first]
     table.first_line = line + has_header
-    columns = columns if has_header else list(zip(*(cells for _, cells in top), strict=True))
+    columns = [cells[has_header:] for cells in _columns_of(top)]
     flags = table.place.flags
     if flags.columns:
-        names = [spelling(heading) for heading in table.headings]
-        numbers = [str(number + 1) for number in range(len(first))]
-        places = {
-            **dict(zip(numbers, range(len(first)), strict=True)),
-            **{x: i for i, x in enumerate(names)},
-        }
-        table.values = [places[x] for x in map(spelling, flags.columns) if x in places]
-        if len(table.values) < len(flags.columns):
-            if not flags.kind:
-                return None
-            raise Unclear(f"`columns`: {table.path} has only {some(table.headings)}.")
+        places = {str(i + 1): i for i in range(len(first))}
+        places |= {spelling(heading): i for i, heading in enumerate(table.headings)}
+        asked = [
+            x
+            for each in flags.columns
+            for x in ([each] if spelling(each) in places else each.split(","))
+        ]
+        if lacking := [repr(name) for name in asked if spelling(name) not in places]:
+            if flags.kind or any(map(_kind_of, columns)):
+                raise Unclear(f"`columns`: {table.path} has no column {some(lacking)}.")
+            return None
+        table.values = [places[spelling(name)] for name in asked]
     else:
         free = [i for i, x in enumerate(table.headings) if not _is_label(x, flags.label_column)]
         table.values = [i for i in free if _kind_of(columns[i], flags.kind)]
-        table.values = [
-            i for i in table.values if _kind_of(columns[i]) == "sequence"
-        ] or table.values
     kinds = {_kind_of(columns[i], flags.kind) for i in table.values}
     table.kind = flags.kind or max(kinds, default="")
     return table if table.values and table.kind else None
-
-
-def _is_heading(cell: str, below: Sequence[str]) -> bool:
-    is_data = cell in below or NUMBER.fullmatch(cell) or len(cell.split()) > 3
-    is_like_the_rest = _kind_of(below) == "sequence" and is_sequence(cell) and len(cell) > 12
-    return not cell.strip() or not (is_data or is_like_the_rest)
 
 
 def _is_label(heading: str, given: str) -> bool:
