@@ -59,6 +59,7 @@ KINDS = {
 @pytest.mark.exports
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_answer(tmp_path, kind):
+    pytest.importorskip("onnxruntime")
     (folder := tmp_path / "data").mkdir()
     data, file, flags = KINDS[kind](folder)
     flags |= {"conv_filters": 4, "epochs": 1, "epoch_steps": 2, "no_report": True}

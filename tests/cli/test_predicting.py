@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from PIL import Image
 
 import keras_capsnet as kc
@@ -44,6 +43,7 @@ def test_an_array_is_prepared_as_its_files_are(trained, tmp_path):
     "name", ["model.onnx", pytest.param("model.tflite", marks=pytest.mark.long)]
 )
 def test_an_export_is_evaluated_and_predicts_by_its_own_contract(cli, trained, tmp_path, name):
+    pytest.importorskip("onnxruntime" if name.endswith("onnx") else "ai_edge_litert")
     run = shutil.copytree(trained.run, tmp_path / "run")
     cli("export", run, "--to", run / name)
     found = cli("evaluate", run / name, "--json").json()
@@ -59,11 +59,11 @@ def test_an_export_is_evaluated_and_predicts_by_its_own_contract(cli, trained, t
 
 @pytest.mark.long
 def test_int8_has_whole_numbers_alone_and_keeps_its_accuracy(cli, tmp_path):
-    from ai_edge_litert.interpreter import Interpreter
+    interpreter = pytest.importorskip("ai_edge_litert.interpreter")
 
     file = tmp_path / "digits.tflite"
     cli("export", "compact:mnist", "--to", file, "--int8")
-    tensors = Interpreter(str(file)).get_tensor_details()
+    tensors = interpreter.Interpreter(str(file)).get_tensor_details()
     assert {np.dtype(each["dtype"]).kind for each in tensors} == {"i"}
     exact, rounded = (
         cli("evaluate", each, "--dataset", "mnist-sample", "--json").json()["accuracy"]
@@ -75,7 +75,9 @@ def test_int8_has_whole_numbers_alone_and_keeps_its_accuracy(cli, tmp_path):
 def test_the_card_has_the_figures_and_no_path_and_an_edited_one_stays(trained, tmp_path):
     run = kc.open_run(shutil.copytree(trained.run, tmp_path / "run"))
     card = run.card_file.read_text("utf-8")
-    (result,) = yaml.safe_load(card.split("---\n")[1])["model-index"][0]["results"]
+    (result,) = pytest.importorskip("yaml").safe_load(card.split("---\n")[1])["model-index"][0][
+        "results"
+    ]
     assert {"type": "accuracy", "value": run.metrics["test_accuracy"]} in result["metrics"]
     assert "| shape | (28, 28, 1) |" in card and str(trained.data.parent) not in card
 
@@ -87,7 +89,7 @@ def test_the_card_has_the_figures_and_no_path_and_an_edited_one_stays(trained, t
 @pytest.fixture
 def hub(trained, tmp_path, monkeypatch):
     """A copy of a run, in the Hub's own cache. Nothing is fetched."""
-    from huggingface_hub import constants
+    constants = pytest.importorskip("huggingface_hub.constants")
 
     repository = tmp_path / "hub" / "models--ada--digits"
     (repository / "refs").mkdir(parents=True)

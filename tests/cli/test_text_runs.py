@@ -98,7 +98,7 @@ def test_what_suits_only_images_is_refused(run, tmp_path):
 
 @pytest.mark.long
 def test_other_formats_take_the_token_numbers(run, tmp_path):
-    import onnxruntime
+    onnxruntime = pytest.importorskip("onnxruntime")
 
     (tmp_path / "new.txt").write_text("\n".join(NEW), "utf-8")
     x = kc.load_images(run.model, tmp_path / "new.txt")

@@ -15,12 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import uvicorn
 from serving_samples import file_of
 
 import keras_capsnet as kc
-from keras_capsnet.trainer.serving import app
 from keras_capsnet.trainer.serving.protocol import Servable
+
+uvicorn = pytest.importorskip("uvicorn")
+app = pytest.importorskip("keras_capsnet.trainer.serving.app")
 
 REAL = shutil.which("tensorflow_model_server")
 MODEL = "/v1/models/digits"
