@@ -15,7 +15,7 @@ from keras_capsnet.errors import UserError
 from keras_capsnet.export.preparing import TOLERANCE, require_same_scores, trial
 from keras_capsnet.export.publish import writing_to
 from keras_capsnet.models.classifier import Classifier, class_names
-from keras_capsnet.ops.device import tracing_for
+from keras_capsnet.ops.device import Target, tracing_for
 from keras_capsnet.tasks import Numbers
 from keras_capsnet.utils.atomic import replacing
 from keras_capsnet.utils.outputs import require_replaceable
@@ -31,12 +31,12 @@ def file_path(path: str | os.PathLike[str], suffix: str) -> Path:
 
 
 @contextmanager
-def converter_input(model: Classifier) -> Iterator[tuple[str, Any]]:
+def converter_input(model: Classifier, target: Target = "converter") -> Iterator[tuple[str, Any]]:
     """Lend a SavedModel with stock convolutions and each weight once, and its one function."""
     from keras_capsnet.export.plain_graph import save_plain
     from keras_capsnet.export.signatures import trace_scores
 
-    with tracing_for("converter"):
+    with tracing_for(target):
         function = trace_scores(model)
     with tempfile.TemporaryDirectory() as folder:
         with writing_to(tempfile.gettempdir()):
@@ -53,6 +53,7 @@ def metadata(model: Classifier) -> dict[str, str]:
         "value_range": model.value_range,
         "input_contract": dataclasses.asdict(model.contract),
         "task": {"scores": model.output_shape[1:], **outputs_of(model).facts(model)},
+        "weight_sum": model.weight_sum(),
     }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
 

@@ -128,7 +128,7 @@ def _convert(model: Classifier, quantize: bool = False, typical: np.ndarray | No
     import tensorflow as tf
     from tensorflow.lite.python.convert_phase import ConverterError
 
-    with converter_input(model) as (folder, _):
+    with converter_input(model, "converter" if typical is None else "whole numbers") as (folder, _):
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         is_rounded = quantize or typical is not None

@@ -54,14 +54,14 @@ class _Runtime(keras.layers.Layer):
         return self.scores
 
 
-def read_export(path: Path) -> Classifier:
-    """Return a model whose scores come from the file's own runtime."""
+def read_export(path: Path) -> tuple[Classifier, float]:
+    """Return a model whose scores come from the file's runtime, and its source's `weight_sum`."""
     try:
         run, texts = READERS[path.suffix.lower()](path)
         facts = {name: json.loads(text) for name, text in texts.items()}
         contract = InputContract(()).with_config(facts["input_contract"])
         task = facts["task"]
-    except UserError:
+    except (UserError, OSError):
         raise
     except Exception:  # Each runtime has errors of its own.
         raise UserError(
@@ -85,4 +85,4 @@ def read_export(path: Path) -> Classifier:
             scores = keras.ops.concatenate([1 - scores, scores], axis=1)
         model = Classifier(x, scores, task_for(task["multi_label"], task["objects"]), **shared)
     model.contract = contract
-    return model
+    return model, facts["weight_sum"]

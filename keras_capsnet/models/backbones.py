@@ -98,7 +98,10 @@ def _own_shape(source: str, network: keras.Model) -> Shape:
     inputs = getattr(network, "inputs", None) or ()
     shapes = [tuple(each.shape[1:]) for each in inputs]
     if any("token_ids" in each.name for each in inputs):
-        raise UserError(f"{source} takes text, and the data is images.")
+        raise UserError(
+            f"{source} takes text, and these inputs are images. For text, give it to a run as "
+            "`backbone`, or build an encoder on it for kc.CapsuleModel."
+        )
     if len(shapes) != 1 or len(shapes[0]) != 3 or shapes[0][-1] not in (1, 3):
         raise UserError(
             f"{source} takes inputs of the shape {shapes or 'unknown'}. A backbone must take one "

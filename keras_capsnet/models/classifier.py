@@ -383,13 +383,14 @@ class Classifier(_compat.ReplicaSafeModel):
         fitted = self._calibration
         if fitted is None or fitted.fitted_to is None:
             return fitted
-        return fitted if math.isclose(fitted.fitted_to, self._weight_sum(), rel_tol=1e-9) else None
+        return fitted if math.isclose(fitted.fitted_to, self.weight_sum(), rel_tol=1e-9) else None
 
     @calibration.setter
     def calibration(self, fitted: Calibration | None) -> None:
-        self._calibration = fitted and dataclasses.replace(fitted, fitted_to=self._weight_sum())
+        self._calibration = fitted and dataclasses.replace(fitted, fitted_to=self.weight_sum())
 
-    def _weight_sum(self) -> float:
+    def weight_sum(self) -> float:
+        """Return a number that changes whenever the weights do."""
         return float(sum(np.abs(weight).sum(dtype="float64") for weight in self.get_weights()))
 
     def calibrate(self, x: Any, y: Any = None) -> None:

@@ -38,6 +38,9 @@ class TargetScale(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "trainable": self.trainable}
+
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class Regressor(Classifier):

@@ -18,8 +18,9 @@ from keras_capsnet.utils.aliases import Tensor
 
 log = logging.getLogger(__name__)
 
-#: What a graph is for: "this machine", any "cpu", or a "converter" to another format.
-Target = Literal["this machine", "cpu", "converter"]
+#: What a graph is for: "this machine", any "cpu", a "converter" to another format, or
+#: one to "whole numbers".
+Target = Literal["this machine", "cpu", "converter", "whole numbers"]
 
 _target: ContextVar[Target] = ContextVar("target", default="this machine")
 _wants_stock_ops = ContextVar("wants_stock_ops", default=False)
@@ -126,7 +127,12 @@ def serves_one(x: Tensor) -> bool:
 
 def for_converter() -> bool:
     """Return whether the graph will leave TensorFlow, and so must hold the plainest ops."""
-    return _target.get() == "converter"
+    return _target.get() in ("converter", "whole numbers")
+
+
+def for_whole_numbers() -> bool:
+    """Return whether the graph will be rounded to int8, in which LiteRT has fewer ops."""
+    return _target.get() == "whole numbers"
 
 
 @contextmanager

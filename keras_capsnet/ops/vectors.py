@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_capsnet.ops.device import for_whole_numbers
 from keras_capsnet.utils.aliases import Tensor
 
 # Keeps the slope of the square root finite at zero. It only affects lengths under 1e-10.
@@ -45,11 +46,20 @@ def _rescale(s: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     return scale, t, ops.sum(t * t, axis, keepdims=True) + _TINY
 
 
+def _root(t: Tensor, squared: Tensor, axis: int) -> Tensor:
+    """Return |t|. In whole numbers, LiteRT may lack a square root, but can normalise vectors."""
+    if not for_whole_numbers():
+        return ops.sqrt(squared)
+    import tensorflow as tf
+
+    return ops.sum(t * tf.math.l2_normalize(t, axis), axis, keepdims=True)
+
+
 def length(v: Tensor, axis: int = -1) -> Tensor:
     """Return the Euclidean length along `axis`, in float32 or wider."""
-    scale, _, squared = _rescale(widen(v), axis)
+    scale, t, squared = _rescale(widen(v), axis)
     largest = float(np.finfo(dtype_of(scale)).max)
-    return ops.squeeze(ops.minimum(scale * ops.sqrt(squared), largest), axis)
+    return ops.squeeze(ops.minimum(scale * _root(t, squared, axis), largest), axis)
 
 
 def digamma(x: Tensor) -> Tensor:
@@ -87,7 +97,7 @@ def squash(v: Tensor, axis: int = -1) -> Tensor:
         return keras.layers.Lambda(squash, v.shape[1:], arguments={"axis": axis}, dtype=dtype)(v)
     v = ops.convert_to_tensor(v)
     scale, t, squared = _rescale(widen(v), axis)
-    y = t * (ops.sqrt(squared) / (square(1.0 / scale) + squared))
+    y = t * (_root(t, squared, axis) / (square(1.0 / scale) + squared))
     return ops.cast(y, dtype_of(v)) if keras.backend.is_float_dtype(v.dtype) else y
 
 

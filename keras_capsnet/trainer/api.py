@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from keras_capsnet import _compat
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
 from keras_capsnet.models.contract import InputContract
@@ -126,7 +127,7 @@ def predict(
     Args:
         run: As for that command. A model, or what `open_run` returns, is not read again each time.
         inputs: A file or a folder, or a list of those. Or an array of samples, as a data set would
-            hold them. For a model of text or DNA, also a list of strings.
+            hold them, except for a segmenter. For a model of text or DNA, also a list of strings.
         all_scores: Whether to add each class's score, and any probabilities.
         to: The folder that gets a segmenter's masks.
         bit_depth: The bits in use in 16-bit files, if not those that the model was trained on.
@@ -140,12 +141,12 @@ def predict(
     else:
         origin = _path_of(run)
         model = run.model if isinstance(run, Run) else load_predictor(origin)
-    own = model.contract
-    model.contract = own.with_bit_depth(Request(bit_depth=bit_depth).get("bit_depth"))
-    try:
-        return as_frame(predicted_rows(model, origin, inputs, Path(to) if to else None, all_scores))
-    finally:
-        model.contract = own
+    if bit_depth:
+        model = _compat.sharing_weights(model)  # The caller's model stays as it is.
+        model.contract = model.contract.with_bit_depth(
+            Request(bit_depth=bit_depth).get("bit_depth")
+        )
+    return as_frame(predicted_rows(model, origin, inputs, Path(to) if to else None, all_scores))
 
 
 def serve(run: AnyPath | Run, *, port: int = 8501, host: str = "127.0.0.1") -> None:

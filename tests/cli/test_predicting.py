@@ -35,8 +35,13 @@ def test_an_array_is_prepared_as_its_files_are(trained, tmp_path):
     expected = kc.predict(model, tmp_path)["score"]
     for x in (np.array(large), np.array(large) / 255):
         np.testing.assert_allclose(kc.predict(model, x)["score"], expected, atol=1e-3)
-    with pytest.raises(UserError, match="first axis of samples"):
-        kc.predict(model, np.zeros((28, 28, 1)))
+    dark = np.array(large) // 128
+    alone, beside = (kc.predict(model, x)["score"][0] for x in (dark, [dark[0], large[0]]))
+    assert alone == beside
+    for shape in ((28, 28, 1), (40, 40, 3), (64, 64)):
+        with pytest.raises(UserError, match="first axis of samples"):
+            kc.predict(model, np.zeros(shape))
+    assert kc.predict(model, tmp_path.glob("*.png"), bit_depth=12).shape == (3, 3)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +58,8 @@ def test_an_export_is_evaluated_and_predicts_by_its_own_contract(cli, trained, t
     np.testing.assert_allclose(theirs.filter(like="score"), ours.filter(like="score"), atol=1e-3)
     assert "Give --dataset" in cli("evaluate", alone, status=2).err
     assert "only evaluate and predict" in cli("report", alone, status=2).err
+    cli("export", "compact:mnist", "--to", run / name)
+    assert "not an export of its run's model" in cli("evaluate", run / name, status=2).err
     (tmp_path / name).write_bytes(b"cut short")
     assert "damaged" in cli("predict", alone, trained.data, status=2).err
 

@@ -43,10 +43,21 @@ def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(train_help
 
 @pytest.mark.parametrize("baseline", [False, True])
 @pytest.mark.parametrize("name", PRESETS)
-def test_a_request_resolves_to_a_value_for_every_field(name, baseline, begin, digits, rng):
+def test_a_request_resolves_to_a_value_for_every_field(
+    name, baseline, begin, digits, rng, tmp_path
+):
     small = {"conv_filters": 2, "primary_types": 1, "no_decoder": True, "baseline": baseline}
     shape = {"signal": (50, 2), "bands": (9, 9, 6), "volume": (8, 8, 8, 1)}.get(name)
     data = (rng.normal(size=(20, *shape)) if shape else digits[0][:20], np.arange(20) % 4)
+    if name in ("text", "sequence"):
+        tokens = (
+            ["AC", "GT", "CA"]
+            if name == "sequence"
+            else ["to ", "be ", "or ", "not ", "so ", "it "]
+        )
+        rows = (f"{''.join(rng.choice(tokens, 8))},{label}" for label in data[1])
+        (data := tmp_path / "t.csv").write_text("\n".join(["x,label", *rows]))
+        small["ignore_groups"] = True
     run, preset = begin(data, preset=name, **small), PRESETS[name]
     assert None not in run.recipe.fields().values()
     assert run.recipe.data.scene == preset.data.scene

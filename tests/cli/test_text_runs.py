@@ -83,6 +83,8 @@ def test_a_text_that_is_cut_or_foreign_is_named(cli, run, tmp_path):
 
 def test_python_takes_strings(run):
     assert kc.predict(run, NEW)["label"].tolist() == ["good", "bad"]
+    with pytest.raises(UserError, match="No such file"):
+        kc.predict(run, ["mistyped.txt"])
 
 
 def test_the_page_shows_the_mistakes(cli, run, tmp_path):

@@ -268,7 +268,12 @@ def test_toom_cook_stays_on_the_cpu_of_any_server(paper):
     functions = meta_graph(paper[1]).graph_def.library.function
     pinned = [n.op for f in functions for n in f.node_def if "CPU" in n.device and "MatMul" in n.op]
     assert len(pinned) > 4
-    for function in (f for f in functions if "cond_true" in f.signature.name):
+    # The branch of a lone sample has no Toom-Cook. It is the one that goes on to route.
+    branches = [f for f in functions if "cond_true" in f.signature.name]
+    (lone,) = (f for f in branches if any("class_capsules" in node.name for node in f.node_def))
+    branches.remove(lone)
+    assert branches
+    for function in branches:
         assert all("CPU" in node.device for node in function.node_def if "MatMul" in node.op)
 
 

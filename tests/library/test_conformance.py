@@ -15,9 +15,11 @@ from reference import relative_error
 import keras_capsnet as kc
 from keras_capsnet import initializers, metrics, optimizers, schedules
 from keras_capsnet.layers import feature_conv, normalization
+from keras_capsnet.layers.known_tokens import KnownTokens
 from keras_capsnet.layers.reshaping import AsChannels, Join, ShapeAndSize, Slopes
 from keras_capsnet.models.capsnet import Readout
 from keras_capsnet.models.deepcaps import CapsuleCell
+from keras_capsnet.models.regressor import TargetScale
 
 WEIGHT_OPTIONS = {
     "kernel_initializer": "he_normal",
@@ -93,6 +95,7 @@ CASES = {
         (3, 2, 2, 4),
         {"num_capsule": 3, "dim_capsule": 5, "kernel_size": 3, "strides": 2},
     ),
+    "target-scale": Case(TargetScale, (3,)),
     "as-channels": Case(AsChannels, (3, 2, 2, 4)),
     "slopes": Case(Slopes, (7, 2), {"fold": 2}),
     "shape-and-size": Case(ShapeAndSize, (7, 2), {"fold": 2}),
@@ -127,6 +130,8 @@ OTHERS = {
         "labeller": keras.Sequential([keras.Input((4, 4, 1)), keras.layers.Dense(2)]),
         "margin": 8,
     },
+    kc.Regressor: {"estimator": small(kc.CapsuleLayer(3, 4)), "class_names": ["age"]},
+    KnownTokens: {"tokens": 9, "rate": 0.2},
     metrics.ObjectAccuracy: {"name": "each"},
     metrics.OnLabelRows: {"metric": "AUC"},
     optimizers.FusedAdam: {"weight_decay": 0.1},

@@ -189,7 +189,7 @@ def test_scaled_pixels_in_a_model_of_raw_ones_are_refused(as_dataset):
 def test_overshoot_and_real_targets_get_their_own_advice(as_dataset):
     model, (x, y) = tiny.model(decoder=False), tiny.data()
     model.compile(run_eagerly=True)
-    for data, advice in [((1.26 * x - 0.11, y), "clip the input"), ((x, y + 0.5), "Dense head")]:
+    for data, advice in [((1.26 * x - 0.11, y), "clip the input"), ((x, y + 0.5), "kc.Regressor")]:
         with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=advice) as caught:
             model.evaluate(
                 *([tf.data.Dataset.from_tensors(data)] if as_dataset else data), verbose=0

@@ -34,7 +34,7 @@ from keras_capsnet.trainer.evaluation.scoring import (
 from keras_capsnet.trainer.opening import LAYOUT_FLAGS, open_dataset, require_at_hand
 from keras_capsnet.trainer.request import TABLE_FLAGS, Request
 from keras_capsnet.trainer.runs.folder import Run
-from keras_capsnet.trainer.runs.loading import is_export
+from keras_capsnet.trainer.runs.loading import is_export, require_runs_own
 from keras_capsnet.trainer.runs.provenance import record_of, trained_on
 from keras_capsnet.trainer.tasks import task_of, task_of_model
 
@@ -78,6 +78,8 @@ def held_out(
     paths: Sequence[Path], models: Sequence[Classifier], request: Request, distort: bool = False
 ) -> HeldOut:
     """Return what to test the models at `paths` on. `request` may name other data."""
+    for path in paths:
+        require_runs_own(path)
     runs = [Run.holding(path) for path in paths]
     test = _own_test(runs, request) or _other_test(paths[0], runs, models[0], request, distort)
     if test.fold_scores is not None and any(map(is_export, paths)):

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from keras_capsnet.errors import UserError
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.contract import InputContract
+from keras_capsnet.preprocessing import preprocessor_for
 from keras_capsnet.trainer.evaluation.new_files import find_samples
 from keras_capsnet.trainer.runs.provenance import data_folders_of
 from keras_capsnet.trainer.tasks import task_of_model
@@ -20,9 +23,13 @@ def predicted_rows(
     model: Classifier, origin: Path | None, inputs: Any, to: Path | None, all_scores: bool
 ) -> Iterator[list[str]]:
     """Yield a header and the answers, for paths, an array or texts. The model is from `origin`."""
-    paths = _paths_in(inputs, takes_texts=bool(model.contract.vocabulary))
+    given = _listed(inputs)
+    paths = _paths_in(given, model.contract) if given is not None else [Path(inputs).expanduser()]
     if paths is None:
-        new = np.asarray(inputs, object if model.contract.vocabulary else None)
+        try:
+            new = np.asarray(given, object if model.contract.vocabulary else None)
+        except ValueError:
+            raise UserError("The samples of one call must have one shape.") from None
         return task_of_model(model).predict(model, new, PredictOptions((), to, all_scores))
     files = find_samples(paths, model.contract)
     if to:
@@ -30,13 +37,21 @@ def predicted_rows(
     return task_of_model(model).predict(model, files, PredictOptions(paths, to, all_scores))
 
 
-def _paths_in(inputs: Any, takes_texts: bool) -> list[Path] | None:
-    """For a model of text, a list of strings is texts, unless each names a file or a folder."""
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+def _listed(inputs: Any) -> Any:
+    """Return several inputs as a list or an array, and `None` for one path."""
+    if isinstance(inputs, str | os.PathLike):
+        return None
+    if not isinstance(inputs, Iterable):
+        raise UserError(f"Expected paths, an array or a list of samples, not {type(inputs)}.")
+    return np.asarray(inputs) if hasattr(inputs, "__array__") else list(inputs)
+
+
+def _paths_in(given: Any, contract: InputContract) -> list[Path] | None:
+    """For a model of text, strings are texts, unless each has the ending of a file of texts."""
     if not (len(given) and all(isinstance(each, str | os.PathLike) for each in given)):
         return None
-    are_strings = given is inputs and all(isinstance(each, str) for each in given)
-    if takes_texts and are_strings and not all(map(os.path.exists, given)):
+    is_sample = preprocessor_for(contract).is_sample
+    if contract.vocabulary and any(isinstance(x, str) and not is_sample(Path(x)) for x in given):
         return None
     return [Path(each).expanduser() for each in given]
 

@@ -42,9 +42,10 @@ def local(path: Path) -> Path:
     # The Hub's cache holds links to nameless files, and must not get a report.
     folder = huggingface_hub.cached_assets_path("keras-capsnet", user, snapshot.name) / model
     if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as draft, suppress(FileExistsError):
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
             for file in filter(Path.exists, map(snapshot.joinpath, _FILES)):
                 Path(draft, model).mkdir(exist_ok=True)
                 shutil.copyfile(file, Path(draft, model, file.name))
-            Path(draft, model).rename(folder)
+            with suppress(OSError):  # Another process may have been faster.
+                Path(draft, model).rename(folder)
     return folder if (folder / "config.json").exists() else folder / "model.keras"

@@ -1,5 +1,6 @@
 """The model at a path: of a run folder, a `.keras` file, or a name such as compact:mnist."""
 
+import math
 from pathlib import Path
 
 import keras
@@ -24,7 +25,14 @@ def load_model(path: Path) -> Classifier:
 
 def load_predictor(path: Path) -> Classifier:
     """As `load_model`, but the file may be an export for ONNX or LiteRT, which can only answer."""
-    return read_export(path) if is_export(path) else load_model(path)
+    return read_export(path)[0] if is_export(path) else load_model(path)
+
+
+def require_runs_own(path: Path) -> None:
+    """Raise for an export in a run's folder, unless the run's record speaks for its weights."""
+    run = Run.holding(path) if is_export(path) else None
+    if run and not math.isclose(read_export(path)[1], run.model.weight_sum(), rel_tol=1e-9):
+        raise UserError(f"{path} is not an export of its run's model. Export it again, or move it.")
 
 
 def is_export(path: Path) -> bool:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 import uvicorn
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 #: The most bytes of a request's body.
 MAX_BODY_BYTES = 32 * 2**20
 # Each request that is being answered may hold an image at full size. Others wait with their bodies.
-_MOST_THREADS, _MOST_CONNECTIONS = 4, 256
+_MOST_THREADS, _MOST_CONNECTIONS = 4, 128
 
 
 def serve(name: str, model: Classifier, saved: Path | None, host: str, port: int) -> None:
@@ -42,7 +43,7 @@ def serve(name: str, model: Classifier, saved: Path | None, host: str, port: int
         with tempfile.TemporaryDirectory() as folder:
             servable = Servable(name, saved or export_saved_model(model, folder))
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        log.info(f"Try it at {url}/\nClients post to {url}/v1/models/{name}:predict")
+        log.info(f"Try it at {url}/\nClients post to {url}/v1/models/{quote(name)}:predict")
         options = {"log_level": "warning", "limit_concurrency": _MOST_CONNECTIONS}
         uvicorn.Server(uvicorn.Config(application(servable, model), **options)).run([listener])
 

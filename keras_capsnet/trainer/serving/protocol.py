@@ -117,7 +117,8 @@ def _bytes(value: Any) -> bytes:
     try:
         if isinstance(value, str):
             return value.encode()
-        return base64.b64decode(re.sub(r"\s", "", value["b64"]) + "==", validate=False)
+        text = re.sub(r"\s|=*\s*\Z", "", value["b64"])
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except (TypeError, LookupError, ValueError):
         raise UserError(f'Expected a string, or {{"b64": "…"}}: {reprlib.repr(value)}') from None
 

@@ -23,7 +23,7 @@ from keras_capsnet.preprocessing.formats.images import Unreadable
 from keras_capsnet.preprocessing.formats.tiff import is_stack
 from keras_capsnet.recipe.kinds import SAMPLE
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
-from keras_capsnet.recipe.presets import ARRAY_PRESETS, RECIPES
+from keras_capsnet.recipe.presets import ARRAY_PRESETS, RECIPES, TEXT_PRESETS
 from keras_capsnet.trainer.data.duplicates import Marks
 from keras_capsnet.trainer.data.inputs.base import Inputs, Reader, in_threads
 from keras_capsnet.trainer.data.manifest import Manifest
@@ -76,7 +76,9 @@ class ImageInputs(Inputs):
         own_size = self.usual_size(contract) or _PHOTO_SIZE
         is_small = max(own_size) <= _LARGEST_KEPT
         name = chosen.preset or _default_preset(request, is_small, base)
-        if name in ARRAY_PRESETS or (base is not None and base.contract.kind != self.kind):
+        if name in {*ARRAY_PRESETS, *TEXT_PRESETS} or (
+            base is not None and base.contract.kind != self.kind
+        ):
             raise UserError(
                 f"{chosen.source} is not for plain images, and the data was read as those. If it "
                 "holds something else, pass `kind=signal` or `kind=volume`."
