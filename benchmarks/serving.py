@@ -2,7 +2,7 @@
 
     python benchmarks/serving.py [RUN] [--clients 16] [--seconds 60]
 
-RUN is a model of images. The clients share the machine with the server, so leave it idle otherwise.
+Each sends a digit. The clients share the machine with the server, so leave it idle otherwise.
 """
 
 import argparse
@@ -15,10 +15,13 @@ import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
 from PIL import Image
+
+DIGITS = Path(__file__).parents[1] / "keras_capsnet" / "data" / "mnist_sample.npz"
 
 
 def body_of(content: bytes) -> str:
@@ -29,8 +32,7 @@ def body_of(content: bytes) -> str:
 def client(port: int, path: str, end: float, number: int) -> list[tuple[bool, int, float]]:
     """Return for each request whether it was good, its status and its seconds."""
     file = io.BytesIO()
-    noise = np.random.default_rng(number).integers(256, size=(28, 28), dtype="uint8")
-    Image.fromarray(noise).save(file, "PNG")
+    Image.fromarray(np.load(DIGITS)["x_test"][number]).save(file, "PNG")
     good, bad = body_of(file.getvalue()), body_of(file.getvalue()[:100])
     connection = http.client.HTTPConnection("127.0.0.1", port)
     found = []

@@ -109,6 +109,13 @@ def load_into_session(session: Any, folder: str) -> Any:
     return SavedModelLoader(folder).load(session, ["serve"])
 
 
+def session_function(session: Any, feed: str, fetches: list[str]) -> Any:
+    """Return a function for `session.run`, which takes 0.1 s to word each error that it raises."""
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    return session._make_callable_from_options(CallableOptions(feed=[feed], fetch=fetches))
+
+
 def has_onednn() -> bool:
     """Return whether TensorFlow uses oneDNN. It decides by processor, and tells only in its log."""
     from tensorflow.python.util import _pywrap_util_port

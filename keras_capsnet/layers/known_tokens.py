@@ -12,10 +12,10 @@ from keras_capsnet.utils.aliases import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="keras_capsnet")
 class KnownTokens(keras.layers.Layer):
-    """Turns each token that training has less than twice into the unknown one, which is 1.
+    """Hides each token that training has less than twice, by giving it the number `tokens`.
 
     So the model of a fold knows no word of its test. In training, it also hides a `rate` of all
-    tokens in that way, which teaches the model what to do without one. Padding is 0, and stays.
+    tokens, which teaches the model what to do without one. Padding is 0, and stays.
     """
 
     def __init__(self, tokens: int, rate: float, **kwargs: Any) -> None:
@@ -41,7 +41,7 @@ class KnownTokens(keras.layers.Layer):
         is_known = ops.take(self.counts, numbers) >= fewest
         if training:
             is_known &= keras.random.uniform(ops.shape(inputs), seed=self.seeds) >= self.rate
-        return ops.where(is_known, numbers, ops.minimum(numbers, 1))
+        return ops.where(is_known, numbers, self.tokens * ops.minimum(numbers, 1))
 
     def compute_output_spec(self, inputs: Tensor, training: bool = False) -> Tensor:
         return keras.KerasTensor(inputs.shape, "int32")

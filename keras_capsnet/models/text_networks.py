@@ -1,6 +1,6 @@
 """The networks for token numbers: our two presets, and the stem that a pretrained encoder makes.
 
-Their `value_range` runs from 0 to the last token's number. 0 is padding, and 1 an unknown token.
+Their `value_range` runs from 0 to the last token's number. 0 is padding.
 """
 
 import math
@@ -67,7 +67,7 @@ def _embedded(
     tokens = keras.Input(shape)
     known = KnownTokens(count, rate=0.1)(tokens)
     start = keras.initializers.RandomNormal(stddev=0.1)
-    x = keras.layers.Embedding(count, dim, start, dtype=dtype)(known)
+    x = keras.layers.Embedding(count + 1, dim, start, dtype=dtype)(known)
     return tokens, x * _is_written(tokens)
 
 

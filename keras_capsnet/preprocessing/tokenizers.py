@@ -111,7 +111,7 @@ def _pieces_of(words: Tensor, vocabulary: tuple[str, ...]) -> Tensor:
         lambda starts, *_: tf.reduce_any(starts < lengths),
         step,
         (tf.where(is_long, lengths, 0), tf.zeros((tf.size(words), 0), "int32"), is_long),
-        shape_invariants=[tf.TensorShape([None] * rank) for rank in (1, 2, 1)],
+        shape_invariants=tuple(tf.TensorShape([None] * rank) for rank in (1, 2, 1)),
     )
     unknown = tf.where(is_lost, vocabulary.index(UNKNOWN), -1)
     pieces = tf.concat([unknown[:, None], tf.where(is_lost[:, None], -1, pieces)], axis=1)

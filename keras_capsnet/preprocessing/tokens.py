@@ -38,8 +38,9 @@ class Tokens(Signals):
         return stored[..., 0]
 
     def model_input(self, stored: Shape) -> dict[str, Any]:
-        tokens = len(self.contract.vocabulary)
-        return {"input_shape": stored[:1], **({"value_range": (0, tokens - 1)} if tokens else {})}
+        last = len(self.contract.vocabulary) - 1
+        bounds = (0, last) if last > 0 else self.contract.value_range
+        return {"input_shape": stored[:1], "value_range": bounds}
 
     def request_spec(self) -> tf.TensorSpec:
         return tf.TensorSpec((None, *self.contract.shape), name="images")

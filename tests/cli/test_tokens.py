@@ -49,6 +49,12 @@ def test_training_predict_evaluate_and_the_export_take_the_same_numbers(cli, tmp
 
 
 @pytest.mark.long
+def test_the_preset_for_text_takes_token_numbers(tmp_path):
+    run = kc.train((X, Y), preset="text", conv_filters=8, out=tmp_path, learning_rate=0.01)
+    assert run.metrics["test_accuracy"] == 1 and run.model.value_range == (0, 49)
+
+
+@pytest.mark.long
 def test_capsules_on_a_table_of_tokens_have_a_report_and_resume(tmp_path):
     header = ",".join([*(f"w{i}" for i in range(16)), "label"])
     np.savetxt(tmp_path / "t.csv", np.c_[X, Y], "%d", ",", header=header, comments="")

@@ -6,6 +6,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
@@ -123,7 +124,7 @@ def test_a_folds_model_takes_a_word_that_it_has_not_trained_on_for_unknown():
     model = kc.CapsNet.from_preset("text", input_shape=(3,), value_range=(0, 9), conv_filters=4)
     (layer,) = model.unadapted_layers()
     layer.adapt([np.array([[2, 3, 0], [2, 3, 4]])])
-    scores = model.predict_on_batch(np.array([[2, 1, 0], [2, 4, 0], [2, 9, 0], [2, 3, 0]]))
+    scores = model.predict_on_batch(np.array([[2, 5, 0], [2, 4, 0], [2, 9, 0], [2, 3, 0]]))
     assert np.allclose(scores[0], scores[1:3]) and not np.allclose(scores[0], scores[3], atol=1e-7)
 
 
@@ -150,7 +151,8 @@ def test_any_language_has_tokens_however_its_accents_are_stored(text, tokens):
 def test_word_pieces_take_the_longest_start():
     vocabulary = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "un", "una", "##ble", "##b", "cafe", "!")
     reader = preprocessor_for(InputContract((6, 1), None, kind="text", vocabulary=vocabulary))
-    found = reader.encoded(["Unable CAFÉ", "unx!", "", "! ! ! ! !"]).numpy().tolist()
+    graph = tf.function(reader.encoded, [tf.TensorSpec((None,), tf.string)], autograph=False)
+    found = graph(tf.constant(["Unable CAFÉ", "unx!", "", "! ! ! ! !"])).numpy().tolist()
     assert found == [[2, 5, 6, 8, 3, 0], [2, 1, 9, 3, 0, 0], [2, 3, 0, 0, 0, 0], [2, 9, 9, 9, 9, 3]]
 
 

@@ -40,6 +40,7 @@ def serve(name: str, model: Classifier, saved: Path | None, host: str, port: int
     except (OSError, OverflowError) as error:
         raise UserError(f"Cannot listen on port {port} of {host}: {error}") from None
     with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a reply waits 40 ms.
         with tempfile.TemporaryDirectory() as folder:
             servable = Servable(name, saved or export_saved_model(model, folder))
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -28,6 +28,11 @@ class Servable:
         with tf.Graph().as_default():
             self._session = tf.compat.v1.Session()
             self._signatures = _compat.load_into_session(self._session, str(folder)).signature_def
+        self._functions = {
+            name: _compat.session_function(self._session, fed.name, _names(each.outputs))
+            for name, each in self._signatures.items()
+            for fed in each.inputs.values()
+        }
 
     def status(self) -> dict[str, Any]:
         status = {"error_code": "OK", "error_message": ""}
@@ -48,14 +53,15 @@ class Servable:
         """Return the answer to a request, or raise a `UserError`."""
         request = _parsed(body)
         name = request.get("signature_name", "") or "serving_default"
-        if not isinstance(name, str) or name not in self._signatures or name.startswith("__"):
+        if not isinstance(name, str) or name not in self._functions:
             raise UserError(f'Serving signature name: "{name}" not found in signature def')
         signature = self._signatures[name]
         ((key, fed),) = signature.inputs.items()
         batch = _tensor(_values(request, key), tf.as_dtype(fed.dtype))
-        fetched = {name: output.name for name, output in signature.outputs.items()}
         try:
-            outputs = self._session.run(fetched, {fed.name: batch})
+            outputs = dict(
+                zip(sorted(signature.outputs), self._functions[name](batch), strict=True)
+            )
         except (tf.errors.InvalidArgumentError, ValueError) as error:
             raise UserError(_reason(error)) from None
         columns = {name: _listed(values) for name, values in outputs.items()}
@@ -65,6 +71,10 @@ class Servable:
             return {"outputs": columns}
         rows = zip(*columns.values(), strict=True)
         return {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
+
+
+def _names(outputs: Mapping[str, Any]) -> list[str]:
+    return [outputs[key].name for key in sorted(outputs)]
 
 
 def _parsed(body: bytes) -> Mapping[str, Any]:

@@ -61,7 +61,7 @@ def resolve(request: Request) -> Job:
     build = request.build or (imported("model", chosen.model) if chosen.model else None)
     build = with_flags(build, request) if build else None
     manifest = requested(request)
-    if build and takes_tokens(build, manifest):
+    if takes_tokens(build, chosen.preset, manifest):
         if manifest.shared("kind") != "signal":  # Sixteen tokens would make a square.
             request = request.with_flags(kind="signal")
             manifest = requested(request)

@@ -20,11 +20,17 @@ class TokenInputs(ArrayInputs):
     kind_flag = "signal"
 
     def choose(self, request: Request, base: CapsNet | None) -> tuple[Recipe, InputContract]:
-        unused = (*AUGMENTATIONS, "preset", "image_size", "channels", "bit_depth", "window")
-        request.refuse("Token numbers reach the `Embedding` untouched: drop", *unused)
-        preset = replace(request.base or RECIPES["own"], augment=AugmentRecipe(shift=0))
-        shape = (int(self._sizes.max()), 1)
-        return preset.replace(preset="own"), InputContract(shape, None, kind=self.kind)
+        unused = (*AUGMENTATIONS, "image_size", "channels", "bit_depth", "window")
+        name = "own" if request.recipe.model.model else "text"
+        request.refuse(
+            "Token numbers reach the `Embedding` untouched: drop",
+            *unused,
+            *["preset"] * (name == "own"),
+        )
+        preset = replace(request.base or RECIPES[name], augment=AugmentRecipe(shift=0))
+        highest = max(each.values().max() for each in self._recordings)
+        contract = InputContract((int(self._sizes.max()), 1), (0, int(highest)), kind=self.kind)
+        return preset.replace(preset=name), contract
 
     def require_suited(self, contract: InputContract) -> None:
         length = contract.shape[0] or self._sizes.max()
