@@ -335,7 +335,9 @@ def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path, rng):
 
 @pytest.mark.long
 def test_a_backbone_has_a_baseline_of_its_size(photos, cli, tmp_path):
-    flags = [*photos.flags, "--baseline", "--fine-tune", "--fine-tune-epochs", 1]
+    at = photos.flags.index("--routings")  # A plain CNN refuses it.
+    flags = [*photos.flags[:at], *photos.flags[at + 2 :], "--baseline", "--fine-tune"]
+    flags += ["--fine-tune-epochs", 1]
     cli(*flags, "--folds", 2, "--out", tmp_path)
     run, capsules = kc.open_run(tmp_path), kc.CapsNet.from_backbone(photos.backbone, 3)
     assert isinstance(run.model, kc.Baseline) and run.metrics["test_accuracy"] > 0.9

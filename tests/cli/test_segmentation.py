@@ -52,7 +52,7 @@ def test_images_from_the_files_to_the_exports(images, cli, tmp_path, rng):
     test = run.metrics["test"]
     assert test["dice"] > 0.8
     assert cli("evaluate", run.path, "--json").json()["dice"] == test["dice"]
-    assert run.report_file.read_text().count("case's answer") == 3
+    assert run.report_file.read_text().count("truth, answer and errors") == 3
 
     x, mask = case(rng, (37, 51))
     Image.fromarray(x).save(tmp_path / "new.bmp")

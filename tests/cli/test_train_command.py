@@ -140,12 +140,13 @@ def test_fine_tuning_on_new_classes(cli, trained, write_digit_folders, tmp_path)
 @pytest.mark.long
 def test_several_labels_from_a_csv(cli, tiny, tmp_path, rng):
     lines = ["file,labels"]
+    (tmp_path / "images").mkdir()
     for i in range(120):
         lit = rng.random(3) < 0.5
         Image.fromarray(rng.integers(128, 256, (12, 12, 3), "uint8") * lit).save(
-            tmp_path / f"{i}.png"
+            tmp_path / f"images/{i}.png"
         )
-        lines.append(f"{i}.png,{';'.join(np.array(['red', 'green', 'blue'])[lit])}")
+        lines.append(f"images/{i}.png,{';'.join(np.array(['red', 'green', 'blue'])[lit])}")
     (tmp_path / "labels.csv").write_text("\n".join(lines))
     run, flags = tmp_path / "run", ["--epochs", 10, "--batch-size", 8, "--learning-rate", 0.01]
     cli("train", *tiny, "--dataset", tmp_path / "labels.csv", "--out", run, "--no-decoder", *flags)

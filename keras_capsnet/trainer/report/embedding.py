@@ -7,6 +7,7 @@ import warnings
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from PIL import Image
 
 from keras_capsnet.report.drawing import LARGEST_SIDE, as_image
@@ -27,6 +28,8 @@ def figure_url(figure: Figure) -> str:
             figure.savefig(content, format="svg", dpi=dpi, metadata={"Date": None})
             if content.tell() <= _FIGURE_BYTES or b"<image" not in content.getvalue():
                 break
+            for image in figure.findobj(AxesImage):  # With "none", it ignores the resolution.
+                image.set_interpolation(image.get_interpolation().replace("none", "nearest"))
     return data_url("image/svg+xml", content.getvalue())
 
 
