@@ -86,6 +86,19 @@ def test_phases_match_direct(seed, monkeypatch):
     assert max(errors(random_case(seed), "auto")) < 1e-5
 
 
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize(("taps", "stride"), [(13, 1), (14, 1), (15, 2), (27, 3), (41, 1)])
+def test_a_wide_kernel_in_parts_matches_the_whole(taps, stride, padding):
+    case = ((2, 4, 46, 3), (3, taps, 3, 2), (1, stride), padding)
+    assert max(errors(case, "direct")) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "taps", "stride"), [(1, 3, 1), (2, 3, 2), (4, 6, 1), (5, 15, 2)])
+def test_a_kernel_may_be_larger_than_the_image(size, taps, stride):
+    case = ((2, size, size, 3), (taps, taps, 3, 2), (stride, stride), "same")
+    assert max(errors(case, "direct")) < 1e-5
+
+
 def test_the_papers_shape_takes_19_products_an_axis():
     axis = Axis(20, 9, 2, "valid")
     assert (tiling(axis).products, tiling(axis).tiles) == (19, 1)

@@ -101,14 +101,19 @@ def test_a_volume_is_padded_as_keras_pads_it(taps, stride, rng):
 
 
 @pytest.mark.long
-def test_volumes_get_no_reference_kernel_with_avx2():
+def test_no_convolution_gets_a_reference_kernel_with_avx2():
     program = """
-import numpy as np, keras_capsnet as kc
+import numpy as np, tensorflow as tf, keras_capsnet as kc
 from keras_capsnet.ops.device import has_fast_bfloat16
 assert not has_fast_bfloat16()
 model = kc.CapsNet.from_preset("volume", routings=1)
 model.compile()
 model.train_on_batch(np.ones((2, 32, 32, 32, 1), "float32"), np.arange(2))
+for sizes, taps in [((40,), 14), ((40,), 31), ((20, 20), 15), ((2, 2), 3), ((2, 2, 2), 15)]:
+    layer = kc.PrimaryCap(8, 2, taps, 1, padding="same", algorithm="direct")
+    with tf.GradientTape() as tape:
+        capsules = layer(tf.ones((2, *sizes, 16)))
+    tape.gradient(capsules, layer.trainable_weights)
 """
     limits = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
     log = subprocess.check_output(

@@ -1,5 +1,6 @@
 """Ways to compute one convolution: the back end's own, by phases, by patches and by Toom-Cook."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -10,8 +11,11 @@ from keras_capsnet.ops.fast.choice import choose_convolution
 from keras_capsnet.ops.fast.toom_cook import toom_cook_conv
 from keras_capsnet.ops.geometry import Axis, gather_groups, pixel_numbers
 from keras_capsnet.ops.grids import Window
-from keras_capsnet.ops.vectors import dtype_of
+from keras_capsnet.ops.vectors import add_all, dtype_of
 from keras_capsnet.utils.aliases import Tensor
+
+# With more columns, oneDNN has only a reference kernel for the gradient.
+_MAX_COLUMNS = 13
 
 
 def convolve(
@@ -34,7 +38,7 @@ def convolve(
         row = convolve(ops.expand_dims(x, 1), kernel, (1, *strides), padding, algorithm, finish)
         return ops.squeeze(row, 1)
     if len(strides) == 3:
-        return finish(_of_volumes(x, kernel, Window(kernel.shape[:3], tuple(strides), padding)))
+        return finish(_by_back_end(x, kernel, tuple(strides), padding))
 
     *taps, _, filters = (1, *kernel.shape)[-4:]
     rows, columns = (Axis(x.shape[i + 1], taps[i], strides[i], padding) for i in (0, 1))
@@ -63,21 +67,41 @@ def _transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     return ops.transpose(x, order)
 
 
-def _of_volumes(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
-    """With AVX2, oneDNN has a fast gradient only for a 3-D convolution that does not pad."""
-    padding = window.padding
-    weights = ops.cast(kernel, dtype_of(x))
-    if padding == "same" and max(window.taps) > 1 and on_tensorflow() and on_cpu():
-        x = window.padded(x)
-        padding = "valid"
-    options = (window.strides, padding, "channels_last")
-    return on_two_or_more(lambda some: ops.conv(some, weights, *options), x)
-
-
 def _stock(images: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
-    weights = ops.reshape(ops.cast(kernel, dtype_of(images)), (1, *kernel.shape)[-4:])
-    options = ((axes[0].stride, axes[1].stride), axes[0].padding, "channels_last")
-    return on_two_or_more(lambda some: ops.conv(some, weights, *options), images)
+    weights = ops.reshape(kernel, (1, *kernel.shape)[-4:])
+    return _by_back_end(images, weights, (axes[0].stride, axes[1].stride), axes[0].padding)
+
+
+def _by_back_end(x: Tensor, kernel: Tensor, strides: tuple[int, ...], padding: str) -> Tensor:
+    """Use the back end's convolution, on shapes for which oneDNN has a fast gradient.
+
+    It has none for a wide kernel. With AVX2, it also has none for a padded volume, or for a
+    kernel that is larger than the input before its padding.
+    """
+    weights = ops.cast(kernel, dtype_of(x))
+    taps = tuple(kernel.shape[:-2])
+
+    def conv(x: Tensor, weights: Tensor, padding: str) -> Tensor:
+        options = (strides, padding, "channels_last")
+        return on_two_or_more(lambda some: ops.conv(some, weights, *options), x)
+
+    if not (on_tensorflow() and on_cpu()) or max(taps) == 1:
+        return conv(x, weights, padding)
+    is_wide = taps[-1] > _MAX_COLUMNS
+    overhangs = any(size and size < each for size, each in zip(x.shape[1:-1], taps, strict=True))
+    if padding == "same" and (is_wide or overhangs or len(taps) == 3):
+        x = Window(taps, strides, padding).padded(x)
+        padding = "valid"
+    if not is_wide:
+        return conv(x, weights, padding)
+
+    def part(first: int, end: int) -> Tensor:
+        under = x[..., first : end - taps[-1] or None, :]
+        return conv(under, weights[..., first:end, :, :], "valid")
+
+    count = math.ceil(taps[-1] / _MAX_COLUMNS)
+    edges = [taps[-1] * i // count for i in range(count + 1)]
+    return add_all(part(first, end) for first, end in itertools.pairwise(edges))
 
 
 def _by_stock(x: Tensor, kernel: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
