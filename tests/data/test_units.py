@@ -1,5 +1,7 @@
 """Sampling rates, spacings, axes and channels come from the files, and stay with the model."""
 
+from pathlib import Path
+
 import nibabel
 import numpy as np
 import pandas as pd
@@ -169,6 +171,30 @@ def test_a_spreadsheets_error_is_a_missing_value(names, row, tmp_path):
     data = prepared(tables(tmp_path, columns))
     assert data.contract.channel_names == tuple(names)
     assert data.contract.shape[0] == 100 - (row == 99 and names == "x")
+
+
+@pytest.mark.parametrize("column", ["file", "image_id", "id", "text"])
+def test_samples_that_are_listed_by_class_beside_measurements_are_no_steps(tmp_path, column):
+    cells = {
+        "file": [f"scan{i}.png" for i in range(120)],
+        "image_id": [f"scan{i}" for i in range(120)],
+        "id": range(1, 121),
+        "text": [f"the word {i} and then {i * 7}" for i in range(120)],
+    }[column]
+    for cell in cells if column != "text" else ():
+        pixels = np.random.default_rng(list(str(cell).encode())).integers(256, size=(6, 6))
+        Image.fromarray(pixels.astype("uint8")).save(tmp_path / Path(str(cell)).with_suffix(".png"))
+    table = pd.DataFrame({column: cells, "label": np.repeat(["a", "b"], 60), "age": noise(120)})
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    manifest = prepared(tmp_path).manifest
+    assert len(manifest) == 120
+    assert manifest.shared("kind") == ("text" if column == "text" else "picture")
+
+
+def test_a_clock_in_words_leaves_a_table_a_recording(tmp_path):
+    when = pd.date_range("2020-01-01", periods=1200, freq="s").strftime("%Y-%m-%dT%H:%M:%SZ")
+    step_table(tmp_path / "eeg.csv", when=when)
+    assert prepared(tmp_path, window=16).manifest.shared("kind") == "signal"
 
 
 def step_table(path, headings=("Fp1", "Fp2", "Cz"), **more):

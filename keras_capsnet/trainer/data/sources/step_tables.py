@@ -36,6 +36,8 @@ from keras_capsnet.trainer.data.sources.subjects import is_named_as_group, subje
 from keras_capsnet.trainer.data.sources.unused import with_unused
 
 _CHANNEL = re.compile(r"(?i)(ch|chan|channel|sensor|electrode|eeg|emg|lead)[ _]?0")
+_LETTER = re.compile(r"[^\W\d_]")
+_CLOCK = re.compile(r"\d:\d\d")
 
 # So many rows tell what a table is. A recording has at least a tenth of them.
 _TOP = 500
@@ -74,10 +76,11 @@ def read(place: Place) -> Manifest | None:
 def _paths(place: Place) -> list[Path]:
     """Return the tables, if their rows are steps."""
     flags = place.flags
-    paths = list(walk(place.path)) if place.path.is_dir() else [place.path]
-    paths = [path for path in paths if has_ending(path, TEXT) and not is_manifest(path)]
+    files = list(walk(place.path)) if place.path.is_dir() else [place.path]
+    paths = [path for path in files if has_ending(path, TEXT) and not is_manifest(path)]
     is_open = flags.kind in ("", "signal") and paths
-    return paths if is_open and _has_steps(paths[0], flags.window) else []
+    stems = {path.stem for path in files if not has_ending(path, TEXT)}
+    return paths if is_open and _has_steps(paths[0], flags.window, stems) else []
 
 
 def _read(place: Place, paths: list[Path]) -> Manifest | None:
@@ -107,20 +110,29 @@ def _read(place: Place, paths: list[Path]) -> Manifest | None:
     return _manifest(place, tables, marks, label)
 
 
-def _has_steps(path: Path, window: int) -> bool:
-    """Return whether a table's rows are steps, and not each a signal under headings t1, t2, …"""
+def _has_steps(path: Path, window: int, stems: set[str]) -> bool:
+    """Return whether a table's rows are steps, and not samples, nor signals under t1, t2, …"""
     try:
         columns = columns_in("\n".join(text_of(path).splitlines()[:_TOP]))
     except ValueError:
         return False
     sensors = {name: x for name, x in columns.items() if role_of(name, x) == "sensor"}
     x = np.array(list(sensors.values())).T
-    if len(x) < _TOP // 10:
+    if len(x) < _TOP // 10 or any(_holds_samples(*column, stems) for column in columns.items()):
         return False
     series = pd.Series([re.sub(r"-?\d[\d.,]*", "0", name) for name in sensors]).value_counts()
     steps = series[(series >= max(series.max(), 4)) & ~series.index.str.fullmatch(_CHANNEL)].sum()
     near, far = (np.nanmedian(np.abs(x[lag:] - x[:-lag])) for lag in (1, 20))
     return bool(steps < _FEWEST_STEPS or near < 0.6 * far or window > len(sensors))
+
+
+def _holds_samples(name: str, x: np.ndarray, stems: set[str]) -> bool:
+    """Return whether most rows have a text of their own, or the id of a file among the `stems`."""
+    cells = set(map(cell_of, x))
+    if x.dtype.kind == "f":
+        return len(cells & {stem.lstrip("0") for stem in stems}) > len(x) / 2
+    texts = [cell for cell in cells if _LETTER.search(cell) and not _CLOCK.search(cell)]
+    return len(texts) > len(x) / 2 and not TIME.search(name)
 
 
 def _label_column(place: Place, columns: Columns, marks: Sequence[str]) -> str | None:
