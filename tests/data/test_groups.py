@@ -199,6 +199,48 @@ def test_two_numbered_parts_that_cross_get_a_question(tmp_path, scheme):
         prepared(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "subjects"),
+    [
+        (lambda s, t, label: f"{FIRST_NAMES[s]}_{label[0]}{t + 1:02}", 4),
+        (lambda s, t, label: f"{FIRST_NAMES[s]}_{t}", 3),
+        (lambda s, t, label: f"{('front', 'left', 'top')[t % 3]}_{2 * s + t // 3 + 1}", 6),
+        (lambda s, t, label: f"{t + 1:02}_{FIRST_NAMES[s][:2]}", 8),
+        (lambda s, t, label: f"{s + 3:02}{'ab'[t % 2]}{t + 1:02}{label[0]}{'xy'[s % 2]}", 8),
+        (
+            lambda s, t, label: f"Ses0{s + 1}{'FM'[t % 2]}_{('imp', 'act')[s * t % 2]}{t}_{t % 2}",
+            5,
+        ),
+    ],
+)
+def test_a_subject_among_other_codes_gets_a_question_with_a_true_answer(tmp_path, name, subjects):
+    subject_of = {}
+    for label in ("joy", "fear"):
+        for s, t in np.ndindex(subjects, 6):
+            file = f"{label}/{name(s, t, label)}.png"
+            save(tmp_path / file)
+            subject_of[file] = (s, t // 3) if "front" in name(s, 0, label) else s
+    with pytest.raises(UserError, match="may name the subjects") as question:
+        prepared(tmp_path)
+
+    def finds_the_subjects(pattern):
+        manifest = prepared(tmp_path, pattern=pattern).manifest
+        pairs = set(zip(map(subject_of.get, manifest["name"]), manifest["group"], strict=True))
+        return len(pairs) == len(set(subject_of.values())) == len(set(manifest["group"]))
+
+    answers = re.findall(r"`pattern=(.*?)`", str(question.value))
+    assert sum(map(finds_the_subjects, answers)) == 1
+
+
+def test_a_letter_before_some_subjects_does_not_shift_the_other_parts(tmp_path):
+    subject_of = {}
+    for s, t, cell in np.ndindex(12, 5, 2):
+        name = f"{('ill', 'well')[s % 2]}/UID_{'H' * (s % 2)}{s // 2 + 1}_{t + 1}_{cell + 1}.png"
+        save(tmp_path / name)
+        subject_of[name] = s
+    assert_whole(prepared(tmp_path), subject_of)
+
+
 def test_a_number_behind_several_words_makes_groups(tmp_path):
     subject_of = {}
     for view in ("left", "right", "front"):

@@ -130,7 +130,7 @@ def test_masks(writer, rng, inputs, outline, pattern, masks):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"pattern": "{class}_*"}, r"only have \* and the fields {label}, {group}"),
+        ({"pattern": "{class}_*"}, r"only have \*, {} and the fields {label}, {group}"),
         ({"pattern": "{label_*"}, "only have"),
         ({"pattern": "{label}_*.jpg"}, "matches no file.*for example: cat_p0_1.png"),
         ({"pattern": "{case}_*"}, "needs {label}.*`masks`"),

@@ -47,7 +47,7 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
         return manifest
 
     groups = np.full(len(manifest), "", object)
-    chosen = []
+    chosen: list[Identifier] = []
     for _ in range(2):  # Those that are left may be named in another way.
         candidates = [_Candidate(x, manifest, groups == "") for x in found if x not in folds]
         candidates = [each for each in candidates if each.is_plausible()]
@@ -58,9 +58,33 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
         most = max(each.rows.sum() for each in candidates)
         best = _outermost([x for x in candidates if x.is_person or x.rows.sum() > most / 2])
         groups = np.where(groups == "", best.groups(), groups)
-        chosen.append(str(best.identifier))
+        chosen.append(best.identifier)
         manifest = _using(manifest, best.identifier)
-    return replace(manifest.assign(group=groups), grouped_by=" or ".join(chosen))
+    parts = [each for each in found if each.pattern]
+    if parts and not folds and all(each.is_last for each in chosen):
+        _refuse_a_grid(parts, manifest)
+    return replace(manifest.assign(group=groups), grouped_by=" or ".join(map(str, chosen)))
+
+
+def _refuse_a_grid(parts: list[Identifier], manifest: Manifest) -> None:
+    """Ask if three or four words each have the same count in each class, as in anna_1 and ben_1.
+
+    Those may be a few people with many takes, or a few views of many objects.
+    """
+    everyone = np.ones(len(manifest), bool)
+    *others, number = (_Candidate(each, manifest, everyone) for each in parts)
+    is_subject = number.is_tied or number.is_named or number.is_person
+    if is_subject or number.count < _MANY or not number.counts():
+        return
+    for word in others:
+        if word.identifier.is_numbered or not 2 < word.count < _MANY:
+            continue
+        if any(map(_COUNTER.fullmatch, set(word.identifier.values))):
+            continue
+        table = number.table.assign(word=word.table["key"])
+        is_complete = table.groupby(["key", "label"])["word"].transform("nunique") == word.count
+        if is_complete.mean() > 0.9 and word.lies_within(manifest["given"]):
+            raise _question(word, number)
 
 
 def _using(manifest: Manifest, identifier: Identifier) -> Manifest:
@@ -141,7 +165,7 @@ class _Candidate:
     @property
     def is_weak(self) -> bool:
         """Whether it counts only if nothing else does."""
-        is_bare_end = self.identifier.is_last and not self.identifier.word
+        is_bare_end = self.identifier.is_last and self.identifier.is_bare_number
         is_usual = self.is_named or (self.count >= _MANY and not is_bare_end)
         return self.is_counter or not (is_usual or self.is_tied)
 
@@ -201,7 +225,7 @@ class _Candidate:
     def _names_subjects(self) -> bool:
         """Words must be many in each class. An age or a size suffix has no class of its own."""
         values = set(self.identifier.values[self.rows])
-        is_suffix = self.identifier.is_last and max(map(len, values)) < 3
+        is_suffix = self.identifier.is_last and max(map(len, values)) < 2
         if (self.identifier.column or is_suffix) and not self.is_tied:
             return False
         shares = pd.Series(self.identifier.values[self.rows]).value_counts(normalize=True)
@@ -230,19 +254,34 @@ def _outermost(candidates: list[_Candidate]) -> _Candidate:
     """Return the subject, and not the session. Ask if two may be it."""
     people = [each for each in candidates if each.is_person]
     best, *others = people or [each for each in candidates if not each.is_weak] or candidates
+    rivals = []
     for other in others:
         if other.lies_within(best.keys):
             continue
         if best.lies_within(other.keys):
             best = other
         elif not best.is_person and _is_as_likely(other, best):
-            first, second = best.identifier, other.identifier
-            raise UserError(
-                f"Both {first} and {second} may name the subjects, whose samples must stay "
-                f"together. Pass {first.flag} or {second.flag}. If neither does, pass "
-                "`ignore_groups=True`."
-            )
+            rivals = [other]
+            break
+
+    # A session that begins the name may have people of its own, where no later word names them.
+    first = candidates[0]
+    if first.identifier.is_first and first.is_weak and first.count >= _MANY:
+        is_bare = best.identifier.is_bare_number and not best.is_tied
+        if (rivals or is_bare) and not first.lies_within(best.keys):
+            raise _question(first, best, *rivals)
+    if rivals:
+        raise _question(best, *rivals)
     return best
+
+
+def _question(*candidates: _Candidate) -> UserError:
+    parts = [each.identifier for each in candidates]
+    return UserError(
+        f"Either {' or '.join(map(str, parts))} may name the subjects, whose samples must stay "
+        f"together. Pass {' or '.join(each.flag for each in parts)}. If none does, pass "
+        "`ignore_groups=True`."
+    )
 
 
 def _is_as_likely(later: _Candidate, first: _Candidate) -> bool:
@@ -251,8 +290,11 @@ def _is_as_likely(later: _Candidate, first: _Candidate) -> bool:
     if later.is_tied and not first.is_tied:
         return bool(has_word or later.count >= min(_MANY, first.count))
     is_settled = (first.is_named and not later.is_named) or first.identifier.is_folder
-    if is_settled or not has_word or later.is_counter:
+    if is_settled or later.is_counter:
         return False
+    if not has_word:  # In 01_KA, a bare count may number the takes of the people behind it.
+        is_bare_count = first.identifier.is_bare_number and first.counts()
+        return is_bare_count and not (first.is_tied or later.identifier.is_numbered)
     if not later.identifier.is_last and later.count >= min(_MANY, first.count):
         return True
     return later.count > first.count and not (first.is_weak or first.is_tied) and first.counts()

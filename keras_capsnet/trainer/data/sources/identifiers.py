@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import mode
@@ -26,6 +26,8 @@ _PART = re.compile(
 _PLAIN_PART = re.compile(_PART.pattern.replace(_HASH, "(?!)"))
 # The same groups, for all that lies between two separators.
 _CODE = re.compile(r"(?P<date>)(?P<person>)(?P<word>)[^\W_]+")
+_WORD = re.compile(r"[^\W\d_]+")
+_RUN = re.compile(r"[^\W\d_]+|\d+|.")
 _ENDING = re.compile(r"(\.nii)?\.[a-z]\w*$")
 _ID_HEADING = re.compile(r"u?u?id|no|nr|number|code")
 _ID_CELL = re.compile(r"(?i)[^\W\d_].*\d.*|[a-f\d]{16,}")
@@ -60,6 +62,11 @@ class Identifier:
     is_in_blocks: bool = False
 
     @property
+    def is_bare_number(self) -> bool:
+        """Whether no word says what it numbers."""
+        return self.is_numbered and not self.word
+
+    @property
     def flag(self) -> str:
         """How a user says that it is the group."""
         return f"`group_column={self.column}`" if self.column else f"`pattern={self.pattern}`"
@@ -91,9 +98,11 @@ def in_columns(manifest: Manifest) -> Iterator[Identifier]:
 
 def in_paths(manifest: Manifest) -> Iterator[Identifier]:
     """Yield each place in the paths whose text varies, from left to right."""
-    files = (name.rpartition("/")[2] for name in manifest["name"])
+    files = [name.rpartition("/")[2] for name in manifest["name"]]
     shapes = {re.sub(r"\d", "0", re.sub(r"[^\W\d_]", "a", file)) for file in files}
-    parts_of = partial(_parts, form=_PART if len(shapes) > 1 else _PLAIN_PART)
+    # A word that every file has takes no place, so that UID_H3_1 lines up with UID_3_1.
+    fixed = set.intersection(*(set(_WORD.findall(file.casefold())) for file in files))
+    parts_of = partial(_parts, form=_PART if len(shapes) > 1 else _PLAIN_PART, fixed=fixed)
     paths = _with_whole_codes(list(map(parts_of, manifest["name"], manifest["label"])))
     is_trained = manifest["given"] == "train"
     # A test split may be named in a way of its own, so that its places mean something else.
@@ -116,6 +125,7 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
     varied = [place for place in sorted(places) if len({x[0] for x in places[place].values()}) > 1]
     last = {row: place for place in varied for row in places[place]}
     first = {row: place for place in reversed(varied) for row in places[place]}
+    run_on = {x[:2] for x in varied if x[2] and len({y["word"] for y in places[x].values()}) > 1}
     for place in varied:
         parts = places[place]
         is_folder = place[0] < np.inf
@@ -124,7 +134,7 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
         called = {row: x["person"] or x["word"] or "" for row, x in parts.items()}
         is_numbered = sum(called[row] != x[0] for row, x in parts.items()) > len(parts) / 2
         row = next(iter(parts))
-        pattern = partial(_pattern, paths[row], place, varied, manifest["label"][row])
+        pattern = partial(_pattern, paths[row], place, varied, run_on, manifest["label"][row])
         if len(set(called.values())) > 1:  # As in alice_01 and bob_01.
             ends = is_last and not is_numbered
             yield Identifier(spread(called), "", False, "", pattern(0), is_folder, ends, is_first)
@@ -157,20 +167,28 @@ def _pattern(
     path: dict[Position, Part],
     chosen: Position,
     varied: Sequence[Position],
+    run_on: Collection[tuple[float, int]],
     label: Sequence[str],
     piece: int,
 ) -> str:
-    """Return a path with {group} for a `piece` of the `chosen` part, and stars for what varies."""
+    """Return a path with {group} for a `piece` of the `chosen` part, and stars for what varies.
+
+    Parts that `run_on`, as in 03a01Wb, have no fixed text between them, so each gets a field.
+    """
     text = path[chosen].string
     for place in reversed([each for each in varied if each in path]):
         part = path[place]
         pieces = ["*" if x.isalnum() else x for x in re.split(r"([\W_])", part[0])]
-        if place == chosen:
-            pieces[piece] = "{group}"
         # Without a separator in front, only its word tells where a part begins.
         word = part["word"] if text[: part.start()][-1:].isalnum() else None
+        if place[:2] in run_on:
+            field = "{}" if place[:2] == chosen[:2] else "*"
+            pieces = [field if x.isalnum() else x for x in _RUN.findall(part[0])]
+            word = None
+        if place == chosen:
+            pieces[piece] = "{group}"
         text = text[: part.start()] + (word or "") + "".join(pieces) + text[part.end() :]
-    *folders, file = text.split("/")
+    *folders, file = re.sub(r"\*+", "*", text).split("/")
     classes = set(map(str.casefold, label))
     return "/".join([*("*" if x in classes or split_within(x) else x for x in folders), file])
 
@@ -183,18 +201,20 @@ def names_within(path: str) -> set[str]:
     return numbers | {text for text in worded if not text.isdecimal()}
 
 
-def _parts(name: str, label: Sequence[str], form: re.Pattern[str] = _PART) -> dict[Position, Part]:
-    """Return a path's parts, but for its class, its split and its ending."""
+def _parts(
+    name: str, label: Sequence[str], form: re.Pattern[str] = _PART, fixed: Collection[str] = ()
+) -> dict[Position, Part]:
+    """Return a path's parts, but for its class, its split, its ending and the `fixed` words."""
     path = name.casefold()
     classes = {each.casefold() for each in label}
     *folders, file = re.finditer("[^/]+", _ENDING.sub("", path) or path)
     kept = [x for x in folders if x[0] not in classes and not split_within(x[0])]
-    said = {word for each in classes for word in re.findall(r"[^\W\d_]+", each)}
+    said = {word for each in classes for word in _WORD.findall(each)}
     found = {}
     for depth, one in (*enumerate(kept), (np.inf, file)):
         piece, place, end = 0, 0, -1
         for part in form.finditer(path, *one.span()):
-            if part[0] not in said:
+            if part[0] not in said and (part[0] not in fixed or part.start() == end):
                 piece, place = (piece, place + 1) if part.start() == end else (piece + 1, 0)
                 found[depth, piece, place] = part
                 end = part.end()

@@ -32,11 +32,15 @@ FIELDS = ("label", "group", "split", "fold", "case", "channel")
 
 _FIELD = re.compile(r"\{([^{}]*)\}")
 
+# Where two fields meet, neither cuts a word or a number in two.
+_SEAM = r"(?!(?<=\d)\d|(?<=[^\W\d_])[^\W\d_])"
+
 # Neither a field nor a star spans a slash, and all but a "long" one take as little as they can.
 _TYPES = {
     "name": parse.with_pattern(r"[^/]+?")(lambda text: text.strip()),
     "long": parse.with_pattern(r"[^/]+")(lambda text: text.strip()),
     "star": parse.with_pattern(r"[^/]*?")(lambda text: text),
+    "seam": parse.with_pattern(_SEAM)(lambda text: text),
 }
 
 #: The fields in the path of each file.
@@ -46,7 +50,7 @@ Matches = dict[Path, dict[str, str]]
 def read(place: Place, detect: Callable[[Place], Manifest]) -> Manifest:
     """Return the files that match. With only {group}, `detect` finds the rest of the layout."""
     flags = place.flags
-    fields = _FIELD.findall(place.flags.pattern)
+    fields = list(filter(None, _FIELD.findall(flags.pattern)))
     if set(fields) == {"group"}:
         return _with_groups(detect(place), place)
     root, matches = _matches(place, "pattern")
@@ -111,12 +115,13 @@ def _with_groups(manifest: Manifest, place: Place) -> Manifest:
 
 def _parser(place: Place, flag: str) -> parse.Parser:
     pattern = clean_name(getattr(place.flags, flag)).replace("\\", "/").removeprefix("./")
-    if set(_FIELD.findall(pattern)) - set(FIELDS) or re.search("[{}]", _FIELD.sub("", pattern)):
+    if set(_FIELD.findall(pattern)) - {*FIELDS, ""} or re.search("[{}]", _FIELD.sub("", pattern)):
         raise UserError(
-            f"`{flag}` is {pattern!r}, but it may only have * and the fields "
+            f"`{flag}` is {pattern!r}, but it may only have *, {{}} and the fields "
             f"{some(f'{{{name}}}' for name in FIELDS)}."
         )
     typed = re.sub(r"\*+", "{:star}", _FIELD.sub(r"{\1:name}", pattern))
+    typed = typed.replace(":name}{", ":name}{:seam}{")
     if "{channel}" in pattern:  # In BRATS_001_0000, the case is BRATS_001.
         typed = typed.replace("{case:name}", "{case:long}")
     return parse.compile(typed, _TYPES)
