@@ -11,6 +11,7 @@ import tifffile
 from PIL import Image
 from prepared import assert_same, prepared
 from scipy.io import wavfile
+from scipy.ndimage import gaussian_filter1d
 
 import keras_capsnet as kc
 from keras_capsnet.errors import UserError
@@ -189,6 +190,45 @@ def test_samples_that_are_listed_by_class_beside_measurements_are_no_steps(tmp_p
     manifest = prepared(tmp_path).manifest
     assert len(manifest) == 120
     assert manifest.shared("kind") == ("text" if column == "text" else "picture")
+
+
+@pytest.mark.parametrize("has_images", [False, True])
+def test_a_sorted_table_beside_the_samples_does_not_take_their_place(tmp_path, has_images):
+    labels = np.repeat(["a", "b"], 40)
+    x = RNG.integers(256, size=(80, 6, 6), dtype="uint8")
+    if has_images:
+        for i, label in enumerate(labels):
+            (tmp_path / label).mkdir(exist_ok=True)
+            Image.fromarray(x[i]).save(tmp_path / label / f"{i}.png")
+    else:
+        np.savez(tmp_path / "data.npz", x=x, y=labels)
+    table = pd.DataFrame({"label": labels, "age": noise(80), "weight": noise(80)})
+    table.to_csv(tmp_path / "clinical.csv", index=False)
+    manifest = prepared(tmp_path).manifest
+    assert (len(manifest), manifest.shared("kind")) == (80, "picture")
+
+
+@pytest.mark.parametrize(("steps", "smoothing"), [(60, 4), (400, 0.1)])
+def test_rows_of_signals_that_resemble_their_neighbours_are_no_steps(tmp_path, steps, smoothing):
+    x = gaussian_filter1d(noise(8, steps), smoothing).repeat(15, axis=0) + noise(120, steps) / 50
+    table = pd.DataFrame(x).add_prefix("t").assign(label=np.arange(120) // 15)
+    table.to_csv(tmp_path / "spectra.csv", index=False)
+    assert prepared(tmp_path, ignore_groups=True).contract.shape == (steps, 1)
+
+
+def test_numbered_columns_that_change_slowly_down_the_rows_get_a_question(tmp_path):
+    table = pd.DataFrame(gaussian_filter1d(noise(600, 20), 3, axis=0)).add_prefix("v")
+    table.assign(label=np.arange(600) // 50 % 2).to_csv(tmp_path / "v.csv", index=False)
+    with pytest.raises(UserError, match="`window=128`.*`kind=signal`"):
+        prepared(tmp_path)
+    assert prepared(tmp_path, window=10).contract.shape == (10, 20)
+    assert prepared(tmp_path, kind="signal", ignore_groups=True).contract.shape == (20, 1)
+
+
+@pytest.mark.parametrize("cell", ["row{}", "frame{}.jpg"])
+def test_a_text_in_each_row_leaves_a_table_a_recording(tmp_path, cell):
+    step_table(tmp_path / "eeg.csv", about=[cell.format(i) for i in range(1200)])
+    assert prepared(tmp_path, window=16).contract.shape == (16, 3)
 
 
 def test_a_clock_in_words_leaves_a_table_a_recording(tmp_path):

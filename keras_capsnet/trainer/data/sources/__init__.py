@@ -116,18 +116,17 @@ def require_downloaded(name: str, data_dir: str) -> None:
 
 
 def _of_any_layout(place: Place) -> Manifest:
-    """A table that nothing else reads, or whose rows were taken for signals, may be a recording."""
-    if place.path.is_dir() and (clear := step_tables.read_if_clear(place)) is not None:
-        return clear
+    """A table that nothing else reads, or that was itself taken for samples, may be a recording."""
     try:
         manifest = _of_any_kind(place)
     except UserError as error:
-        steps = None if isinstance(error, WrongRow) else step_tables.read(place)
+        steps = step_tables.read_if_clear(place)
+        if steps is None and not isinstance(error, WrongRow):
+            steps = step_tables.read(place)
         if steps is None:
             raise
         return steps
-    has_rows = manifest.shared("kind") == "signal" and "values" in manifest.table
-    return (step_tables.read(place) if has_rows else None) or manifest
+    return step_tables.read_instead(place, manifest) or manifest
 
 
 def _of_any_kind(place: Place) -> Manifest:

@@ -27,17 +27,19 @@ from keras_capsnet.preprocessing.formats.columns import (
 from keras_capsnet.preprocessing.formats.images import decoding, has_ending
 from keras_capsnet.preprocessing.formats.recordings import columns_in
 from keras_capsnet.preprocessing.formats.text import text_of
+from keras_capsnet.recipe import DataRecipe
 from keras_capsnet.trainer.data.manifest import Manifest
 from keras_capsnet.trainer.data.manifest_file import is_manifest
 from keras_capsnet.trainer.data.sources.class_folders import has_classes, names_a_column
+from keras_capsnet.trainer.data.sources.masks import is_mask_file
 from keras_capsnet.trainer.data.sources.names import split_within
 from keras_capsnet.trainer.data.sources.place import Place, walk
 from keras_capsnet.trainer.data.sources.subjects import is_named_as_group, subject_column
 from keras_capsnet.trainer.data.sources.unused import with_unused
 
 _CHANNEL = re.compile(r"(?i)(ch|chan|channel|sensor|electrode|eeg|emg|lead)[ _]?0")
-_LETTER = re.compile(r"[^\W\d_]")
-_CLOCK = re.compile(r"\d:\d\d")
+# Two words, a long run of letters, or a file's ending.
+_SAMPLE = re.compile(r"[^\W\d_] [^\W\d_]{4}|[^\W\d_]{20}|\.[a-zA-Z]\w{1,3}$")
 
 # So many rows tell what a table is. A recording has at least a tenth of them.
 _TOP = 500
@@ -45,14 +47,32 @@ _TOP = 500
 # With fewer numbered headings, a row is no signal.
 _FEWEST_STEPS = 12
 
+# With more, it is one.
+_MOST_SENSORS = 300
+
+# A folder of recordings may hold a few images or arrays too.
+_MOST_PLOTS = 10
+
 # A class with fewer stretches has them divided, so that all splits can get some.
 _FEWEST_STRETCHES = 10
+
+
+def read_instead(place: Place, manifest: Manifest) -> Manifest | None:
+    """Overrule another source, unless the tables only describe the samples that it has found."""
+    kind = manifest.shared("kind")
+    has_rows = kind == "signal" and "values" in manifest.table
+    if has_rows or (place.flags.window and kind in ("picture", "text")):
+        return read(place)
+    tables = list(map(place.name_of, _paths(place)))
+    files = set(manifest["file"])
+    first_lists_the_others = not files.isdisjoint(tables) and tables[0] not in files
+    return None if first_lists_the_others or len(manifest) > len(tables) else read_if_clear(place)
 
 
 def read_if_clear(place: Place) -> Manifest | None:
     """A label that changes within a file beats any folder or name that it does not repeat."""
     paths = _paths(place)
-    if not paths or place.flags.label_column or place.flags.file_column:
+    if not (paths and place.path.is_dir()) or place.flags.label_column or place.flags.file_column:
         return None
     with decoding(paths[0]):
         columns = columns_in(text_of(paths[0]))
@@ -78,9 +98,9 @@ def _paths(place: Place) -> list[Path]:
     flags = place.flags
     files = list(walk(place.path)) if place.path.is_dir() else [place.path]
     paths = [path for path in files if has_ending(path, TEXT) and not is_manifest(path)]
-    is_open = flags.kind in ("", "signal") and paths
-    stems = {path.stem for path in files if not has_ending(path, TEXT)}
-    return paths if is_open and _has_steps(paths[0], flags.window, stems) else []
+    has_other_samples = sum(map(is_mask_file, files)) > max(len(paths), _MOST_PLOTS)
+    is_open = flags.kind in ("", "signal") and paths and not has_other_samples
+    return paths if is_open and _has_steps(paths[0], flags) else []
 
 
 def _read(place: Place, paths: list[Path]) -> Manifest | None:
@@ -105,12 +125,13 @@ def _read(place: Place, paths: list[Path]) -> Manifest | None:
         raise UserError(
             f"{paths[0]} has a label in {label!r} for each row, and its rows seem to be steps in "
             "time. Give the steps in one sample, such as `window=128`. If folders or names give "
-            "the classes, pass `label_column=none`."
+            "the classes, pass `label_column=none`. If each row is a whole signal under numbered "
+            "headings, pass `kind=signal`."
         )
     return _manifest(place, tables, marks, label)
 
 
-def _has_steps(path: Path, window: int, stems: set[str]) -> bool:
+def _has_steps(path: Path, flags: DataRecipe) -> bool:
     """Return whether a table's rows are steps, and not samples, nor signals under t1, t2, …"""
     try:
         columns = columns_in("\n".join(text_of(path).splitlines()[:_TOP]))
@@ -118,21 +139,27 @@ def _has_steps(path: Path, window: int, stems: set[str]) -> bool:
         return False
     sensors = {name: x for name, x in columns.items() if role_of(name, x) == "sensor"}
     x = np.array(list(sensors.values())).T
-    if len(x) < _TOP // 10 or any(_holds_samples(*column, stems) for column in columns.items()):
+    if len(x) < _TOP // 10 or (not flags.window and any(map(_holds_samples, columns.values()))):
         return False
     series = pd.Series([re.sub(r"-?\d[\d.,]*", "0", name) for name in sensors]).value_counts()
     steps = series[(series >= max(series.max(), 4)) & ~series.index.str.fullmatch(_CHANNEL)].sum()
-    near, far = (np.nanmedian(np.abs(x[lag:] - x[:-lag])) for lag in (1, 20))
-    return bool(steps < _FEWEST_STEPS or near < 0.6 * far or window > len(sensors))
+    if steps < _FEWEST_STEPS or flags.window > len(sensors):
+        return True
+    if (flags.kind and not flags.window) or len(sensors) > _MOST_SENSORS:
+        return False
+    return _is_smooth(x) and not _is_smooth(x.T)
 
 
-def _holds_samples(name: str, x: np.ndarray, stems: set[str]) -> bool:
-    """Return whether most rows have a text of their own, or the id of a file among the `stems`."""
-    cells = set(map(cell_of, x))
-    if x.dtype.kind == "f":
-        return len(cells & {stem.lstrip("0") for stem in stems}) > len(x) / 2
-    texts = [cell for cell in cells if _LETTER.search(cell) and not _CLOCK.search(cell)]
-    return len(texts) > len(x) / 2 and not TIME.search(name)
+def _is_smooth(x: np.ndarray) -> bool:
+    """Return whether each row is much more like the next than like a distant one."""
+    near, far = (np.nanmedian(np.abs(x[lag:] - x[:-lag])) for lag in (1, min(20, len(x) // 2)))
+    return bool(near < 0.6 * far)
+
+
+def _holds_samples(x: np.ndarray) -> bool:
+    """Return whether most rows have a sentence, a sequence or a file of their own."""
+    cells = set(map(cell_of, x)) if x.dtype.kind != "f" else ()
+    return sum(bool(_SAMPLE.search(cell)) for cell in cells) > len(x) / 2
 
 
 def _label_column(place: Place, columns: Columns, marks: Sequence[str]) -> str | None:
