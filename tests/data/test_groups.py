@@ -2,6 +2,7 @@
 
 import re
 import string
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -239,6 +240,41 @@ def test_a_letter_before_some_subjects_does_not_shift_the_other_parts(tmp_path):
         save(tmp_path / name)
         subject_of[name] = s
     assert_whole(prepared(tmp_path), subject_of)
+
+
+@pytest.mark.parametrize("prefix", ["Copy of ", "batch2-", "new_"])
+def test_a_prefix_on_some_names_neither_makes_a_group_nor_parts_one(tmp_path, prefix):
+    subject_of = {}
+    for s, t in np.ndindex(12, 5):
+        name = f"{'ab'[s % 2]}/{prefix * (t > 2)}{1800 + 7 * s}_{t}.png"
+        save(tmp_path / name)
+        subject_of[name] = s
+    data = prepared(tmp_path)
+    assert_whole(data, subject_of)
+    assert len(set(data.manifest.clusters)) == 12
+
+
+def test_each_class_may_count_its_originals_by_itself(tmp_path):
+    for (shift, label), number in product(enumerate(["cat", "dog"]), range(15)):
+        is_tested = (number + shift) % 5 == 0
+        for copy in range(1 if is_tested else 3):
+            save(tmp_path / ("train", "test")[is_tested] / label / f"{number}_{copy}.png")
+    manifest = prepared(tmp_path).manifest
+    assert (len(set(manifest.clusters)), manifest.is_tested.sum()) == (30, 6)
+
+
+def test_a_few_numbers_behind_each_samples_own_may_be_ratings(tmp_path):
+    for i in range(80):
+        save(tmp_path / f"all/{'ab'[i % 2]}/{i}_{i % 8 + 1}.png")
+        save(tmp_path / f"split/{('train', 'test')[i > 55]}/{'ab'[i % 2]}/{i}_{i % 8 + 1}.png")
+    with pytest.raises(UserError, match="may name the subjects.*ignore_groups"):
+        prepared(tmp_path / "all")
+    assert not any(prepared(tmp_path / "split").manifest["group"])
+
+
+def test_a_few_words_before_one_number_are_not_numbered_subjects(tmp_path):
+    write(tmp_path, "{label}/SOB_x{label}-14-{hash}-{t}")
+    assert len(set(prepared(tmp_path).manifest.clusters)) == 12
 
 
 def test_a_number_behind_several_words_makes_groups(tmp_path):

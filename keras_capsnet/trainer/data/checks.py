@@ -89,7 +89,8 @@ def require_trainable(
     if len(class_names) < 2 and not are_numbers:
         raise UserError(
             f"The data has a single class, {some(map(repr, class_names))}. A classifier needs at "
-            "least two. For a folder, give the one that holds the class folders."
+            "least two. For a folder, give the one that holds the class folders. If the files' "
+            "names have the classes, say where, as with `pattern={label}_*`."
         )
 
 

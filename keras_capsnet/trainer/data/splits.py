@@ -297,7 +297,8 @@ def _require_whole_groups(manifest: Manifest, splits: np.ndarray) -> None:
     counts = Counter(group for group, split in places if group and split)
     if torn := sorted(group for group, count in counts.items() if count > 1):
         is_stated = manifest.is_split or manifest.folds
-        how = "clear them" if is_stated else "draw new ones with `split_column=none` or `folds`"
+        anew = "draw new ones with `folds` or, if they are in a table, `split_column=none`"
+        how = "clear them" if is_stated else anew
         raise UserError(
             f"These groups have samples in several splits: {some(map(repr, torn))}. Correct the "
             f"splits, or {how}. If the groups may be parted, pass `ignore_groups=True`."

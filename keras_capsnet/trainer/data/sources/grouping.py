@@ -49,14 +49,19 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
     groups = np.full(len(manifest), "", object)
     chosen: list[Identifier] = []
     for _ in range(2):  # Those that are left may be named in another way.
-        candidates = [_Candidate(x, manifest, groups == "") for x in found if x not in folds]
-        candidates = [each for each in candidates if each.is_plausible()]
+        every = [_Candidate(x, manifest, groups == "") for x in found if x not in folds]
+        has_ids = any(each.numbers_samples() for each in every)
+        grades = [each for each in every if has_ids and each.may_be_a_grade]
+        parted = [each for each in grades if not each.lies_within(manifest["given"])]
+        candidates = [each for each in every if each.is_plausible() and each not in parted]
         if folds:
             candidates = [each for each in candidates if each.lies_within(folds[0].values)]
         if not candidates:
             break
         most = max(each.rows.sum() for each in candidates)
         best = _outermost([x for x in candidates if x.is_person or x.rows.sum() > most / 2])
+        if best in grades:
+            raise _question(best)
         groups = np.where(groups == "", best.groups(), groups)
         chosen.append(best.identifier)
         manifest = _using(manifest, best.identifier)
@@ -169,6 +174,17 @@ class _Candidate:
         is_usual = self.is_named or (self.count >= _MANY and not is_bare_end)
         return self.is_counter or not (is_usual or self.is_tied)
 
+    @property
+    def may_be_a_grade(self) -> bool:
+        """Whether it is a later part of the names with a few bare numbers, as a rating is."""
+        is_later = self.identifier.pattern and not self.identifier.is_first
+        return bool(is_later and self.identifier.is_bare_number and self.count <= 2 * _MANY)
+
+    def numbers_samples(self) -> bool:
+        """Return whether it is a part of the names that tells the samples of a class apart."""
+        is_in_most = self.identifier.pattern and self.has_value.mean() > 0.5
+        return bool(is_in_most and self._shared("key", "label") < 0.1)
+
     def counts(self) -> bool:
         """Return whether its numbers run from 0 or 1 without a gap, as a counter's do."""
         ends = {group_key(value).split()[-1] for value in set(self.identifier.values[self.rows])}
@@ -247,7 +263,13 @@ class _Candidate:
         is_again = len(set(samples)) < len(set(zip(samples, given, strict=True)))
         if is_again and not (self.is_person or self.identifier.column):
             return np.where(self.has_value, given + " " + values, "")
-        return values
+        if self.is_person or self.is_named or self.identifier.column or self.lies_within(given):
+            return values
+        # The splits may part cat 12 from dog 12, if each class and each prefix counts by itself.
+        classes = np.fromiter(map(" ".join, self.manifest["label"]), object)
+        finer = np.where(self.has_value, classes + " " + self.identifier.prefixes + values, "")
+        is_whole = pd.Series(given).groupby(finer).nunique().drop("", errors="ignore").max() == 1
+        return finer if is_whole else values
 
 
 def _outermost(candidates: list[_Candidate]) -> _Candidate:
@@ -278,8 +300,8 @@ def _outermost(candidates: list[_Candidate]) -> _Candidate:
 def _question(*candidates: _Candidate) -> UserError:
     parts = [each.identifier for each in candidates]
     return UserError(
-        f"Either {' or '.join(map(str, parts))} may name the subjects, whose samples must stay "
-        f"together. Pass {' or '.join(each.flag for each in parts)}. If none does, pass "
+        f"In this data, {' or '.join(map(str, parts))} may name the subjects, whose samples must "
+        f"stay together. Pass {' or '.join(each.flag for each in parts)}. Otherwise, pass "
         "`ignore_groups=True`."
     )
 

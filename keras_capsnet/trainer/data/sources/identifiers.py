@@ -33,6 +33,8 @@ _ID_HEADING = re.compile(r"u?u?id|no|nr|number|code")
 _ID_CELL = re.compile(r"(?i)[^\W\d_].*\d.*|[a-f\d]{16,}")
 _LABEL_HEADING = re.compile(r"(?i)label|class|categor")
 
+_MOST_PREFIXES = 4
+
 #: The depth of a part's folder, which is infinite for the file itself, its piece of that name
 #: between separators, and its place in the piece.
 Position = tuple[float, int, int]
@@ -60,6 +62,8 @@ class Identifier:
     is_first: bool = False
     #: Whether its table lists the samples of each value together, as it does a subject's.
     is_in_blocks: bool = False
+    #: What was passed over at the start of each file's name, such as "Copy of ".
+    prefixes: np.ndarray | str = ""
 
     @property
     def is_bare_number(self) -> bool:
@@ -72,7 +76,7 @@ class Identifier:
         return f"`group_column={self.column}`" if self.column else f"`pattern={self.pattern}`"
 
     def __str__(self) -> str:
-        example = next(filter(None, self.values))
+        example = next(filter(None, self.values)).lstrip("_ -")
         if self.column:
             return f"the column {self.column!r}"
         return f"a {'folder' if self.is_folder else 'part of the name'} such as {example!r}"
@@ -103,7 +107,8 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
     # A word that every file has takes no place, so that UID_H3_1 lines up with UID_3_1.
     fixed = set.intersection(*(set(_WORD.findall(file.casefold())) for file in files))
     parts_of = partial(_parts, form=_PART if len(shapes) > 1 else _PLAIN_PART, fixed=fixed)
-    paths = _with_whole_codes(list(map(parts_of, manifest["name"], manifest["label"])))
+    prefixes = _prefixes(files)
+    paths = _with_whole_codes(list(map(parts_of, manifest["name"], manifest["label"], prefixes)))
     is_trained = manifest["given"] == "train"
     # A test split may be named in a way of its own, so that its places mean something else.
     forms = {frozenset(path) for path, trains in zip(paths, is_trained, strict=True) if trains}
@@ -135,16 +140,35 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
         is_numbered = sum(called[row] != x[0] for row, x in parts.items()) > len(parts) / 2
         row = next(iter(parts))
         pattern = partial(_pattern, paths[row], place, varied, run_on, manifest["label"][row])
-        if len(set(called.values())) > 1:  # As in alice_01 and bob_01.
+        numbers = {row: x[0].removeprefix(called[row]) for row, x in parts.items()}
+        words_vary = len(set(called.values())) > 1
+        here = partial(Identifier, is_folder=is_folder, is_first=is_first, prefixes=prefixes)
+        if words_vary:  # As in alice_01 and bob_01.
             ends = is_last and not is_numbered
-            yield Identifier(spread(called), "", False, "", pattern(0), is_folder, ends, is_first)
-        if is_numbered:
-            word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
-            values = spread({row: part[0] for row, part in parts.items()})
-            yield Identifier(values, word, True, "", pattern(-1), is_folder, is_last, is_first)
-        if is_numbered and len(set(called.values())) > 1:  # As in left_4013 and right_4013.
-            values = spread({row: x[0].removeprefix(called[row]) for row, x in parts.items()})
-            yield Identifier(values, "", True, "", pattern(-1), is_folder, is_last, is_first)
+            yield here(spread(called), "", False, pattern=pattern(0), is_last=ends)
+        if not is_numbered or len(set(numbers.values())) == 1:
+            continue
+        word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
+        values = spread({row: part[0] for row, part in parts.items()})
+        yield here(values, word, True, pattern=pattern(-1), is_last=is_last)
+        if words_vary:  # As in left_4013 and right_4013.
+            yield here(spread(numbers), "", True, pattern=pattern(-1), is_last=is_last)
+
+
+def _prefixes(files: Sequence[str]) -> np.ndarray:
+    """Return what stands before a name of the form that many other files have, as "Copy of " may.
+
+    Many different prefixes may be subjects, so then there are none.
+    """
+    forms = [re.sub(r"\d+", "0", _ENDING.sub("", file.casefold())) for file in files]
+    usual = [x for x, n in Counter(forms).items() if n > len(files) / 10 and x.count("0") > 1]
+    # A usual form may itself be another one behind a prefix.
+    usual = [x for x in usual if not any(re.search(rf"[\W_]{re.escape(y)}$", x) for y in usual)]
+    names = "|".join(re.escape(form).replace("0", r"\d+") for form in usual) or "(?!)"
+    prefixed = re.compile(rf"([^\W\d_].*?[\W_])??(?:{names})")
+    matches = (prefixed.fullmatch(_ENDING.sub("", file.casefold())) for file in files)
+    found = [(match and match[1]) or "" for match in matches]
+    return np.array(found if len(set(found)) <= _MOST_PREFIXES else [""] * len(files), object)
 
 
 def _with_whole_codes(paths: list[dict[Position, Part]]) -> list[dict[Position, Part]]:
@@ -202,9 +226,13 @@ def names_within(path: str) -> set[str]:
 
 
 def _parts(
-    name: str, label: Sequence[str], form: re.Pattern[str] = _PART, fixed: Collection[str] = ()
+    name: str,
+    label: Sequence[str],
+    prefix: str = "",
+    form: re.Pattern[str] = _PART,
+    fixed: Collection[str] = (),
 ) -> dict[Position, Part]:
-    """Return a path's parts, but for its class, its split, its ending and the `fixed` words."""
+    """Return a path's parts, but for its class, its split, its prefix, ending and `fixed` words."""
     path = name.casefold()
     classes = {each.casefold() for each in label}
     *folders, file = re.finditer("[^/]+", _ENDING.sub("", path) or path)
@@ -213,7 +241,8 @@ def _parts(
     found = {}
     for depth, one in (*enumerate(kept), (np.inf, file)):
         piece, place, end = 0, 0, -1
-        for part in form.finditer(path, *one.span()):
+        start = one.start() + (len(prefix) if one is file else 0)
+        for part in form.finditer(path, start, one.end()):
             if part[0] not in said and (part[0] not in fixed or part.start() == end):
                 piece, place = (piece, place + 1) if part.start() == end else (piece + 1, 0)
                 found[depth, piece, place] = part
