@@ -254,13 +254,59 @@ def test_a_prefix_on_some_names_neither_makes_a_group_nor_parts_one(tmp_path, pr
     assert len(set(data.manifest.clusters)) == 12
 
 
-def test_each_class_may_count_its_originals_by_itself(tmp_path):
+def test_the_prefix_aug_leaves_its_original_whole(tmp_path):
+    subject_of = write(tmp_path, "{label}/{s}_{t}") | write(tmp_path, "{label}/aug_{s}_{t}")
+    data = prepared(tmp_path)
+    assert_whole(data, subject_of)
+    assert len(set(data.manifest.clusters)) == 12
+
+
+def test_splits_may_part_a_number_that_only_duplicates_share_but_not_a_subjects(tmp_path):
     for (shift, label), number in product(enumerate(["cat", "dog"]), range(15)):
         is_tested = (number + shift) % 5 == 0
+        folder = f"{('train', 'test')[is_tested]}/{label}"
         for copy in range(1 if is_tested else 3):
-            save(tmp_path / ("train", "test")[is_tested] / label / f"{number}_{copy}.png")
-    manifest = prepared(tmp_path).manifest
+            save(tmp_path / "duplicates" / folder / f"{number}_aug{copy}.png")
+            save(tmp_path / "takes" / folder / f"{number}_{copy}.png")
+    manifest = prepared(tmp_path / "duplicates").manifest
     assert (len(set(manifest.clusters)), manifest.is_tested.sum()) == (30, 6)
+    with pytest.raises(UserError, match="several splits"):
+        prepared(tmp_path / "takes")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "WhatsApp Image %Y-%m-%d at %H.%M.%S",
+        "Screenshot from %Y-%m-%d %H-%M-%S",
+        "vlcsnap-%Y-%m-%d-%Hh%Mm%Ss123",
+        "IMG_%Y%m%d_%H%M%S",
+        "IMG-%Y%m%d-WA00%H",
+        "%Y_0%H%M%S",
+        "%H0px-%j%M%S",
+    ],
+)
+def test_times_and_sizes_in_names_do_not_undo_the_datas_own_splits(tmp_path, form):
+    seconds = np.random.default_rng(0).integers(2e8, size=200)
+    for i, moment in enumerate(pd.to_datetime(1.5e9 + seconds, unit="s")):
+        save(tmp_path / ("train", "test")[i > 159] / "ab"[i % 2] / f"{moment:{form}}.png")
+    assert prepared(tmp_path).manifest.is_tested.sum() == 40
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d_%H-%M-%S_P{s}", "%Y%m%d_%H%M%S_{name}"])
+def test_the_person_behind_a_time_is_the_subject(tmp_path, form):
+    subject_of = {}
+    for i, moment in enumerate(pd.date_range("2024-03-01", periods=96, freq="4007s")):
+        stem = moment.strftime(form.format(s=i % 12 + 1, name=FIRST_NAMES[i % 12]))
+        name = f"{'ab'[i // 12 % 2]}/{stem}.png"
+        save(tmp_path / name)
+        subject_of[name] = i % 12
+    assert_whole(prepared(tmp_path), subject_of)
+
+
+def test_days_that_each_have_one_class_stay_whole(tmp_path):
+    subject_of = write(tmp_path, "{label}/IMG_202403{s:02}_1015{t:02}")
+    assert_whole(prepared(tmp_path), subject_of)
 
 
 def test_a_few_numbers_behind_each_samples_own_may_be_ratings(tmp_path):
@@ -406,3 +452,12 @@ def test_a_single_stack_is_split_in_blocks(tmp_path):
     depths = np.array([int(name.removesuffix(".png")) for name in manifest["name"]])
     test, train = (depths[manifest["split"] == split] for split in ("test", "train"))
     assert np.abs(test[:, None] - train).min() > 1 and len(train) >= 24
+
+
+def test_splits_below_any_folder_of_inputs_are_kept(tmp_path):
+    for split, city, i in product(["train", "val"], range(5), range(3)):
+        name = f"{split}/{FIRST_NAMES[city + 5 * (split == 'val')]}/{split}{city}{i}.png"
+        save(tmp_path / "left" / name)
+        save(tmp_path / "truth" / name, RNG.integers(2, size=(6, 6)))
+    manifest = prepared(tmp_path, masks="truth").manifest
+    assert ["val/" in file for file in manifest["file"]] == (manifest["given"] != "train").tolist()

@@ -231,6 +231,23 @@ def test_a_text_in_each_row_leaves_a_table_a_recording(tmp_path, cell):
     assert prepared(tmp_path, window=16).contract.shape == (16, 3)
 
 
+def test_a_window_cuts_many_noisy_channels_with_offsets(tmp_path):
+    table = pd.DataFrame(noise(600, 64) + 5 * np.arange(64)).add_prefix("E")
+    table.assign(label=np.arange(600) // 100 % 2).to_csv(tmp_path / "eeg.csv", index=False)
+    assert prepared(tmp_path, window=16).contract.shape == (16, 64)
+
+
+def test_recordings_win_over_their_plots_and_a_table_of_their_subjects(tmp_path):
+    for number, sensor in np.ndindex(6, 2):
+        step_table(tmp_path / f"rat{number}.csv", other=noise(1200))
+        (tmp_path / f"plots/{'ab'[sensor]}").mkdir(parents=True, exist_ok=True)
+        plot = Image.fromarray(RNG.integers(256, size=(6, 6), dtype="uint8"))
+        plot.save(tmp_path / f"plots/{'ab'[sensor]}/{number}.png")
+    pd.DataFrame({"rat": range(6), "age": 2}).to_csv(tmp_path / "about.csv", index=False)
+    manifest = prepared(tmp_path, window=50).manifest
+    assert set(manifest["file"]) == {f"rat{number}.csv" for number in range(6)}
+
+
 def test_a_clock_in_words_leaves_a_table_a_recording(tmp_path):
     when = pd.date_range("2020-01-01", periods=1200, freq="s").strftime("%Y-%m-%dT%H:%M:%SZ")
     step_table(tmp_path / "eeg.csv", when=when)

@@ -200,6 +200,10 @@ def originals(names: Sequence[str]) -> list[str]:
     files = {name: PurePosixPath(name) for name in names}
     by_stem = {path.parent / _stem(name): name for name, path in files.items()}
     stems = {name: source_stem(name) for name in names}
+    for name, (stem, _) in stems.items():  # In aug_3_1, the 3 may belong to the original's name.
+        longer = _stem(name).partition("_")[2]
+        if longer.endswith(f"_{stem}") and files[name].parent / longer in by_stem:
+            stems[name] = (longer, True)
     beside = {name: by_stem.get(files[name].parent / stem) for name, (stem, _) in stems.items()}
     elsewhere = {
         stem for name, (stem, is_duplicate) in stems.items() if is_duplicate and not beside[name]

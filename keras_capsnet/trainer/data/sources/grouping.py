@@ -15,6 +15,7 @@ import pandas as pd
 from keras_capsnet.errors import UserError
 from keras_capsnet.preprocessing.formats.text import PERSON, UNIT
 from keras_capsnet.recipe import DataRecipe
+from keras_capsnet.trainer.data.duplicates import originals
 from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, Manifest, group_key
 from keras_capsnet.trainer.data.sources.identifiers import Identifier, in_columns, in_paths
 from keras_capsnet.utils.text import in_natural_order
@@ -46,10 +47,13 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
     if any(manifest["group"]) or flags.group_column:
         return manifest
 
+    is_original = _are_originals(manifest)
     groups = np.full(len(manifest), "", object)
     chosen: list[Identifier] = []
     for _ in range(2):  # Those that are left may be named in another way.
-        every = [_Candidate(x, manifest, groups == "") for x in found if x not in folds]
+        every = [
+            _Candidate(x, manifest, groups == "", is_original) for x in found if x not in folds
+        ]
         has_ids = any(each.numbers_samples() for each in every)
         grades = [each for each in every if has_ids and each.may_be_a_grade]
         parted = [each for each in grades if not each.lies_within(manifest["given"])]
@@ -71,13 +75,21 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
     return replace(manifest.assign(group=groups), grouped_by=" or ".join(map(str, chosen)))
 
 
+def _are_originals(manifest: Manifest) -> np.ndarray:
+    """Mark one of each file and its augmented duplicates. What only those share is no subject."""
+    if manifest.shared("row") >= 0:
+        return np.ones(len(manifest), bool)
+    keys = zip(manifest["label"], originals(manifest["name"].tolist()), strict=True)
+    return ~pd.Series(list(keys)).duplicated().to_numpy()
+
+
 def _refuse_a_grid(parts: list[Identifier], manifest: Manifest) -> None:
     """Ask if three or four words each have the same count in each class, as in anna_1 and ben_1.
 
     Those may be a few people with many takes, or a few views of many objects.
     """
     everyone = np.ones(len(manifest), bool)
-    *others, number = (_Candidate(each, manifest, everyone) for each in parts)
+    *others, number = (_Candidate(each, manifest, everyone, everyone) for each in parts)
     is_subject = number.is_tied or number.is_named or number.is_person
     if is_subject or number.count < _MANY or not number.counts():
         return
@@ -129,9 +141,11 @@ def _with_folds(manifest: Manifest, folds: Identifier, flags: DataRecipe) -> Man
 
 
 class _Candidate:
-    """An identifier, and how it divides the training samples among the `chosen`."""
+    """An identifier, and how it divides the training samples that are `chosen` and `counted`."""
 
-    def __init__(self, identifier: Identifier, manifest: Manifest, chosen: np.ndarray) -> None:
+    def __init__(
+        self, identifier: Identifier, manifest: Manifest, chosen: np.ndarray, counted: np.ndarray
+    ) -> None:
         self.identifier = identifier
         self.manifest = manifest
         numbers, names = pd.factorize(identifier.values)
@@ -139,7 +153,8 @@ class _Candidate:
         self.keys = pd.factorize(np.array(list(map(group_key, names)), object))[0][numbers]
         self.has_value = chosen & (identifier.values != "")
         is_trained = manifest["given"] == "train"
-        self.rows = self.has_value & (is_trained | ~is_trained.any())
+        self.rows = self.has_value & counted & (is_trained | ~is_trained.any())
+        self._total = max(np.sum(is_trained & counted), self.rows.sum())
         labels, _ = pd.factorize(manifest["label"])
         self.table = pd.DataFrame({"key": self.keys, "label": labels})[self.rows]
         self.count = self.table["key"].nunique()
@@ -151,7 +166,7 @@ class _Candidate:
     def _shared(self, *columns: str) -> float:
         """Return the share of all samples that have another with the same `columns`."""
         repeated = self.table.duplicated(list(columns), keep=False)
-        return float(repeated.sum() / max(np.sum(self.manifest["given"] == "train"), len(repeated)))
+        return float(repeated.sum() / self._total)
 
     @cached_property
     def is_tied(self) -> bool:
@@ -203,7 +218,9 @@ class _Candidate:
         is_listed_so = self.identifier.is_in_blocks and self.count >= _MANY and not self.is_counter
         if is_listed_so and self.lies_within(self.manifest["given"]):
             return True
-        is_firm = self.is_tied or (self.identifier.is_numbered and not self.is_weak)
+        may_count = self.identifier.is_measure or (self.identifier.is_last and not self.is_named)
+        is_id = self.identifier.is_numbered and not may_count
+        is_firm = self.is_tied or (is_id and not self.is_weak)
         if not is_firm and not self.lies_within(self.manifest["given"]):
             return False  # The data's own splits did not take it for a group.
         return self._numbers_subjects() if self.identifier.is_numbered else self._names_subjects()
@@ -265,9 +282,8 @@ class _Candidate:
             return np.where(self.has_value, given + " " + values, "")
         if self.is_person or self.is_named or self.identifier.column or self.lies_within(given):
             return values
-        # The splits may part cat 12 from dog 12, if each class and each prefix counts by itself.
-        classes = np.fromiter(map(" ".join, self.manifest["label"]), object)
-        finer = np.where(self.has_value, classes + " " + self.identifier.prefixes + values, "")
+        # The splits may part IM-12 from NORMAL2-IM-12, if each prefix counts by itself.
+        finer = np.where(self.has_value, self.identifier.prefixes + values, "")
         is_whole = pd.Series(given).groupby(finer).nunique().drop("", errors="ignore").max() == 1
         return finer if is_whole else values
 

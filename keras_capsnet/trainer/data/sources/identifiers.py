@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import mode
@@ -13,7 +13,12 @@ from keras_capsnet.preprocessing.formats.text import PERSON
 from keras_capsnet.trainer.data.manifest import OTHER_PREFIX, OTHER_ROW, Manifest
 from keras_capsnet.trainer.data.sources.names import split_within, words
 
-_DATE = r"(?:19|20)\d\d-\d\d-\d\d(?!\d)"
+_YEAR = r"(?:19|20)\d\d"
+_CLOCK = r"(?: at \d\d?|[\W_t][0-2]\d)[\W_h]?[0-5]\d[\W_m]?[0-5]\d(?:s?\d{3})?"
+# A time of day is one part with its date. By itself, an hour would look like a subject's number.
+_DATE = rf"{_YEAR}(?:[-_.]?[01]\d[-_.]?[0-3]\d{_CLOCK}|-\d\d-\d\d)(?!\d)"
+# A year, or a number with its unit, as in 640px.
+_MEASURE = re.compile(rf"{_YEAR}(?![^\W_])|\d+[^\W\d_]+(?![^\W_])")
 _HASH = r"(?<![a-z\d])(?=[a-f]*\d)[a-f\d]{6,}(?:(?:-[a-f\d]{4}){3}-[a-f\d]{12})?(?![a-z\d])"
 # A part is one of those, or a word and a number of which either may be missing.
 _PART = re.compile(
@@ -62,6 +67,8 @@ class Identifier:
     is_first: bool = False
     #: Whether its table lists the samples of each value together, as it does a subject's.
     is_in_blocks: bool = False
+    #: Whether it may be a year or a size.
+    is_measure: bool = False
     #: What was passed over at the start of each file's name, such as "Copy of ".
     prefixes: np.ndarray | str = ""
 
@@ -150,9 +157,27 @@ def in_paths(manifest: Manifest) -> Iterator[Identifier]:
             continue
         word = "date" if any(x["date"] for x in parts.values()) else mode(called.values())
         values = spread({row: part[0] for row, part in parts.items()})
-        yield here(values, word, True, pattern=pattern(-1), is_last=is_last)
+        if days := _days_of_one_class(parts, manifest["label"]):
+            yield here(spread(days), "date", True, pattern=pattern(0))
+        is_measure = _are_measures(parts.values())
+        yield here(values, word, True, pattern=pattern(-1), is_last=is_last, is_measure=is_measure)
         if words_vary:  # As in left_4013 and right_4013.
             yield here(spread(numbers), "", True, pattern=pattern(-1), is_last=is_last)
+
+
+def _days_of_one_class(parts: dict[int, Part], labels: np.ndarray) -> dict[int, str]:
+    """Return the day of each moment, if a model could tell the class by the day."""
+    days = {row: re.sub(r"\D", "", x[0])[:8] for row, x in parts.items() if x["date"]}
+    pairs = {(day, labels[row]) for row, day in days.items()}
+    has_times = any(len(parts[row][0]) > len("2020-01-01") for row in days)
+    return days if has_times and len(pairs) == len(dict(pairs)) else {}
+
+
+def _are_measures(parts: Iterable[Part]) -> bool:
+    """Return whether all parts are years, or numbers with the same unit."""
+    found = (_MEASURE.match(part.string, part.start()) for part in parts)
+    units = {match and match[0].lstrip("0123456789") for match in found}
+    return len(units) == 1 and None not in units
 
 
 def _prefixes(files: Sequence[str]) -> np.ndarray:

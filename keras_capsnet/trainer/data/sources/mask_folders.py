@@ -171,7 +171,10 @@ def _require_no_rival(place: Place, inputs: Path, masks: Path) -> None:
 def _parts(inputs: Path, masks: Path | None) -> list[Path]:
     """Return the folders of the splits within a folder of inputs, or else itself."""
     inner = [each for each in subfolders(inputs) if each != masks]
-    return inner if inner and all(_split_of(each.name) for each in inner) else [inputs]
+    if inner and all(_split_of(each.name) for each in inner):
+        return inner
+    deeper = _parts(inner[0], masks) if len(inner) == 1 else inner
+    return [inputs] if deeper == inner else deeper
 
 
 def _split_in(folder: Path, root: Path) -> str:

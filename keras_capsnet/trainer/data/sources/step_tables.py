@@ -50,7 +50,7 @@ _FEWEST_STEPS = 12
 # With more, it is one.
 _MOST_SENSORS = 300
 
-# A folder of recordings may hold a few images or arrays too.
+# A recording may have so many plots or arrays beside it. More of them are the samples.
 _MOST_PLOTS = 10
 
 # A class with fewer stretches has them divided, so that all splits can get some.
@@ -66,7 +66,8 @@ def read_instead(place: Place, manifest: Manifest) -> Manifest | None:
     tables = list(map(place.name_of, _paths(place)))
     files = set(manifest["file"])
     first_lists_the_others = not files.isdisjoint(tables) and tables[0] not in files
-    return None if first_lists_the_others or len(manifest) > len(tables) else read_if_clear(place)
+    has_more = len(manifest) > _MOST_PLOTS * len(tables)
+    return None if first_lists_the_others or has_more else read_if_clear(place)
 
 
 def read_if_clear(place: Place) -> Manifest | None:
@@ -98,9 +99,20 @@ def _paths(place: Place) -> list[Path]:
     flags = place.flags
     files = list(walk(place.path)) if place.path.is_dir() else [place.path]
     paths = [path for path in files if has_ending(path, TEXT) and not is_manifest(path)]
-    has_other_samples = sum(map(is_mask_file, files)) > max(len(paths), _MOST_PLOTS)
+    has_other_samples = sum(map(is_mask_file, files)) > _MOST_PLOTS * len(paths)
     is_open = flags.kind in ("", "signal") and paths and not has_other_samples
-    return paths if is_open and _has_steps(paths[0], flags) else []
+    if not is_open:
+        return []
+    if _has_steps(paths[0], flags):
+        return paths
+    # One table may describe the recordings, under other headings than theirs.
+    is_apart = len(paths) > 2 and _heading(paths[0]) != _heading(paths[1]) == _heading(paths[2])
+    return paths[1:] if is_apart and _has_steps(paths[1], flags) else []
+
+
+def _heading(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline()
 
 
 def _read(place: Place, paths: list[Path]) -> Manifest | None:
@@ -147,7 +159,8 @@ def _has_steps(path: Path, flags: DataRecipe) -> bool:
         return True
     if (flags.kind and not flags.window) or len(sensors) > _MOST_SENSORS:
         return False
-    return _is_smooth(x) and not _is_smooth(x.T)
+    has_smooth_rows = _is_smooth((x - np.nanmean(x, axis=0)).T)
+    return not has_smooth_rows and bool(flags.window or _is_smooth(x))
 
 
 def _is_smooth(x: np.ndarray) -> bool:
