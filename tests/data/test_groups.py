@@ -161,7 +161,7 @@ def test_given_splits_may_count_afresh_but_not_share_a_subject(tmp_path):
     assert prepared(tmp_path / "afresh").manifest.is_tested.sum() == 48
     write(tmp_path / "shared/train", "{label}/mouse{s}_{t}")
     write(tmp_path / "shared/test", "{label}/mouse{s}_1{t}")
-    with pytest.raises(UserError, match="several splits: 'mouse1'"):
+    with pytest.raises(UserError, match="several splits: 'mouse1'.*come from a part of the name"):
         prepared(tmp_path / "shared")
 
 

@@ -248,6 +248,19 @@ def test_recordings_win_over_their_plots_and_a_table_of_their_subjects(tmp_path)
     assert set(manifest["file"]) == {f"rat{number}.csv" for number in range(6)}
 
 
+def test_a_sensor_that_only_rises_is_named_and_can_be_asked_for(tmp_path):
+    def write(path):
+        columns = {"time": STEPS / 10, "heat": RNG.random(100).cumsum(), "shake": noise(100)}
+        pd.DataFrame(columns).to_csv(path, index=False)
+
+    for number in range(8):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        write(tmp_path / "ab"[number % 2] / f"{number}.csv")
+    assert "only rises: heat." in " ".join(kc.inspect_dataset(tmp_path)["notes"])
+    asked = kc.inspect_dataset(tmp_path, columns=["heat", "shake"])
+    assert asked["input_shape"] == [100, 2] and "rises" not in " ".join(asked["notes"])
+
+
 def test_a_clock_in_words_leaves_a_table_a_recording(tmp_path):
     when = pd.date_range("2020-01-01", periods=1200, freq="s").strftime("%Y-%m-%dT%H:%M:%SZ")
     step_table(tmp_path / "eeg.csv", when=when)

@@ -73,3 +73,15 @@ def test_it_trains_on_and_is_tested_on_the_same_samples(run, capsys):
     for fact in ("samples", "groups", "left_out"):
         assert resumed.metrics["test"][fact] == before["test"][fact]
     assert_holds(evaluated(resumed, capsys), resumed.metrics["test"])
+
+
+def test_a_new_run_reads_the_columns_of_the_old_model_that_it_starts_from(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    old = old_runs.unpack("windows")
+    for number in range(8):
+        folder = tmp_path / "new" / "ab"[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        values = np.random.default_rng(number).normal(size=100)
+        (folder / f"{number}.csv").write_text("x,gain\n" + "".join(f"{x},2\n" for x in values))
+    new = kc.train("new", init_from=old, window=20, out="tuned", **old_runs.STEPS)
+    assert new.model.contract.channel_names == ("x", "gain")

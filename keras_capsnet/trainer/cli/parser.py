@@ -252,6 +252,7 @@ def _add_test_data(parser: argparse.ArgumentParser) -> None:
     _add_setting(parser, "dataset", default="the run's own test split")
     for name in ("data_dir", "pattern", *TABLE_FLAGS, "masks", "test_set", "skip_unreadable"):
         _add_setting(parser, name)
+    _add_setting(parser, "ignore_groups")
     _add_setting(parser, "bit_depth", default="as in training")
 
 

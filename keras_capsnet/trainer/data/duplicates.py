@@ -197,21 +197,21 @@ def source_stem(name: str) -> tuple[str, bool]:
 
 def originals(names: Sequence[str]) -> list[str]:
     """Return for each file a name that it shares with its original and its augmented duplicates."""
-    files = {name: PurePosixPath(name) for name in names}
-    by_stem = {path.parent / _stem(name): name for name, path in files.items()}
+    places = {name: (name.rpartition("/")[0], _stem(name)) for name in names}
+    by_place = {place: name for name, place in places.items()}
     stems = {name: source_stem(name) for name in names}
-    for name, (stem, _) in stems.items():  # In aug_3_1, the 3 may belong to the original's name.
-        longer = _stem(name).partition("_")[2]
-        if longer.endswith(f"_{stem}") and files[name].parent / longer in by_stem:
+    for name, (folder, own) in places.items():
+        longer = own.partition("_")[2]  # In aug_3_1, the 3 may belong to the original's name.
+        if longer.endswith(f"_{stems[name][0]}") and (folder, longer) in by_place:
             stems[name] = (longer, True)
-    beside = {name: by_stem.get(files[name].parent / stem) for name, (stem, _) in stems.items()}
+    beside = {name: by_place.get((places[name][0], stem)) for name, (stem, _) in stems.items()}
     elsewhere = {
         stem for name, (stem, is_duplicate) in stems.items() if is_duplicate and not beside[name]
     }
 
     def original(name: str) -> str:
         (stem, _) = stems[name]
-        is_marked = stems[name][0] != _stem(name)
+        is_marked = stem != places[name][1]
         return stem if stem in elsewhere else (is_marked and beside[name]) or name
 
     return list(map(original, names))

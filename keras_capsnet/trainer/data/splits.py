@@ -299,7 +299,8 @@ def _require_whole_groups(manifest: Manifest, splits: np.ndarray) -> None:
         is_stated = manifest.is_split or manifest.folds
         anew = "draw new ones with `folds` or, if they are in a table, `split_column=none`"
         how = "clear them" if is_stated else anew
+        source = f" They come from {manifest.grouped_by}." if manifest.grouped_by else ""
         raise UserError(
-            f"These groups have samples in several splits: {some(map(repr, torn))}. Correct the "
-            f"splits, or {how}. If the groups may be parted, pass `ignore_groups=True`."
+            f"These groups have samples in several splits: {some(map(repr, torn))}.{source} "
+            f"Correct the splits, or {how}. If the groups may be parted, pass `ignore_groups=True`."
         )

@@ -21,6 +21,7 @@ from keras_capsnet.models.contract import InputContract
 from keras_capsnet.models.pretrained import PRETRAINED
 from keras_capsnet.recipe import DataRecipe, Recipe
 from keras_capsnet.recipe.kinds import SAMPLE
+from keras_capsnet.trainer.data import sources
 from keras_capsnet.trainer.data.batches import Batches
 from keras_capsnet.trainer.data.inputs import inputs_for, inputs_of
 from keras_capsnet.trainer.data.loader import Dataset
@@ -185,12 +186,11 @@ def _own_manifest(run: Run, request: Request, runs: Sequence[Run]) -> Manifest |
     first = runs[0]
     stored = run.recipe.data
     selection = replace(stored, **_place(request, first.recipe.data))
-    if any(
-        request.get(flag, getattr(stored, flag)) != getattr(stored, flag) for flag in LAYOUT_FLAGS
-    ):
+    flags = (*LAYOUT_FLAGS, "ignore_groups")
+    if any(request.get(flag, getattr(stored, flag)) != getattr(stored, flag) for flag in flags):
         if not request.get("dataset"):
             request.refuse(
-                "The run's own data is read as in training. Give `dataset`, or drop", *LAYOUT_FLAGS
+                "The run's own data is read as in training. Give `dataset`, or drop", *flags
             )
         return None
     if request.get("dataset"):
@@ -223,7 +223,11 @@ def _other_test(
 ) -> _Test:
     """Return the test split of new data, or its only split, numbered like a model's classes."""
     stored = next((run.recipe.data for run in runs if run), DataRecipe())
-    manifest = test_split(_as_models(model, request, stored), class_names(model))
+    manifest = _as_models(model, request, stored)
+    for record in map(record_of, filter(None, runs)):
+        if record.exists() and not request.get("ignore_groups"):
+            manifest = sources.grouped_like(manifest, record.splits())
+    manifest = test_split(manifest, class_names(model))
     return _Test(manifest, _scene_for(path, model, manifest, distort))
 
 

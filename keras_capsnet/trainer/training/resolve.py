@@ -11,11 +11,13 @@ import keras
 from keras_capsnet.errors import UserError
 from keras_capsnet.models.capsnet import CapsNet, has_decoder
 from keras_capsnet.models.classifier import Classifier
+from keras_capsnet.models.contract import InputContract
 from keras_capsnet.recipe.kinds import SWITCH
 from keras_capsnet.recipe.parts import Recipe
 from keras_capsnet.schedules import highest_rate
 from keras_capsnet.trainer.data.groups import TrainedOn
-from keras_capsnet.trainer.opening import fingerprint, requested, require_at_hand
+from keras_capsnet.trainer.data.inputs import inputs_of
+from keras_capsnet.trainer.opening import fingerprint, open_dataset, requested, require_at_hand
 from keras_capsnet.trainer.request import ARGUMENTS, FLAGS, OF_CAPSULES, Request
 from keras_capsnet.trainer.runs.folder import Run
 from keras_capsnet.trainer.runs.provenance import inherited, record_of
@@ -67,6 +69,9 @@ def resolve(request: Request) -> Job:
             manifest = requested(request)
         manifest = manifest.assign(kind="tokens")
     base = base_model(_with_router(request.recipe, request), manifest)
+    if base and base.contract.reads_as_0_3 and manifest.shared("columns"):
+        request = _with_columns_of(base.contract, request)
+        manifest = requested(request)
     past = inherited(request.recipe)
     data = prepare(request, manifest, base, past)
     for name in ("stop_at", "patience", "keep_best", "no_test"):
@@ -88,6 +93,13 @@ def resolve(request: Request) -> Job:
     recipe = data.recipe.replace(**{name: x for name, x in found.items() if fields[name] is None})
     _store_contract(model, data)
     return Job(replace(data, recipe=recipe), model, past, fingerprint(manifest), compiled)
+
+
+def _with_columns_of(contract: InputContract, request: Request) -> Request:
+    """Name the columns that a stored model reads, if it does not name them itself."""
+    selection = request.recipe.data
+    inputs = inputs_of(open_dataset(selection, request.arrays, contract))
+    return request.with_flags(columns=list(inputs.contract_at_own_size(selection).channel_names))
 
 
 def _require_flags_used(request: Request, data: Prepared) -> None:

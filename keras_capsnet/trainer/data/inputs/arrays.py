@@ -22,7 +22,7 @@ from keras_capsnet.preprocessing.formats.arrays import (
     read_sample,
     read_values,
 )
-from keras_capsnet.preprocessing.formats.columns import key_of
+from keras_capsnet.preprocessing.formats.columns import TIME, key_of
 from keras_capsnet.preprocessing.formats.images import Unreadable
 from keras_capsnet.preprocessing.formats.values import Values, Wanted
 from keras_capsnet.recipe.parts import DataRecipe, Recipe
@@ -295,6 +295,10 @@ class ArrayInputs(Inputs):
         notes = []
         if contract.channel_names:
             notes.append(f"Read from each file: {', '.join(contract.channel_names)}.")
+        roles = self._recordings[0].facts.roles
+        rising = [x for x in roles if roles[x] == "rising" and not TIME.search(x)]
+        if unread := some(name for name in rising if name not in contract.channel_names):
+            notes.append(f"Not read, because it only rises: {unread}. `columns` can ask for it.")
         if contract.grid:
             spacing = "×".join(f"{side:g}" for side in contract.spacing)
             units = f"{spacing} mm" if spacing else f"{contract.sampling_rate:g} Hz"

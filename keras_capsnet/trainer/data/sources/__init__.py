@@ -31,7 +31,7 @@ from keras_capsnet.trainer.data.sources import (
     value_tables,
 )
 from keras_capsnet.trainer.data.sources.arrays import is_affnist
-from keras_capsnet.trainer.data.sources.grouping import with_groups
+from keras_capsnet.trainer.data.sources.grouping import grouped_like, with_groups
 from keras_capsnet.trainer.data.sources.kinds import PLAIN_IMAGES, kind_of_files, sample_endings
 from keras_capsnet.trainer.data.sources.mask_values import stored_masks, with_mask_form
 from keras_capsnet.trainer.data.sources.masks import ANY_MASKS
@@ -49,6 +49,7 @@ from keras_capsnet.trainer.data.sources.subjects import subjects_of
 __all__ = [
     "ANY_MASKS",
     "PLAIN_IMAGES",
+    "grouped_like",
     "is_affnist",
     "kind_of_files",
     "locate",

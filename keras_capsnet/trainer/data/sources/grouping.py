@@ -50,29 +50,31 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
     is_original = _are_originals(manifest)
     groups = np.full(len(manifest), "", object)
     chosen: list[Identifier] = []
-    for _ in range(2):  # Those that are left may be named in another way.
+    while len(chosen) < 2 and not all(groups):  # Those that are left may be named in another way.
         every = [
             _Candidate(x, manifest, groups == "", is_original) for x in found if x not in folds
         ]
-        has_ids = any(each.numbers_samples() for each in every)
-        grades = [each for each in every if has_ids and each.may_be_a_grade]
-        parted = [each for each in grades if not each.lies_within(manifest["given"])]
-        candidates = [each for each in every if each.is_plausible() and each not in parted]
-        if folds:
-            candidates = [each for each in candidates if each.lies_within(folds[0].values)]
-        if not candidates:
+        best = _subjects_among(every, folds[0] if folds else None)
+        if not (chosen or folds) and (best is None or best.identifier.is_last):
+            _refuse_a_grid([each for each in every if each.identifier.pattern])
+        if best is None:
             break
-        most = max(each.rows.sum() for each in candidates)
-        best = _outermost([x for x in candidates if x.is_person or x.rows.sum() > most / 2])
-        if best in grades:
-            raise _question(best)
         groups = np.where(groups == "", best.groups(), groups)
         chosen.append(best.identifier)
         manifest = _using(manifest, best.identifier)
-    parts = [each for each in found if each.pattern]
-    if parts and not folds and all(each.is_last for each in chosen):
-        _refuse_a_grid(parts, manifest)
     return replace(manifest.assign(group=groups), grouped_by=" or ".join(map(str, chosen)))
+
+
+def grouped_like(manifest: Manifest, earlier: Manifest) -> Manifest:
+    """Take groups from the same part of the names as `earlier` did, however few they are."""
+    if any(manifest["group"]) or manifest.shared("row") >= 0 or not any(earlier["group"]):
+        return manifest
+    for known in in_paths(earlier):
+        if known.pattern and np.array_equal(known.values, earlier["group"]):
+            for own in in_paths(manifest):
+                if (own.pattern, own.is_numbered) == (known.pattern, known.is_numbered):
+                    return replace(manifest.assign(group=own.values), grouped_by=str(own))
+    return manifest
 
 
 def _are_originals(manifest: Manifest) -> np.ndarray:
@@ -81,27 +83,6 @@ def _are_originals(manifest: Manifest) -> np.ndarray:
         return np.ones(len(manifest), bool)
     keys = zip(manifest["label"], originals(manifest["name"].tolist()), strict=True)
     return ~pd.Series(list(keys)).duplicated().to_numpy()
-
-
-def _refuse_a_grid(parts: list[Identifier], manifest: Manifest) -> None:
-    """Ask if three or four words each have the same count in each class, as in anna_1 and ben_1.
-
-    Those may be a few people with many takes, or a few views of many objects.
-    """
-    everyone = np.ones(len(manifest), bool)
-    *others, number = (_Candidate(each, manifest, everyone, everyone) for each in parts)
-    is_subject = number.is_tied or number.is_named or number.is_person
-    if is_subject or number.count < _MANY or not number.counts():
-        return
-    for word in others:
-        if word.identifier.is_numbered or not 2 < word.count < _MANY:
-            continue
-        if any(map(_COUNTER.fullmatch, set(word.identifier.values))):
-            continue
-        table = number.table.assign(word=word.table["key"])
-        is_complete = table.groupby(["key", "label"])["word"].transform("nunique") == word.count
-        if is_complete.mean() > 0.9 and word.lies_within(manifest["given"]):
-            raise _question(word, number)
 
 
 def _using(manifest: Manifest, identifier: Identifier) -> Manifest:
@@ -286,6 +267,44 @@ class _Candidate:
         finer = np.where(self.has_value, self.identifier.prefixes + values, "")
         is_whole = pd.Series(given).groupby(finer).nunique().drop("", errors="ignore").max() == 1
         return finer if is_whole else values
+
+
+def _subjects_among(every: list[_Candidate], folds: Identifier | None) -> _Candidate | None:
+    """Return the candidate that names the subjects, if one does. Ask if that is in doubt."""
+    has_ids = any(each.numbers_samples() for each in every)
+    grades = [each for each in every if has_ids and each.may_be_a_grade]
+    parted = [each for each in grades if not each.lies_within(each.manifest["given"])]
+    candidates = [each for each in every if each.is_plausible() and each not in parted]
+    if folds:
+        candidates = [each for each in candidates if each.lies_within(folds.values)]
+    if not candidates:
+        return None
+    most = max(each.rows.sum() for each in candidates)
+    best = _outermost([x for x in candidates if x.is_person or x.rows.sum() > most / 2])
+    if best in grades:
+        raise _question(best)
+    return best
+
+
+def _refuse_a_grid(parts: list[_Candidate]) -> None:
+    """Ask if three or four words each have the same count in each class, as in anna_1 and ben_1.
+
+    Those may be a few people with many takes, or a few views of many objects.
+    """
+    words = [x for x in parts[:-1] if not x.identifier.is_numbered and 2 < x.count < _MANY]
+    if not words:
+        return
+    number = parts[-1]
+    is_subject = number.is_tied or number.is_named or number.is_person
+    if is_subject or number.count < _MANY or not number.counts():
+        return
+    for word in words:
+        if any(map(_COUNTER.fullmatch, set(word.identifier.values))):
+            continue
+        table = number.table.assign(word=word.table["key"])
+        is_complete = table.groupby(["key", "label"])["word"].transform("nunique") == word.count
+        if is_complete.mean() > 0.9 and word.lies_within(word.manifest["given"]):
+            raise _question(word, number)
 
 
 def _outermost(candidates: list[_Candidate]) -> _Candidate:
