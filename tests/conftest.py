@@ -34,6 +34,14 @@ def kept_kernels():
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def seeded_file():
+    """A file's own fixtures must not depend on which file its worker ran before."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     import keras

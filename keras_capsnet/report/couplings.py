@@ -104,7 +104,10 @@ def coupling_maps(model: keras.Model, image: Any, classes: int = 10) -> Figure:
         axes.set_title("" if iteration else names[label], fontsize=9)
         axes.set_ylabel("" if place else f"iteration {iteration + 1}", fontsize=9)
     scale = figure.colorbar(heat, ax=grid, label="coupling", shrink=0.8, pad=0.02)
-    scale.ax.set_ylim(max(even - reach, 0), min(even + reach, 1))
+    # Automatic ticks may gain a digit after the layout is made, and push the label off the page.
+    ticks = (max(even - reach, 0), even, min(even + reach, 1))
+    scale.set_ticks(ticks, labels=[f"{tick:.3g}" for tick in ticks])
+    scale.ax.set_ylim(ticks[0], ticks[-1])
     return figure
 
 

@@ -19,6 +19,7 @@ SMALL = {"conv_filters": 4, "primary_types": 2}
 
 @pytest.fixture(scope="module")
 def model():
+    keras.utils.set_random_seed(17)
     model = kc.CapsNet((28, 28, 1), 10, objects=2, **SMALL)
     for weight in (model.get_layer("class_capsules").kernel, *model.decoder.weights):
         weight.assign(weight * 4)
