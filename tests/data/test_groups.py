@@ -48,6 +48,11 @@ def assert_whole(data, subject_of):
     assert manifest.is_tested.any()
 
 
+def assert_twelve_whole(data, subject_of):
+    assert_whole(data, subject_of)
+    assert len(set(data.manifest.clusters)) == 12
+
+
 @pytest.mark.parametrize("crosses", [False, True])
 @pytest.mark.parametrize(
     "scheme",
@@ -150,9 +155,7 @@ def test_numbers_of_any_length_and_spelling_line_up(tmp_path):
         name = f"{'ab'[s % 2]}/rat{'_' * (t % 2)}{5**s}-{('A0SK', '3C', 'BH')[t]}.png"
         save(tmp_path / name)
         subject_of[name] = s
-    data = prepared(tmp_path)
-    assert_whole(data, subject_of)
-    assert len(set(data.manifest.clusters)) == 12
+    assert_twelve_whole(prepared(tmp_path), subject_of)
 
 
 def test_given_splits_may_count_afresh_but_not_share_a_subject(tmp_path):
@@ -249,16 +252,12 @@ def test_a_prefix_on_some_names_neither_makes_a_group_nor_parts_one(tmp_path, pr
         name = f"{'ab'[s % 2]}/{prefix * (t > 2)}{1800 + 7 * s}_{t}.png"
         save(tmp_path / name)
         subject_of[name] = s
-    data = prepared(tmp_path)
-    assert_whole(data, subject_of)
-    assert len(set(data.manifest.clusters)) == 12
+    assert_twelve_whole(prepared(tmp_path), subject_of)
 
 
 def test_the_prefix_aug_leaves_its_original_whole(tmp_path):
     subject_of = write(tmp_path, "{label}/{s}_{t}") | write(tmp_path, "{label}/aug_{s}_{t}")
-    data = prepared(tmp_path)
-    assert_whole(data, subject_of)
-    assert len(set(data.manifest.clusters)) == 12
+    assert_twelve_whole(prepared(tmp_path), subject_of)
 
 
 def test_splits_may_part_a_number_that_only_duplicates_share_but_not_a_subjects(tmp_path):

@@ -49,7 +49,7 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
 
     is_original = _are_originals(manifest)
     groups = np.full(len(manifest), "", object)
-    chosen: list[Identifier] = []
+    chosen: list[str] = []
     while len(chosen) < 2 and not all(groups):  # Those that are left may be named in another way.
         every = [
             _Candidate(x, manifest, groups == "", is_original) for x in found if x not in folds
@@ -60,9 +60,9 @@ def with_groups(manifest: Manifest, flags: DataRecipe) -> Manifest:
         if best is None:
             break
         groups = np.where(groups == "", best.groups(), groups)
-        chosen.append(best.identifier)
+        chosen.append(str(best.identifier))
         manifest = _using(manifest, best.identifier)
-    return replace(manifest.assign(group=groups), grouped_by=" or ".join(map(str, chosen)))
+    return replace(manifest.assign(group=groups), grouped_by=" or ".join(chosen))
 
 
 def grouped_like(manifest: Manifest, earlier: Manifest) -> Manifest:

@@ -185,14 +185,14 @@ def _prefixes(files: Sequence[str]) -> np.ndarray:
 
     Many different prefixes may be subjects, so then there are none.
     """
-    forms = [re.sub(r"\d+", "0", _ENDING.sub("", file.casefold())) for file in files]
+    stems = [_ENDING.sub("", file.casefold()) for file in files]
+    forms = [re.sub(r"\d+", "0", stem) for stem in stems]
     usual = [x for x, n in Counter(forms).items() if n > len(files) / 10 and x.count("0") > 1]
     # A usual form may itself be another one behind a prefix.
     usual = [x for x in usual if not any(re.search(rf"[\W_]{re.escape(y)}$", x) for y in usual)]
     names = "|".join(re.escape(form).replace("0", r"\d+") for form in usual) or "(?!)"
     prefixed = re.compile(rf"([^\W\d_].*?[\W_])??(?:{names})")
-    matches = (prefixed.fullmatch(_ENDING.sub("", file.casefold())) for file in files)
-    found = [(match and match[1]) or "" for match in matches]
+    found = [(match and match[1]) or "" for match in map(prefixed.fullmatch, stems)]
     return np.array(found if len(set(found)) <= _MOST_PREFIXES else [""] * len(files), object)
 
 

@@ -63,17 +63,21 @@ def read_instead(place: Place, manifest: Manifest) -> Manifest | None:
     has_rows = kind == "signal" and "values" in manifest.table
     if has_rows or (place.flags.window and kind in ("picture", "text")):
         return read(place)
-    tables = list(map(place.name_of, _paths(place)))
+    paths = _paths(place) if place.path.is_dir() else []
+    tables = list(map(place.name_of, paths))
     files = set(manifest["file"])
     first_lists_the_others = not files.isdisjoint(tables) and tables[0] not in files
     has_more = len(manifest) > _MOST_PLOTS * len(tables)
-    return None if first_lists_the_others or has_more else read_if_clear(place)
+    return None if first_lists_the_others or has_more else _read_if_clear(place, paths)
 
 
 def read_if_clear(place: Place) -> Manifest | None:
     """A label that changes within a file beats any folder or name that it does not repeat."""
-    paths = _paths(place)
-    if not (paths and place.path.is_dir()) or place.flags.label_column or place.flags.file_column:
+    return _read_if_clear(place, _paths(place)) if place.path.is_dir() else None
+
+
+def _read_if_clear(place: Place, paths: list[Path]) -> Manifest | None:
+    if not paths or place.flags.label_column or place.flags.file_column:
         return None
     with decoding(paths[0]):
         columns = columns_in(text_of(paths[0]))
@@ -99,9 +103,8 @@ def _paths(place: Place) -> list[Path]:
     flags = place.flags
     files = list(walk(place.path)) if place.path.is_dir() else [place.path]
     paths = [path for path in files if has_ending(path, TEXT) and not is_manifest(path)]
-    has_other_samples = sum(map(is_mask_file, files)) > _MOST_PLOTS * len(paths)
-    is_open = flags.kind in ("", "signal") and paths and not has_other_samples
-    if not is_open:
+    is_open = flags.kind in ("", "signal") and paths
+    if not is_open or sum(map(is_mask_file, files)) > _MOST_PLOTS * len(paths):
         return []
     if _has_steps(paths[0], flags):
         return paths
